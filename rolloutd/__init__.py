@@ -1,0 +1,40 @@
+"""Read the full history of an agent's log, whether or not rolloutd has archived and rotated it.
+
+    with rolloutd.open(path) as log:
+        for line in log:
+            ...
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # importing `typing` would be most of this package's import time
+if TYPE_CHECKING:
+    from io import BufferedReader
+    from os import PathLike
+    from typing import Literal
+
+__version__ = "0.1.0"
+__all__ = ["line", "open"]
+
+
+def open(path: str | PathLike[str], mode: Literal["rb"] = "rb") -> BufferedReader:
+    """A read-only, seekable binary file over the history as it stands now.
+
+    `path` is a source, present or not, or its archive. Raises FileNotFoundError if neither exists, and
+    `rolloutd.errors.DamagedError` on reading past damage.
+    """
+    from rolloutd.sessions.stream import open_history
+
+    if mode != "rb":
+        raise ValueError(f'rolloutd.open reads bytes only, so its mode is "rb", not {mode!r}')
+    return open_history(path)
+
+
+def line(path: str | PathLike[str], number: int) -> bytes:
+    """One line of the history, with its newline. Lines count from 1, and -1 is the last.
+
+    Raises IndexError if there is no such line.
+    """
+    from rolloutd.sessions.stream import read_line
+
+    return read_line(path, number)

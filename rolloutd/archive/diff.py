@@ -1,0 +1,110 @@
+"""Finds the stretches that a line shares with an earlier one. Raw bytes, no I/O.
+
+Copies come in the line's order and never overlap. Every copied byte was compared, so a poor guess costs
+space and never correctness. `startswith` on a memoryview compares at memory speed without copying, so
+Python runs a few dozen steps per changed place, however long the line is.
+"""
+
+from typing import NamedTuple
+
+from rolloutd.archive.lines import character_start
+
+PROBE = 48
+SHORTEST_COPY = 160  # anything shorter is likely boilerplate, which zstd stores more cheaply
+_NEAR = 16 << 10
+_LONGEST_STEP = 128 << 10
+_CARRY_HEADS = (384, 1024, 8192)
+_CARRY_TAIL = 3
+
+
+class Copy(NamedTuple):
+    at: int  # in the line
+    start: int  # in the base
+    length: int
+
+
+def _matching(line: bytes, at: int, base: memoryview, start: int, most: int, forward: bool) -> int:
+    """How many bytes agree from those offsets on (or back): gallop, then halve."""
+    done, step, growing = 0, 64, True
+    while step and done < most:
+        size = min(step, most - done)
+        if forward:
+            same = line.startswith(base[start + done : start + done + size], at + done)
+        else:
+            same = line.endswith(base[start - done - size : start - done], 0, at - done)
+        if same:
+            done += size
+            step = min(step * 4, _LONGEST_STEP) if growing else size // 2 or 1
+        else:
+            step, growing = size // 2, False
+    return done
+
+
+def _grow(line: bytes, at: int, base: memoryview, start: int, floor: int) -> Copy | None:
+    """Extend a matching probe both ways, but not to before `floor` in the line."""
+    ahead = _matching(line, at, base, start, min(len(line) - at, len(base) - start), True)
+    behind = _matching(line, at, base, start, min(at - floor, start), False)
+    first, last = character_start(line, at - behind, 1), character_start(line, at + ahead, -1)
+    return Copy(first, start + first - at, last - first) if last - first >= SHORTEST_COPY else None
+
+
+def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) -> Copy | None:
+    """Regain step after a change, looking further and wider each time."""
+    skip = 16
+    while at + skip + PROBE <= len(line):
+        reach = _NEAR + 8 * skip
+        # After an insertion, the base's next bytes turn up later in the line.
+        probe = base[start + skip : start + skip + PROBE]
+        found = line.find(probe, at, at + reach) if len(probe) == PROBE else -1
+        inserted = _grow(line, found, view, start + skip, at) if found >= 0 else None
+        if inserted and inserted.at - at <= _NEAR:
+            return inserted
+        # After a deletion or a move, the line's next bytes are elsewhere in the base.
+        probe = line[at + skip : at + skip + PROBE]
+        found = base.find(probe, start, start + reach)
+        if found < 0 and skip >= 1024:
+            found = base.rfind(probe, max(0, start - reach), start + PROBE)
+        moved = _grow(line, at + skip, view, found, at) if found >= 0 else None
+        if moved or inserted:
+            return moved or inserted
+        skip *= 2
+    return None
+
+
+def diff(line: bytes, base: bytes) -> list[Copy]:
+    view = memoryview(base)
+    copies = []
+    at = start = 0
+    while copy := _next_copy(line, at, base, view, start):
+        copies.append(copy)
+        at, start = copy.at + copy.length, copy.start + copy.length
+    return copies
+
+
+def likeness(line: bytes, base: bytes) -> float:
+    """A quick guess, from a few probes, at how much of the line the base holds."""
+    growth = len(line) - len(base)
+    places = [len(line) * eighth // 8 for eighth in (1, 3, 5, 7)]
+    before, after = _NEAR + max(growth, 0), _NEAR + max(-growth, 0)
+    hits = sum(base.find(line[at : at + 2 * PROBE], max(0, at - before), at + after) >= 0 for at in places)
+    return hits / len(places)
+
+
+def carried(line: bytes, previous: bytes) -> tuple[int, int, int] | None:
+    """Spot, in a microsecond or two, a line that repeats the one before but for its two ends.
+
+    Streamed events with a growing string look like this, and are too many for `diff`. The answer
+    (at, head, tail) says that `previous[head:-tail]` stands in the line at `at`.
+    """
+    end = len(previous) - _CARRY_TAIL
+    if previous[end] >= 0x80:
+        end = character_start(previous, end, -1)
+    for head in _CARRY_HEADS:
+        if 2 * head > end:
+            break
+        if previous[head] >= 0x80:
+            head = character_start(previous, head, 1)
+        at = line.find(previous[head : head + PROBE], 0, head + 2048)
+        if at >= 0 and line.startswith(memoryview(previous)[head:end], at):
+            return at, head, len(previous) - end
+    return None

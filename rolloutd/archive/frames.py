@@ -1,0 +1,174 @@
+"""The bytes around the records: preamble, head, and labelled zstd frames. No I/O.
+
+The head and the labels are zstd skippable frames, so stock `zstd -dc` passes over them. Every byte of an
+archive is under a checksum.
+"""
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from io import BytesIO
+from typing import NamedTuple
+from zlib import crc32
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+VERSION = 1
+# A zstd frame that holds the first record as it is, spelled out so that it never depends on the library.
+PREAMBLE = b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":1}\n\xaez\xc1\xee'
+
+FRAME_TARGET = 24 << 20  # of records
+FRAME_LIMIT = 64 << 20
+STATE_LIMIT = 4 << 20
+RECORDS, DENSE_RECORDS, STATE = 1, 2, 3
+
+_MAGIC = 0x184D2A5D
+_WINDOW_LOG = 25
+_SMALL_FRAME = 1 << 20
+_HEAD = struct.Struct("<QQQQ")
+_LABEL = struct.Struct("<BIIIIQI")
+_WRAPPING = 12
+HEAD_SIZE = _HEAD.size + _WRAPPING
+LABEL_SIZE = _LABEL.size + _WRAPPING
+FIRST_LABEL = len(PREAMBLE) + HEAD_SIZE
+
+
+class Head(NamedTuple):
+    """How far the archive is known to have reached the disk. Without it a cut could pass for the end."""
+
+    length: int = FIRST_LABEL
+    state_at: int = 0
+    history_size: int = 0
+    epoch: int = 0
+
+
+class Label(NamedTuple):
+    """What the frame behind it holds. The labels are the archive's index."""
+
+    kind: int
+    packed: int
+    unpacked: int
+    records: int
+    lines: int
+    size: int
+    crc: int
+
+
+def _wrap(body: bytes) -> bytes:
+    start = struct.pack("<II", _MAGIC, len(body) + 4) + body
+    return start + struct.pack("<I", crc32(start))
+
+
+def _unwrap(data: bytes, layout: struct.Struct) -> tuple[int, ...] | None:
+    body = data[8:-4]
+    return layout.unpack(body) if len(body) == layout.size and _wrap(body) == data else None
+
+
+def spell_head(head: Head) -> bytes:
+    return _wrap(_HEAD.pack(*head))
+
+
+def parse_head(data: bytes) -> Head | None:
+    fields = _unwrap(data, _HEAD)
+    return None if fields is None else Head(*fields)
+
+
+def parse_label(data: bytes) -> Label | None:
+    fields = _unwrap(data, _LABEL)
+    if fields is None:
+        return None
+    label = Label(*fields)
+    limit = {RECORDS: FRAME_LIMIT, DENSE_RECORDS: FRAME_LIMIT, STATE: STATE_LIMIT}.get(label.kind, -1)
+    return label if max(label.packed, label.unpacked) <= limit and label.records <= 1 << 20 else None
+
+
+def version_of(start: bytes) -> int | None:
+    """The version that an archive's first record names, if that record can be read."""
+    try:
+        first = zstd.ZstdDecompressor().decompress(start, 1024)
+    except zstd.ZstdError:
+        return None
+    match = re.match(rb'\{"rolloutd": ?"archive", ?"version": ?(\d{1,9})', first)
+    return int(match[1]) if match else None
+
+
+class Frame:
+    """A frame being filled with records."""
+
+    def __init__(self, kind: int) -> None:
+        self.kind = kind
+        self.unpacked = self.records = self.lines = self.size = 0
+        self._pieces: list[bytes] = []
+        self._compressor: zstd.ZstdCompressor | None = None
+
+    @property
+    def full(self) -> bool:
+        return self.unpacked >= FRAME_TARGET
+
+    def add(self, spelled: bytes, size: int = 0, lines: int = 0) -> None:
+        self.unpacked += len(spelled)
+        self.records += 1
+        self.lines += lines
+        self.size += size
+        # A small frame is packed in one call, where zstd sizes its tables to fit: ten times quicker.
+        if self._compressor is None and self.unpacked > _SMALL_FRAME:
+            self._compressor = zstd.ZstdCompressor(options=self._options(large=True))
+            self._pieces = [self._compressor.compress(piece) for piece in self._pieces]
+        self._pieces.append(self._compressor.compress(spelled) if self._compressor else spelled)
+
+    def finish(self) -> bytes:
+        """The label and the frame."""
+        if self._compressor is None:
+            packed = zstd.compress(b"".join(self._pieces), options=self._options(large=False))
+        else:
+            packed = b"".join([*self._pieces, self._compressor.flush()])
+        self._pieces, self._compressor = [], None
+        label = Label(self.kind, len(packed), self.unpacked, self.records, self.lines, self.size, crc32(packed))
+        return _wrap(_LABEL.pack(*label)) + packed
+
+    def _options(self, large: bool) -> dict[int, int]:
+        option = zstd.CompressionParameter
+        options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: 3}
+        if self.kind == DENSE_RECORDS:
+            options[option.compression_level] = 9
+        if large:
+            options |= {option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: 1}
+        return options
+
+
+def unpack(label: Label, packed: bytes) -> tuple[list[bytes], bool]:
+    """The frame's records and whether it is whole. A damaged frame still gives those before the damage."""
+    records: list[bytes] = []
+    held: list[bytes] = []
+    size = 0
+    intact = crc32(packed) == label.crc
+    try:
+        for chunk in _inflate(packed, 1 << 20 if intact else 1 << 10):
+            size += len(chunk)
+            if size > label.unpacked or len(records) > label.records:
+                return records[: label.records], False
+            for piece in BytesIO(chunk):
+                held.append(piece)
+                if piece[-1] == 10:
+                    records.append(b"".join(held))
+                    held.clear()
+    except (zstd.ZstdError, EOFError):
+        return records, False
+    return records, intact and size == label.unpacked and len(records) == label.records and not held
+
+
+def _inflate(packed: bytes, step: int) -> Iterator[bytes]:
+    """Feeds `step` bytes at a time, since the call that meets damage takes its output down with it."""
+    decompressor = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _WINDOW_LOG})
+    at = 0
+    while not decompressor.eof:
+        data = b""
+        if decompressor.needs_input:
+            if at >= len(packed):
+                raise EOFError
+            data, at = packed[at : at + step], at + step
+        yield decompressor.decompress(data, 1 << 20)

@@ -1,0 +1,45 @@
+"""Cuts a stream of bytes into lines. No I/O.
+
+The pieces add up to the stream, and none is longer than the limit. Only a piece of an over-long line,
+or the stream's last, lacks a newline.
+"""
+
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+
+
+def character_start(data: bytes, at: int, step: int) -> int:
+    """Move `at` off a UTF-8 continuation byte, so that a cut there leaves valid text on both sides."""
+    for _ in range(3):
+        if not 0 < at < len(data) or data[at] & 0xC0 != 0x80:
+            break
+        at += step
+    return at
+
+
+def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
+    held: list[bytes] = []
+    held_size = 0
+    for chunk in chunks:
+        # BytesIO finds newlines with memchr, and hands a chunk without one back uncopied.
+        for piece in BytesIO(chunk):
+            if not held and piece[-1] == 10 and len(piece) <= limit:
+                yield piece
+                continue
+            held.append(piece)
+            held_size += len(piece)
+            if piece[-1] != 10 and held_size <= limit:
+                continue
+            line = b"".join(held)
+            held.clear()
+            while len(line) > limit:
+                cut = character_start(line, limit, -1) or limit
+                part, line = line[:cut], line[cut:]
+                yield part
+            if line[-1] == 10:
+                held_size = 0
+                yield line
+            else:
+                held, held_size = [line], len(line)
+    if held:
+        yield b"".join(held)

@@ -1,0 +1,169 @@
+"""One delta record: a line of JSON that stands for a stretch of history. No I/O.
+
+Nothing read from a record is trusted. Lengths are bounded before anything is built from them, and no
+bytes leave `checked` unless they have the record's length and checksum.
+"""
+
+import binascii
+import re
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from typing import NamedTuple
+
+import orjson
+import xxhash
+
+from rolloutd.archive.diff import Copy
+
+MAX_SIZE = 8 << 20  # of the history in one record; longer lines take several
+
+_EXTENT = rb'\{"size":(\d{1,8}),"lines":(\d{1,8}),'
+_NUMBERS = rb"(\[[-\d,]{0,2000000}\])"
+_EXTENT_PATTERN = re.compile(_EXTENT)
+_HEAD_PATTERN = re.compile(
+    _EXTENT
+    + rb'"sum":"([0-9a-f]{16})",(?:"base":([1-9]\d{0,15}),"copies":%b,|"carry":%b,)?' % (_NUMBERS, _NUMBERS)
+    + rb'"(text|latin1|base64)":(?=")'
+)
+_CONTROLS = bytes(range(32)).translate(None, b"\n\r\t")
+
+
+class BadRecordError(ValueError):
+    pass
+
+
+class Record(NamedTuple):
+    number: int
+    size: int
+    lines: int
+    sum: int
+    base: int | None  # the number of the record that `copies` reads
+    copies: list[Copy]
+    carry: list[int]
+    text: bytes
+
+
+def checksum(data: bytes, number: int, lines: int) -> int:
+    # The seed makes a record fail in any other place, or with another line count.
+    return xxhash.xxh3_64_intdigest(data, seed=(number << 24) + lines)
+
+
+def _spell_text(text: bytes) -> bytes:
+    if len(text) > 4096 and len(text.translate(None, _CONTROLS)) < len(text) * 0.9:
+        return b'"base64":"%b"' % binascii.b2a_base64(text, newline=False)  # escapes take six bytes each
+    try:
+        return b'"text":' + orjson.dumps(text.decode())
+    except UnicodeDecodeError:
+        return b'"latin1":' + orjson.dumps(text.decode("latin-1"))
+
+
+def _spell(data: bytes, number: int, lines: int, recipe: bytes, text: bytes) -> bytes:
+    head = b'{"size":%d,"lines":%d,"sum":"%016x",' % (len(data), lines, checksum(data, number, lines))
+    return b"".join((head, recipe, _spell_text(text), b"}\n"))
+
+
+def spell_run(data: bytes, number: int, lines: int, text: bytes, carry: Sequence[int] = ()) -> bytes:
+    """A record that needs no other: the text, and what its lines carry over from the line before."""
+    return _spell(data, number, lines, b'"carry":%b,' % orjson.dumps(carry) if carry else b"", text)
+
+
+def spell_delta(data: bytes, number: int, lines: int, base: int, copies: Sequence[Copy]) -> bytes:
+    numbers: list[int] = []
+    literals = []
+    at = start = 0
+    for copy in copies:
+        literals.append(data[at : copy.at])
+        numbers += (copy.at - at, copy.start - start, copy.length)
+        at, start = copy.at + copy.length, copy.start + copy.length
+    literals.append(data[at:])
+    recipe = b'"base":%d,"copies":%b,' % (number - base, orjson.dumps(numbers))
+    return _spell(data, number, lines, recipe, b"".join(literals))
+
+
+def extent(spelled: bytes) -> tuple[int, int]:
+    """A record's size and line count, without reading the rest of it."""
+    match = _EXTENT_PATTERN.match(spelled)
+    if not match:
+        raise BadRecordError("a record is malformed")
+    return int(match[1]), int(match[2])
+
+
+def parse(spelled: bytes, number: int) -> Record:
+    head = _HEAD_PATTERN.match(spelled)
+    if not head or not spelled.endswith(b'"}\n'):
+        raise BadRecordError("a record is malformed")
+    size, lines = int(head[1]), int(head[2])
+    try:
+        string = orjson.loads(memoryview(spelled)[head.end() : -2])
+        if head[7] == b"base64":
+            text = binascii.a2b_base64(string, strict_mode=True)
+        else:
+            text = string.encode("utf-8" if head[7] == b"text" else "latin-1")
+        numbers = orjson.loads(head[5] or head[6] or b"[]")
+    except ValueError:
+        raise BadRecordError("a record is malformed") from None
+    base = number - int(head[4]) if head[4] else None
+    if not len(text) <= size <= MAX_SIZE or lines > size or any(abs(each) > MAX_SIZE for each in numbers):
+        raise BadRecordError("a record claims an impossible length")
+    if base is None:
+        return Record(number, size, lines, int(head[3], 16), None, [], numbers, text)
+    copies = _copies(numbers)
+    copied = sum(copy.length for copy in copies)
+    if base < 0 or copied + len(text) != size or (copies and copies[-1].at + copies[-1].length > size):
+        raise BadRecordError("a record's copies do not add up")
+    return Record(number, size, lines, int(head[3], 16), base, copies, [], text)
+
+
+def _copies(numbers: list[int]) -> list[Copy]:
+    copies = []
+    at = start = 0
+    for take, skip, length in zip(numbers[::3], numbers[1::3], numbers[2::3], strict=False):
+        if take < 0 or length <= 0 or start + skip < 0:
+            raise BadRecordError("a record's copies do not add up")
+        copies.append(Copy(at + take, start + skip, length))
+        at, start = at + take + length, start + skip + length
+    return copies
+
+
+def pieces(record: Record) -> Iterator[tuple[int, int, int, bool]]:
+    """A delta's pieces in order: (offset in the line, offset in the base or the text, length, is a copy)."""
+    at = taken = 0
+    for copy in record.copies:
+        if copy.at > at:
+            yield at, taken, copy.at - at, False
+            taken += copy.at - at
+        yield copy.at, copy.start, copy.length, True
+        at = copy.at + copy.length
+    if at < record.size:
+        yield at, taken, record.size - at, False
+
+
+def expand(record: Record, base: bytes = b"") -> bytes:
+    """The record's bytes, not yet checked."""
+    if record.base is None:
+        return _expand_run(record) if record.carry else record.text
+    origins = memoryview(record.text), memoryview(base)
+    return b"".join([origins[copied][start : start + length] for _, start, length, copied in pieces(record)])
+
+
+def _expand_run(record: Record) -> bytes:
+    lines = list(BytesIO(record.text))
+    size, index = len(record.text), 0
+    numbers = iter(record.carry)
+    for step, at, head, tail in zip(numbers, numbers, numbers, numbers, strict=False):
+        index += step
+        if step < 1 or index >= len(lines):
+            raise BadRecordError("a record's copies do not add up")
+        middle = memoryview(lines[index - 1])[head:-tail]
+        size += len(middle)
+        if size > record.size:
+            raise BadRecordError("a record's copies do not add up")
+        stub = lines[index]
+        lines[index] = b"".join((stub[:at], middle, stub[at:]))
+    return b"".join(lines)
+
+
+def checked(record: Record, data: bytes) -> bytes:
+    if len(data) != record.size or checksum(data, record.number, record.lines) != record.sum:
+        raise BadRecordError("a record fails its checksum")
+    return data

@@ -1,0 +1,67 @@
+"""Rewrites an archive's records, unchanged, as large dense frames with a single state behind them."""
+
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+
+from rolloutd.archive import frames, record
+from rolloutd.archive.frames import Frame
+from rolloutd.archive.reader import Archive, Block
+from rolloutd.archive.state import Position, State
+from rolloutd.archive.writer import write_archive
+from rolloutd.errors import RefusedError
+from rolloutd.fs.disk import Scratch
+
+
+def write_sealed(archive: Archive, scratch: Scratch, state: State, pulse: Callable[[int], None]) -> None:
+    """Fill and sync the scratch file, and check from the disk that it holds the same records."""
+    archive.check_frames()
+    blocks = [block for block in archive.blocks() if block.stop <= archive.length]
+    kept = _already_sealed(blocks)
+    write_archive(scratch, _sealed_blocks(archive, blocks, kept, pulse), state)
+    scratch.sync()
+    scratch.forget()
+    copy = Archive(scratch)
+    copy.check_frames()
+    new = copy.blocks()
+    pairs = zip_longest(_records(archive, blocks[kept:], pulse), _records(copy, new[kept:], pulse))
+    same_labels = [block.label for block in blocks[:kept]] == [block.label for block in new[:kept]]
+    if copy.state != state or not same_labels or any(before != after for before, after in pairs):
+        raise RefusedError(f"{archive.file.path}: its sealed copy read back wrongly. Check the disk.")
+
+
+def _already_sealed(blocks: list[Block]) -> int:
+    """How many frames at the start would come out as they are."""
+    for index, block in enumerate(blocks):
+        complete = block.label.unpacked >= frames.FRAME_TARGET or block is blocks[-1]
+        if block.label.kind != frames.DENSE_RECORDS or not complete:
+            return index
+    return len(blocks)
+
+
+def _records(archive: Archive, blocks: list[Block], pulse: Callable[[int], None]) -> Iterator[bytes]:
+    for block in blocks:
+        spelled, whole = archive.spelled_records(block)
+        if not whole:
+            raise archive.damage(block.start, "a frame cannot be unpacked")
+        for each in spelled:
+            pulse(0)
+            yield each
+    archive.forget()
+
+
+def _sealed_blocks(
+    archive: Archive, blocks: list[Block], kept: int, pulse: Callable[[int], None]
+) -> Iterator[bytes]:
+    for block in blocks[:kept]:
+        yield from archive.file.chunks(block.at, block.stop)
+    frame = Frame(frames.DENSE_RECORDS)
+    for spelled in _records(archive, blocks[kept:], pulse):
+        try:
+            frame.add(spelled, *record.extent(spelled))
+        except record.BadRecordError as error:
+            raise archive.damage(Position(), str(error)) from None
+        if frame.full:
+            yield frame.finish()
+            frame = Frame(frames.DENSE_RECORDS)
+    if frame.records:
+        yield frame.finish()

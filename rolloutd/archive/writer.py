@@ -1,0 +1,60 @@
+"""Adds commits to an archive. The caller holds the folder lock.
+
+A commit is at most one frame of records and then a state. It is synced before the head mentions it, so
+the head never claims more than the disk has.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from rolloutd.archive import frames
+from rolloutd.archive.frames import Frame, Head
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import State, spell_state
+from rolloutd.fs.disk import File, Scratch
+
+
+def _state_block(state: State) -> bytes:
+    frame = Frame(frames.STATE)
+    frame.add(spell_state(state))
+    return frame.finish()
+
+
+def _write_head(file: File, length: int, state_size: int, state: State) -> Head:
+    head = Head(length, length - state_size, state.end.size, state.epoch)
+    file.write(len(frames.PREAMBLE), frames.spell_head(head))
+    return head
+
+
+def commit(archive: Archive, state: State, block: bytes = b"") -> None:
+    file, ending = archive.file, _state_block(state)
+    if archive.is_short:
+        # The head must stop claiming the lost commits before others take their place.
+        file.write(len(frames.PREAMBLE), frames.spell_head(Head()))
+    if archive.is_short or archive.is_torn:
+        file.truncate(archive.length)
+        file.sync()
+    try:
+        file.write(archive.length, block + ending)
+        file.sync()
+    except OSError:
+        with suppress(OSError):  # after a failed sync the cache may show bytes that the disk lacks
+            file.truncate(archive.length)
+        raise
+    archive.length = archive.file_size = archive.length + len(block) + len(ending)
+    archive.state = state
+    archive.forget()
+    archive.head = _write_head(file, archive.length, len(ending), state)
+
+
+def start_archive(scratch: Scratch) -> None:
+    scratch.extend([frames.PREAMBLE, frames.spell_head(Head())])
+
+
+def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:
+    """A whole archive as a single commit."""
+    start_archive(scratch)
+    scratch.extend(blocks)
+    ending = _state_block(state)
+    scratch.extend([ending])
+    _write_head(scratch, scratch.length, len(ending), state)

@@ -1,0 +1,220 @@
+"""The configuration: which folders are watched, and how. Errors name the file, the key and the value."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import combinations
+from pathlib import Path
+from typing import Any, Self
+
+from rolloutd.errors import ConfigError, explain
+from rolloutd.profiles import PROFILES, owner_of
+from rolloutd.profiles.profile import Limits, Profile
+from rolloutd.text import to_json
+from rolloutd.units import parse_duration, parse_size
+
+OBSERVE, ARCHIVE, MANAGE = MODES = ("observe", "archive", "manage")
+
+
+@dataclass(frozen=True)
+class Watch:
+    path: Path
+    profile: Profile
+    mode: str
+    pattern: str
+    recursive: bool
+    limits: Limits
+    warn_at: tuple[int, ...]
+    keep_lines: int = 1
+
+    @classmethod
+    def with_defaults(cls, path: Path, profile: Profile) -> Self:
+        mode = OBSERVE if profile.observe_only else MANAGE
+        return cls(path, profile, mode, profile.pattern, profile.recursive, profile.limits, profile.warn_at)
+
+    def matches(self, name: str) -> bool:
+        ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
+        return fnmatchcase(name, self.pattern) and not ignored
+
+    def reaches(self, folder: Path) -> bool:
+        root, folder = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
+        return folder.is_relative_to(root) if self.recursive else folder == root
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    exists: bool
+    watches: tuple[Watch, ...]
+
+
+def default_config_path() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path("rolloutd") / "config.toml"
+
+
+def default_socket_path() -> Path:
+    import platformdirs
+
+    with warnings.catch_warnings(action="ignore"):  # it has a sound fallback for a missing XDG_RUNTIME_DIR
+        return platformdirs.user_runtime_path("rolloutd") / "rolloutd.sock"
+
+
+def known_watches() -> tuple[Watch, ...]:
+    folders = ((profile.default_folder(), profile) for profile in PROFILES.values())
+    return tuple(_guarded(Watch.with_defaults(folder, profile)) for folder, profile in folders if folder)
+
+
+def load_config(path: Path | None) -> Config:
+    """A file that is named must exist; the default one need not."""
+    if path is None:
+        path = default_config_path()
+        if not os.path.lexists(path):
+            return Config(path, False, known_watches())
+    data = _read_toml(path)
+    _refuse_unknown(data, ["watch"], f"{path}:")
+    tables = data.get("watch", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ConfigError(f"{path}: write each watch under [[watch]], with two brackets on each side.")
+    watches = tuple(_watch(table, f"{path}: watch {index}:") for index, table in enumerate(tables, 1))
+    for first, second in combinations(watches, 2):
+        if first.reaches(second.path) or second.reaches(first.path):
+            raise ConfigError(f"{path}: the watches of {first.path} and {second.path} overlap. Remove one.")
+    return Config(path, True, watches or known_watches())
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return tomllib.loads(re.sub("\r\n?", "\n", text))
+    except OSError as error:
+        raise ConfigError(explain(error)) from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f'{path}: not valid TOML: {error}. Values with units need quotes, like "2GiB".') from None
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
+    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(choices)}."
+
+
+def _refuse_unknown(table: dict[str, Any], known: Iterable[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            hint = "Put it under a [[watch]] line." if key in _PARSERS else _nearest(key, known)
+            raise ConfigError(f"{where} unknown key {to_json(key)}. {hint}")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("it must be text in quotes.")
+    return value
+
+
+def _folder(value: object) -> Path:
+    path = Path(os.path.expanduser(_text(value)))
+    if not path.is_absolute():
+        raise ValueError('it must start with / or ~, like "~/.zcode/cli/rollout".')
+    return path
+
+
+def _pattern(value: object) -> str:
+    if "/" in _text(value):
+        raise ValueError('it matches names, like "*.jsonl". For subfolders set recursive = true.')
+    return _text(value)
+
+
+def _choice(choices: Iterable[str]) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if _text(value) not in choices:
+            raise ValueError(f"unknown. {_nearest(_text(value), choices)}")
+        return _text(value)
+
+    return parse
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("it must be true or false, without quotes.")
+    return value
+
+
+def _at_least(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if value == "off" and least == 0:
+            return 0
+        if type(value) is not int or value < least:
+            raise ValueError(f"it must be a whole number from {least} up, like 3, without quotes.")
+        return value
+
+    return parse
+
+
+def _size(value: object) -> int | None:
+    return parse_size(str(value))
+
+
+def _duration(value: object) -> float | None:
+    return parse_duration(str(value))
+
+
+def _sizes(value: object) -> tuple[int, ...]:
+    sizes = map(_size, value if isinstance(value, list) else [value])
+    return tuple(sorted(size for size in sizes if size is not None))
+
+
+_LIMIT_PARSERS: dict[str, Callable[[object], Any]] = {
+    "max_file_size": _size,
+    "idle_after": _duration,
+    "max_dir_size": _size,
+    "max_age": _duration,
+    "keep_last": _at_least(0),
+}
+_PARSERS: dict[str, Callable[[object], Any]] = {
+    "path": _folder,
+    "profile": _choice(PROFILES),
+    "mode": _choice(MODES),
+    "pattern": _pattern,
+    "recursive": _flag,
+    "keep_lines": _at_least(0),
+    "warn_at": _sizes,
+    **_LIMIT_PARSERS,
+}
+
+
+def _watch(table: dict[str, Any], where: str) -> Watch:
+    _refuse_unknown(table, _PARSERS, where)
+    values = {}
+    for key, value in table.items():
+        try:
+            values[key] = _PARSERS[key](value)
+        except ValueError as error:
+            raise ConfigError(f"{where} {key} = {to_json(value)}: {error}") from None
+    path = values.pop("path", None)
+    profile = PROFILES[values.pop("profile")] if "profile" in values else path and owner_of(path)
+    if path is None and profile:
+        path = profile.default_folder()
+    if path is None:
+        raise ConfigError(f'{where} it needs a folder, like path = "~/.zcode/cli/rollout".')
+    if not profile:
+        raise ConfigError(f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.')
+    limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
+    return _guarded(replace(Watch.with_defaults(path, profile), limits=limits, **values))
+
+
+def _guarded(watch: Watch) -> Watch:
+    """No setting makes rolloutd alter the folder of an agent that it only observes."""
+    owner = owner_of(watch.path)
+    observed = watch.profile.observe_only or (owner is not None and owner.observe_only)
+    return replace(watch, mode=OBSERVE) if observed else watch

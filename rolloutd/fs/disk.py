@@ -1,0 +1,299 @@
+"""File operations.
+
+Every write, sync, rename, exchange and unlink in rolloutd goes through this module. Callers spell them
+`disk.unlink(...)`, so that tests can put a crash or an agent's write at each one.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from rolloutd.errors import RefusedError
+
+CHUNK = 256 << 10  # small enough to stay in the CPU's cache between reading and using it
+_NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+
+
+class NoExchangeError(RefusedError):
+    """The filesystem cannot swap two names in one step."""
+
+
+class Stamp(NamedTuple):
+    """What tells, without reading it, that a file has changed."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class File:
+    """An open regular file. Its errors carry its path."""
+
+    def __init__(self, path: Path, fd: int) -> None:
+        self.path, self.fd = path, fd
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+            self.fd = -1
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self.fd)
+
+    def size(self) -> int:
+        return self.stat().st_size
+
+    def stamp(self) -> Stamp:
+        return Stamp.of(self.stat())
+
+    def is_at(self, path: Path) -> bool:
+        status = lstat(path)
+        return status is not None and os.path.samestat(status, self.stat())
+
+    def read(self, offset: int, size: int) -> bytes:
+        try:
+            return os.pread(self.fd, size, offset)
+        except OSError as error:
+            raise self._named(error) from None
+
+    def chunks(self, start: int, stop: int) -> Iterator[bytes]:
+        """The bytes in that range, or fewer if the file has shrunk."""
+        while start < stop and (chunk := self.read(start, min(CHUNK, stop - start))):
+            start += len(chunk)
+            yield chunk
+
+    def write(self, offset: int, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                written = os.pwrite(self.fd, rest, offset)
+                rest, offset = rest[written:], offset + written
+        except OSError as error:
+            raise self._named(error) from None
+
+    def truncate(self, size: int) -> None:
+        try:
+            os.ftruncate(self.fd, size)
+        except OSError as error:
+            raise self._named(error) from None
+
+    def sync(self) -> None:
+        try:
+            _flush(self.fd)
+        except OSError as error:
+            raise self._named(error) from None
+
+    def forget(self) -> None:
+        """Drop the synced pages from the cache, so that the next read comes from the disk."""
+        if sys.platform == "darwin":
+            fcntl.fcntl(self.fd, fcntl.F_NOCACHE, 1)
+        else:
+            os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def resemble(self, model: "File") -> None:
+        """Take the other file's group, mode, extended attributes and times."""
+        status = model.stat()
+        mode = stat.S_IMODE(status.st_mode)
+        if status.st_gid != self.stat().st_gid:
+            try:
+                os.fchown(self.fd, -1, status.st_gid)
+            except PermissionError:
+                mode &= ~stat.S_IRWXG  # another group must not gain access
+        if sys.platform == "linux":
+            with suppress(OSError):
+                for name in os.listxattr(model.fd):
+                    with suppress(OSError):
+                        os.setxattr(self.fd, name, os.getxattr(model.fd, name))
+        os.fchmod(self.fd, mode)
+        self.set_mtime(status.st_mtime_ns)
+
+    def set_mtime(self, mtime_ns: int) -> None:
+        os.utime(self.fd, ns=(mtime_ns, mtime_ns))
+
+    def _named(self, error: OSError) -> OSError:
+        return OSError(error.errno, error.strerror, str(self.path))
+
+
+def _flush(fd: int) -> None:
+    if sys.platform == "darwin":
+        # A plain fsync stops at the drive's cache there. Network volumes refuse the full one.
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in {*_NOT_SUPPORTED, errno.ENOTTY}:
+                raise
+    os.fsync(fd)
+
+
+def lstat(path: Path | str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def stamp(path: Path | str) -> Stamp | None:
+    status = lstat(path)
+    return None if status is None else Stamp.of(status)
+
+
+def allocated(status: os.stat_result | None) -> int:
+    return status.st_blocks * 512 if status else 0
+
+
+def why_not_regular(status: os.stat_result) -> str | None:
+    if stat.S_ISLNK(status.st_mode):
+        return "it is a symbolic link; name the file that it points to"
+    return None if stat.S_ISREG(status.st_mode) else "it is not a regular file"
+
+
+def why_not_ours(status: os.stat_result) -> str | None:
+    """rolloutd alters only the user's own regular files with one link."""
+    if reason := why_not_regular(status):
+        return reason
+    if status.st_uid != os.geteuid():
+        return "it belongs to another user; run rolloutd as that user"
+    if status.st_nlink > 1:
+        return "it has other hard links, so replacing it would free nothing; remove those first"
+    return None
+
+
+def open_file(path: Path, *, write: bool = False) -> File | None:
+    """Open a regular file, or give None where there is none. Never follows a link or waits on a FIFO."""
+    status = lstat(path)
+    if status is None:
+        return None
+    reason = why_not_regular(status)
+    if reason is None:
+        try:
+            fd = os.open(path, (os.O_RDWR if write else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except FileNotFoundError:
+            return None
+        reason = why_not_regular(os.fstat(fd))
+        if reason is None:
+            return File(path, fd)
+        os.close(fd)
+    raise RefusedError(f"{path}: {reason}.")
+
+
+def create(path: Path) -> File:
+    """A new file that only the user can read."""
+    return File(path, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, 0o600))
+
+
+def unlink(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def rename(old: Path, new: Path) -> None:
+    os.rename(old, new)
+
+
+def rename_new(old: Path, new: Path) -> None:
+    """Rename, but raise FileExistsError rather than replace a file."""
+    if not _rename_with(old, new, linux_flag=1, macos_flag=4):  # RENAME_NOREPLACE, RENAME_EXCL
+        os.link(old, new)
+        os.unlink(old)
+
+
+def exchange(first: Path, second: Path) -> None:
+    """Swap two names in one step."""
+    if not _rename_with(first, second, linux_flag=2, macos_flag=2):  # RENAME_EXCHANGE, RENAME_SWAP
+        raise NoExchangeError(
+            f"{second}: this filesystem cannot exchange two names atomically, so the file cannot be "
+            'replaced safely. Set mode = "archive" for it, or move it to a local disk.'
+        )
+
+
+def _rename_with(old: Path, new: Path, *, linux_flag: int, macos_flag: int) -> bool:
+    """False where the system or the filesystem lacks the flag."""
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(bytes(old), bytes(new), macos_flag)
+    elif hasattr(libc, "renameat2"):
+        at_cwd = -100
+        failed = libc.renameat2(at_cwd, bytes(old), at_cwd, bytes(new), linux_flag)
+    else:
+        return False
+    if failed and (code := ctypes.get_errno()) not in _NOT_SUPPORTED:
+        raise OSError(code, os.strerror(code), str(new))
+    return not failed
+
+
+def sync_folder(folder: Path) -> None:
+    with File(folder, os.open(folder, os.O_RDONLY | os.O_DIRECTORY)) as opened:
+        opened.sync()
+
+
+def free_space(folder: Path) -> int:
+    status = os.statvfs(folder)
+    return status.f_bavail * status.f_frsize
+
+
+class Scratch(File):
+    """A file under construction: it goes at the end of its `with`, unless `publish` moved it."""
+
+    def __init__(self, path: Path) -> None:
+        unlink(path)  # what a crash left under a scratch name was never anyone's only copy
+        super().__init__(path, create(path).fd)
+        self.length = 0
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        unlink(self.path)
+
+    def extend(self, pieces: Iterable[bytes]) -> None:
+        batch: list[bytes] = []
+        size = 0
+        for piece in pieces:
+            batch.append(piece)
+            size += len(piece)
+            if size >= CHUNK:
+                self._append(batch)
+                batch, size = [], 0
+        if size:
+            self._append(batch)
+
+    def _append(self, batch: list[bytes]) -> None:
+        data = b"".join(batch)
+        self.write(self.length, data)
+        self.length += len(data)
+
+    def publish(self, path: Path, *, replace: bool = False) -> None:
+        """Give the file its real name, durably and all at once."""
+        self.sync()
+        (rename if replace else rename_new)(self.path, path)
+        sync_folder(path.parent)
+
+
+def scratch_beside(path: Path) -> Path:
+    """The scratch name for whatever will become, or belongs with, `path`."""
+    import xxhash
+
+    return path.with_name(f".rolloutd-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}.new")
+
+
+def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
+    with Scratch(scratch_beside(path)) as scratch:
+        scratch.extend(pieces)
+        scratch.publish(path, replace=True)

@@ -1,0 +1,48 @@
+"""The folder lock that every change holds. The lock file is never deleted."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rolloutd.errors import LockedError
+
+LOCK_NAME = ".rolloutd.lock"
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.folders: set[str] = set()
+
+
+_held = _Held()
+
+
+@contextmanager
+def exclusive(path: Path, *, wait: bool) -> Iterator[None]:
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise LockedError(f"{path.parent}: another rolloutd process is working here.") from None
+        yield
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def folder_lock(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Re-entrant within a thread. A forked child shares the lock, and keeps it if its parent dies."""
+    key = os.path.realpath(folder)
+    if key in _held.folders:
+        yield
+        return
+    with exclusive(folder / LOCK_NAME, wait=wait):
+        _held.folders.add(key)
+        try:
+            yield
+        finally:
+            _held.folders.discard(key)

@@ -1,0 +1,24 @@
+"""What rolloutd knows about each agent. docs/agents.md says how to add one."""
+
+import os
+from pathlib import Path
+
+from rolloutd.profiles import claude_code, codex, generic, magic_agent, pi_desktop, zcode
+from rolloutd.profiles.profile import Profile
+
+GENERIC = generic.PROFILE
+PROFILES: dict[str, Profile] = {
+    module.PROFILE.name: module.PROFILE
+    for module in (zcode, magic_agent, pi_desktop, codex, claude_code, generic)
+}
+
+
+def owner_of(folder: Path) -> Profile | None:
+    """The agent whose own folder this is or lies in, wherever links lead."""
+    spellings = {Path(os.path.abspath(folder)), Path(os.path.realpath(folder))}
+    return next((each for each in PROFILES.values() if any(map(each.owns, spellings))), None)
+
+
+def guess(head: bytes) -> Profile:
+    """Whose log this looks like. Good enough for reading a file, never for changing one."""
+    return next((each for each in PROFILES.values() if each.looks_like(head)), GENERIC)

@@ -1,0 +1,55 @@
+"""magic-agent's event log is the history that its UI shows.
+
+The app holds one descriptor for a whole turn, and may rename or merge the file meanwhile.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from rolloutd.profiles.jsonline import as_text, load_object
+from rolloutd.profiles.magic_agent.lean import EventReader, MagicAgentLean
+from rolloutd.profiles.messages import Message
+from rolloutd.profiles.profile import Profile
+
+_ROLES = {"user": "user", "text": "assistant", "thinking": "assistant", "tool_use": "assistant", "tool_result": "tool"}
+
+
+def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Joins each item's streamed fragments, as the app's replay does."""
+    reader = EventReader()
+    message, current = None, None
+    for number, line in enumerate(lines, 1):
+        parsed = reader.read(line)
+        event = parsed.fields if parsed else load_object(line, exact=False) or {}
+        kind, text = as_text(event.get("kind")), as_text(event.get("text"))
+        item = (kind, event.get("item_id")) if kind in ("text", "thinking") else None
+        if kind not in _ROLES and kind not in ("turn_end", "error"):
+            continue
+        if message and (item is None or item != current):
+            yield message
+            message = None
+        current = item
+        if kind not in _ROLES:
+            continue
+        message = message or Message(number, _ROLES[kind], time=as_text(event.get("at")))
+        if kind == "thinking":
+            message.thinking += text
+        elif kind == "tool_use":
+            message.tool_calls.append({"name": as_text(event.get("name")), "input": text})
+        else:
+            message.text += text
+    if message:
+        yield message
+
+
+PROFILE = Profile(
+    "magic-agent",
+    "magic-agent",
+    home=".magic-agent",
+    folder="sessions",
+    signature=(b'"seq":', b'"at":', b'"kind":'),
+    idle_only=True,
+    only_with=b'"snapshot":',
+    shown_to_user=True,
+    lean=MagicAgentLean,
+    messages=read_messages,
+)

@@ -1,0 +1,18 @@
+"""PI-Desktop's transcripts are the user's only copy, and a missing one reads as an empty conversation."""
+
+from rolloutd.profiles.profile import Profile
+from rolloutd.units import MiB
+
+PROFILE = Profile(
+    "pi-desktop",
+    "PI-Desktop",
+    home=".pi-desktop",
+    home_variable="PI_DESKTOP_DATA_DIR",
+    folder="sessions",
+    ignore="*.revisions.jsonl",
+    landmark="pi.sqlite",
+    signature=(b'"type":"session"', b'"sessionId"'),
+    observe_only=True,
+    warn_at=(64 * MiB, 128 * MiB),
+    remedy="Quit PI-Desktop and run `rolloutd offload` on it to move its images out.",
+)

@@ -1,0 +1,117 @@
+"""The shape of a profile. Only `name` is required."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from rolloutd.profiles.messages import Message, read_messages
+from rolloutd.units import HOUR
+
+MARK_KEY, MARK_VALUE = "rolloutd", "lean"
+MARK = b'{"rolloutd":"lean"'
+LONGEST_PARSED_LINE = 32 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None is `off`."""
+
+    max_file_size: int | None = None
+    idle_after: float | None = HOUR
+    max_dir_size: int | None = None
+    max_age: float | None = None
+    keep_last: int = 3
+
+
+class Spool:
+    """Holds a lean form's bytes in the file that it is given, so that memory does not grow with them."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._ends = [0]
+
+    def put(self, data: bytes) -> int:
+        self._file.seek(self._ends[-1])
+        self._file.write(data)
+        self._ends.append(self._ends[-1] + len(data))
+        return len(self._ends) - 2
+
+    def get(self, key: int) -> bytes:
+        self._file.seek(self._ends[key])
+        return self._file.read(self.size(key))
+
+    def size(self, key: int) -> int:
+        return self._ends[key + 1] - self._ends[key]
+
+
+class LeanForm(Protocol):
+    """Makes a lean file from an earlier lean file's lines followed by new ones. It opens no files."""
+
+    def add(self, line: bytes) -> None:
+        """Take a whole line."""
+
+    def keep(self, piece: bytes) -> None:
+        """Take bytes that must stay as they are: an unfinished line, or part of an over-long one."""
+
+    def finish(self) -> Iterator[bytes]: ...
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    label: str = ""
+
+    # Where its files are: `$home_variable` or `~/home`, then `folder`, then `pattern`.
+    home: str = ""
+    home_variable: str = ""
+    folder: str = ""
+    pattern: str = "*.jsonl"
+    ignore: str = ""
+    recursive: bool = False
+    named_uniquely: bool = False  # a name that fits `pattern` can only be this agent's
+    landmark: str = ""  # a file that gives its home away, wherever that is
+    signature: tuple[bytes, ...] = ()  # all of these stand near the start of its logs
+
+    # What may be done to them.
+    limits: Limits = field(default_factory=Limits)
+    warn_at: tuple[int, ...] = ()
+    remedy: str = ""  # for a file that is too large and that rolloutd will not shrink by itself
+    observe_only: bool = False
+    idle_only: bool = False  # archive a file only once it is idle and closed
+    only_with: bytes = b""  # a file without these bytes has nothing to gain
+    shown_to_user: bool = False  # the app shows the file: it must stay, and its absence means "deleted"
+    lean: Callable[[Spool], LeanForm] | None = None  # None keeps the last `keep_lines` lines
+
+    # How to read them.
+    messages: Callable[[Iterable[bytes]], Iterator[Message]] = read_messages
+    title: Callable[[list[bytes]], str] | None = None  # from the first lines; by default the first user message
+
+    def default_folder(self) -> Path | None:
+        return self._homes()[0] / self.folder if self.home else None
+
+    def _homes(self) -> list[Path]:
+        chosen = os.environ.get(self.home_variable)
+        homes = [Path(chosen).expanduser().absolute()] if chosen else []
+        return [*homes, Path.home() / self.home]
+
+    def owns(self, folder: Path) -> bool:
+        if not self.home:
+            return False
+        if f"/{self.home}/{self.folder}/" in f"{folder}/":
+            return True
+        if self.landmark and folder.name == self.folder and os.path.lexists(folder.parent / self.landmark):
+            return True
+        logs = [home / self.folder for home in self._homes()]
+        # Nothing in the home of an agent that is only observed is ours to alter.
+        roots = [*logs, *self._homes()] if self.observe_only else logs
+        return any(folder.is_relative_to(os.path.realpath(root)) for root in roots)
+
+    def looks_like(self, head: bytes) -> bool:
+        return bool(self.signature) and all(part in head for part in self.signature)
+
+    def title_of(self, lines: list[bytes]) -> str:
+        if self.title:
+            return self.title(lines)
+        return next((each.text for each in self.messages(lines) if each.role == "user" and each.text), "")

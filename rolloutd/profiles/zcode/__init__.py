@@ -1,0 +1,21 @@
+"""ZCode's diagnostic log: one line per model request, each with the conversation so far."""
+
+from rolloutd.profiles.profile import Limits, Profile
+from rolloutd.profiles.zcode.conversation import read_messages, read_title
+from rolloutd.profiles.zcode.lean import ZCodeLean
+from rolloutd.units import GiB, MiB
+
+PROFILE = Profile(
+    "zcode",
+    "ZCode",
+    home=".zcode",
+    home_variable="ZCODE_HOME",
+    folder="cli/rollout",
+    pattern="model-io-*.jsonl",
+    named_uniquely=True,
+    signature=(b'"completedAt"', b'"requestId"', b'"request"'),
+    limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
+    lean=ZCodeLean,
+    messages=read_messages,
+    title=read_title,
+)

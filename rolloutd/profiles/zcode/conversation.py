@@ -1,0 +1,83 @@
+"""The conversation in a ZCode log, with each message once. No I/O."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rolloutd.profiles.jsonline import as_dict, as_list, as_text, load_object
+from rolloutd.profiles.messages import Message, to_message
+from rolloutd.profiles.zcode.dialect import LANES, Window, listing_of, thread_of
+from rolloutd.profiles.zcode.parser import Parser
+
+
+@dataclass
+class _Thread:
+    window: Window | None = None
+    seen: set[int] = field(default_factory=set)
+    answered: bool = False  # its last response was shown, and will come again in the next request
+
+    def news(self, window: Window) -> list[int]:
+        if self.window and window.follows(self.window):
+            fresh = list(window.since(self.window.stop))
+        else:
+            fresh = [key for key in window.keys if key not in self.seen]
+        self.window = window
+        self.seen.update(fresh)
+        return fresh
+
+
+def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    spelled: list[bytes] = []
+
+    def store(item: bytes) -> int:
+        spelled.append(item)
+        return len(spelled) - 1
+
+    parser = Parser(store)
+    threads: dict[tuple[str, str], _Thread] = {}
+    window = None
+    for number, line in enumerate(lines, 1):
+        if (request := parser.parse(line)) is None:
+            continue
+        name = thread_of(request)
+        thread = threads.setdefault(name, _Thread())
+        listing = listing_of(request, LANES[0])
+        window = listing.after(window) if listing else None
+        for key in thread.news(window) if window else ():
+            message = to_message(number, load_object(spelled[key], exact=False) or {}, request.fields.get("startedAt"))
+            message.thread = name[1]
+            if thread.answered and message.role == "assistant":
+                thread.answered = False
+            elif not message.is_empty:
+                yield message
+        response = _response(number, request.fields)
+        response.thread = name[1]
+        if not response.is_empty or response.usage:
+            thread.answered = response.role == "assistant" and not response.is_empty
+            yield response
+
+
+def _response(number: int, fields: dict[str, Any]) -> Message:
+    response = as_dict(fields.get("response"))
+    if error := as_text(as_dict(fields.get("error")).get("message")):
+        return Message(number, "error", error, time=as_text(fields.get("completedAt")))
+    message = to_message(number, response | {"role": "assistant"}, fields.get("completedAt"))
+    message.text = as_text(response.get("text")) or message.text
+    message.thinking = as_text(response.get("reasoningText")) or message.thinking
+    return message
+
+
+def read_title(lines: list[bytes]) -> str:
+    """The title that ZCode asked its model for, or else the first thing that the user said."""
+    asked = [line for line in lines if b'"session_title"' in line[-1024:]]
+    for line in asked:
+        text = as_text(as_dict((load_object(line, exact=False) or {}).get("response")).get("text"))
+        if title := as_text((load_object(text.encode(errors="replace")) or {"title": text}).get("title")).strip():
+            return title
+    for line in (line for line in lines if line not in asked):
+        request = as_dict((load_object(line, exact=False) or {}).get("request"))
+        for each in as_list(request.get("messages") or as_dict(request.get("body")).get("messages")):
+            message = to_message(1, as_dict(each))
+            if message.role == "user" and message.text:
+                return message.text
+    return ""

@@ -1,0 +1,40 @@
+"""Makes text from logs and file names safe to show: it stays text in a terminal."""
+
+import json
+import re
+
+# C0 and C1 controls, line separators, bidirectional overrides, and undecodable bytes (as surrogates).
+_BEYOND_ASCII = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
+_UNSAFE = re.compile(f"[\x00-\x1f{_BEYOND_ASCII}]")
+_UNSAFE_IN_PARAGRAPHS = re.compile(f"[\x00-\x08\x0b-\x1f{_BEYOND_ASCII}]")
+_UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_ASCII}]")
+
+
+def _spell(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def printable(value: object) -> str:
+    """One line, with every control character spelled out."""
+    return _UNSAFE.sub(_spell, str(value))
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but newlines and tabs stay."""
+    return _UNSAFE_IN_PARAGRAPHS.sub(_spell, text)
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    """JSON that is valid UTF-8 and safe in a terminal, whatever its strings hold."""
+    dumped = json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+    return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", dumped)
+
+
+def shorten(text: str, width: int) -> str:
+    """Collapse white space and cut to `width` characters."""
+    flat = " ".join(text[: width * 8].split())
+    return flat if len(flat) <= width else flat[: width - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
