@@ -1,8 +1,8 @@
 """Read the full history of an agent's log, whether or not rolloutd has archived and rotated it.
 
-    with rolloutd.open(path) as log:
-        for line in log:
-            ...
+with rolloutd.open(path) as log:
+    for line in log:
+        ...
 """
 
 from __future__ import annotations

@@ -99,7 +99,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f'{path}: not valid TOML: {error}. Values with units need quotes, like "2GiB".') from None
+        raise ConfigError(
+            f'{path}: not valid TOML: {error}. Values with units need quotes, like "2GiB".'
+        ) from None
 
 
 def _nearest(word: str, choices: Iterable[str]) -> str:
@@ -208,7 +210,9 @@ def _watch(table: dict[str, Any], where: str) -> Watch:
     if path is None:
         raise ConfigError(f'{where} it needs a folder, like path = "~/.zcode/cli/rollout".')
     if not profile:
-        raise ConfigError(f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.')
+        raise ConfigError(
+            f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.'
+        )
     limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
     return _guarded(replace(Watch.with_defaults(path, profile), limits=limits, **values))
 

@@ -25,6 +25,14 @@ class UsageError(RolloutdError):
     exit_code = EXIT_USAGE
 
 
+class AmbiguousError(UsageError):
+    """A part of an id that several sessions have."""
+
+    def __init__(self, argument: str, candidates: list[Path], total: int) -> None:
+        super().__init__(f"{argument}: {total} sessions match. Give more of the id, or one of these paths:")
+        self.candidates = candidates
+
+
 class ConfigError(RolloutdError):
     """A bad configuration file."""
 

@@ -32,9 +32,11 @@ class Prose:
         han = ["".join(chr(0x4E00 + rng.randrange(900)) for _ in range(2)) for _ in range(500)]
         words = latin + han
         rng.shuffle(words)
-        words = ["=", "\n", "\n    ", '"', "(", ")", "<a>", "\\", "✓", "🙂"] + words
+        words = ["=", "\n", "\n    ", '"', "(", ")", "<a>", "\\", "✓", "🙂", *words]
         weights = list(itertools.accumulate(1 / (rank + 4) for rank in range(len(words))))
-        self.phrases = [" ".join(rng.choices(words, cum_weights=weights, k=rng.randint(1, 3))) for _ in range(40000)]
+        self.phrases = [
+            " ".join(rng.choices(words, cum_weights=weights, k=rng.randint(1, 3))) for _ in range(40000)
+        ]
         self.weights = list(itertools.accumulate(1 / (rank + 20) for rank in range(len(self.phrases))))
 
     def text(self, mean_bytes: float) -> str:
@@ -52,11 +54,19 @@ class Conversation:
         self.prose = prose
         self.system = "".join(prose.text(system_bytes / 40) for _ in range(40))
         self.tool_names = [f"Tool{n}" for n in range(tool_count)]
-        self.tools = dumps([
-            {"name": name, "description": prose.text(1500),
-             "input_schema": {"type": "object", "properties": {"path": {"type": "string", "description": prose.text(200)}}}}
-            for name in self.tool_names
-        ])
+        self.tools = dumps(
+            [
+                {
+                    "name": name,
+                    "description": prose.text(1500),
+                    "input_schema": {
+                        "type": "object",
+                        "properties": {"path": {"type": "string", "description": prose.text(200)}},
+                    },
+                }
+                for name in self.tool_names
+            ]
+        )
         self.wire: list[str] = []
         self.canonical: list[str] = []
         self.sdk: list[str] = []
@@ -69,18 +79,49 @@ class Conversation:
     def tool_round(self, thinking: str, call: dict[str, object], result: str) -> None:
         cid, name, args = call["id"], call["name"], call["input"]
         self.wire += [
-            dumps({"role": "assistant", "content": [{"type": "thinking", "thinking": thinking}, {"type": "tool_use", **call}]}),
-            dumps({"role": "user", "content": [{"type": "tool_result", "tool_use_id": cid, "content": result}]}),
+            dumps(
+                {
+                    "role": "assistant",
+                    "content": [{"type": "thinking", "thinking": thinking}, {"type": "tool_use", **call}],
+                }
+            ),
+            dumps(
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": cid, "content": result}]}
+            ),
         ]
         self.canonical += [
-            dumps({"role": "assistant", "content": [{"type": "reasoning", "text": thinking}], "toolCalls": [call]}),
+            dumps(
+                {
+                    "role": "assistant",
+                    "content": [{"type": "reasoning", "text": thinking}],
+                    "toolCalls": [call],
+                }
+            ),
             dumps({"role": "tool", "content": result, "toolCallId": cid, "toolName": name, "isError": False}),
         ]
         self.sdk += [
-            dumps({"role": "assistant", "content": [{"type": "reasoning", "text": thinking},
-                   {"type": "tool-call", "toolCallId": cid, "toolName": name, "input": args}]}),
-            dumps({"role": "tool", "content": [{"type": "tool-result", "toolCallId": cid, "toolName": name,
-                   "output": {"type": "text", "value": result}}]}),
+            dumps(
+                {
+                    "role": "assistant",
+                    "content": [
+                        {"type": "reasoning", "text": thinking},
+                        {"type": "tool-call", "toolCallId": cid, "toolName": name, "input": args},
+                    ],
+                }
+            ),
+            dumps(
+                {
+                    "role": "tool",
+                    "content": [
+                        {
+                            "type": "tool-result",
+                            "toolCallId": cid,
+                            "toolName": name,
+                            "output": {"type": "text", "value": result},
+                        }
+                    ],
+                }
+            ),
         ]
 
     def drop(self, start: int, stop: int) -> None:
@@ -90,13 +131,17 @@ class Conversation:
     def request(self, bounded: bool) -> str:
         """The request object: the whole history three times over, or its last 64 messages."""
         body = f'"model":"glm-5","max_tokens":32000,"system":[{dumps({"type": "text", "text": self.system})}]'
-        rest = f'"tools":{self.tools},"stream":true}},"headers":{{"x-client":"zcode"}},"maxOutputTokens":32000'
+        rest = (
+            f'"tools":{self.tools},"stream":true}},"headers":{{"x-client":"zcode"}},"maxOutputTokens":32000'
+        )
         names = f'"toolNames":{dumps(self.tool_names)}'
         if bounded:
             offset = max(0, len(self.canonical) - 64)
             window = marked(self.canonical[offset:], 1, '"cacheControl":{"type":"ephemeral"}')
-            return (f'{{"body":{{{body},{rest},"messages":[{window}],{names},"messageCount":{len(self.canonical)},'
-                    f'"messagesKind":"{"tail" if offset else "full"}","messageOffset":{offset}}}')
+            return (
+                f'{{"body":{{{body},{rest},"messages":[{window}],{names},"messageCount":{len(self.canonical)},'
+                f'"messagesKind":"{"tail" if offset else "full"}","messageOffset":{offset}}}'
+            )
         wire = marked(self.wire, 3, '"cache_control":{"type":"ephemeral"}')
         canonical = marked(self.canonical, 1, '"cacheControl":{"type":"ephemeral"}')
         sdk = marked(self.sdk, 1, '"providerOptions":{"anthropic":{"cacheControl":{"type":"ephemeral"}}}')
@@ -135,16 +180,42 @@ def zcode(prose: Prose, lines: int, messy: bool = False, bounded: bool = False) 
                 main.drop(0, -12)
                 main.user(prose.text(9000))
         thinking = prose.text(450)
-        call = {"id": f"call_{rng.getrandbits(96):024x}", "name": rng.choice(main.tool_names), "input": {"path": prose.text(150)}}
+        call: dict[str, object] = {
+            "id": f"call_{rng.getrandbits(96):024x}",
+            "name": rng.choice(main.tool_names),
+            "input": {"path": prose.text(150)},
+        }
         tokens = sum(map(len, talk.wire)) // 4
-        head = {"completedAt": stamp(n * 20 + 9 + rng.random()), "durationMs": rng.randrange(900, 19000),
-                **({"error": {"name": "APICallError", "message": "rate limited"}} if failed else {}),
-                "requestId": prose.id(), "attempt": 1, "model": {"modelId": "glm-5", "providerId": "builtin:example"}}
-        response = {"finishReason": "tool-calls", "modelId": "glm-5", "reasoningText": thinking,
-                    "responseId": f"msg_{rng.getrandbits(96):024x}", "text": "", "toolCalls": [call],
-                    "usage": {"inputTokens": tokens, "outputTokens": len(thinking) // 4, "cacheReadTokens": tokens // 64 * 60}}
-        tail = {**({} if failed else {"response": response}), "sessionId": session, "querySource": source,
-                "startedAt": stamp(n * 20 + rng.random()), "traceId": trace, "turnId": turn, "type": "model_io"}
+        head = {
+            "completedAt": stamp(n * 20 + 9 + rng.random()),
+            "durationMs": rng.randrange(900, 19000),
+            **({"error": {"name": "APICallError", "message": "rate limited"}} if failed else {}),
+            "requestId": prose.id(),
+            "attempt": 1,
+            "model": {"modelId": "glm-5", "providerId": "builtin:example"},
+        }
+        response = {
+            "finishReason": "tool-calls",
+            "modelId": "glm-5",
+            "reasoningText": thinking,
+            "responseId": f"msg_{rng.getrandbits(96):024x}",
+            "text": "",
+            "toolCalls": [call],
+            "usage": {
+                "inputTokens": tokens,
+                "outputTokens": len(thinking) // 4,
+                "cacheReadTokens": tokens // 64 * 60,
+            },
+        }
+        tail = {
+            **({} if failed else {"response": response}),
+            "sessionId": session,
+            "querySource": source,
+            "startedAt": stamp(n * 20 + rng.random()),
+            "traceId": trace,
+            "turnId": turn,
+            "type": "model_io",
+        }
         yield f'{dumps(head)[:-1]},"request":{talk.request(bounded)},{dumps(tail)[1:]}'
         if not failed:
             talk.tool_round(thinking, call, prose.text(1750))
@@ -160,7 +231,16 @@ def magic_agent(prose: Prose, lines: int) -> Iterator[str]:
     def event(kind: str, text: str, **more: object) -> str:
         nonlocal seq
         seq += 1
-        line = dumps({"seq": seq, "at": stamp(seq * 0.04 + rng.random() / 50), "kind": kind, "text": text, "session_id": session, **more})
+        line = dumps(
+            {
+                "seq": seq,
+                "at": stamp(seq * 0.04 + rng.random() / 50),
+                "kind": kind,
+                "text": text,
+                "session_id": session,
+                **more,
+            }
+        )
         return line.replace("<", "\\u003c").replace(">", "\\u003e")  # as Go's encoder spells them
 
     def events() -> Iterator[str]:
@@ -169,13 +249,25 @@ def magic_agent(prose: Prose, lines: int) -> Iterator[str]:
             for _ in range(rng.randint(1, 6)):
                 native = f"{rng.getrandbits(96):024x}"
                 fragments = min(5799, round(rng.lognormvariate(3.7, 1.25)) + 1)
-                for kind, lane, count in (("thinking", "think_msg", fragments), ("text", "msg", rng.randint(1, 30))):
+                for kind, lane, count in (
+                    ("thinking", "think_msg", fragments),
+                    ("text", "msg", rng.randint(1, 30)),
+                ):
                     snapshot = ""
                     for revision in range(1, count + 1):
                         piece = prose.text(85)
                         snapshot += piece
-                        yield event(kind, piece, item_id=f"claude_{lane}_{native}", item_revision=revision, status="running", snapshot=snapshot)
-                yield event("tool_use", prose.text(100), name="Bash", id=f"toolu_{native}", tool_kind="command")
+                        yield event(
+                            kind,
+                            piece,
+                            item_id=f"claude_{lane}_{native}",
+                            item_revision=revision,
+                            status="running",
+                            snapshot=snapshot,
+                        )
+                yield event(
+                    "tool_use", prose.text(100), name="Bash", id=f"toolu_{native}", tool_kind="command"
+                )
                 yield event("tool_result", prose.text(900), id=f"toolu_{native}")
             yield event("turn_end", "")
 
@@ -194,12 +286,26 @@ def pi_desktop(prose: Prose, lines: int) -> Iterator[str]:
                 data = images[-1]
             else:
                 data = rng.choice(images)
-            content = [{"text": "Read image file", "type": "text"}, {"data": data, "mimeType": "image/png", "type": "image"}]
-            role, block = "tool", {"callId": f"call_{n}", "name": "Read", "result": {"content": content}, "type": "tool_call"}
+            content = [
+                {"text": "Read image file", "type": "text"},
+                {"data": data, "mimeType": "image/png", "type": "image"},
+            ]
+            role, block = (
+                "tool",
+                {"callId": f"call_{n}", "name": "Read", "result": {"content": content}, "type": "tool_call"},
+            )
         else:
             role, block = ("user", "assistant", "tool")[n % 3], {"type": "text", "text": prose.text(2000)}
-        yield dumps({"type": "message", "blocks": [block], "createdAt": stamp(n * 3), "id": prose.id(),
-                     "meta": {"review": {"state": "pending"}}, "role": role})
+        yield dumps(
+            {
+                "type": "message",
+                "blocks": [block],
+                "createdAt": stamp(n * 3),
+                "id": prose.id(),
+                "meta": {"review": {"state": "pending"}},
+                "role": role,
+            }
+        )
 
 
 WORKLOADS: dict[str, tuple[Callable[[Prose, int], Iterator[str]], int]] = {

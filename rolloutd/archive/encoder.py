@@ -46,7 +46,11 @@ class Encoder:
         for line in lines:
             length = len(line)
             shape = None
-            if _SHORTEST_CARRY <= length < _LONGEST_CARRY and len(previous) >= _SHORTEST_CARRY and line[-1] == 10:
+            if (
+                _SHORTEST_CARRY <= length < _LONGEST_CARRY
+                and len(previous) >= _SHORTEST_CARRY
+                and line[-1] == 10
+            ):
                 shape = carried(line, previous)
             alone = shape is None and length >= LONG_LINE
             if run and (alone or size >= _RUN_SIZE):

@@ -24,9 +24,10 @@ PREAMBLE = b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":1}\n\xaez\x
 FRAME_TARGET = 24 << 20  # of records
 FRAME_LIMIT = 64 << 20
 STATE_LIMIT = 4 << 20
-RECORDS, DENSE_RECORDS, STATE = 1, 2, 3
+RECORDS, STATE = 1, 2
 
 _MAGIC = 0x184D2A5D
+_LEVEL = 9
 _WINDOW_LOG = 25
 _SMALL_FRAME = 1 << 20
 _HEAD = struct.Struct("<QQQQ")
@@ -82,7 +83,7 @@ def parse_label(data: bytes) -> Label | None:
     if fields is None:
         return None
     label = Label(*fields)
-    limit = {RECORDS: FRAME_LIMIT, DENSE_RECORDS: FRAME_LIMIT, STATE: STATE_LIMIT}.get(label.kind, -1)
+    limit = {RECORDS: FRAME_LIMIT, STATE: STATE_LIMIT}.get(label.kind, -1)
     return label if max(label.packed, label.unpacked) <= limit and label.records <= 1 << 20 else None
 
 
@@ -99,7 +100,7 @@ def version_of(start: bytes) -> int | None:
 class Frame:
     """A frame being filled with records."""
 
-    def __init__(self, kind: int) -> None:
+    def __init__(self, kind: int = RECORDS) -> None:
         self.kind = kind
         self.unpacked = self.records = self.lines = self.size = 0
         self._pieces: list[bytes] = []
@@ -127,14 +128,14 @@ class Frame:
         else:
             packed = b"".join([*self._pieces, self._compressor.flush()])
         self._pieces, self._compressor = [], None
-        label = Label(self.kind, len(packed), self.unpacked, self.records, self.lines, self.size, crc32(packed))
+        label = Label(
+            self.kind, len(packed), self.unpacked, self.records, self.lines, self.size, crc32(packed)
+        )
         return _wrap(_LABEL.pack(*label)) + packed
 
     def _options(self, large: bool) -> dict[int, int]:
         option = zstd.CompressionParameter
-        options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: 3}
-        if self.kind == DENSE_RECORDS:
-            options[option.compression_level] = 9
+        options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
         if large:
             options |= {option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: 1}
         return options

@@ -132,6 +132,13 @@ class Archive:
         """Drop what was read, after the file has changed or to save memory."""
         self._blocks, self._unpacked = None, (-1, [], False)
 
+    def reread(self) -> None:
+        """Make sure that all of it is on the disk, and check it from there."""
+        self.file.sync()
+        self.file.forget()
+        self.forget()
+        self.check_frames()
+
     def spelled_records(self, block: Block) -> tuple[list[bytes], bool]:
         if self._unpacked[0] != block.at:
             self._unpacked = (-1, [], False)  # never two large frames in memory

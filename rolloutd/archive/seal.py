@@ -1,4 +1,4 @@
-"""Rewrites an archive's records, unchanged, as large dense frames with a single state behind them."""
+"""Rewrites an archive's records, unchanged, as large frames with a single state behind them."""
 
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
@@ -32,8 +32,7 @@ def write_sealed(archive: Archive, scratch: Scratch, state: State, pulse: Callab
 def _already_sealed(blocks: list[Block]) -> int:
     """How many frames at the start would come out as they are."""
     for index, block in enumerate(blocks):
-        complete = block.label.unpacked >= frames.FRAME_TARGET or block is blocks[-1]
-        if block.label.kind != frames.DENSE_RECORDS or not complete:
+        if block.label.unpacked < frames.FRAME_TARGET and block is not blocks[-1]:
             return index
     return len(blocks)
 
@@ -54,7 +53,7 @@ def _sealed_blocks(
 ) -> Iterator[bytes]:
     for block in blocks[:kept]:
         yield from archive.file.chunks(block.at, block.stop)
-    frame = Frame(frames.DENSE_RECORDS)
+    frame = Frame()
     for spelled in _records(archive, blocks[kept:], pulse):
         try:
             frame.add(spelled, *record.extent(spelled))
@@ -62,6 +61,6 @@ def _sealed_blocks(
             raise archive.damage(Position(), str(error)) from None
         if frame.full:
             yield frame.finish()
-            frame = Frame(frames.DENSE_RECORDS)
+            frame = Frame()
     if frame.records:
         yield frame.finish()

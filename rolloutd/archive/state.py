@@ -19,6 +19,9 @@ class Position(NamedTuple):
         return Position(self.records + records, self.lines + lines, self.size + size)
 
 
+ORIGIN = Position()
+
+
 class Thread(NamedTuple):
     """A record that the next line may copy from."""
 
@@ -60,9 +63,9 @@ class Swap:
 
 @dataclass(frozen=True, slots=True)
 class State:
-    end: Position = Position()
+    end: Position = ORIGIN
     unfinished: bool = False  # the history ends in the middle of a line
-    start: Position = Position()  # of the current generation
+    start: Position = ORIGIN  # of the current generation
     generation: int = 1
     gaps: tuple[int, ...] = ()  # the lines at which the latest generations begin
     epoch: int = 0  # rises whenever the source stops holding what it held
@@ -88,10 +91,15 @@ def parse_state(spelled: bytes) -> State:
     """Raises ValueError for anything but a well-formed state."""
     try:
         data = orjson.loads(spelled)["state"]
-        state = State(
-            **{key: _typed(data[key], bool) for key in ("unfinished", "late", "restored", "sealed", "marked")},
+        plain: dict[str, Any] = {
+            **{
+                key: _typed(data[key], bool) for key in ("unfinished", "late", "restored", "sealed", "marked")
+            },
             **{key: _typed(data[key], str) for key in ("profile", "title", "name")},
-            **{key: _count(data[key]) for key in ("generation", "epoch", "tried")},  # type: ignore[arg-type]
+            **{key: _count(data[key]) for key in ("generation", "epoch", "tried")},
+        }
+        state = State(
+            **plain,
             end=Position(*_counts(data["end"])),
             start=Position(*_counts(data["start"])),
             gaps=_counts(data["gaps"]),

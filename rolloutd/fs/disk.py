@@ -250,6 +250,12 @@ def free_space(folder: Path) -> int:
     return status.f_bavail * status.f_frsize
 
 
+def is_nearly_full(folder: Path) -> bool:
+    """Under a twentieth of the disk is free, and under a gibibyte."""
+    status = os.statvfs(folder)
+    return status.f_bavail * status.f_frsize < min(1 << 30, status.f_blocks * status.f_frsize // 20)
+
+
 class Scratch(File):
     """A file under construction: it goes at the end of its `with`, unless `publish` moved it."""
 

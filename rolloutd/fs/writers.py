@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd import clock
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 
@@ -58,7 +59,9 @@ def open_among(paths: Iterable[Path]) -> set[Path]:
         with suppress(OSError, RefusedError):
             if file := disk.open_file(path):
                 with file:
-                    answer = lease_probe(file)
+                    if answer := lease_probe(file):
+                        clock.sleep(0.02)  # one append is over by then; a writer that holds on is not
+                        answer = lease_probe(file)
                 if answer is None:
                     unsure.append(path)
                 elif answer:

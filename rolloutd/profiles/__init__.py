@@ -16,7 +16,8 @@ PROFILES: dict[str, Profile] = {
 def owner_of(folder: Path) -> Profile | None:
     """The agent whose own folder this is or lies in, wherever links lead."""
     spellings = {Path(os.path.abspath(folder)), Path(os.path.realpath(folder))}
-    return next((each for each in PROFILES.values() if any(map(each.owns, spellings))), None)
+    strictest_first = sorted(PROFILES.values(), key=lambda profile: not profile.observe_only)
+    return next((each for each in strictest_first if any(map(each.owns, spellings))), None)
 
 
 def guess(head: bytes) -> Profile:

@@ -32,7 +32,10 @@ def first_of(data: dict[str, Any], *keys: str) -> Any:
 
 def tool_call(call: dict[str, Any]) -> dict[str, Any]:
     call = as_dict(call.get("function")) or call
-    return {"name": as_text(first_of(call, "name", "toolName")), "input": first_of(call, "input", "args", "arguments")}
+    return {
+        "name": as_text(first_of(call, "name", "toolName")),
+        "input": first_of(call, "input", "args", "arguments"),
+    }
 
 
 def _text_of(value: object, depth: int = 0) -> str:
@@ -49,7 +52,9 @@ def _text_of(value: object, depth: int = 0) -> str:
 
 def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
     """Flatten a message whose content is a string or a list of blocks."""
-    message = Message(line, as_text(data.get("role")), usage=as_dict(data.get("usage")) or None, time=as_text(time))
+    message = Message(
+        line, as_text(data.get("role")), usage=as_dict(data.get("usage")) or None, time=as_text(time)
+    )
     content = first_of(data, "content", "blocks")
     texts, thoughts, kinds = [as_text(content)], [], set()
     for block in map(as_dict, as_list(content)):
@@ -60,7 +65,9 @@ def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
         if kind in _CALLS:
             message.tool_calls.append(tool_call(block))
         texts.append(_text_of(block))
-    message.tool_calls += [tool_call(as_dict(each)) for each in as_list(first_of(data, "toolCalls", "tool_calls"))]
+    message.tool_calls += [
+        tool_call(as_dict(each)) for each in as_list(first_of(data, "toolCalls", "tool_calls"))
+    ]
     message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
     if kinds and kinds <= _RESULTS:
         message.role = "tool"
@@ -81,7 +88,9 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
         time = first_of(data, "timestamp", "createdAt")
         request = as_dict(data.get("request"))
         places = (data, request, as_dict(data.get("body")), as_dict(request.get("body")))
-        listed = next((place["messages"] for place in places if as_list(place.get("messages"))), [])
+        listed: list[Any] = next(
+            (place["messages"] for place in places if as_list(place.get("messages"))), []
+        )
         repeats: dict[int, int] = {}
         for each in map(as_dict, listed):
             message = to_message(number, each, time)

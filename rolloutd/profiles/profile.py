@@ -86,7 +86,9 @@ class Profile:
 
     # How to read them.
     messages: Callable[[Iterable[bytes]], Iterator[Message]] = read_messages
-    title: Callable[[list[bytes]], str] | None = None  # from the first lines; by default the first user message
+    title: Callable[[list[bytes]], str] | None = (
+        None  # from the first lines; by default the first user message
+    )
 
     def default_folder(self) -> Path | None:
         return self._homes()[0] / self.folder if self.home else None

@@ -10,7 +10,13 @@ from rolloutd.profiles.magic_agent.lean import EventReader, MagicAgentLean
 from rolloutd.profiles.messages import Message
 from rolloutd.profiles.profile import Profile
 
-_ROLES = {"user": "user", "text": "assistant", "thinking": "assistant", "tool_use": "assistant", "tool_result": "tool"}
+_ROLES = {
+    "user": "user",
+    "text": "assistant",
+    "thinking": "assistant",
+    "tool_use": "assistant",
+    "tool_result": "tool",
+}
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:

@@ -113,7 +113,9 @@ class MagicAgentLean:
         return line if MARK_KEY in fields else before + MARK + b"," + text.lstrip()[1:] + after
 
     def _to_spool(self, latest: _Latest) -> _Latest:
-        return latest._replace(line=self._spool.put(latest.line)) if isinstance(latest.line, bytes) else latest
+        return (
+            latest._replace(line=self._spool.put(latest.line)) if isinstance(latest.line, bytes) else latest
+        )
 
     def keep(self, piece: bytes) -> None:
         self._batch += piece

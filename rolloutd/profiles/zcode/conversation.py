@@ -44,7 +44,9 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
         listing = listing_of(request, LANES[0])
         window = listing.after(window) if listing else None
         for key in thread.news(window) if window else ():
-            message = to_message(number, load_object(spelled[key], exact=False) or {}, request.fields.get("startedAt"))
+            message = to_message(
+                number, load_object(spelled[key], exact=False) or {}, request.fields.get("startedAt")
+            )
             message.thread = name[1]
             if thread.answered and message.role == "assistant":
                 thread.answered = False
@@ -72,7 +74,9 @@ def read_title(lines: list[bytes]) -> str:
     asked = [line for line in lines if b'"session_title"' in line[-1024:]]
     for line in asked:
         text = as_text(as_dict((load_object(line, exact=False) or {}).get("response")).get("text"))
-        if title := as_text((load_object(text.encode(errors="replace")) or {"title": text}).get("title")).strip():
+        if title := as_text(
+            (load_object(text.encode(errors="replace")) or {"title": text}).get("title")
+        ).strip():
             return title
     for line in (line for line in lines if line not in asked):
         request = as_dict((load_object(line, exact=False) or {}).get("request"))

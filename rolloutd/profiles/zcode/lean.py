@@ -17,7 +17,17 @@ from typing import Any
 
 from rolloutd.profiles.jsonline import BOM, as_text, dump, load_object
 from rolloutd.profiles.profile import MARK_KEY, MARK_VALUE, Spool
-from rolloutd.profiles.zcode.dialect import DELTA, FULL, LANES, TAIL, Lane, Listing, Window, listing_of, thread_of
+from rolloutd.profiles.zcode.dialect import (
+    DELTA,
+    FULL,
+    LANES,
+    TAIL,
+    Lane,
+    Listing,
+    Window,
+    listing_of,
+    thread_of,
+)
 from rolloutd.profiles.zcode.parser import BODY_MESSAGES, SDK_MESSAGES, TOOLS, Parser, Place, Request, holder
 
 REPEAT_BUDGET = 8 << 20
@@ -78,10 +88,14 @@ class ZCodeLean:
         if "system" in body:
             setup[_SYSTEM] = (self._parser.key_of(dump(body["system"])),)
             body["system"] = None
-        session, started, request_id = (as_text(fields.get(key)) for key in ("sessionId", "startedAt", "requestId"))
+        session, started, request_id = (
+            as_text(fields.get(key)) for key in ("sessionId", "startedAt", "requestId")
+        )
         before = BOM if line.startswith(BOM) else b""
         after = b"\r\n" if line.endswith(b"\r\n") else b"\n"
-        return _Line(self._spool.put(dump(fields)), before, after, (session, started, request_id), setup=setup)
+        return _Line(
+            self._spool.put(dump(fields)), before, after, (session, started, request_id), setup=setup
+        )
 
     def _add_listing(self, entry: _Line, index: int, listing: Listing | None) -> None:
         previous, offset = self._windows[index], None

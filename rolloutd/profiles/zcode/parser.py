@@ -87,7 +87,9 @@ class Parser:
         done = at = 0
         while (found := text.find(opening, at)) >= 0:
             at = found + len(opening)
-            name = next((name for name in self._known if text.endswith(b'"%b":[' % name.encode(), 0, at)), None)
+            name = next(
+                (name for name in self._known if text.endswith(b'"%b":[' % name.encode(), 0, at)), None
+            )
             if name and (match := self._longest_match(name, text, at)):
                 token = f"{self._token}{len(matches)}"
                 matches[token] = match
@@ -137,7 +139,10 @@ class Parser:
             outgrown = known if 2 * shared >= len(known.ends) else None
             recent = self._known[name] = [each for each in self._known[name] if each is not outgrown]
             recent.append(items)
-            while len(recent) > _REMEMBERED_LISTS or sum(len(each.spelled) for each in recent[:-2]) > _REMEMBERED_BYTES:
+            while (
+                len(recent) > _REMEMBERED_LISTS
+                or sum(len(each.spelled) for each in recent[:-2]) > _REMEMBERED_BYTES
+            ):
                 del recent[0]
         return items
 

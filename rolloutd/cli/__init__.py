@@ -1,0 +1,76 @@
+"""The command line: one module a command, imported only when that command runs."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rolloutd import __version__
+from rolloutd.cli.options import locations
+from rolloutd.cli.output import complain
+from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, explain
+from rolloutd.fs.process import reuse_large_buffers
+
+_SECTIONS = {
+    "Look": ("scan", "ls", "show", "grep", "cat", "tail"),
+    "Shrink and manage": ("compact", "restore", "prune", "pin", "unpin", "offload"),
+    "Run as a service": ("service", "run", "status", "reload"),
+    "Check": ("verify", "repair", "doctor", "demo", "completion"),
+}
+_MODULES = {"unpin": "pin"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(
+            import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name)}"), cmd_name
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(70)) for name, command in commands if command]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        reuse_large_buffers()
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
+            ctx.exit(128 + signal.SIGPIPE)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except (OSError, RolloutdError) as error:
+            complain(explain(error), *(error.candidates if isinstance(error, AmbiguousError) else ()))
+            ctx.exit(error.exit_code if isinstance(error, RolloutdError) else EXIT_FAILED)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@locations
+def cli() -> None:
+    """Shrink the JSONL logs of AI coding agents without losing a byte.
+
+    \b
+    Examples:
+      rolloutd scan               see what takes the space
+      rolloutd compact            shrink it once
+      rolloutd service install    keep it small from now on
+    """

@@ -1,0 +1,115 @@
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from rolloutd.cli.output import bar, say
+from rolloutd.errors import RolloutdError
+from rolloutd.sessions.facts import Facts
+from rolloutd.sessions.history import History
+from rolloutd.sessions.inventory import inspect
+from rolloutd.synthetic import generate
+from rolloutd.text import to_json
+from rolloutd.units import format_size
+
+_STAGES = 5
+_PATIENCE = 60
+
+
+@click.command()
+@click.option(
+    "--requests",
+    type=click.IntRange(_STAGES, 1000),
+    default=250,
+    show_default=True,
+    help="The session's length.",
+)
+def demo(requests: int) -> None:
+    """Watch rolloutd shrink a made-up session. Needs no agent.
+
+    It works in a temporary folder, under a daemon of its own, and cleans up.
+
+    \b
+    Example:
+      rolloutd demo
+    """
+    say(
+        f"A made-up ZCode session of {requests} requests, each repeating the whole conversation, "
+        "under the real daemon."
+    )
+    say()
+    say(f"{'REQUESTS':>8}  {'WRITTEN':>10}  {'':20}  {'ARCHIVE':>10}  {'ON DISK':>10}", bold=True)
+    with tempfile.TemporaryDirectory(prefix="rolloutd-") as temporary, _daemon(Path(temporary)) as daemon:
+        source = Path(temporary, "logs", "model-io-sess_demo.jsonl")
+        written, size = hashlib.sha256(), 0
+        for number, line in enumerate(generate("zcode", requests), 1):
+            with source.open("ab") as log:
+                log.write(line)
+            written.update(line)
+            size += len(line)
+            if number * _STAGES % requests < _STAGES:
+                facts = _wait(daemon, source, lambda facts: not (facts.lag or facts.unfinished))
+                _say_row(f"{number:,}", size, (number / requests) ** 2, facts)
+        an_hour_ago = time.time() - 3600
+        os.utime(source, (an_hour_ago, an_hour_ago))
+        facts = _wait(daemon, source, lambda facts: facts.is_settled and facts.sealed)
+        _say_row("idle", size, 1, facts)
+        replayed = hashlib.sha256()
+        with History(source) as history:
+            for chunk in history.chunks():
+                replayed.update(chunk)
+    if replayed.digest() != written.digest():
+        raise RolloutdError("The replay differs from what was written. This is a bug; please report it.")
+    say()
+    say(
+        f"{format_size(size)} now takes {format_size(facts.disk_bytes)}: "
+        f"{size / facts.disk_bytes:.0f}x less.",
+        bold=True,
+    )
+    say(
+        f"The replay is exact (SHA-256 {written.hexdigest()[:16]}…). The temporary folder is gone.",
+        fg="green",
+    )
+    say("Next: `rolloutd scan` looks at your own logs, and changes nothing.")
+
+
+def _say_row(label: str, size: int, share: float, facts: Facts) -> None:
+    stored = f"{format_size(facts.archive_bytes):>10}  {format_size(facts.disk_bytes):>10}"
+    say(f"{label:>8}  {format_size(size):>10}  {bar(share, 20):20}  {stored}")
+    sys.stdout.flush()
+
+
+@contextmanager
+def _daemon(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    (folder / "logs").mkdir()
+    settings = folder / "config.toml"
+    settings.write_text(
+        f'[[watch]]\npath = {to_json(folder / "logs")}\nprofile = "zcode"\nmax_file_size = "16MiB"\n', "utf-8"
+    )
+    places = ["--config", str(settings), "--socket", str(folder / "s")]
+    daemon = subprocess.Popen(
+        [sys.executable, "-P", "-m", "rolloutd", "run", *places, "--log-file", str(folder / "log")]
+    )
+    try:
+        yield daemon
+    finally:
+        daemon.terminate()
+        daemon.wait()
+
+
+def _wait(daemon: subprocess.Popen[bytes], source: Path, is_done: Callable[[Facts], bool]) -> Facts:
+    deadline, done = time.monotonic() + _PATIENCE, 0
+    while daemon.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.2)
+        facts = inspect(source)
+        done = done + 1 if facts and is_done(facts) else 0
+        if facts and done > 3:  # long enough for a rotation that is due to have begun
+            return facts
+    raise RolloutdError("The demo's daemon stopped or fell behind. `rolloutd doctor` may say why.")

@@ -1,0 +1,64 @@
+import sys
+
+import click
+
+from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
+from rolloutd.cli.output import complain, progress, say, say_json, short_path
+from rolloutd.errors import RefusedError
+from rolloutd.profiles import owner_of, pi_desktop
+from rolloutd.sessions.history import History
+from rolloutd.sessions.offload import ATTACHMENTS
+from rolloutd.sessions.offload import offload as offload_images
+from rolloutd.text import plural
+from rolloutd.units import format_size
+
+
+@click.command()
+@session_argument
+@click.option("--undo", is_flag=True, help="Put the images back into the transcript.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@dry_run_option
+@json_option
+@locations
+def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -> None:
+    """Move a PI-Desktop transcript's images to files, or back.
+
+    Quit PI-Desktop first.
+
+    \b
+    Examples:
+      rolloutd offload 9c1e --dry-run
+      rolloutd offload 9c1e --undo
+    """
+    source = source_for(session)
+    folder = source.parent / ATTACHMENTS
+    with History(source) as history:
+        size = history.size
+        ours = owner_of(source.parent) in (None, pi_desktop.PROFILE) and history.view.archive is None
+        if not ours or history.profile() is not pi_desktop.PROFILE:
+            raise RefusedError(
+                f"{source}: this is not a PI-Desktop transcript. For other logs, see `rolloutd scan`."
+            )
+    if not undo:
+        complain(
+            "Afterwards the app and the model see each image's path instead of the picture. "
+            "--undo puts them back."
+        )
+        if not (yes or dry_run) and sys.stdin.isatty():
+            click.confirm("Go ahead?", abort=True, err=True)
+    with progress("Rewriting", size) as advance:
+        result = offload_images(source, undo=undo, dry_run=dry_run, pulse=advance)
+    if as_json:
+        say_json({"path": source, "attachments": folder, "undo": undo, "dry_run": dry_run, **vars(result)})
+    elif not result.images:
+        say(f"{short_path(source)} has no {'offloaded' if undo else 'large inline'} images.")
+    else:
+        verb = ("Would put back" if undo else "Would move") if dry_run else "Put back" if undo else "Moved"
+        say(
+            f"{verb} {plural(result.images, 'image')}: "
+            f"{format_size(result.size_before)} → {format_size(result.size_after)}."
+        )
+        say(
+            f"The image files {'stay' if undo else 'are'} in {short_path(folder)}, "
+            "which all transcripts there share."
+        )

@@ -1,0 +1,122 @@
+"""Arguments and options that several commands share."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from rolloutd.errors import RolloutdError
+from rolloutd.text import printable
+from rolloutd.units import parse_duration, parse_size
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+    from rolloutd.config import Config
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    if value:
+        ctx.meta[f"rolloutd.{parameter.name}"] = value
+
+
+def locations(command: _Command) -> _Command:
+    """--config and --socket, which work before or after the command's name."""
+    for name, what in (("socket", "The daemon's socket"), ("config", "The configuration file")):
+        help_text = f"{what} (or ROLLOUTD_{name.upper()})."
+        option = click.option(
+            f"--{name}", type=click.Path(), expose_value=False, callback=_remember, help=help_text
+        )
+        command = option(command)
+    return command
+
+
+def chosen_path(name: str) -> Path | None:
+    ctx = click.get_current_context(silent=True)
+    value = (ctx and ctx.meta.get(f"rolloutd.{name}")) or os.environ.get(f"ROLLOUTD_{name.upper()}")
+    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
+
+
+def config() -> "Config":
+    from rolloutd.config import load_config
+
+    return load_config(chosen_path("config"))
+
+
+def socket_path() -> Path:
+    from rolloutd.config import default_socket_path
+
+    return chosen_path("socket") or default_socket_path()
+
+
+def source_for(session: str) -> Path:
+    from rolloutd.sessions.targets import find_session
+
+    return find_session(session, lambda: config().watches)
+
+
+def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
+    from rolloutd.sessions.targets import all_sources, session_id
+
+    with suppress(OSError, RolloutdError):
+        ids = [session_id(source) for source in all_sources(config().watches)]
+        if found := [
+            CompletionItem(each) for each in ids if each.startswith(typed) and printable(each) == each
+        ]:
+            return found
+    return [CompletionItem(typed, type="file")]
+
+
+class Amount:
+    """A size or duration that was given: `value` is None for `off`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _amount(
+    parse: Callable[[str], float | None],
+) -> Callable[[click.Context, click.Parameter, str | None], Amount | None]:
+    def convert(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> Amount | None:
+        try:
+            return None if text is None else Amount(parse(text))
+        except ValueError as error:
+            raise click.BadParameter(f'"{printable(text)}": {error}') from None
+
+    return convert
+
+
+def size_option(name: str, help_text: str) -> Callable[[_Command], _Command]:
+    return click.option(name, metavar="SIZE", callback=_amount(parse_size), help=help_text)
+
+
+def duration_option(name: str, help_text: str) -> Callable[[_Command], _Command]:
+    return click.option(name, metavar="DURATION", callback=_amount(parse_duration), help=help_text)
+
+
+def profile_option(command: _Command) -> _Command:
+    from rolloutd.profiles import PROFILES
+
+    return click.option(
+        "--profile",
+        type=click.Choice(list(PROFILES)),
+        callback=lambda _ctx, _parameter, name: PROFILES.get(name),
+        help="Which agent wrote the files, where their names do not tell.",
+    )(command)
+
+
+session_argument = click.argument("session", shell_complete=_complete_session)
+paths_argument = click.argument(
+    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path, readable=False)
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run_option = click.option(
+    "-n", "--dry-run", is_flag=True, help="Say what would be done, and change nothing."
+)

@@ -1,0 +1,140 @@
+"""All that reaches the terminal goes through here, so that none of it can be a control sequence."""
+
+import codecs
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL
+from rolloutd.text import printable, printable_lines, to_json
+
+
+def styled(text: object, **style: Any) -> str:
+    plain = printable(text)
+    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return click.style(plain, **style) if style and wanted and plain else plain
+
+
+def emit(line: str, stream: TextIO | None = None) -> None:
+    """Print a line that is already safe, with whatever the terminal's encoding cannot show spelled out."""
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+
+
+def say(text: object = "", **style: Any) -> None:
+    emit(styled(text, **style))
+
+
+def complain(text: object, *details: object) -> None:
+    sys.stdout.flush()
+    for line in (f"rolloutd: {text}", *(f"  {each}" for each in details)):
+        emit(printable(line), sys.stderr)
+
+
+def say_json(value: object, *, one_line: bool = False) -> None:
+    sys.stdout.buffer.write(to_json(value, None if one_line else 2).encode() + b"\n")
+
+
+def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> None:
+    """Exactly as they are into a pipe or a file. On a terminal, control characters are spelled out."""
+    out = sys.stdout.buffer
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
+    for chunk in chunks:
+        rest = memoryview(printable_lines(decoder.decode(chunk)).encode() if decoder else chunk)
+        while rest:  # an unbuffered stream may take only a part
+            rest = rest[out.write(rest) :]
+        if flush:
+            out.flush()
+
+
+def short_path(path: Path | str) -> str:
+    path, home = Path(path), Path.home()
+    return (
+        f"~/{path.relative_to(home)}"
+        if path.is_relative_to(home) and path != home != Path("/")
+        else str(path)
+    )
+
+
+def quoted(path: Path) -> str:
+    """A path to paste into a shell."""
+    short = short_path(path)
+    return (
+        short if shlex.quote(short.removeprefix("~")) == short.removeprefix("~") else shlex.quote(str(path))
+    )
+
+
+def local_time(moment: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+    except (OverflowError, OSError, ValueError):
+        return "?"
+
+
+def say_table(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], *, right: Iterable[int] = ()
+) -> None:
+    """Columns that line up in any script. On a terminal the last one is cut to fit.
+
+    rich measures the cells, but its own tables take a second for a thousand rows.
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
+    room = max(12, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths) + 1)
+    right = set(right)
+    for index, row in enumerate(cells):
+        if sys.stdout.isatty() and cell_len(row[-1]) > room:
+            row[-1] = set_cell_size(row[-1], room - 1) + "…"
+        pads = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        line = "  ".join(
+            pad + cell if column in right else cell + pad
+            for column, (cell, pad) in enumerate(zip(row, pads, strict=True))
+        )
+        say(line.rstrip(), **({} if index else {"bold": True}))
+
+
+def bar(share: float, width: int = 12) -> str:
+    full = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    return full * max(share > 0, round(min(share, 1) * width))
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount of work done. The bar shows on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    sys.stdout.flush()
+    # No refresh thread, since `compact` forks.
+    with Progress(
+        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    ) as display:
+        task, drawn = display.add_task(label, total=max(total, 1)), 0.0
+
+        def advance(amount: int) -> None:
+            nonlocal drawn
+            display.advance(task, amount)
+            if time.monotonic() - drawn > 0.1:
+                drawn = time.monotonic()
+                display.refresh()
+
+        yield advance
+
+
+def exit_for(failed: int, done: int) -> None:
+    if failed:
+        click.get_current_context().exit(EXIT_PARTIAL if done else EXIT_FAILED)

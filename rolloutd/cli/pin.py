@@ -1,0 +1,46 @@
+import click
+
+from rolloutd.cli.options import dry_run_option, locations, session_argument, source_for
+from rolloutd.cli.output import say, short_path
+from rolloutd.sessions.names import names_for
+from rolloutd.sessions.pins import is_pinned, set_pinned
+
+
+def _change(session: str, pinned: bool, dry_run: bool) -> None:
+    names = names_for(source_for(session))
+    word = "pinned" if pinned else "unpinned"
+    if is_pinned(names) == pinned:
+        say(f"{short_path(names.source)} is already {word}.")
+    elif dry_run:
+        say(f"{short_path(names.source)} would be {word}.")
+    else:
+        set_pinned(names, pinned)
+        say(f"{short_path(names.source)} is {word}.")
+
+
+@click.command()
+@session_argument
+@dry_run_option
+@locations
+def pin(session: str, dry_run: bool) -> None:
+    """Protect a session from quotas and from `prune`.
+
+    \b
+    Example:
+      rolloutd pin 3f2a
+    """
+    _change(session, True, dry_run)
+
+
+@click.command()
+@session_argument
+@dry_run_option
+@locations
+def unpin(session: str, dry_run: bool) -> None:
+    """Take a session's pin away.
+
+    \b
+    Example:
+      rolloutd unpin 3f2a
+    """
+    _change(session, False, dry_run)

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import click
+
+from rolloutd.cli.options import chosen_path, locations, socket_path
+
+
+@click.command()
+@click.option("--log-file", type=click.Path(path_type=Path), help="Log to this file, kept within 4 MiB.")
+@click.option("--log-json", is_flag=True, help="Log one JSON object a line.")
+@locations
+def run(log_file: Path | None, log_json: bool) -> None:
+    """Run the daemon in the foreground.
+
+    SIGHUP reloads the configuration. SIGTERM and Ctrl-C stop it cleanly.
+
+    \b
+    Example:
+      rolloutd run --config ./rolloutd.toml
+    """
+    from rolloutd.daemon.log import configure_log
+    from rolloutd.daemon.service import Daemon
+
+    configure_log(log_file and log_file.expanduser(), log_json)
+    Daemon(chosen_path("config")).run(socket_path())

@@ -1,0 +1,84 @@
+from typing import Any
+
+import click
+
+from rolloutd import clock
+from rolloutd.cli.options import json_option, locations, socket_path
+from rolloutd.cli.output import local_time, say, say_json, short_path
+from rolloutd.daemon.client import ask
+from rolloutd.errors import NoDaemonError
+from rolloutd.text import plural
+from rolloutd.units import format_duration, format_size
+
+
+@click.command()
+@json_option
+@locations
+def status(as_json: bool) -> None:
+    """Ask the daemon how it is doing.
+
+    Exits 4 if it is not running.
+
+    \b
+    Examples:
+      rolloutd status
+      rolloutd status --json | jq .healthy
+    """
+    try:
+        reply = ask(socket_path(), "status")
+    except NoDaemonError as error:
+        if as_json:
+            say_json({"ok": False, "code": "not_running", "error": str(error)})
+        raise
+    if as_json:
+        say_json(reply)
+        return
+    uptime = format_duration(clock.now() - reply["started"])
+    health = "running" if reply["healthy"] else "running, but needs attention"
+    say(f"rolloutd {reply['version']} is {health} (pid {reply['pid']}, up {uptime}).", bold=True)
+    for problem in reply["problems"]:
+        say(problem, fg="red")
+    if doing := reply["activity"]:
+        say(f"Now: {doing['operation']} {short_path(doing['path'])}")
+    for folder in sorted(reply["folders"], key=lambda each: each["watching"] != "missing"):
+        if folder["watching"] == "missing":
+            say(f"{short_path(folder['path'])} does not exist yet ({folder['profile']}).", dim=True)
+        else:
+            _say_folder(folder)
+
+
+def _say_folder(folder: dict[str, Any]) -> None:
+    say()
+    say(f"{short_path(folder['path'])} ({folder['profile']}, {folder['mode']})", bold=True)
+    sizes = f"{format_size(folder['history_size'])} of history in {format_size(folder['disk_size'])} on disk"
+    quota = (
+        f", {folder['quota_used']:.0%} of {format_size(folder['max_dir_size'])}"
+        if folder["max_dir_size"]
+        else ""
+    )
+    say(f"  {plural(folder['sessions'], 'session')}{'' if folder['scanned'] else ' so far'}: {sizes}{quota}")
+    if folder["lag_size"]:
+        say(
+            f"  not archived yet: {format_size(folder['lag_size'])}, "
+            f"for up to {format_duration(folder['lag_seconds'])}"
+        )
+    elif folder["mode"] != "observe" and folder["scanned"] and not folder["skipped"]:
+        say("  archiving is up to date")
+    if folder["rewrites"]:
+        say(
+            f"  {plural(folder['rewrites'], 'whole-file rewrite')}, "
+            f"{format_size(folder['rewritten_size'])} written"
+        )
+    for each in folder["skipped"]:
+        say(f"  skipped: {each['reason']}", fg="yellow")
+    if unlisted := folder["skipped_count"] - len(folder["skipped"]):
+        say(f"  skipped: {unlisted:,} more", fg="yellow")
+    for warning in folder["warnings"]:
+        say(f"  warning: {warning}", fg="yellow")
+    if error := folder["last_error"]:
+        say(f"  last error, {local_time(error['time'])}: {error['message']}", fg="red")
+    for each in folder["deletions"]:
+        say(
+            f"  {each['action']}, {local_time(each['time'])}: "
+            f"{each['session']} ({format_size(each['size'])}, {each['rule']})"
+        )

@@ -1,0 +1,29 @@
+import click
+
+from rolloutd.cli.options import locations, session_argument, source_for
+from rolloutd.cli.output import complain, write_bytes
+from rolloutd.sessions.follow import follow
+from rolloutd.sessions.history import History
+
+
+@click.command()
+@session_argument
+@click.option("-n", "--lines", type=click.IntRange(0), default=10, show_default=True, help="How many lines.")
+@click.option("-f", "--follow", "following", is_flag=True, help="Go on printing new lines, across rotations.")
+@locations
+def tail(session: str, lines: int, following: bool) -> None:
+    """Print the end of a session's history.
+
+    \b
+    Examples:
+      rolloutd tail 3f2a -n 1 | jq .response
+      rolloutd tail 3f2a -n 0 -f | jq -c .response.usage
+    """
+    source = source_for(session)
+    if following:
+        write_bytes(
+            follow(source, lines, lambda: complain(f"{source}: the agent started the file anew.")), flush=True
+        )
+        return
+    with History(source) as history:
+        write_bytes(history.chunks(history.offset_of_last(lines)))

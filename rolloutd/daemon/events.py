@@ -1,0 +1,108 @@
+"""File events for one watch. They are hints: everything they say is checked, and rescans catch the rest."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import BaseObserver
+
+from rolloutd import clock
+from rolloutd.config import Watch
+from rolloutd.sessions.names import ARCHIVE, PIN, is_source_name
+
+_RETRY_EVERY = 60
+_WANTED: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileModifiedEvent,
+    events.FileMovedEvent,
+    events.FileDeletedEvent,
+    events.DirCreatedEvent,
+    events.DirMovedEvent,
+    events.DirDeletedEvent,
+    events.EventsLostEvent,
+]
+
+
+class Events(events.FileSystemEventHandler):
+    def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
+        self._watch, self._wake = watch, wake
+        self._observer: BaseObserver | None = None
+        self._root = ""
+        self._retry_at = 0.0
+        self._identity: tuple[str, int, int] | None = None
+        self._lock = threading.Lock()
+        self._changed: Counter[str] = Counter()
+        self.needs_rescan = False
+        self.failure = ""  # why the folder is being polled
+
+    @property
+    def method(self) -> str:
+        return "missing" if self._identity is None else "events" if self._observer else "polling"
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._changed)
+
+    def rearm(self) -> None:
+        """Follow a folder that has appeared, gone, been re-created, or is a link that now leads elsewhere."""
+        try:
+            status = os.stat(self._watch.path)
+        except OSError:
+            status = None
+        observer = self._observer
+        dead = observer and not all(thread.is_alive() for thread in (observer, *observer.emitters))
+        identity = status and (self._root, status.st_dev, status.st_ino)
+        if (
+            identity == self._identity
+            and not dead
+            and not (self.failure and clock.monotonic() > self._retry_at)
+        ):
+            return
+        self.close()
+        self._root = os.path.realpath(self._watch.path)
+        self._identity = status and (self._root, status.st_dev, status.st_ino)
+        self.failure = ""
+        if status:
+            try:
+                self._observer = Observer(timeout=60)
+                self._observer.schedule(
+                    self, self._root, recursive=self._watch.recursive, event_filter=_WANTED
+                )
+                self._observer.start()
+            except OSError as error:  # inotify's limits, most often
+                self.close()
+                self.failure, self._retry_at = error.strerror or str(error), clock.monotonic() + _RETRY_EVERY
+        self.needs_rescan = True
+
+    def close(self) -> None:
+        observer, self._observer = self._observer, None
+        if observer:
+            with suppress(OSError, RuntimeError):
+                observer.stop()
+
+    def take(self) -> Counter[str]:
+        """The sources that may have changed, each with how often another file was renamed over it."""
+        with self._lock:
+            changed, self._changed = self._changed, Counter()
+        return changed
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        if event.is_directory or isinstance(event, events.EventsLostEvent):
+            self.needs_rescan = True
+            self._wake()
+            return
+        for path, replaced in ((event.src_path, 0), (event.dest_path, 1)):
+            relative = os.fsdecode(path)[len(self._root) :].lstrip("/")
+            if not isinstance(event, events.FileModifiedEvent) and relative.endswith((ARCHIVE, PIN)):
+                relative, replaced = relative.removesuffix(ARCHIVE).removesuffix(PIN), 0
+            name = os.path.basename(relative)
+            if name and is_source_name(name) and self._watch.matches(name):
+                with self._lock:
+                    first = not self._changed
+                    self._changed[os.path.join(self._watch.path, relative)] += replaced
+                if first:
+                    self._wake()

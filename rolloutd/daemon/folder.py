@@ -1,0 +1,196 @@
+"""What the daemon knows about one watch. It is a cache of the disk, refreshed where timestamps differ."""
+
+import heapq
+import os
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rolloutd import clock
+from rolloutd.config import OBSERVE, Watch
+from rolloutd.daemon.events import Events
+from rolloutd.daemon.log import log, log_failure
+from rolloutd.fs import disk
+from rolloutd.sessions import ledger
+from rolloutd.sessions.facts import Facts
+from rolloutd.sessions.inventory import belongs_to, inspect, listings, outline
+from rolloutd.sessions.names import ARCHIVE, PIN, Listing, names_for, stem_for
+from rolloutd.sessions.plan import REMOVALS, Action, Step
+from rolloutd.sessions.session import Pulse, Session
+from rolloutd.sessions.view import Orphans
+from rolloutd.units import HOUR, format_size
+
+RESCAN_EVERY = 60
+_POLLED_SESSIONS = 16
+_DELETIONS_SHOWN = 10
+
+Key = tuple[object, ...]
+
+
+@dataclass(slots=True)
+class Backoff:
+    failures: int
+    until: float
+    message: str
+    is_error: bool  # as opposed to a file that is merely in use
+
+
+@dataclass(slots=True)
+class Tracked:
+    facts: Facts
+    key: Key
+    orphans: Orphans | None = None
+    session: Session | None = None
+    used_at: float = 0
+    lagging_since: float | None = None
+    looked: Key = ()  # the key when it was last tailed
+    attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
+    backoffs: dict[Step, Backoff] = field(default_factory=dict)
+    warned_at: int = 0
+    rewrites: int = 0
+    rewritten_bytes: int = 0
+
+    def must_wait(self, step: Step) -> bool:
+        return step in self.backoffs and clock.monotonic() < self.backoffs[step].until
+
+    def is_ready_for(self, action: Action) -> bool:
+        """Not after a recent failure, and not if the same step has just changed nothing."""
+        return not self.must_wait(action.step) and self.attempted != (action.step, action.idle, self.key)
+
+    @property
+    def is_failing(self) -> bool:
+        return any(each.is_error for each in list(self.backoffs.values()))
+
+
+def _key(path: str, pinned: bool | None = None) -> Key:
+    folder, name = os.path.split(path)
+    stem = f"{folder}/{stem_for(name)}"
+    try:
+        source, archive = disk.lstat(path), disk.lstat(stem + ARCHIVE)
+    except OSError as error:
+        return (error.errno,)
+    return (
+        source and (source.st_ino, source.st_size, source.st_ctime_ns),
+        archive and (archive.st_ino, archive.st_size, archive.st_ctime_ns),
+        os.path.lexists(stem + PIN) if pinned is None else pinned,
+    )
+
+
+class Folder:
+    def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
+        self.watch = watch
+        self.events = Events(watch, wake)
+        self.sessions: dict[str, Tracked] = {}
+        self.polled: list[str] = []
+        self.queue: deque[Action] = deque()
+        self.settling: dict[str, float] = {}  # when to look at each displaced file again
+        self.next_scan = self.next_plan = self.earliest_plan = 0.0
+        self.scanned = False
+        self.warnings: list[str] = []
+        self.scan_error = ""
+        self.last_error: dict[str, Any] | None = None
+        self.deletions: list[dict[str, Any]] = []
+
+    def plan_soon(self, within: float = 0) -> None:
+        self.next_plan = min(self.next_plan, max(self.earliest_plan, clock.monotonic() + within))
+
+    def failed(self, event: str, error: Exception) -> str:
+        message = log_failure(event, error)
+        self.last_error = {"time": clock.now(), "message": message}
+        return message
+
+    def rescan(self, pulse: Pulse) -> list[Listing]:
+        self.events.needs_rescan = False
+        missing = set(self.sessions)
+        found = list(listings(self.watch))
+        for listing in found:
+            orphans = Orphans(listing.folder, listing)
+            for name in filter(self.watch.matches, listing.sessions):
+                path = os.path.join(listing.folder, name)
+                missing.discard(path)
+                self._update(path, _key(path, stem_for(name) + PIN in listing.pins), orphans, recheck=True)
+                pulse(0)
+        for path in missing:
+            self.refresh(path)
+        entries = [
+            each
+            for listing in found
+            if ledger.LEDGER_NAME in listing.own
+            for each in ledger.read_ledger(listing.folder)
+        ]
+        self.deletions = sorted(entries, key=lambda entry: entry["time"])[-_DELETIONS_SHOWN:]
+        recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
+        newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
+        self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
+        self.scanned = True
+        return found
+
+    def refresh(self, path: str, *, force: bool = False, replaced: int = 0) -> Tracked | None:
+        if path not in self.sessions and not belongs_to(self.watch, Path(path).parent):
+            return None
+        return self._update(path, _key(path), None, force=force, replaced=replaced)
+
+    def poll_too(self, path: str) -> None:
+        if path not in self.polled:
+            self.polled = [path, *self.polled[: _POLLED_SESSIONS - 1]]
+
+    def _update(
+        self,
+        path: str,
+        key: Key,
+        orphans: Orphans | None,
+        *,
+        force: bool = False,
+        recheck: bool = False,
+        replaced: int = 0,
+    ) -> Tracked | None:
+        tracked = self.sessions.get(path)
+        if tracked and recheck:
+            tracked.attempted = ()
+            force = tracked.facts.unfinished or bool(tracked.facts.problem)
+        if tracked and tracked.key == key and not force and not replaced:
+            return tracked
+        source = Path(path)
+        if self.watch.profile.observe_only:
+            facts = outline(names_for(source)) if key[0] else None
+        else:
+            facts = inspect(source, orphans or Orphans(source.parent))
+        if facts is None:
+            self.sessions.pop(path, None)
+            self.settling.pop(path, None)
+            return None
+        if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
+            log.warning("skipped", reason=facts.problem)
+        if tracked:
+            self._count_rewrites(tracked, facts, replaced)
+        else:
+            tracked = self.sessions[path] = Tracked(facts, key)
+        self._store(tracked, facts, key, orphans)
+        return tracked
+
+    def _store(self, tracked: Tracked, facts: Facts, key: Key, orphans: Orphans | None) -> None:
+        tracked.facts, tracked.key = facts, key
+        tracked.orphans = orphans if not facts.archive_bytes else None
+        if facts.is_settled and facts.sealed:  # whatever failed has been done since, perhaps by `compact`
+            tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
+        tracked.lagging_since = (tracked.lagging_since or clock.monotonic()) if facts.lag else None
+        reached = max((size for size in self.watch.warn_at if facts.size >= size), default=0)
+        if reached > tracked.warned_at:
+            tracked.warned_at = reached
+            log.warning(
+                "large file", session=facts.path, over=format_size(reached), remedy=self.watch.profile.remedy
+            )
+
+    def _count_rewrites(self, tracked: Tracked, facts: Facts, replaced: int) -> None:
+        before, after = tracked.facts.stamp, facts.stamp
+        if self.watch.mode != OBSERVE or not before or not after:
+            return
+        # Events count each replacement, even of two that leave the same inode. Polling sees only the last.
+        if before.inode == after.inode:
+            replaced = replaced or after.size < before.size
+        elif self.events.method != "events":
+            replaced = 1
+        tracked.rewrites += replaced
+        tracked.rewritten_bytes += replaced * after.size

@@ -1,0 +1,80 @@
+"""Turns the shared quota plan into a folder's queue and warnings, and decides when to plan again."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from rolloutd import clock
+from rolloutd.config import OBSERVE
+from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
+from rolloutd.daemon.log import log
+from rolloutd.fs import disk
+from rolloutd.sessions.facts import Facts
+from rolloutd.sessions.inventory import make_plan, without_renamed
+from rolloutd.sessions.plan import Policy
+from rolloutd.sessions.session import Pulse
+from rolloutd.units import format_size
+
+
+def replan(folder: Folder, pulse: Pulse) -> None:
+    began, watch = clock.monotonic(), folder.watch
+    warnings = []
+    folder.queue.clear()
+    folder.next_plan = began + RESCAN_EVERY
+    if watch.mode != OBSERVE and not folder.scan_error:
+        warnings = _fill_queue(folder, pulse)
+        folder.next_plan = min([folder.next_plan, *_deadlines(folder)])
+        with suppress(OSError):
+            if disk.is_nearly_full(watch.path):
+                free = format_size(disk.free_space(watch.path))
+                warnings.append(
+                    f"The disk is nearly full: {free} is free. `rolloutd prune` needs no free space."
+                )
+    if folder.events.failure:
+        warnings.append(
+            f"File events are unavailable ({folder.events.failure}), so the folder is polled. "
+            "On Linux, raise the limits under /proc/sys/fs/inotify."
+        )
+    known = set(map(_gist, folder.warnings))
+    for warning in warnings:
+        if _gist(warning) not in known:
+            log.warning(warning, folder=watch.path)
+    folder.warnings = warnings
+    now = clock.monotonic()
+    folder.earliest_plan = now + min(10, max(0.25, 20 * (now - began)))  # planning never crowds out work
+    folder.next_plan = max(folder.next_plan, folder.earliest_plan)
+
+
+def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
+    tracked = {each.facts.path: each for each in folder.sessions.values()}
+    sessions = without_renamed([_with_failures(each) for each in tracked.values()])
+    plan, looked_up = make_plan(sessions, folder.watch, Policy.of(folder.watch), pulse)
+    for before, after in zip(sessions, looked_up, strict=True):
+        if after is not before and tracked[after.path].facts is before:
+            tracked[after.path].facts, tracked[after.path].lagging_since = after, None
+    ready = [action for action in plan.actions if tracked[action.session.path].is_ready_for(action)]
+    folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
+    if plan.unmet:
+        folder.plan_soon(10)  # closing a file changes nothing that we would notice
+    return plan.unmet
+
+
+def _with_failures(tracked: Tracked) -> Facts:
+    stuck = any(each.is_error and tracked.must_wait(step) for step, each in tracked.backoffs.items())
+    return replace(tracked.facts, stuck=True) if stuck else tracked.facts
+
+
+def _deadlines(folder: Folder) -> Iterator[float]:
+    """When a session turns idle, or a failed step may be tried again."""
+    now, wall, idle_after = clock.monotonic(), clock.now(), folder.watch.limits.idle_after
+    for tracked in folder.sessions.values():
+        if idle_after is not None and (left := tracked.facts.mtime + idle_after - wall) > 0:
+            yield now + left
+        yield from (each.until for each in tracked.backoffs.values() if each.until > now)
+
+
+def _gist(warning: str) -> str:
+    """A warning is not logged again merely because its figures moved."""
+    return re.sub(r"[\d.]+ \w*B|, most of all.*", "", warning)

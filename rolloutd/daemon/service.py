@@ -1,0 +1,141 @@
+"""The daemon's life: start, signals, reloading, health, and a clean stop."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rolloutd import __version__, clock
+from rolloutd.config import Config, load_config
+from rolloutd.daemon.folder import Folder
+from rolloutd.daemon.log import log
+from rolloutd.daemon.server import Server, listening
+from rolloutd.daemon.status import folder_status
+from rolloutd.daemon.worker import Worker
+from rolloutd.errors import ConfigError
+from rolloutd.fs.notify import notify, watchdog_interval
+from rolloutd.fs.process import lower_priority
+
+_STALLED_AFTER = 60
+_EXIT_PATIENCE = 2.5
+
+
+class _Interrupt(BaseException):
+    """Breaks off the step under way, past the handlers that keep one bad file from stopping the rest."""
+
+
+class Daemon:
+    def __init__(self, config_path: Path | None) -> None:
+        self._config_path = config_path
+        self._config = load_config(config_path)
+        self._next_config: Config | None = self._config
+        self._config_error = ""
+        self._worker = Worker(self._beat)
+        self._stopping = self._hung_up = False
+        self._started = clock.now()
+        self._last_beat = clock.monotonic()
+        self._last_fed, self._feed_every = float("-inf"), watchdog_interval()
+        self._wake_read, self._wake_write = os.pipe()
+        os.set_blocking(self._wake_write, False)
+
+    def run(self, socket_path: Path) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        lower_priority()
+        with listening(socket_path) as listener:
+            log.info("started", version=__version__, pid=os.getpid(), socket=socket_path)
+            self._apply_config()
+            Server(listener, {"status": self._status, "reload": self._reload, "ping": dict}).start()
+            notify("READY=1")
+            while not self._stopping:
+                self._apply_config()
+                with suppress(_Interrupt):
+                    wait = min(self._worker.step(), self._feed_every or 60)
+                    if wait and select.select([self._wake_read], [], [], wait)[0]:
+                        os.read(self._wake_read, 4096)
+            notify("STOPPING=1")
+            self._worker.finish_rotations(_EXIT_PATIENCE)
+        log.info("stopped")
+
+    def _on_signal(self, number: int, _: object) -> None:
+        if number == signal.SIGHUP:
+            self._hung_up = True
+        else:
+            self._stopping = True
+        self._wake()
+
+    def _wake(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._wake_write, b".")
+
+    def _beat(self) -> None:
+        self._last_beat = now = clock.monotonic()
+        if self._feed_every and now - self._last_fed >= self._feed_every:
+            self._last_fed = now
+            notify("WATCHDOG=1")
+        if self._hung_up:
+            self._hung_up = False
+            with suppress(ConfigError):
+                self._reload()
+        if self._stopping or self._next_config:
+            raise _Interrupt
+
+    def _reload(self) -> dict[str, Any]:
+        try:
+            config = load_config(self._config_path)
+        except ConfigError as error:
+            self._config_error = f"The last reload failed, so the old configuration is in use: {error}"
+            log.error("reload failed", error=str(error))
+            raise
+        self._config_error, self._next_config = "", config
+        self._wake()
+        return {"config": config.path if config.exists else None, "watches": len(config.watches)}
+
+    def _apply_config(self) -> None:
+        config, self._next_config = self._next_config, None
+        if config is None:
+            return
+        old = {folder.watch: folder for folder in self._worker.folders}
+        self._config = config
+        self._worker.folders = [
+            old.pop(watch) if watch in old else Folder(watch, self._wake) for watch in config.watches
+        ]
+        for folder in old.values():
+            folder.events.close()
+        for folder in self._worker.folders:
+            folder.next_scan = 0
+            folder.events.rearm()
+            watch = folder.watch
+            log.info(
+                "watching",
+                folder=watch.path,
+                profile=watch.profile.name,
+                mode=watch.mode,
+                by=folder.events.method,
+            )
+
+    def _status(self) -> dict[str, Any]:
+        folders = [folder_status(folder) for folder in self._worker.folders]
+        silent = clock.monotonic() - self._last_beat
+        problems = [f"Work on {each['path']} is failing." for each in folders if each["failing"]]
+        if silent > _STALLED_AFTER:
+            problems.append(
+                f"The worker has made no progress for {silent:.0f} s. Check the disk, then restart it."
+            )
+        if all(each["watching"] == "missing" for each in folders):
+            problems.append(
+                "None of the watched folders exists, so there is nothing to do. Check the configuration."
+            )
+        problems += filter(None, [self._config_error])
+        return {
+            "version": __version__,
+            "pid": os.getpid(),
+            "started": self._started,
+            "config": self._config.path if self._config.exists else None,
+            "healthy": not problems,
+            "problems": problems,
+            "activity": self._worker.steps.activity,
+            "folders": folders,
+        }

@@ -1,0 +1,68 @@
+"""The `status` reply, built from memory alone. Its fields are a contract: they are only ever added to."""
+
+from typing import Any
+
+from rolloutd import clock
+from rolloutd.config import OBSERVE
+from rolloutd.daemon.folder import Folder, Tracked
+from rolloutd.units import format_size
+
+_LISTED = 20
+
+
+def folder_status(folder: Folder) -> dict[str, Any]:
+    watch = folder.watch
+    tracked = list(folder.sessions.values())  # one step, while the worker may be changing it
+    on_disk = sum(each.facts.disk_bytes for each in tracked)
+    archiving = watch.mode != OBSERVE
+    lagging = [each for each in tracked if archiving and each.lagging_since and not each.facts.problem]
+    skipped = [
+        {"path": each.facts.path, "reason": reason} for each in tracked if (reason := _why_skipped(each))
+    ]
+    limit = watch.limits.max_dir_size
+    large = sorted(
+        (each for each in tracked if watch.warn_at and each.facts.size >= watch.warn_at[0]),
+        key=lambda each: -each.facts.size,
+    )
+    return {
+        "path": watch.path,
+        "profile": watch.profile.name,
+        "mode": watch.mode,
+        "watching": folder.events.method,
+        "scanned": folder.scanned,
+        "sessions": len(tracked),
+        "history_size": sum(each.facts.history_size for each in tracked),
+        "disk_size": on_disk,
+        "max_dir_size": limit,
+        "quota_used": round(on_disk / limit, 4) if limit else None,
+        "lag_size": sum(each.facts.lag for each in lagging),
+        "lag_seconds": round(
+            max((clock.monotonic() - (each.lagging_since or 0) for each in lagging), default=0), 1
+        ),
+        "queued": len(folder.queue) + len(folder.settling),
+        "skipped_count": len(skipped),
+        "skipped": skipped[:_LISTED],
+        "failing": bool(folder.scan_error) or any(each.facts.damaged or each.is_failing for each in tracked),
+        "warnings": [
+            *filter(None, [folder.scan_error]),
+            *folder.warnings,
+            *(_too_large(folder, each) for each in large[:_LISTED]),
+        ],
+        "last_error": folder.last_error,
+        "rewrites": sum(each.rewrites for each in tracked),
+        "rewritten_size": sum(each.rewritten_bytes for each in tracked),
+        "deletions": folder.deletions,
+    }
+
+
+def _why_skipped(tracked: Tracked) -> str:
+    return tracked.facts.problem or next((each.message for each in list(tracked.backoffs.values())), "")
+
+
+def _too_large(folder: Folder, tracked: Tracked) -> str:
+    facts = tracked.facts
+    cost = f" {tracked.rewrites:,} whole-file rewrites have cost {format_size(tracked.rewritten_bytes)}."
+    return (
+        f"{facts.path.name} is {format_size(facts.size)}.{cost if tracked.rewrites else ''} "
+        f"{folder.watch.profile.remedy}"
+    ).strip()

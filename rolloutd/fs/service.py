@@ -1,0 +1,135 @@
+"""The user's service manager: systemd on Linux, launchd on macOS."""
+
+import os
+import plistlib
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rolloutd import clock
+from rolloutd.errors import RolloutdError
+
+
+def _template(name: str) -> bytes:
+    package = Path(__file__).parents[1]
+    shipped = package / "share" / name
+    return (shipped if shipped.exists() else package.parent / name).read_bytes()
+
+
+def _call(*command: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=120, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 127, "", str(error))
+
+
+def _require(*command: str) -> None:
+    result = _call(*command)
+    if result.returncode:
+        raise RolloutdError(
+            f"`{' '.join(command)}` failed: {' '.join(result.stderr.split()).rstrip('.')}. "
+            "Run `rolloutd doctor`; "
+            "where there is no service manager, start `rolloutd run` from your login scripts."
+        )
+
+
+def _quote(word: str) -> str:
+    """One word of a unit file, whatever bytes it holds."""
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\x%02x" % match[0][0], os.fsencode(word))
+    return '"' + escaped.decode().replace("%", "%%") + '"'
+
+
+def _command_line(words: Sequence[str]) -> str:
+    if re.search(r"""[\x00-\x1f\x7f"'\\$]""", words[0]):  # systemd refuses these in an executable's path
+        words = ["/bin/sh", "-c", 'exec "$0" "$@"', *words]
+    return " ".join(_quote(word).replace("$", "$$") for word in words)
+
+
+class Systemd:
+    _UNIT = "rolloutd.service"
+    logs = "journalctl --user -u rolloutd"
+
+    @property
+    def path(self) -> Path:
+        return (
+            Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user" / self._UNIT
+        )
+
+    def render(self, program: Sequence[str], environment: Mapping[str, str]) -> bytes:
+        lines = []
+        for line in _template(f"systemd/{self._UNIT}").decode().splitlines():
+            key = line.partition("=")[0]
+            if key in ("ExecStart", "ExecReload"):
+                line = f"{key}={_command_line([*program, line.split()[-1]])}"
+            lines.append(line)
+            if key == "ExecReload":
+                lines += [f"Environment={_quote(f'{name}={value}')}" for name, value in environment.items()]
+        return "\n".join([*lines, ""]).encode()
+
+    def start(self) -> None:
+        for words in (["daemon-reload"], ["enable", self._UNIT], ["restart", self._UNIT]):
+            _require("systemctl", "--user", *words)
+
+    def stop(self) -> None:
+        if self.state() != "unknown":
+            _require("systemctl", "--user", "disable", "--now", self._UNIT)
+
+    def removed(self) -> None:
+        _call("systemctl", "--user", "daemon-reload")
+
+    def state(self) -> str:
+        return _call("systemctl", "--user", "is-active", self._UNIT).stdout.strip() or "unknown"
+
+
+class Launchd:
+    _LABEL = "local.rolloutd"
+    logs = "tail ~/Library/Logs/rolloutd/rolloutd.log"
+
+    @property
+    def path(self) -> Path:
+        return Path.home() / "Library/LaunchAgents" / f"{self._LABEL}.plist"
+
+    @property
+    def _service(self) -> str:
+        return f"gui/{os.getuid()}/{self._LABEL}"
+
+    def render(self, program: Sequence[str], environment: Mapping[str, str]) -> bytes:
+        agent = plistlib.loads(_template(f"launchd/{self._LABEL}.plist"))
+        arguments = agent["ProgramArguments"]
+        agent["ProgramArguments"] = [*program, *map(os.path.expanduser, arguments[arguments.index("run") :])]
+        if environment:
+            agent["EnvironmentVariables"] = dict(environment)
+        try:
+            return plistlib.dumps(agent)
+        except ValueError:
+            raise RolloutdError(
+                f"{program[0]}: a plist cannot hold a control character of this path or of a "
+                "setting. Rename it."
+            ) from None
+
+    def start(self) -> None:
+        self.stop()
+        _require("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self.path))
+
+    def stop(self) -> None:
+        _call("launchctl", "bootout", self._service)
+        for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
+            if _call("launchctl", "print", self._service).returncode:
+                break
+            clock.sleep(0.1)
+
+    def removed(self) -> None:
+        """launchd keeps no copy to forget."""
+
+    def state(self) -> str:
+        return (
+            "active" if "state = running" in _call("launchctl", "print", self._service).stdout else "inactive"
+        )
+
+
+def service_manager() -> Systemd | Launchd:
+    return Launchd() if sys.platform == "darwin" else Systemd()

@@ -1,0 +1,94 @@
+"""Whether a file still continues its archive. Only content counts: inode numbers get reused.
+
+`continuation` is the quick test made on every read. `compare` is the full one, made before any byte is freed.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+import xxhash
+
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import Cursor
+from rolloutd.fs.disk import CHUNK, File
+from rolloutd.profiles.jsonline import BOM
+from rolloutd.profiles.profile import MARK
+
+EDGE = 4096
+LEAN_PART = -1
+
+
+class MismatchError(Exception):
+    """The file does not hold what its cursor says."""
+
+
+class Edges(NamedTuple):
+    """The first and last bytes of a stretch that begins at the start of a file."""
+
+    head: bytes = b""
+    tail: bytes = b""
+
+    @classmethod
+    def read(cls, file: File, offset: int) -> Self:
+        size = min(offset, EDGE)
+        return cls(file.read(0, size), file.read(offset - size, size))
+
+    def then(self, data: bytes) -> "Edges":
+        return Edges(self.head + data[: EDGE - len(self.head)], (self.tail + data[-EDGE:])[-EDGE:])
+
+    @property
+    def digest(self) -> int:
+        return xxhash.xxh3_64_intdigest(self.head + self.tail) if self.head else 0
+
+
+def continuation(file: File | None, cursor: Cursor) -> Edges | None:
+    """The file's edges at the cursor, if they are the ones recorded."""
+    if file is None or file.size() < cursor.offset:
+        return None
+    edges = Edges.read(file, cursor.offset)
+    return edges if edges.digest == cursor.edges else None
+
+
+def digest_of(chunks: Iterable[bytes]) -> int:
+    hasher = xxhash.xxh3_64()
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.intdigest()
+
+
+def is_marked(file: File) -> bool:
+    """Whether the file says that it is a lean file."""
+    head = file.read(0, 64 << 10).removeprefix(BOM)
+    return head.startswith(MARK) or b"\n" + MARK in head
+
+
+def compare(
+    archive: Archive, file: File, cursor: Cursor, since: int | None = None
+) -> Iterator[tuple[int, bytes]]:
+    """Reproduce the file's accounted bytes from the archive, and raise MismatchError if any differs.
+
+    Yields the lean part, numbered LEAN_PART, and then each record that the file holds, along with all
+    records from `since` on. What it yields is to be trusted only if it runs to its end.
+    """
+    hasher = xxhash.xxh3_64()
+    for chunk in file.chunks(0, cursor.lean_size):
+        hasher.update(chunk)
+        yield LEAN_PART, chunk
+    if cursor.lean_size and hasher.intdigest() != cursor.lean_sum:
+        raise MismatchError
+    offset = cursor.lean_size
+    starts = [first for first, _ in cursor.spans] + ([] if since is None else [since])
+    for piece in archive.pieces(archive.locate("records", min(starts))) if starts else ():
+        number, data = piece.start.records, piece.data
+        if any(first <= number < stop for first, stop in cursor.spans):
+            for at in range(0, len(data), CHUNK):
+                size = min(CHUNK, len(data) - at)
+                held = file.read(offset + at, size)
+                if len(held) != size or not data.startswith(held, at):
+                    raise MismatchError
+            offset += len(data)
+        elif since is None or number < since:
+            continue
+        yield number, data
+    if offset != cursor.offset:
+        raise MismatchError

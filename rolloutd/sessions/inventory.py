@@ -1,0 +1,173 @@
+"""Gathers the facts about a watch's sessions, and plans from them. It changes nothing but `sweep`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rolloutd import clock
+from rolloutd.config import Watch
+from rolloutd.errors import RolloutdError, UnknownVersionError, explain
+from rolloutd.fs import disk, writers
+from rolloutd.fs.disk import Stamp
+from rolloutd.fs.lock import folder_lock
+from rolloutd.profiles import owner_of
+from rolloutd.sessions.facts import Facts
+from rolloutd.sessions.names import Listing, Names, names_for, walk
+from rolloutd.sessions.plan import Plan, Policy, Step, plan
+from rolloutd.sessions.session import Pulse, no_pulse
+from rolloutd.sessions.view import Orphans, View
+
+
+def belongs_to(watch: Watch, folder: Path) -> bool:
+    """A recursive watch leaves out the folders of other agents, which have rules of their own."""
+    return folder == watch.path or watch.profile.observe_only or owner_of(folder) in (None, watch.profile)
+
+
+def listings(watch: Watch) -> Iterator[Listing]:
+    return (listing for listing in walk(watch.path, watch.recursive) if belongs_to(watch, listing.folder))
+
+
+def members(watch: Watch, only: frozenset[Path] | None = None) -> Iterator[tuple[Path, Orphans]]:
+    """The watch's sessions by source path, or just those named."""
+    for listing in listings(watch):
+        orphans = Orphans(listing.folder, listing)
+        for name in sorted(listing.sessions):
+            if watch.matches(name) if only is None else listing.folder / name in only:
+                yield listing.folder / name, orphans
+
+
+def take_inventory(sessions: Iterable[tuple[Path, Orphans]]) -> list[Facts]:
+    return without_renamed([facts for path, orphans in sessions if (facts := inspect(path, orphans))])
+
+
+def without_renamed(sessions: list[Facts]) -> list[Facts]:
+    """An archive whose source was renamed belongs to the session of the new name."""
+    claimed = {each.former for each in sessions if each.former}
+    return [each for each in sessions if each.path not in claimed]
+
+
+def inspect(source: Path, orphans: Orphans | None = None) -> Facts | None:
+    names = names_for(source)
+    try:
+        with View(names, orphans) as view:
+            return facts_of(view) if view.exists else None
+    except (OSError, RolloutdError) as error:
+        return replace(outline(names), problem=explain(error), damaged=isinstance(error, UnknownVersionError))
+
+
+def outline(names: Names) -> Facts:
+    """What can be said without opening anything."""
+    try:
+        source, archive = disk.lstat(names.source), disk.lstat(names.archive)
+    except OSError:
+        source = archive = None
+    newest = source or archive
+    return Facts(
+        names.source,
+        mtime=newest.st_mtime if newest else 0,
+        stamp=source and Stamp.of(source),
+        source_bytes=disk.allocated(source),
+        archive_bytes=disk.allocated(archive),
+        history_size=source.st_size if source else 0,
+    )
+
+
+def facts_of(view: View) -> Facts:
+    state, names = view.state, view.names
+    source = view.source.stat() if view.source else None
+    archive = view.archive.file.stat() if view.archive else None
+    files = view.unarchived()
+    lag = sum(file.size() - offset for file, offset, _ in files)
+    continues = bool(source) and files[-1][2]
+    size = source.st_size if source else 0
+    edited = bool(
+        source and continues and 0 < size == state.source.offset and source.st_mtime_ns != state.mtime_ns
+    )
+    problem = ""
+    if view.damage:
+        problem = f"{names.archive}: damaged ({view.damage}). Run `rolloutd verify` on it."
+    for path, status in ((names.source, source), (names.archive, archive)):
+        if status and (reason := disk.why_not_ours(status)):
+            problem = f"{path}: {reason}."
+    aside = view.displaced.stat() if view.displaced else None
+    recorded_mtime = state.mtime_ns / 1e9 if state.mtime_ns or not archive else archive.st_mtime
+    return Facts(
+        names.source,
+        mtime=source.st_mtime if source else max(recorded_mtime, aside.st_mtime if aside else 0),
+        stamp=source and Stamp.of(source),
+        source_bytes=disk.allocated(source) + disk.allocated(aside),
+        archive_bytes=disk.allocated(archive),
+        history_size=state.end.size + lag,
+        lean_size=state.source.lean_size if continues else 0,
+        lag=lag or int(edited or (bool(source) and not continues)),  # one byte stands for "needs a look"
+        untried=max(0, size - state.tried) if continues else size,
+        late=state.late and continues,
+        unfinished=view.is_unfinished,
+        sealed=state.sealed or archive is None,
+        dropped=source is None and state.source.offset == 0,
+        pinned=os.path.lexists(names.pin) or bool(view.former and os.path.lexists(view.former.pin)),
+        restored=state.restored,
+        problem=problem,
+        damaged=bool(view.damage),
+        generation=state.generation,
+        former=view.former and view.former.source,
+    )
+
+
+def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
+    overlap = b""
+    try:
+        if file := disk.open_file(path):
+            with file:
+                for chunk in file.chunks(0, file.size()):
+                    if needle in overlap + chunk:
+                        return True
+                    overlap = chunk[-len(needle) :]
+                    pulse(0)
+    except (OSError, RolloutdError):
+        return True  # the step that follows will report it
+    return False
+
+
+def make_plan(
+    sessions: list[Facts], watch: Watch, policy: Policy, pulse: Pulse = no_pulse
+) -> tuple[Plan, list[Facts]]:
+    """The plan, and the facts as they stand after the costlier ones were looked up where they matter."""
+    now = clock.now()
+    draft = plan(sessions, policy, now)
+    if not draft.actions and not draft.unmet:
+        return draft, sessions
+    needle = watch.profile.only_with
+    asked = {each.session.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
+    sessions = [
+        replace(each, lag=0, untried=0)
+        if needle
+        and (each.path in asked or not policy.lossless)
+        and each.lag
+        and not each.archive_bytes
+        and not _contains(each.path, needle, pulse)
+        else each
+        for each in sessions
+    ]
+    deleting = draft.unmet or any(each.step in (Step.DROP, Step.DELETE) for each in draft.actions)
+    over = (
+        policy.limits.max_dir_size is not None
+        and sum(each.disk_bytes for each in sessions) > policy.limits.max_dir_size
+    )
+    held = writers.open_among(each.path for each in sessions if deleting or over or each.path in asked)
+    return plan(
+        [replace(each, held=True) if each.path in held else each for each in sessions], policy, now
+    ), sessions
+
+
+def leftovers(listing: Listing) -> list[Path]:
+    """Half-written files from a crash. They never held the only copy of anything."""
+    return [listing.folder / name for name in listing.own if name.endswith(".new")]
+
+
+def sweep(listing: Listing, *, wait: bool = True) -> None:
+    if paths := leftovers(listing):
+        with folder_lock(listing.folder, wait=wait):
+            for path in paths:
+                disk.unlink(path)

@@ -1,0 +1,130 @@
+"""The names of a session's files, and the sessions that a folder's names add up to."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from rolloutd.archive.reader import Archive
+from rolloutd.errors import RolloutdError
+from rolloutd.fs import disk
+
+ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
+OWN_PREFIX = ".rolloutd"
+_NAME_MAX = 255
+_SHORTENED = re.compile(r"~[0-9a-f]{16}$")
+_DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
+
+
+class Names(NamedTuple):
+    source: Path
+    archive: Path
+    pin: Path
+    aside: Path  # where the source waits while it is being deleted
+
+    @property
+    def folder(self) -> Path:
+        return self.source.parent
+
+    @property
+    def scratch(self) -> Path:
+        return disk.scratch_beside(self.source)
+
+    @property
+    def is_shortened(self) -> bool:
+        return self.archive.name != self.source.name + ARCHIVE
+
+
+def stem_for(name: str, room: int = len(ARCHIVE)) -> str:
+    """The name itself, unless it is too long to take a suffix."""
+    raw = os.fsencode(name)
+    if len(raw) + room <= _NAME_MAX:
+        return name
+    return f"{raw[:200].decode(errors='ignore')}~{xxhash.xxh3_64_hexdigest(raw)}"
+
+
+def names_for(source: Path) -> Names:
+    stem = stem_for(source.name)
+    return Names(source, *(source.with_name(stem + suffix) for suffix in (ARCHIVE, PIN, ASIDE)))
+
+
+def source_name(folder: Path, stem: str) -> str:
+    """The source that the files with this stem belong to. A shortened name is looked up in the archive."""
+    if len(stem) > 64 and _SHORTENED.search(stem):
+        try:
+            if file := disk.open_file(folder / (stem + ARCHIVE)):
+                with file:
+                    return os.fsdecode(bytes.fromhex(Archive(file).state.name)) or stem
+        except (OSError, RolloutdError):
+            pass
+    return stem
+
+
+def source_of(path: Path) -> Path:
+    """The source that a path means: itself, the source of an archive, or the target of a link."""
+    path = Path(os.path.abspath(path))
+    if path.is_symlink() and not os.path.lexists(names_for(path).archive):
+        path = Path(os.path.realpath(path))
+    stem = path.name.removesuffix(ARCHIVE)
+    return path.with_name(source_name(path.parent, stem)) if stem and stem != path.name else path
+
+
+def is_source_name(name: str) -> bool:
+    return not (name.startswith(OWN_PREFIX) or name.endswith((ARCHIVE, PIN, ASIDE)) or _DAMAGED.search(name))
+
+
+@dataclass
+class Listing:
+    """One folder's entries."""
+
+    folder: Path
+    sessions: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
+    orphans: list[str] = field(default_factory=list)  # sources that are missing but have an archive
+    pins: set[str] = field(default_factory=set)
+    own: list[str] = field(default_factory=list)  # rolloutd's temporary and bookkeeping files
+    subfolders: list[str] = field(default_factory=list)
+
+
+def list_folder(folder: Path) -> Listing:
+    listing = Listing(folder)
+    archived, aside = set(), set()
+    try:
+        entries = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return listing
+    for entry in entries:
+        name = entry.name
+        if entry.is_dir(follow_symlinks=False):
+            listing.subfolders.append(name)
+        elif name.startswith(OWN_PREFIX):
+            listing.own.append(name)
+        elif name.endswith(ARCHIVE):
+            archived.add(source_name(folder, name.removesuffix(ARCHIVE)))
+        elif name.endswith(ASIDE):
+            aside.add(source_name(folder, name.removesuffix(ASIDE)))
+        elif name.endswith(PIN):
+            listing.pins.add(name)
+        elif is_source_name(name):
+            listing.sessions.add(name)
+    listing.orphans = sorted(archived - listing.sessions - aside)
+    listing.sessions |= archived | aside
+    return listing
+
+
+def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
+    waiting = [folder]
+    while waiting:
+        current = waiting.pop()
+        try:
+            listing = list_folder(current)
+        except PermissionError:
+            if current == folder:
+                raise
+            continue
+        yield listing
+        if recursive:
+            waiting += [current / name for name in listing.subfolders]

@@ -1,0 +1,21 @@
+"""Seals an idle session's archive, and notes its title there so that listing it needs no unpacking."""
+
+from dataclasses import replace
+
+from rolloutd.archive.seal import write_sealed
+from rolloutd.fs import disk
+from rolloutd.sessions.history import History
+from rolloutd.sessions.session import Edit
+from rolloutd.sessions.title import read_title
+
+
+def seal(edit: Edit) -> None:
+    if edit.view.archive is None or edit.state.sealed or edit.state.swap:
+        return
+    edit.session.encoder = None
+    with History(edit.names.source) as history:
+        state = replace(edit.state, sealed=True, title=edit.state.title or read_title(history))
+    with disk.Scratch(edit.names.scratch) as scratch:
+        write_sealed(edit.archive, scratch, state, edit.pulse)
+        scratch.publish(edit.names.archive, replace=True)
+    edit.reopen()

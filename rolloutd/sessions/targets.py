@@ -1,0 +1,163 @@
+"""Turns the PATH and SESSION arguments of a command into watches and sources."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.config import OBSERVE, Watch
+from rolloutd.errors import AmbiguousError, NotFoundError, RefusedError, RolloutdError, UsageError
+from rolloutd.profiles import GENERIC, PROFILES, owner_of
+from rolloutd.profiles.profile import Profile
+from rolloutd.sessions.inventory import members
+from rolloutd.sessions.names import is_source_name, list_folder, names_for, source_of
+from rolloutd.sessions.session import refuse_observed
+from rolloutd.sessions.view import Orphans, View
+
+_CANDIDATES_SHOWN = 20
+
+
+class Target(NamedTuple):
+    watch: Watch
+    only: frozenset[Path] | None = None  # the files that were named, if not the whole folder
+    known: bool = True  # False where the profile is a mere fallback
+
+    def members(self) -> Iterator[tuple[Path, Orphans]]:
+        return members(self.watch, self.only)
+
+
+def _exists(source: Path) -> bool:
+    names = names_for(source)
+    return any(os.path.lexists(path) for path in (names.source, names.archive, names.aside))
+
+
+def _recorded_profile(source: Path) -> Profile | None:
+    with suppress(OSError, RolloutdError), View(names_for(source)) as view:
+        return PROFILES.get(view.state.profile)
+    return None
+
+
+def _profile_by_name(names: Sequence[str]) -> Profile | None:
+    for profile in PROFILES.values():
+        if profile.named_uniquely and any(map(Watch.with_defaults(Path(), profile).matches, names)):
+            return profile
+    return None
+
+
+def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = None) -> Target:
+    is_folder = path.is_dir()
+    path = Path(os.path.abspath(path)) if is_folder else source_of(path)
+    if not is_folder and not _exists(path):
+        raise NotFoundError(f"{path}: no such file or folder. Check the path, or see `rolloutd scan`.")
+    if not is_folder and not is_source_name(path.name):
+        raise UsageError(
+            f"{path}: this is one of rolloutd's own files. Name the session's log or its archive."
+        )
+    folder, only = (path, None) if is_folder else (path.parent, frozenset([path]))
+    watch = next(
+        (each for each in watches if each.reaches(folder) and (is_folder or each.matches(path.name))), None
+    )
+    if watch and profile in (None, watch.profile):
+        return Target(replace(watch, path=folder, recursive=watch.recursive and is_folder), only)
+    owner = owner_of(folder)
+    if owner and owner.observe_only:
+        profile = owner
+    elif is_folder:
+        profile = profile or owner or _profile_by_name(list(list_folder(folder).sessions))
+    else:
+        owner = owner if owner and Watch.with_defaults(folder, owner).matches(path.name) else None
+        profile = profile or _recorded_profile(path) or _profile_by_name([path.name]) or owner
+    chosen = Watch.with_defaults(folder, profile or GENERIC)
+    if watch and chosen.mode != OBSERVE:
+        chosen = replace(chosen, mode=watch.mode)  # a flag does not lift what the configuration forbids
+    return Target(replace(chosen, recursive=chosen.recursive and is_folder), only, profile is not None)
+
+
+def _merged(targets: list[Target]) -> list[Target]:
+    """One target for each watch, so that no session is handled twice."""
+    merged: dict[Watch, Target] = {}
+    for target in targets:
+        earlier = merged.get(target.watch, target)
+        only = earlier.only | target.only if earlier.only and target.only else None
+        merged[target.watch] = target._replace(only=only)
+    return list(merged.values())
+
+
+def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Target]:
+    if not paths:
+        return [Target(watch) for watch in watches]
+    targets = []
+    for path in paths:
+        target = target_for(path, watches)
+        folder = Path(os.path.realpath(path))
+        if (
+            target.only is None
+            and not any(watch.reaches(folder) for watch in watches)
+            and not owner_of(folder)
+        ):
+            target = target._replace(watch=replace(target.watch, pattern=GENERIC.pattern))
+            targets += [
+                Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(folder)
+            ]
+        targets.append(target)
+    return _merged(targets)
+
+
+def targets_to_change(
+    paths: Sequence[Path], watches: Sequence[Watch], profile: Profile | None
+) -> list[Target]:
+    if not paths and profile:
+        watches = [watch for watch in watches if watch.profile is profile]
+    if not paths:
+        return [Target(watch) for watch in watches if watch.mode != OBSERVE]
+    targets = [target_for(path, watches, profile) for path in paths]
+    for path, target in zip(paths, targets, strict=True):
+        require_changeable(path, target)
+    return _merged(targets)
+
+
+def require_changeable(path: Path, target: Target) -> None:
+    refuse_observed(path, target.watch.path)
+    if target.watch.profile.observe_only:
+        raise RefusedError(
+            f"{path}: the {target.watch.profile.name} profile only observes, so nothing was changed."
+        )
+    if target.watch.mode == OBSERVE:
+        raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')
+    if not target.known:
+        raise UsageError(
+            f"{path}: cannot tell from the name which agent wrote this. Add --profile zcode, --profile "
+            "magic-agent, or --profile generic, which leaves only the last line in the file."
+        )
+
+
+def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
+    """The source that a path, or a unique part of an id, stands for."""
+    if os.path.isdir(argument):
+        raise UsageError(
+            f"{argument}: this is a folder. Name one session; `rolloutd ls {argument}` lists them."
+        )
+    if not argument:
+        raise UsageError("The session's name is empty. `rolloutd ls` lists the sessions.")
+    source = source_of(Path(argument))
+    if _exists(source):
+        return source
+    found = [] if "/" in argument else [path for path in all_sources(watches()) if argument in path.name]
+    exact = [path for path in found if argument in (path.name, path.stem, session_id(path))]
+    if len(exact) == 1 or len(found) == 1:
+        return (exact or found)[0]
+    if not found:
+        raise NotFoundError(
+            f"{argument}: no such file, and no session's id contains it. `rolloutd ls` lists them."
+        )
+    raise AmbiguousError(argument, found[:_CANDIDATES_SHOWN], len(found))
+
+
+def all_sources(watches: Sequence[Watch]) -> list[Path]:
+    return [path for watch in watches for path, _ in members(watch)]
+
+
+def session_id(source: Path) -> str:
+    return source.name.removesuffix(".jsonl").removeprefix("model-io-") or source.name
