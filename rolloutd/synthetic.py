@@ -145,7 +145,8 @@ class Conversation:
         wire = marked(self.wire, 3, '"cache_control":{"type":"ephemeral"}')
         canonical = marked(self.canonical, 1, '"cacheControl":{"type":"ephemeral"}')
         sdk = marked(self.sdk, 1, '"providerOptions":{"anthropic":{"cacheControl":{"type":"ephemeral"}}}')
-        return f'{{"body":{{{body},"messages":[{wire}],{rest},"messages":[{canonical}],"sdkMessages":[{sdk}],{names}}}'
+        lists = f'"messages":[{canonical}],"sdkMessages":[{sdk}]'
+        return f'{{"body":{{{body},"messages":[{wire}],{rest},{lists},{names}}}'
 
 
 def marked(messages: list[str], depth: int, marker: str) -> str:

@@ -61,7 +61,7 @@ def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) 
             return inserted
         # After a deletion or a move, the line's next bytes are elsewhere in the base.
         probe = line[at + skip : at + skip + PROBE]
-        found = base.find(probe, start, start + reach)
+        found = base.find(probe, start, len(base) if inserted else start + reach)
         if found < 0 and skip >= 1024:
             found = base.rfind(probe, max(0, start - reach), start + PROBE)
         moved = _grow(line, at + skip, view, found, at) if found >= 0 else None

@@ -35,7 +35,7 @@ def verify(paths: tuple[Path, ...], as_json: bool) -> None:
     sessions = [
         each
         for each in take_inventory(members.items())
-        if each.archive_bytes or each.damaged or each.path in named
+        if each.archive_bytes or each.damaged or each.unreadable or each.path in named
     ]
     with progress("Verifying", sum(each.history_size for each in sessions)) as advance:
         verdicts = [verify_session(each.path, members[each.path], advance) for each in sessions]

@@ -61,7 +61,8 @@ class Tracked:
 
     @property
     def is_failing(self) -> bool:
-        return any(each.is_error for each in list(self.backoffs.values()))
+        failed = any(each.is_error for each in list(self.backoffs.values()))
+        return failed or self.facts.damaged or self.facts.unreadable
 
 
 def _key(path: str, pinned: bool | None = None) -> Key:

@@ -42,7 +42,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "queued": len(folder.queue) + len(folder.settling),
         "skipped_count": len(skipped),
         "skipped": skipped[:_LISTED],
-        "failing": bool(folder.scan_error) or any(each.facts.damaged or each.is_failing for each in tracked),
+        "failing": bool(folder.scan_error) or any(each.is_failing for each in tracked),
         "warnings": [
             *filter(None, [folder.scan_error]),
             *folder.warnings,

@@ -27,6 +27,7 @@ class Facts:
     stuck: bool = False  # lossless work on it has just failed, and is not worth waiting for
     problem: str = ""  # why it is left alone altogether
     damaged: bool = False
+    unreadable: bool = False
     generation: int = 1
     former: Path | None = None  # the missing source whose archive it continues
 

@@ -98,7 +98,12 @@ def _check_sessions(watch: Watch) -> Iterator[Check]:
     good = 0
     for each in sessions:
         if each.problem:
-            yield Check(ERROR if each.damaged else WARNING, str(each.path), each.state, each.problem)
+            yield Check(
+                ERROR if each.damaged or each.unreadable else WARNING,
+                str(each.path),
+                each.state,
+                each.problem,
+            )
         elif each.state == "orphan" and watch.profile.shown_to_user:
             yield Check(
                 WARNING,

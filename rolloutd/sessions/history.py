@@ -12,7 +12,7 @@ from rolloutd import clock
 from rolloutd.archive.lines import split_lines
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.state import Position
-from rolloutd.errors import BusyError, NotFoundError
+from rolloutd.errors import BusyError, DamagedError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.profiles import PROFILES, guess, owner_of
@@ -164,7 +164,10 @@ class History:
             raise self.view.damage_error()
         if archive:
             yield from archive.pieces(Position())
-            archive.check_frames()
+            try:
+                archive.check_frames()
+            except DamagedError as error:
+                raise archive.damage(self.state.end, error.cause) from None  # every line was good
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         for chunk in self._chunks_from(start) if stop is None or start < stop else ():

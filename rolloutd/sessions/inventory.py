@@ -53,7 +53,8 @@ def inspect(source: Path, orphans: Orphans | None = None) -> Facts | None:
         with View(names, orphans) as view:
             return facts_of(view) if view.exists else None
     except (OSError, RolloutdError) as error:
-        return replace(outline(names), problem=explain(error), damaged=isinstance(error, UnknownVersionError))
+        unreadable = isinstance(error, OSError | UnknownVersionError)
+        return replace(outline(names), problem=explain(error), unreadable=unreadable)
 
 
 def outline(names: Names) -> Facts:

@@ -50,15 +50,9 @@ class Pattern:
                     f"{pattern}: not a regular expression ({error}). Add -F for plain text."
                 ) from None
             return
-        # Inside a JSON string the text may be escaped, in JavaScript's, Python's or Go's manner.
-        escaped = json.dumps(pattern, ensure_ascii=False)[1:-1]
-        html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
-        forms = dict.fromkeys([pattern, escaped, json.dumps(pattern)[1:-1], html_safe])
-        self._spellings = [form.encode(errors="surrogateescape") for form in forms]
+        self._spellings = _spellings(pattern)
         if ignore_case:
-            self._bytes = re.compile(
-                b"|".join(b"".join(map(_any_case, form)) for form in forms), re.IGNORECASE
-            )
+            self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
 
     def hits(self, stretch: _Stretch) -> Iterator[Hit]:
         if self._text:
@@ -104,10 +98,18 @@ class Pattern:
                     yield at, at + len(spelling)
 
 
+def _spellings(text: str) -> list[bytes]:
+    """As it is, and as JavaScript, Python or Go would escape it inside a JSON string."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
+    forms = dict.fromkeys([text, escaped, json.dumps(text)[1:-1], html_safe])
+    return [form.encode(errors="surrogateescape") for form in forms]
+
+
 def _any_case(character: str) -> bytes:
     cases = {character} if character.isascii() else {character, character.lower(), character.upper()}
-    spelled = sorted(re.escape(case.encode(errors="surrogateescape")) for case in cases)
-    return spelled[0] if len(spelled) == 1 else b"(?:%b)" % b"|".join(spelled)
+    spelled = sorted((each for case in cases for each in _spellings(case)), key=len, reverse=True)
+    return re.escape(spelled[0]) if len(spelled) == 1 else b"(?:%b)" % b"|".join(map(re.escape, spelled))
 
 
 def _new_parts(stretch: _Stretch) -> Iterator[tuple[int, int]]:

@@ -1,0 +1,111 @@
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rolloutd.archive import frames
+from rolloutd.archive.reader import Archive
+from rolloutd.fs import disk
+from tests.support import acts
+from tests.support.acts import archive_of, cli, history
+from tests.support.logs import append, conversation, noise, snapshot, workload, write_log
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+RELEASED = json.loads((FIXTURES / "format-1/histories.json").read_text())
+
+
+def unpacked(archive):
+    if shutil.which("zstd"):
+        return subprocess.run(["zstd", "-dc", archive], capture_output=True, check=True).stdout
+    return frames.zstd.decompress(archive.read_bytes())
+
+
+def recover(tmp_path, source):
+    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "recover.py").write_text(script)
+    command = [sys.executable, "-I", "-S", tmp_path / "recover.py", source]
+    return subprocess.run(command, input=unpacked(archive_of(source)), capture_output=True, check=True).stdout
+
+
+def test_stock_zstd_and_the_documented_script_give_the_history(tmp_path):
+    session = acts.session_for(tmp_path / "log.jsonl")
+    parts = [
+        b"".join(workload("zcode-messy", 20)),
+        b"".join(workload("magic-agent", 500)),
+        b"\xff\xfe not UTF-8\r\n\n" + "\u2028 \x85".encode() + b"\n",
+        b"\0" * 9000 + b"\nunfinished",
+    ]
+    for part in parts:
+        append(session.names.source, part)
+        acts.tail(session, to_end=True)
+    acts.rotate_fully(session)
+    append(session.names.source, b" and not archived yet\n")
+    records = [json.loads(line) for line in unpacked(session.names.archive).split(b"\n")[:-1]]
+    assert records[0] == {"rolloutd": "archive", "version": 1}
+    assert {"text", "latin1", "base64", "carry", "copies", "state"} <= {
+        key for each in records for key in each
+    }
+    assert recover(tmp_path, session.names.source) == b"".join(parts) + b" and not archived yet\n"
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_archives_of_format_1_stay_readable_and_writable(tmp_path, name):
+    source = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy") / name
+    before = history(source)
+    assert hashlib.sha256(before).hexdigest() == RELEASED[name]
+    append(source, b'{"more":true}\n')
+    cli("compact", source, "--idle-after", "0s")
+    cli("verify", source)
+    assert history(source) == before + b'{"more":true}\n'
+
+
+def test_an_unknown_version_is_refused_and_left_untouched(folder):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, conversation(5))
+    archive_of(source).write_bytes(frames.zstd.compress(b'{"rolloutd":"archive","version":2}\n{}\n'))
+    before = snapshot(folder)
+    for command in ("cat", "compact", "verify", "restore", "repair"):
+        assert "version 2" in cli(command, source, expect=1).stderr
+    cli("prune", folder, "--max-size", "1B", "--keep-last", 0, "--yes", expect=3)
+    assert snapshot(folder) == before
+
+
+def frame_count(path):
+    with disk.open_file(path) as file:
+        return len(Archive(file).blocks())
+
+
+def test_sealing_joins_the_live_frames_and_changes_no_byte(folder):
+    source, lines = folder / "model-io-a.jsonl", workload("zcode-messy", 20)
+    for line in lines:
+        append(source, line)
+        acts.tail(acts.session_for(source))  # a restart before each line
+    live = archive_of(source).stat().st_size
+    assert frame_count(archive_of(source)) == 20 and live < sum(map(len, lines)) / 15
+    acts.seal_archive(acts.session_for(source))
+    assert frame_count(archive_of(source)) == 1 and archive_of(source).stat().st_size < live
+    assert history(source) == b"".join(lines)
+
+
+def test_chains_and_line_numbers_cross_frames(folder, monkeypatch):
+    monkeypatch.setattr(frames, "FRAME_TARGET", 30_000)
+    source, lines = folder / "model-io-a.jsonl", workload("zcode-messy", 20)
+    write_log(source, lines)
+    cli("compact", source)
+    assert frame_count(archive_of(source)) > 3
+    assert [cli("cat", source, "--lines", n).stdout_bytes for n in range(1, 21)] == list(lines)
+
+
+def test_a_line_longer_than_a_record_is_still_a_delta(tmp_path):
+    source, long = tmp_path / "log.jsonl", noise(1, 9 << 20).encode()
+    data = write_log(source, [b"%d" % n + long + b"tail" * n + b"\n" for n in range(3)])
+    acts.tail(acts.session_for(source))
+    assert archive_of(source).stat().st_size < 0.6 * len(long)
+    assert history(source) == data
+    assert cli("cat", source, "--lines", 2).stdout_bytes == data.splitlines(keepends=True)[1]

@@ -1,0 +1,59 @@
+import pytest
+
+from rolloutd.fs import disk
+from tests.support.acts import cli, cli_json, history
+from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
+
+LINES = conversation(24)
+
+
+@pytest.fixture
+def source(folder):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, LINES[:20])
+    source.chmod(0o640)
+    cli("compact")
+    append(source, b"".join(LINES[20:]))
+    age(source, DAY)
+    return source
+
+
+def test_in_place_it_keeps_later_lines_and_stays_until_named(folder, source):
+    before = source.stat()
+    cli("restore", source)
+    assert source.read_bytes() == history(source) == b"".join(LINES) and temporaries(folder) == []
+    assert (source.stat().st_mode, source.stat().st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
+    assert "already" in cli("restore", source).stdout
+    assert "was restored" in cli("compact").stdout and source.read_bytes() == b"".join(LINES)
+    assert cli_json("prune", "--max-size", "1B", "--keep-last", 0, "-n", expect=3)["actions"] == []
+    cli("compact", source)
+    assert history(source) == b"".join(LINES) and cli_json("ls")["sessions"][0]["state"] == "lean"
+
+
+def test_elsewhere_it_changes_nothing_here_and_replaces_nothing_there(folder, source, tmp_path):
+    before, output = snapshot(folder), tmp_path / "full.jsonl"
+    cli("restore", source, "-n")
+    cli("restore", source, "-o", output)
+    assert output.read_bytes() == b"".join(LINES) and output.stat().st_mode == source.stat().st_mode
+    assert "never replaces" in cli("restore", source, "-o", output, expect=1).stderr
+    assert snapshot(folder) == before
+
+
+def test_a_missing_source_comes_back_with_its_mtime(source):
+    cli("compact")
+    mtime = source.stat().st_mtime_ns
+    source.unlink()
+    cli("restore", "a")
+    assert source.read_bytes() == b"".join(LINES) and source.stat().st_mtime_ns == mtime
+
+
+def test_a_file_that_it_did_not_expect_stays(source):
+    source.write_bytes(b"someone else's\n")
+    assert "not the file" in cli("restore", source, expect=1).stderr
+    assert source.read_bytes() == b"someone else's\n"
+
+
+def test_it_checks_free_space_first(folder, source, monkeypatch):
+    monkeypatch.setattr(disk, "free_space", lambda _: 1000)
+    before = snapshot(folder)
+    assert "is free" in cli("restore", source, expect=1).stderr and snapshot(folder) == before

@@ -1,0 +1,52 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rolloutd.fs import writers
+from rolloutd.profiles import PROFILES
+from tests.support.clock import skip_waits
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a HOME and a socket of its own."""
+    for name in list(os.environ):
+        if name.startswith(("XDG_", "ROLLOUTD_", "NOTIFY_", "WATCHDOG_", "JOURNAL_", "DBUS_", "NO_COLOR")):
+            monkeypatch.delenv(name)
+    for profile in PROFILES.values():
+        monkeypatch.delenv(profile.home_variable or "OPENCLAW_STATE_DIR", raising=False)
+    home = tmp_path / "home"
+    home.mkdir()
+    short = tempfile.mkdtemp(prefix="rd", dir="/tmp")  # a socket's path must be short
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("ROLLOUTD_SOCKET", str(Path(short, "run", "s")))
+    yield home
+    shutil.rmtree(short)
+
+
+@pytest.fixture(autouse=True)
+def fast_clock(monkeypatch):
+    """Grace periods pass at once in this process. Subprocesses keep real time."""
+    return skip_waits(monkeypatch)
+
+
+@pytest.fixture
+def folder(home):
+    path = home / ".zcode/cli/rollout"
+    path.mkdir(parents=True)
+    return path
+
+
+@pytest.fixture
+def no_leases(monkeypatch):
+    """The path that macOS takes."""
+    monkeypatch.setattr(writers, "lease_probe", lambda file, readers_too=False: None)
