@@ -1,0 +1,1 @@
+"""Measurements of whole processes. docs/performance.md has the method and the current figures."""

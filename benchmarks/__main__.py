@@ -1,0 +1,36 @@
+"""Measure rolloutd against `zstd -3 --long=27` on the same generated files, checking every replay."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import chart, compaction, limits, reading, scale, service
+from benchmarks.bench import Bench
+
+PARTS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (compaction, reading, service, limits, scale, chart)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or all; by default the first"
+    )
+    parser.add_argument("--runs", type=int, default=5, help="how many runs a median is taken over")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--logs", type=Path, nargs="+", default=[], help="real logs to compare on as well")
+    parser.add_argument("--cache", type=Path, help="keep the generated files here for next time")
+    options = parser.parse_args()
+    parts = list(PARTS) if options.parts == ["all"] else options.parts or ["compaction"]
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"no part is called {unknown.pop()}")
+    with tempfile.TemporaryDirectory(prefix="bench-") as temporary:
+        bench = Bench(Path(temporary), options)
+        for part in parts:
+            print(f"\n## {part}\n", flush=True)
+            PARTS[part].run(bench)
+
+
+main()

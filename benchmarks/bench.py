@@ -1,0 +1,112 @@
+"""Files to measure on, and a way to measure a process."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+ROLLOUTD = shlex.quote(str(Path(sys.executable).with_name("rolloutd")))
+PEER = "zstd -q -f -3 --long=27"
+MiB = 1 << 20
+
+_GENERATE = """
+import sys
+from rolloutd.synthetic import generate
+with open(sys.argv[1], "wb") as out:
+    out.writelines(generate(sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))
+"""
+
+
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    memory: float  # MiB, of the largest process
+
+
+def q(path):
+    return shlex.quote(str(path))
+
+
+def measure(command):
+    began = time.perf_counter()
+    process = subprocess.Popen(["bash", "-c", command], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0, command
+    per_mib = MiB if sys.platform == "darwin" else 1024
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss / per_mib)
+
+
+def typical(costs):
+    """Median times, and the highest peak of memory."""
+    cpu, wall, memory = zip(*costs, strict=True)
+    return Cost(median(cpu), median(wall), max(memory))
+
+
+def output(command):
+    return subprocess.run(["bash", "-c", command], check=True, stdout=subprocess.PIPE).stdout
+
+
+def check_replay(source, original):
+    output(f"set -o pipefail; {ROLLOUTD} cat {q(source)} | cmp - {q(original)}")
+
+
+def archive_of(source):
+    return source.with_name(source.name + ".delta.zst")
+
+
+def on_disk(folder):
+    return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells):
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+class Bench:
+    def __init__(self, root, options):
+        self.root, self.runs, self.seed, self.logs = root, options.runs, options.seed, options.logs
+        self.cache = options.cache or root / "cache"
+        self.cache.mkdir(parents=True, exist_ok=True)
+        (root / "config.toml").touch()
+        os.environ.update(
+            HOME=str(root), ROLLOUTD_CONFIG=str(root / "config.toml"), ROLLOUTD_SOCKET=str(root / "s")
+        )
+
+    def workload(self, name, lines=0, seed=None):
+        """Generated in a process of its own, so that this one stays too small to show in any peak."""
+        seed = self.seed if seed is None else seed
+        path = self.cache / f"{name}-{lines or 'full'}-{seed}.jsonl"
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            subprocess.run(
+                [sys.executable, "-c", _GENERATE, partial, name, str(lines), str(seed)], check=True
+            )
+            partial.rename(path)
+        return path
+
+    def folder(self):
+        """An empty folder. Asking again empties it."""
+        shutil.rmtree(self.root / "logs", ignore_errors=True)
+        (self.root / "logs").mkdir()
+        return self.root / "logs"
+
+    def idle_copy(self, original, path):
+        shutil.copyfile(original, path)
+        os.utime(path, (time.time() - 7200,) * 2)
+        return path
+
+    def compare(self, *commands):
+        """Runs the commands in turn, again and again, and gives the typical cost of each."""
+        rounds = [[measure(command) for command in commands] for _ in range(self.runs)]
+        return [typical(costs) for costs in zip(*rounds, strict=True)]
