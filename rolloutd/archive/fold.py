@@ -1,44 +1,59 @@
 """Rebuilds one record from its chain without expanding the records in between. No I/O.
 
-Walking back from the record, each delta fills in the wanted stretches that it holds as text and passes
-the rest on to its base. The cost is that of the chain's deltas, not of its lines.
+Two deltas in a row combine into one. Combining them in pairs, and then pairs of pairs, costs little more
+than reading them, where one at a time would be quadratic in the chain's length.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable
+from itertools import accumulate
 
 from rolloutd.archive import record as records
-from rolloutd.archive.record import BadRecordError, Record
+from rolloutd.archive.record import MAX_SIZE, BadRecordError, Record, Stretch
+
+# The encoder restarts a chain well before either of these.
+_HEAVIEST_CHAIN = 5 * MAX_SIZE
+_MOST_STRETCHES = 1 << 20
 
 
 def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
     """The record's bytes, not yet checked."""
-    if target.base is None:
-        return records.expand(target)
-    out = bytearray(target.size)
-    wanted = [(0, 0, target.size)]  # offset in `out`, offset in the current record, length
-    current = target
+    combined: list[tuple[int, list[Stretch]]] = []  # newest first, each with how many deltas it stands for
+    current, weight = target, 0
     while current.base is not None:
-        pieces = list(records.pieces(current))
-        starts = [piece[0] for piece in pieces]
-        passed_on = []
-        for to, offset, length in wanted:
-            if offset + length > current.size:
-                raise BadRecordError("a record copies from beyond its base")
-            index = bisect_right(starts, offset) - 1
-            while length:
-                at, origin, piece_length, copied = pieces[index]
-                origin += offset - at
-                taken = min(length, at + piece_length - offset)
-                if copied:
-                    passed_on.append((to, origin, taken))
-                else:
-                    out[to : to + taken] = current.text[origin : origin + taken]
-                to, offset, length, index = to + taken, offset + taken, length - taken, index + 1
-        if not passed_on:
-            return bytes(out)
-        wanted, current = passed_on, fetch(current.base)
+        weight += len(current.text) + 6 * len(current.copies) + 64
+        if weight > _HEAVIEST_CHAIN:
+            raise BadRecordError("a chain of records is impossibly long")
+        count, delta = 1, records.stretches(current)
+        while combined and combined[-1][0] == count:
+            count, delta = 2 * count, _combine(combined.pop()[1], delta)
+        combined.append((count, delta))
+        current = fetch(current.base)
     root = records.expand(current)
-    for to, offset, length in wanted:
-        out[to : to + length] = root[offset : offset + length]
-    return bytes(out)
+    if not combined:
+        return root
+    delta = combined.pop()[1]
+    while combined:
+        delta = _combine(combined.pop()[1], delta)
+    return records.assemble(delta, root)
+
+
+def _combine(newer: list[Stretch], older: list[Stretch]) -> list[Stretch]:
+    """One delta that gives what `newer` gives, straight from the base of `older`."""
+    starts = [0, *accumulate(length for _, _, length in older)]
+    result: list[Stretch] = []
+    for stretch in newer:
+        text, start, length = stretch
+        if text is not None:
+            result.append(stretch)
+            continue
+        stop = start + length
+        if stop > starts[-1] or len(result) > _MOST_STRETCHES:
+            raise BadRecordError("a record's copies do not add up")
+        first, last = bisect_right(starts, start) - 1, bisect_right(starts, stop - 1) - 1
+        text, origin, _ = older[first]
+        result.append((text, origin + start - starts[first], min(stop, starts[first + 1]) - start))
+        if last > first:
+            result += older[first + 1 : last]
+            result.append((*older[last][:2], stop - starts[last]))
+    return result

@@ -210,6 +210,12 @@ class Archive:
         if stop is None and position != self.state.end:
             raise self.damage(position, "its records do not add up to its state")
 
+    def chunks(self, offset: int) -> Iterator[bytes]:
+        """The history from that byte on."""
+        for piece in self.pieces(self.locate("size", offset) if offset else Position()):
+            if data := piece.data[max(0, offset - piece.start.size) :]:
+                yield data
+
     def salvage(self) -> Iterator[Piece]:
         """Every record that can be read, committed or not, until the first that cannot."""
         blocks = self.blocks()

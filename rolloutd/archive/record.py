@@ -6,7 +6,7 @@ bytes leave `checked` unless they have the record's length and checksum.
 
 import binascii
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 from typing import NamedTuple
 
@@ -26,6 +26,9 @@ _HEAD_PATTERN = re.compile(
     + rb'"(text|latin1|base64)":(?=")'
 )
 _CONTROLS = bytes(range(32)).translate(None, b"\n\r\t")
+
+
+Stretch = tuple[memoryview | None, int, int]  # (a record's text, or None for the base; offset; length)
 
 
 class BadRecordError(ValueError):
@@ -125,25 +128,34 @@ def _copies(numbers: list[int]) -> list[Copy]:
     return copies
 
 
-def pieces(record: Record) -> Iterator[tuple[int, int, int, bool]]:
-    """A delta's pieces in order: (offset in the line, offset in the base or the text, length, is a copy)."""
+def stretches(record: Record) -> list[Stretch]:
+    """A delta's pieces, in order."""
+    text = memoryview(record.text)
+    result: list[Stretch] = []
     at = taken = 0
     for copy in record.copies:
         if copy.at > at:
-            yield at, taken, copy.at - at, False
+            result.append((text, taken, copy.at - at))
             taken += copy.at - at
-        yield copy.at, copy.start, copy.length, True
+        result.append((None, copy.start, copy.length))
         at = copy.at + copy.length
     if at < record.size:
-        yield at, taken, record.size - at, False
+        result.append((text, taken, record.size - at))
+    return result
+
+
+def assemble(delta: list[Stretch], base: bytes) -> bytes:
+    view = memoryview(base)
+    return b"".join(
+        [(view if text is None else text)[start : start + length] for text, start, length in delta]
+    )
 
 
 def expand(record: Record, base: bytes = b"") -> bytes:
     """The record's bytes, not yet checked."""
     if record.base is None:
         return _expand_run(record) if record.carry else record.text
-    origins = memoryview(record.text), memoryview(base)
-    return b"".join([origins[copied][start : start + length] for _, start, length, copied in pieces(record)])
+    return assemble(stretches(record), base)
 
 
 def _expand_run(record: Record) -> bytes:

@@ -153,5 +153,5 @@ def _swap(data: Any) -> Swap:
         cursor=_cursor(data["cursor"]),
         sum=_typed(data["sum"], int),
         restores=_typed(data["restores"], bool),
-        verified=_counts(data["verified"]),
+        verified=tuple(_typed(each, int) for each in data["verified"]),
     )

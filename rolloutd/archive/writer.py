@@ -10,7 +10,7 @@ from contextlib import suppress
 from rolloutd.archive import frames
 from rolloutd.archive.frames import Frame, Head
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import State, spell_state
+from rolloutd.archive.state import State, parse_state, spell_state
 from rolloutd.fs.disk import File, Scratch
 
 
@@ -28,6 +28,7 @@ def _write_head(file: File, length: int, state_size: int, state: State) -> Head:
 
 def commit(archive: Archive, state: State, block: bytes = b"") -> None:
     file, ending = archive.file, _state_block(state)
+    assert parse_state(spell_state(state)) == state, "a state that cannot be read back would count as damage"
     if archive.is_short:
         # The head must stop claiming the lost commits before others take their place.
         file.write(len(frames.PREAMBLE), frames.spell_head(Head()))

@@ -1,13 +1,13 @@
 import click
 
-from rolloutd.cli.options import dry_run_option, locations, session_argument, source_for
+from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
 from rolloutd.cli.output import say, short_path
-from rolloutd.sessions.names import names_for
 from rolloutd.sessions.pins import is_pinned, set_pinned
+from rolloutd.sessions.targets import session_to_change
 
 
 def _change(session: str, pinned: bool, dry_run: bool) -> None:
-    names = names_for(source_for(session))
+    names = session_to_change(source_for(session), config().watches).names
     word = "pinned" if pinned else "unpinned"
     if is_pinned(names) == pinned:
         say(f"{short_path(names.source)} is already {word}.")

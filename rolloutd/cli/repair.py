@@ -4,8 +4,8 @@ from rolloutd.cli.options import config, dry_run_option, locations, session_argu
 from rolloutd.cli.output import progress, say, short_path
 from rolloutd.errors import RolloutdError
 from rolloutd.sessions.repair import repair as repair_session
-from rolloutd.sessions.session import Session, no_pulse
-from rolloutd.sessions.targets import target_for
+from rolloutd.sessions.session import no_pulse
+from rolloutd.sessions.targets import session_to_change
 from rolloutd.sessions.verify import verify
 from rolloutd.text import plural
 
@@ -37,9 +37,9 @@ def repair(session: str, dry_run: bool) -> None:
         )
     else:
         with progress("Repairing", verdict.history_size) as advance:
-            result = repair_session(Session(source, target_for(source, config().watches).watch), advance)
+            result = repair_session(session_to_change(source, config().watches), advance)
         rest = (
-            "The source still holds the rest."
+            "No line is lost."
             if result.complete
             else "Later lines survive only as far as the source has them."
         )

@@ -4,10 +4,9 @@ import click
 
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, progress, say, short_path
-from rolloutd.sessions.history import History
+from rolloutd.sessions.history import EDITED, History
 from rolloutd.sessions.restore import check_restorable, is_whole, restore_in_place, restore_to
-from rolloutd.sessions.session import Session
-from rolloutd.sessions.targets import target_for
+from rolloutd.sessions.targets import session_to_change
 from rolloutd.units import format_size
 
 
@@ -32,6 +31,8 @@ def restore(session: str, output: Path | None, dry_run: bool) -> None:
     output = output and output.absolute()
     with History(source) as history:
         size = check_restorable(history, output)
+        if EDITED in history.warnings():
+            complain(f"{source}: {EDITED}.")
         if history.generation_start:
             complain(
                 f"{source}: the agent has overwritten this file before. "
@@ -44,7 +45,7 @@ def restore(session: str, output: Path | None, dry_run: bool) -> None:
         archived = history.view.archive is not None
     if not output and not dry_run and archived:
         with progress("Restoring", size) as advance:
-            restore_in_place(Session(source, target_for(source, config().watches).watch), advance)
+            restore_in_place(session_to_change(source, config().watches), advance)
     if whole:
         say(f"{short_path(source)} already is the full file.")
     else:

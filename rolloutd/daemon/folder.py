@@ -19,6 +19,7 @@ from rolloutd.sessions.inventory import belongs_to, inspect, listings, outline
 from rolloutd.sessions.names import ARCHIVE, PIN, Listing, names_for, stem_for
 from rolloutd.sessions.plan import REMOVALS, Action, Step
 from rolloutd.sessions.session import Pulse, Session
+from rolloutd.sessions.tend import SETTLE_ATTEMPTS
 from rolloutd.sessions.view import Orphans
 from rolloutd.units import HOUR, format_size
 
@@ -48,6 +49,7 @@ class Tracked:
     looked: Key = ()  # the key when it was last tailed
     attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
+    waits: int = 0  # for its displaced file to go quiet
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -58,6 +60,10 @@ class Tracked:
     def is_ready_for(self, action: Action) -> bool:
         """Not after a recent failure, and not if the same step has just changed nothing."""
         return not self.must_wait(action.step) and self.attempted != (action.step, action.idle, self.key)
+
+    @property
+    def cannot_settle(self) -> bool:
+        return self.facts.unfinished and self.waits > SETTLE_ATTEMPTS
 
     @property
     def is_failing(self) -> bool:
@@ -79,6 +85,10 @@ def _key(path: str, pinned: bool | None = None) -> Key:
     )
 
 
+def _inode(key: Key) -> object:
+    return key[0][0] if isinstance(key[0], tuple) else None
+
+
 class Folder:
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
         self.watch = watch
@@ -91,6 +101,8 @@ class Folder:
         self.scanned = False
         self.warnings: list[str] = []
         self.scan_error = ""
+        self.unreadable: list[Path] = []
+        self.locked_since: float | None = None
         self.last_error: dict[str, Any] | None = None
         self.deletions: list[dict[str, Any]] = []
 
@@ -125,6 +137,7 @@ class Folder:
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
+        self.unreadable = [listing.folder for listing in found if listing.denied]
         self.scanned = True
         return found
 
@@ -157,7 +170,10 @@ class Folder:
         if self.watch.profile.observe_only:
             facts = outline(names_for(source)) if key[0] else None
         else:
-            facts = inspect(source, orphans or Orphans(source.parent))
+            # Reading every orphan is dear, and only a file that is new here can have been renamed.
+            known = tracked.orphans if tracked and _inode(tracked.key) == _inode(key) else None
+            orphans = orphans or known or Orphans(source.parent)
+            facts = inspect(source, orphans)
         if facts is None:
             self.sessions.pop(path, None)
             self.settling.pop(path, None)

@@ -37,6 +37,10 @@ def replan(folder: Folder, pulse: Pulse) -> None:
             f"File events are unavailable ({folder.events.failure}), so the folder is polled. "
             "On Linux, raise the limits under /proc/sys/fs/inotify."
         )
+    warnings += [
+        f"{path} cannot be read, so its logs are left out. Check its permissions."
+        for path in folder.unreadable
+    ]
     known = set(map(_gist, folder.warnings))
     for warning in warnings:
         if _gist(warning) not in known:
@@ -56,6 +60,8 @@ def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
             tracked[after.path].facts, tracked[after.path].lagging_since = after, None
     ready = [action for action in plan.actions if tracked[action.session.path].is_ready_for(action)]
     folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
+    if not ready:
+        folder.locked_since = None
     if plan.unmet:
         folder.plan_soon(10)  # closing a file changes nothing that we would notice
     return plan.unmet
@@ -63,7 +69,7 @@ def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
 
 def _with_failures(tracked: Tracked) -> Facts:
     stuck = any(each.is_error and tracked.must_wait(step) for step, each in tracked.backoffs.items())
-    return replace(tracked.facts, stuck=True) if stuck else tracked.facts
+    return replace(tracked.facts, stuck=True) if stuck or tracked.cannot_settle else tracked.facts
 
 
 def _deadlines(folder: Folder) -> Iterator[float]:

@@ -5,9 +5,14 @@ from typing import Any
 from rolloutd import clock
 from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import Folder, Tracked
+from rolloutd.sessions.tend import still_open
 from rolloutd.units import format_size
 
 _LISTED = 20
+_LONGEST_LOCK = 60
+_LOCKED_OUT = (
+    "Another rolloutd command has held the folder's lock for over a minute. Let it finish, or end it."
+)
 
 
 def folder_status(folder: Folder) -> dict[str, Any]:
@@ -19,6 +24,8 @@ def folder_status(folder: Folder) -> dict[str, Any]:
     skipped = [
         {"path": each.facts.path, "reason": reason} for each in tracked if (reason := _why_skipped(each))
     ]
+    locked_for = clock.monotonic() - (folder.locked_since or clock.monotonic())
+    obstacle = folder.scan_error or (_LOCKED_OUT if locked_for > _LONGEST_LOCK else "")
     limit = watch.limits.max_dir_size
     large = sorted(
         (each for each in tracked if watch.warn_at and each.facts.size >= watch.warn_at[0]),
@@ -42,9 +49,9 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "queued": len(folder.queue) + len(folder.settling),
         "skipped_count": len(skipped),
         "skipped": skipped[:_LISTED],
-        "failing": bool(folder.scan_error) or any(each.is_failing for each in tracked),
+        "failing": bool(obstacle) or any(each.is_failing for each in tracked),
         "warnings": [
-            *filter(None, [folder.scan_error]),
+            *filter(None, [obstacle]),
             *folder.warnings,
             *(_too_large(folder, each) for each in large[:_LISTED]),
         ],
@@ -56,6 +63,8 @@ def folder_status(folder: Folder) -> dict[str, Any]:
 
 
 def _why_skipped(tracked: Tracked) -> str:
+    if tracked.cannot_settle:
+        return str(still_open(tracked.facts.path))
     return tracked.facts.problem or next((each.message for each in list(tracked.backoffs.values())), "")
 
 

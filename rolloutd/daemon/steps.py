@@ -12,7 +12,7 @@ from rolloutd.sessions.plan import REMOVALS, Action, Step
 from rolloutd.sessions.remove import remove
 from rolloutd.sessions.session import Edit, Pulse, Session
 from rolloutd.sessions.swap import settle
-from rolloutd.sessions.tend import perform
+from rolloutd.sessions.tend import SETTLE_ATTEMPTS, perform, still_open
 
 _SLOW = 1.0
 _LOCK_RETRY = 0.25
@@ -61,7 +61,7 @@ class Steps:
 
     def _run(self, folder: Folder, path: str, action: Action, pulse: Pulse) -> bool:
         tracked = folder.sessions[path]
-        if not tracked.is_ready_for(action):
+        if not tracked.is_ready_for(action) or str(tracked.facts.former) in self.busy:
             return False
         facts, began, done = tracked.facts, clock.monotonic(), False
         session = tracked.session = tracked.session or Session(facts.path, folder.watch, tracked.orphans)
@@ -69,8 +69,14 @@ class Steps:
         self.busy.add(path)
         try:
             with self.timed(action.step.value, path, facts.size), session.edit(pulse, wait=False) as edit:
+                folder.locked_since = None
                 if wait := _perform(edit, action):
                     folder.settling[path] = clock.monotonic() + wait
+                    tracked.waits += 1
+                    if tracked.waits == SETTLE_ATTEMPTS + 1:
+                        log.warning("rotation unfinished", reason=str(still_open(facts.path)))
+                elif edit.state.swap is None:
+                    tracked.waits = 0
             tracked.backoffs.pop(action.step, None)
             done = True
         except Exception as error:
@@ -132,7 +138,8 @@ def _perform(edit: Edit, action: Action) -> float:
     source, facts = edit.names.source, action.session
     tailing = action.step == Step.ARCHIVE and not action.idle
     wait = 0 if tailing else settle(edit)
-    if not wait and perform(edit, action):
+    restored_since = action.step == Step.ROTATE and edit.state.restored
+    if not wait and not restored_since and perform(edit, action):
         log.info(
             "rotated", session=source, rule=action.rule, before=facts.size, after=edit.state.source.offset
         )
@@ -149,6 +156,7 @@ def _perform(edit: Edit, action: Action) -> float:
 
 def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, seconds: float) -> None:
     if isinstance(error, LockedError):
+        folder.locked_since = folder.locked_since or clock.monotonic()
         folder.queue.clear()
         folder.plan_soon(_LOCK_RETRY)
         return

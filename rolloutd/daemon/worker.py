@@ -130,6 +130,6 @@ class Worker:
         try:
             replan(folder, self._pulse)
         except Exception as error:
-            folder.failed("planning failed", error)
+            folder.scan_error = folder.failed("planning failed", error)
             folder.queue.clear()
             folder.next_plan = clock.monotonic() + RESCAN_EVERY

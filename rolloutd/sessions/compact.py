@@ -142,7 +142,7 @@ def _finish(job: Job, pulse: Pulse) -> bool:
             seal(edit)
     job.waits, job.due = job.waits + 1, clock.monotonic() + wait
     if wait and job.waits > SETTLE_ATTEMPTS:
-        raise still_open(job.session)
+        raise still_open(job.session.names.source)
     return not wait
 
 

@@ -5,6 +5,7 @@ from then on it reads through its own descriptors, so a rotation cannot disturb 
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,10 +18,11 @@ from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.profiles import PROFILES, guess, owner_of
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
-from rolloutd.sessions.identity import Edges, is_marked
+from rolloutd.sessions.identity import Edges, is_marked, matches
 from rolloutd.sessions.names import Names, names_for
 from rolloutd.sessions.view import Orphans, View
 
+EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
 _ATTEMPTS = 500
 
 
@@ -68,12 +70,6 @@ def _after_newlines(chunks: Iterable[bytes], count: int) -> int:
 def offset_after_newline(archive: Archive, count: int) -> int:
     start = archive.locate("lines", count - 1) if count else Position()
     return start.size + _after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
-
-
-def archived_chunks(archive: Archive, offset: int) -> Iterator[bytes]:
-    for piece in archive.pieces(archive.locate("size", offset) if offset else Position()):
-        if data := piece.data[max(0, offset - piece.start.size) :]:
-            yield data
 
 
 def _files_now(names: Names) -> tuple[object, ...]:
@@ -147,6 +143,11 @@ class History:
             )
         if self.state.marked or any(tail.start == 0 and is_marked(tail.file) for tail in self.tails):
             notes.append("part of it is a lean file that no archive explains; look for its .delta.zst")
+        archive, source = self.view.archive, self.view.source
+        if archive and source and self.view.may_be_edited() and not self.view.damage:
+            with suppress(DamagedError):
+                if not matches(archive, source, self.state.source, lambda _: None):
+                    notes.append(EDITED)
         return notes
 
     def profile(self) -> Profile:
@@ -183,7 +184,7 @@ class History:
                 if data := piece.data[max(0, offset - piece.start.size) :]:
                     yield data
         elif self.view.archive:
-            yield from archived_chunks(self.view.archive, offset)
+            yield from self.view.archive.chunks(offset)
         skip = offset - self.state.end.size
         for tail in self.tails:
             yield from tail.chunks(max(0, skip))

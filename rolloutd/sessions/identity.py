@@ -3,7 +3,7 @@
 `continuation` is the quick test made on every read. `compare` is the full one, made before any byte is freed.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 import xxhash
@@ -15,6 +15,7 @@ from rolloutd.profiles.jsonline import BOM
 from rolloutd.profiles.profile import MARK
 
 EDGE = 4096
+CONVINCING = 1024  # fewer bytes than this may be the same in two logs by chance
 LEAN_PART = -1
 
 
@@ -92,3 +93,29 @@ def compare(
         yield number, data
     if offset != cursor.offset:
         raise MismatchError
+
+
+def matches(archive: Archive, file: File, cursor: Cursor, pulse: Callable[[int], None]) -> bool:
+    try:
+        for _, data in compare(archive, file, cursor):
+            pulse(len(data))
+    except MismatchError:
+        return False
+    return True
+
+
+def as_full_file(archive: Archive, file: File) -> Cursor | None:
+    """The cursor of a file that starts with the whole current generation: one that was put back by hand."""
+    start, end = archive.state.start, archive.state.end
+    size = end.size - start.size
+    if not CONVINCING <= size <= file.size():
+        return None
+    edges = Edges.read(file, size)
+    for expected, offset in ((edges.head, start.size), (edges.tail, end.size - len(edges.tail))):
+        held = b""
+        for chunk in archive.chunks(offset):
+            if len(held := held + chunk[:EDGE]) >= EDGE:
+                break
+        if held[:EDGE] != expected:
+            return None
+    return Cursor(size, edges.digest, spans=((start.records, end.records),))

@@ -15,7 +15,7 @@ from rolloutd.archive.state import Cursor
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.fs.disk import CHUNK, File, Stamp
-from rolloutd.sessions.identity import Edges, MismatchError, compare, continuation, is_marked
+from rolloutd.sessions.identity import Edges, continuation, is_marked, matches
 from rolloutd.sessions.session import Edit
 
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
@@ -57,12 +57,7 @@ def holds(edit: Edit, file: File, cursor: Cursor) -> bool:
     if cursor.offset == 0:
         return True
     edit.archive.reread()
-    try:
-        for _, data in compare(edit.archive, file, cursor):
-            edit.pulse(len(data))
-    except MismatchError:
-        return False
-    return True
+    return matches(edit.archive, file, cursor, edit.pulse)
 
 
 def start_generation(edit: Edit, file: File) -> Edges:
@@ -87,8 +82,7 @@ def start_generation(edit: Edit, file: File) -> Edges:
 def _continue_source(edit: Edit, source: File, status: os.stat_result) -> Edges:
     state = edit.state
     edges = continuation(source, state.source)
-    if edges and 0 < status.st_size == state.source.offset and status.st_mtime_ns != state.mtime_ns:
-        # Changed but no longer: either touched, or edited between its edges.
+    if edit.view.may_be_edited():
         if not holds(edit, source, state.source):
             return start_generation(edit, source)
         edit.commit(replace(state, mtime_ns=status.st_mtime_ns))

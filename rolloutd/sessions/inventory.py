@@ -82,9 +82,6 @@ def facts_of(view: View) -> Facts:
     lag = sum(file.size() - offset for file, offset, _ in files)
     continues = bool(source) and files[-1][2]
     size = source.st_size if source else 0
-    edited = bool(
-        source and continues and 0 < size == state.source.offset and source.st_mtime_ns != state.mtime_ns
-    )
     problem = ""
     if view.damage:
         problem = f"{names.archive}: damaged ({view.damage}). Run `rolloutd verify` on it."
@@ -101,7 +98,10 @@ def facts_of(view: View) -> Facts:
         archive_bytes=disk.allocated(archive),
         history_size=state.end.size + lag,
         lean_size=state.source.lean_size if continues else 0,
-        lag=lag or int(edited or (bool(source) and not continues)),  # one byte stands for "needs a look"
+        lag=lag
+        or int(
+            view.may_be_edited() or (bool(source) and not continues)
+        ),  # one byte stands for "needs a look"
         untried=max(0, size - state.tried) if continues else size,
         late=state.late and continues,
         unfinished=view.is_unfinished,

@@ -87,6 +87,7 @@ class Listing:
     pins: set[str] = field(default_factory=set)
     own: list[str] = field(default_factory=list)  # rolloutd's temporary and bookkeeping files
     subfolders: list[str] = field(default_factory=list)
+    denied: bool = False
 
 
 def list_folder(folder: Path) -> Listing:
@@ -95,6 +96,8 @@ def list_folder(folder: Path) -> Listing:
     try:
         entries = list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
+        if folder.exists():
+            raise
         return listing
     for entry in entries:
         name = entry.name
@@ -124,7 +127,7 @@ def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
         except PermissionError:
             if current == folder:
                 raise
-            continue
+            listing = Listing(current, denied=True)
         yield listing
         if recursive:
             waiting += [current / name for name in listing.subfolders]

@@ -5,7 +5,6 @@ import os
 from rolloutd.fs import disk
 from rolloutd.fs.lock import folder_lock
 from rolloutd.sessions.names import Names
-from rolloutd.sessions.session import refuse_observed
 
 
 def is_pinned(names: Names) -> bool:
@@ -13,7 +12,6 @@ def is_pinned(names: Names) -> bool:
 
 
 def set_pinned(names: Names, pinned: bool) -> None:
-    refuse_observed(names.source, names.folder)
     if pinned and not is_pinned(names):
         # Before the lock: a removal that holds it looks for the pin at its last moment.
         disk.create(names.pin).close()

@@ -181,9 +181,9 @@ def _trim(sessions: list[Facts], protected: dict[Facts, str], policy: Policy) ->
     candidates = [each for each in sessions if each not in protected and counted(each)]
     actions = {}
     for each in candidates:
-        if excess > 0 and policy.may_drop and each.is_settled and each.source_bytes and each.archive_bytes:
+        if excess > 0 and policy.may_drop and 0 < each.archive_bytes < counted(each):
             actions[each] = Action(Step.DROP, each, "max_dir_size", reason)
-            excess -= each.source_bytes
+            excess -= counted(each) - each.archive_bytes
     for each in candidates:
         if excess > 0:
             excess -= each.archive_bytes if each in actions else counted(each)

@@ -18,7 +18,7 @@ from rolloutd.errors import BusyError, RolloutdError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
 from rolloutd.sessions import ledger
-from rolloutd.sessions.ingest import holds
+from rolloutd.sessions.ingest import holds, ingest
 from rolloutd.sessions.plan import Action, Step
 from rolloutd.sessions.quiet import pause
 from rolloutd.sessions.session import Pulse, Session, refuse_observed
@@ -102,9 +102,9 @@ def _set_aside(session: Session, action: Action, pulse: Pulse) -> float:
         if source is None:
             return 0
         if action.step == Step.DROP:
-            if source.size() != state.source.offset or not holds(edit, source, state.source):
+            ingest(edit, to_end=True)
+            if source.size() != edit.state.source.offset or not holds(edit, source, edit.state.source):
                 raise _resumed(session)
-            edit.archive.reread()
         if names.is_shortened and edit.view.archive is None:
             edit.commit(state)  # after a crash, only an archive could tell the source's name
         disk.rename_new(names.source, names.aside)
@@ -143,4 +143,4 @@ def _unlink(session: Session, action: Action, unrecorded: list[Action]) -> None:
     # So that a file which appears later counts as the same generation. Without this it only gets flagged.
     with suppress(OSError), session.edit() as edit:
         source = Cursor(covers=edit.state.end.records)
-        edit.commit(replace(edit.state, source=source, tried=0, epoch=edit.state.epoch + 1))
+        edit.commit(replace(edit.state, source=source, tried=0, late=False, epoch=edit.state.epoch + 1))

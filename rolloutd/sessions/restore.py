@@ -9,6 +9,7 @@ from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.sessions.history import History
 from rolloutd.sessions.identity import continuation
+from rolloutd.sessions.names import names_for
 from rolloutd.sessions.session import Edit, Pulse, Session
 from rolloutd.sessions.swap import Replacement, archive_closed_source, swap_in
 from rolloutd.sessions.tend import wait_until_settled
@@ -41,8 +42,11 @@ def check_restorable(history: History, output: Path | None) -> int:
     if view.damage:
         raise view.damage_error()
     size = history.size - history.generation_start
-    if output and os.path.lexists(output):
-        raise RefusedError(f"{output}: it exists, and restore never replaces a file. Choose another name.")
+    if output and any(map(os.path.lexists, names_for(output))):
+        raise RefusedError(
+            f"{output}: it or its archive exists, and restore never replaces a file. "
+            "Choose another name, or leave out -o."
+        )
     if not output and view.source and not continuation(view.source, view.state.source):
         raise RefusedError(
             f"{view.names.source}: this is not the file that rolloutd left here, so it stays. "
@@ -55,7 +59,8 @@ def check_restorable(history: History, output: Path | None) -> int:
 
 def restore_to(history: History, output: Path, pulse: Pulse) -> None:
     check_restorable(history, output)
-    with disk.Scratch(disk.scratch_beside(output)) as scratch:
+    # Not a `.new` name, which a daemon would sweep away, since we hold no lock there.
+    with disk.Scratch(disk.scratch_beside(output).with_suffix(".part")) as scratch:
         for chunk in history.chunks(history.generation_start):
             scratch.extend([chunk])
             pulse(len(chunk))

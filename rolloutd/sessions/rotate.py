@@ -13,7 +13,7 @@ from rolloutd.archive.lines import split_lines
 from rolloutd.errors import BusyError
 from rolloutd.fs.disk import File
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Spool
-from rolloutd.sessions.history import archived_chunks, offset_after_newline
+from rolloutd.sessions.history import offset_after_newline
 from rolloutd.sessions.identity import LEAN_PART, MismatchError, compare
 from rolloutd.sessions.ingest import start_generation
 from rolloutd.sessions.session import Edit
@@ -69,7 +69,7 @@ def _lean_pieces(edit: Edit, source: File) -> Iterator[bytes]:
         for _ in chunks:
             pass
         start = offset_after_newline(edit.archive, max(0, state.end.lines - watch.keep_lines))
-        yield from archived_chunks(edit.archive, max(start, state.start.size))
+        yield from edit.archive.chunks(max(start, state.start.size))
         return
     # In the same folder, since /tmp may be memory, or a less private disk.
     with tempfile.SpooledTemporaryFile(

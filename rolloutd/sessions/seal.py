@@ -17,5 +17,6 @@ def seal(edit: Edit) -> None:
         state = replace(edit.state, sealed=True, title=edit.state.title or read_title(history))
     with disk.Scratch(edit.names.scratch) as scratch:
         write_sealed(edit.archive, scratch, state, edit.pulse)
+        edit.require_own_archive()
         scratch.publish(edit.names.archive, replace=True)
     edit.reopen()

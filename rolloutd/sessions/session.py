@@ -11,7 +11,7 @@ from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
 from rolloutd.config import Watch
-from rolloutd.errors import RefusedError
+from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import folder_lock
 from rolloutd.profiles import owner_of
@@ -115,12 +115,21 @@ class Edit:
         name = os.fsencode(self.names.source.name).hex() if self.names.is_shortened else ""
         return replace(state, profile=self.session.watch.profile.name, name=name)
 
+    def require_own_archive(self) -> None:
+        """The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place."""
+        if (
+            not self.archive.file.is_at(self.names.archive)
+            or self.archive.file.size() != self.archive.file_size
+        ):
+            raise BusyError(f"{self.names.archive}: it was moved or changed meanwhile. Try again.")
+
     def commit(self, state: State, block: bytes = b"") -> None:
         if self.view.archive is None:
             with disk.Scratch(self.names.scratch) as scratch:
                 writer.start_archive(scratch)
                 scratch.publish(self.names.archive)
             self.view.attach_archive()
+        self.require_own_archive()
         state = self.stamped(replace(state, sealed=False))
         writer.commit(self.archive, state, block)
         self.view.state = state

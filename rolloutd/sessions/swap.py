@@ -172,6 +172,7 @@ def settle(edit: Edit) -> float:
     swap = edit.state.swap
     if wait or swap is None:
         return wait
+    edit.require_own_archive()
     edit.archive.reread()
     if swap.verified != tuple(stamp) and not holds(edit, file, swap.cursor):
         start_generation(edit, file)

@@ -13,7 +13,7 @@ from rolloutd.profiles import GENERIC, PROFILES, owner_of
 from rolloutd.profiles.profile import Profile
 from rolloutd.sessions.inventory import members
 from rolloutd.sessions.names import is_source_name, list_folder, names_for, source_of
-from rolloutd.sessions.session import refuse_observed
+from rolloutd.sessions.session import Session, refuse_observed
 from rolloutd.sessions.view import Orphans, View
 
 _CANDIDATES_SHOWN = 20
@@ -61,7 +61,8 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = N
     )
     if watch and profile in (None, watch.profile):
         return Target(replace(watch, path=folder, recursive=watch.recursive and is_folder), only)
-    owner = owner_of(folder)
+    observed = (each.profile for each in watches if each.profile.observe_only and each.reaches(folder))
+    owner = next(observed, None) or owner_of(folder)
     if owner and owner.observe_only:
         profile = owner
     elif is_folder:
@@ -118,12 +119,23 @@ def targets_to_change(
     return _merged(targets)
 
 
-def require_changeable(path: Path, target: Target) -> None:
+def session_to_change(source: Path, watches: Sequence[Watch]) -> Session:
+    """For `pin`, `restore` and `repair`, which a watch's mode does not forbid."""
+    target = target_for(source, watches)
+    _refuse_observing_profile(source, target)
+    return Session(source, target.watch)
+
+
+def _refuse_observing_profile(path: Path, target: Target) -> None:
     refuse_observed(path, target.watch.path)
     if target.watch.profile.observe_only:
         raise RefusedError(
             f"{path}: the {target.watch.profile.name} profile only observes, so nothing was changed."
         )
+
+
+def require_changeable(path: Path, target: Target) -> None:
+    _refuse_observing_profile(path, target)
     if target.watch.mode == OBSERVE:
         raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')
     if not target.known:

@@ -1,5 +1,7 @@
 """Carries out one lossless step of a plan. The daemon and `compact` both come through here."""
 
+from pathlib import Path
+
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.sessions.ingest import ingest
@@ -28,9 +30,9 @@ def perform(edit: Edit, action: Action) -> bool:
     return False
 
 
-def still_open(session: Session) -> BusyError:
+def still_open(source: Path) -> BusyError:
     return BusyError(
-        f"{session.names.source}: a process still writes to the file that was there before. Nothing is "
+        f"{source}: a process still writes to the file that was there before. Nothing is "
         "lost; run `rolloutd compact` when the agent is done."
     )
 
@@ -42,4 +44,4 @@ def wait_until_settled(session: Session, pulse: Pulse) -> None:
         if not wait:
             return
         pause(wait, pulse)
-    raise still_open(session)
+    raise still_open(session.names.source)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rolloutd.errors import DamagedError, RolloutdError, explain
-from rolloutd.sessions.history import History, count_newlines
-from rolloutd.sessions.identity import MismatchError, compare
+from rolloutd.sessions.history import EDITED, History, count_newlines
+from rolloutd.sessions.identity import matches
 from rolloutd.sessions.session import Pulse
 from rolloutd.sessions.view import Orphans
 
@@ -50,11 +50,8 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
         verdict.notes.append(
             f"its end is torn from line {view.state.end.lines + 1} on, but the source still holds those lines"
         )
-    if view.source and history.tails[-1].continues:
-        try:
-            for _ in compare(archive, view.source, view.state.source):
-                pulse(0)
-        except MismatchError:
-            verdict.notes.append(
-                "the source was edited after it was archived; the archive has what it held before"
-            )
+    unchecked = (
+        view.source if view.source and history.tails[-1].continues and not view.may_be_edited() else None
+    )
+    if unchecked and not matches(archive, unchecked, view.state.source, lambda _: pulse(0)):
+        verdict.notes.append(EDITED)

@@ -15,7 +15,7 @@ from rolloutd.archive.state import Cursor, Position, State, Swap
 from rolloutd.errors import DamagedError, RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
-from rolloutd.sessions.identity import continuation, digest_of
+from rolloutd.sessions.identity import CONVINCING, as_full_file, continuation, digest_of
 from rolloutd.sessions.names import Listing, Names, list_folder, names_for
 
 
@@ -26,19 +26,28 @@ class Orphans:
         self._folder, self._names = folder, listing.orphans if listing else None
 
     @cached_property
-    def _cursors(self) -> list[tuple[Names, Cursor]]:
+    def _states(self) -> list[tuple[Names, State]]:
         found = []
         for name in list_folder(self._folder).orphans if self._names is None else self._names:
             names = names_for(self._folder / name)
             with suppress(OSError, RolloutdError), View(names) as view:
-                found.append((names, view.state.source))
-        return [(names, cursor) for names, cursor in found if cursor.offset]
+                found.append((names, view.state))
+        return [(names, state) for names, state in found if state.source.offset]
 
     def continued_by(self, source: File) -> Names | None:
-        for names, cursor in self._cursors:
-            if continuation(source, cursor) and not os.path.lexists(names.source) and names.archive.exists():
-                return names
-        return None
+        """The one that this file continues. A short match counts only with the same mtime too."""
+        status = source.stat()
+        likely = [
+            (state.mtime_ns == status.st_mtime_ns, names)
+            for names, state in self._states
+            if state.source.offset <= status.st_size
+            and (state.source.offset >= CONVINCING or state.mtime_ns == status.st_mtime_ns)
+            and continuation(source, state.source)
+            and not os.path.lexists(names.source)
+            and names.archive.exists()
+        ]
+        best = [names for same_time, names in likely if same_time] or [names for _, names in likely]
+        return best[0] if len(best) == 1 else None
 
 
 def after_exchange(state: State, swap: Swap) -> State:
@@ -110,7 +119,7 @@ class View:
         file = self._open(self.names.folder / swap.name if swap and swap.name else self.names.aside)
         if swap is None:
             if file is None:
-                return state
+                return self._with_full_file(state)
             # An interrupted deletion. What was set aside comes before anything now under its name.
             self.displaced = file
             return replace(
@@ -131,6 +140,25 @@ class View:
             return replace(state, swap=None)
         self.displaced = file
         return state if swap.done else after_exchange(state, swap)
+
+    def _with_full_file(self, state: State) -> State:
+        """A full file that was put back by hand is the history again, not more of it."""
+        if (
+            self.archive
+            and self.source
+            and not (state.source.offset and continuation(self.source, state.source))
+        ):
+            with suppress(DamagedError):
+                if not self.archive.is_short and (cursor := as_full_file(self.archive, self.source)):
+                    return replace(state, source=cursor, late=False, tried=0, epoch=state.epoch + 1)
+        return state
+
+    def may_be_edited(self) -> bool:
+        """The source has changed without growing: it was touched, or edited between its edges."""
+        if self.source is None or not continuation(self.source, self.state.source):
+            return False
+        status = self.source.stat()
+        return 0 < status.st_size == self.state.source.offset and status.st_mtime_ns != self.state.mtime_ns
 
     def unarchived(self) -> list[tuple[File, int, bool]]:
         """(file, offset, whether it continues the archive) for the files that may hold more, oldest first."""

@@ -169,3 +169,41 @@ def test_a_reset_and_an_unexplained_lean_file_are_flagged(folder):
     reset, copy = cli("cat", source), cli("cat", "copy")
     assert reset.stdout_bytes == first + second and "before line 21" in reset.stderr
     assert copy.stdout_bytes == lean and "no archive explains" in copy.stderr
+
+
+def test_a_common_last_line_does_not_make_one_log_anothers(tmp_path):
+    logs = {name: [*conversation(5, first), b'{"type":"ping"}\n'] for first, name in enumerate("ab")}
+    for idle_for, (name, lines) in enumerate(logs.items()):
+        write_log(tmp_path / f"{name}.jsonl", lines, idle_for=DAY + idle_for)
+    cli("compact", tmp_path, "--profile", "generic")
+    (tmp_path / "a.jsonl").unlink()
+    (tmp_path / "b.jsonl").rename(tmp_path / "c.jsonl")
+    new = write_log(tmp_path / "d.jsonl", b'{"type":"ping"}\n{"type":"new"}\n')
+    cli("compact", tmp_path, "--profile", "generic")
+    assert [history(tmp_path / f"{name}.jsonl") for name in "acd"] == [*map(b"".join, logs.values()), new]
+
+
+def test_an_observed_agent_in_a_folder_of_its_own_is_refused_too(tmp_path):
+    configure({"path": tmp_path / "logs", "profile": "codex"})
+    source = tmp_path / "logs/history.jsonl"
+    write_log(source, conversation(9))
+    cli("compact", source, "--profile", "generic", expect=1)
+    cli("pin", source, expect=1)
+    assert list(source.parent.iterdir()) == [source]
+
+
+def test_an_mtime_before_1970_is_kept(folder):
+    source = folder / "model-io-a.jsonl"
+    data = write_log(source, conversation(20), idle_for=100 * 365 * DAY)
+    cli("compact")
+    assert history(source) == data and source.stat().st_mtime < 0 and temporaries(folder) == []
+
+
+def test_an_edit_in_place_is_pointed_out_and_then_archived(folder):
+    source = folder / "model-io-a.jsonl"
+    data = write_log(source, conversation(20))
+    acts.tail(acts.session_for(source))
+    edited = write_log(source, data.replace(b"answer 10", b"ANSWER 10"), idle_for=DAY)
+    assert "was edited" in cli("cat", source).stderr
+    cli("compact")
+    assert history(source) == data + edited

@@ -8,7 +8,7 @@ import pytest
 from rolloutd.sessions import ledger
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
-from tests.support.logs import DAY, append, conversation, message, request, snapshot, write_log
+from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, write_log
 
 NEW_LINE = request(99, [message(99)])
 
@@ -136,3 +136,12 @@ def test_the_record_of_deletions_is_bounded(folder):
 def test_an_ambiguous_amount_is_refused_with_an_example(flags):
     error = cli("prune", *flags, expect=2).stderr
     assert flags[0] in error and flags[1] in error and "Write" in error
+
+
+def test_a_lean_file_that_has_grown_a_little_is_archived_and_dropped_rather_than_deleted(folder, sessions):
+    before = history(sessions[0])
+    append(sessions[0], NEW_LINE)
+    age(sessions[0], 71 * DAY)
+    done = cli_json("prune", "--max-size", f"{on_disk(folder) - 50_000}B", "--yes")["actions"]
+    assert [(each["action"], each["path"]) for each in done] == [("drop-lean", str(sessions[0]))]
+    assert history(sessions[0]) == before + NEW_LINE

@@ -57,3 +57,17 @@ def test_it_checks_free_space_first(folder, source, monkeypatch):
     monkeypatch.setattr(disk, "free_space", lambda _: 1000)
     before = snapshot(folder)
     assert "is free" in cli("restore", source, expect=1).stderr and snapshot(folder) == before
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_a_full_file_put_back_by_hand_is_not_doubled(source, tmp_path, dropped):
+    cli("compact")
+    if dropped:
+        cli("prune", "--max-size", f"{source.stat().st_size}B", "--keep-last", 0, "--yes")
+        assert "leave out -o" in cli("restore", source, "-o", source, expect=1).stderr
+    cli("restore", source, "-o", tmp_path / "full")
+    (tmp_path / "full").rename(source)
+    append(source, b"{}\n")
+    assert history(source) == b"".join(LINES) + b"{}\n"
+    cli("compact", source)
+    assert history(source) == b"".join(LINES) + b"{}\n" and cli_json("ls")["sessions"][0]["generations"] == 1

@@ -108,7 +108,7 @@ def test_repair_doubles_nothing_where_the_source_still_has_it_all(folder):
     with archive_of(source).open("r+b") as file:
         file.seek(60_000)
         file.write(b"rot")
-    assert "still holds" in cli("repair", source).stdout and history(source) == data
+    assert "No line is lost" in cli("repair", source).stdout and history(source) == data
 
 
 @pytest.mark.parametrize(
@@ -211,3 +211,15 @@ def test_a_forged_state_never_crashes_a_command_or_points_outside(tmp_path, monk
     for command in (["cat"], ["tail"], ["ls"], ["verify"], ["compact", "--profile", "generic"]):
         assert cli(*command, source, expect=None).exit_code in (0, 1, 3)
     assert bystander.read_bytes() == noise(1, 10).encode()
+
+
+def test_repair_changes_nothing_else_where_only_the_header_was_hit(folder):
+    source = folder / "model-io-a.jsonl"
+    data = write_log(source, conversation(20))
+    cli("compact")
+    with archive_of(source).open("r+b") as file:
+        file.seek(60)
+        file.write(b"rot")
+    assert "No line is lost" in cli("repair", source).stdout
+    cli("restore", source)
+    assert source.read_bytes() == history(source) == data

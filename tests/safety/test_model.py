@@ -21,6 +21,7 @@ from hypothesis.stateful import (
 from rolloutd import clock
 from rolloutd.errors import BusyError, NotFoundError, RefusedError
 from rolloutd.sessions.history import History
+from rolloutd.sessions.identity import CONVINCING
 from rolloutd.sessions.plan import Step
 from rolloutd.sessions.restore import restore_in_place
 from rolloutd.sessions.session import no_pulse
@@ -117,7 +118,9 @@ class Sessions(RuleBasedStateMachine):
 
     def can_be_adopted(self):
         with History(self.source) as opened:
-            return not opened.view.archive or (opened.state.source.offset > 0 and opened.tails[-1].continues)
+            return not opened.view.archive or (
+                opened.state.source.offset >= CONVINCING and opened.tails[-1].continues
+            )
 
     # rolloutd.
 

@@ -326,3 +326,13 @@ def test_a_lean_file_is_dropped_only_if_the_archive_reproduces_it(session):
     os.utime(source, ns=(before, before))
     assert isinstance(acts.removal(session, Step.DROP)(), BusyError)
     assert source.read_bytes() == edited
+
+
+def test_an_archive_that_is_removed_during_the_last_step_keeps_the_displaced_file(session, fast_clock):
+    acts.exchange(session)
+    with session.edit() as edit:
+        fast_clock.skipped += swap.settle(edit)
+        session.names.archive.unlink()
+        with pytest.raises(BusyError):
+            swap.settle(edit)
+    assert FIRST in [path.read_bytes() for path in session.names.folder.iterdir()]

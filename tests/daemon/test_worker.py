@@ -1,0 +1,94 @@
+"""The worker in this process, where minutes can pass at once."""
+
+import fcntl
+from contextlib import contextmanager
+from dataclasses import replace
+
+from rolloutd.daemon.folder import Folder
+from rolloutd.daemon.status import folder_status
+from rolloutd.daemon.worker import Worker
+from rolloutd.profiles.profile import Limits
+from tests.support import acts
+from tests.support.faults import LateWriter
+from tests.support.logs import DAY, append, conversation, write_log
+
+DATA = b"".join(conversation(20))
+
+
+@contextmanager
+def working(source, beat=lambda: None, **limits):
+    worker = Worker(beat)
+    folder = Folder(replace(acts.session_for(source).watch, limits=Limits(**limits)), lambda: None)
+    worker.folders = [folder]
+    try:
+        yield worker, folder
+    finally:
+        folder.events.close()
+
+
+def run_for(worker, fast_clock, seconds):
+    until = fast_clock.skipped + seconds
+    while fast_clock.skipped < until:
+        fast_clock.sleep(worker.step() + 0.01)
+
+
+def test_a_lock_that_is_never_released_is_not_health(folder, fast_clock):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, DATA)
+    with working(source) as (worker, watched):
+        with (folder / ".rolloutd.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            run_for(worker, fast_clock, 70)
+            assert folder_status(watched)["failing"] and "lock" in folder_status(watched)["warnings"][0]
+        run_for(worker, fast_clock, 10)
+        assert not folder_status(watched)["failing"] and acts.state_of(source).sealed
+
+
+def test_a_watch_that_is_a_file_is_not_health(home, fast_clock):
+    (home / "logs").touch()
+    with working(home / "logs/model-io-a.jsonl") as (worker, watched):
+        run_for(worker, fast_clock, 2)
+        assert folder_status(watched)["failing"]
+
+
+def test_a_displaced_file_held_open_is_reported_and_does_not_suspend_the_quota(folder, fast_clock):
+    source, old = folder / "model-io-a.jsonl", folder / "model-io-old.jsonl"
+    write_log(old, DATA, idle_for=DAY)
+    acts.rotate_fully(acts.session_for(old))
+    write_log(source, DATA)
+    writer = LateWriter(source)
+    acts.exchange(acts.session_for(source))
+    limit = sum(each.stat().st_blocks * 512 for each in folder.iterdir()) - 1
+    with writer.open(), working(source, max_dir_size=limit, keep_last=0) as (worker, watched):
+        run_for(worker, fast_clock, 30)
+        assert "still writes" in folder_status(watched)["skipped"][0]["reason"]
+    assert acts.history(source) == DATA
+
+
+def test_a_rename_during_a_long_step_leaves_one_whole_session(folder, fast_clock):
+    source, renamed = folder / "model-io-a.jsonl", folder / "model-io-b.jsonl"
+    write_log(source, DATA)
+    acts.tail(acts.session_for(source))
+
+    def beat():
+        if worker.steps.busy and source.exists():
+            append(source.rename(renamed), b"{}\n")
+            watched.poll_too(str(renamed))
+            fast_clock.sleep(2)
+
+    with working(source, beat) as (worker, watched):
+        run_for(worker, fast_clock, 70)
+    assert acts.history(renamed) == DATA + b"{}\n"
+    assert sorted(each.name for each in folder.glob("model*")) == [renamed.name, renamed.name + ".delta.zst"]
+
+
+def test_a_rotation_planned_before_a_restore_does_not_undo_it(folder, fast_clock):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, DATA)
+    acts.tail(acts.session_for(source))
+    with working(source) as (worker, watched):
+        while not watched.queue:
+            worker.step()
+        acts.cli("restore", source)
+        run_for(worker, fast_clock, 10)
+    assert source.read_bytes() == DATA
