@@ -17,6 +17,15 @@ __version__ = "0.1.0"
 __all__ = ["line", "open"]
 
 
+def __getattr__(name: str) -> object:
+    """`rolloutd.errors` is there when asked for, and costs nothing otherwise."""
+    if name != "errors":
+        raise AttributeError(f"module 'rolloutd' has no attribute {name!r}")
+    from importlib import import_module
+
+    return import_module("rolloutd.errors")
+
+
 def open(path: str | PathLike[str], mode: Literal["rb"] = "rb") -> BufferedReader:
     """A read-only, seekable binary file over the history as it stands now.
 

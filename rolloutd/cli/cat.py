@@ -5,7 +5,7 @@ import click
 from rolloutd.cli.options import locations, session_argument, source_for
 from rolloutd.cli.output import complain, write_bytes
 from rolloutd.sessions.history import History
-from rolloutd.text import printable
+from rolloutd.text import plural, printable
 
 Range = tuple[int, int | None]
 
@@ -19,7 +19,8 @@ def _parse_range(_ctx: click.Context, _parameter: click.Parameter, text: str | N
         if text and first >= 1 and (last is None or last >= first) and (match[2] or not match[3]):
             return first, last
     raise click.BadParameter(
-        f'"{printable(text)}": lines count from 1. Write it like 500, 10:20, 10: or :20.'
+        f'"{printable(text)}": not a range of lines. Write it like 500, 10:20, 10: or :20, '
+        "counting up from 1."
     )
 
 
@@ -40,4 +41,5 @@ def cat(session: str, lines: Range | None) -> None:
     with History(source_for(session)) as history:
         for warning in history.warnings():
             complain(f"{history.view.names.source}: {warning}.")
-        write_bytes(history.line_range(*lines) if lines else history.chunks())
+        if not write_bytes(history.line_range(*lines) if lines else history.chunks()) and lines:
+            complain(f"{history.view.names.source}: it has only {plural(history.count_lines(), 'line')}.")

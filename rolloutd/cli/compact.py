@@ -28,7 +28,7 @@ from rolloutd.sessions.session import Session
 from rolloutd.sessions.survey import Finding, estimate
 from rolloutd.sessions.targets import Target, targets_to_change
 from rolloutd.text import plural
-from rolloutd.units import format_duration, format_size
+from rolloutd.units import format_size
 
 
 @dataclass
@@ -37,6 +37,7 @@ class _Work:
     sessions: list[Facts] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    recent: int = 0  # sessions that are not rotated because they changed too recently
 
 
 @click.command()
@@ -64,6 +65,11 @@ def compact(
     work = _Work()
     for target in targets:
         _plan(target, idle_after, work)
+    if work.recent:
+        work.notes.append(
+            f"Not rotated, since not idle yet: {plural(work.recent, 'session')}. "
+            "--idle-after 0s rotates those too."
+        )
     actions = [job.action for job in work.jobs]
     before = sum(each.disk_bytes for each in work.sessions)
     if not as_json:
@@ -113,7 +119,6 @@ def _plan(target: Target, idle_after: Amount | None, work: _Work) -> None:
     work.problems += [each.problem for each in sessions if each.problem]
     rotating = {each.session.path for each in plan.actions if each.step == Step.ROTATE}
     left = [each for each in sessions if each.untried and not each.problem and each.path not in rotating]
-    recent = 0
     for each in left if watch.mode == MANAGE else ():
         if each.restored:
             work.notes.append(
@@ -125,12 +130,17 @@ def _plan(target: Target, idle_after: Amount | None, work: _Work) -> None:
                 "Try again when the agent is done."
             )
         else:
-            recent += 1
-    if recent:
-        window = format_duration(watch.limits.idle_after or 0)
+            work.recent += 1
+    if rotating and watch.profile.lean is None:
         work.notes.append(
-            f"{plural(recent, 'session')} changed within {window}: not rotated. "
-            "--idle-after 0s includes such sessions."
+            f"A generic log keeps only its last {plural(watch.keep_lines, 'line')}. "
+            "`rolloutd cat` and `restore` give them all."
+        )
+    if plain := sum(
+        not (each.archive_bytes or each.lag or each.problem) and each.size > 0 for each in sessions
+    ):
+        work.notes.append(
+            f"Nothing repeats in {plural(plain, 'session')} of {watch.profile.label}, so no archive is made."
         )
     if left and watch.mode != MANAGE:
         work.notes.append(f'{short_path(watch.path)} has mode = "archive", so its files stay as they are.')
@@ -157,7 +167,13 @@ def _run(targets: list[Target], work: _Work) -> int:
         for job in work.jobs
     )
     with progress("Compacting", total) as advance:
-        compaction.compact(work.jobs, advance)
+        try:
+            compaction.compact(work.jobs, advance)
+        except KeyboardInterrupt:
+            complain(
+                "Interrupted. Nothing is lost; run `rolloutd compact` again to finish and free the space."
+            )
+            raise
     work.problems += [explain(job.error) for job in work.jobs if job.error]
     if futile := sum(
         job.action.step == Step.ROTATE and not job.rotated and not job.error for job in work.jobs

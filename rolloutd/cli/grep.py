@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, locations, paths_argument, source_for
+from rolloutd.cli.options import config, locations, paths_argument
 from rolloutd.cli.output import complain, emit, say_json, styled
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.sessions.history import History
@@ -35,7 +35,8 @@ def grep(
     """Find text in sessions, each distinct match once.
 
     PATH is a folder or a session; by default, every watched folder. Exits 0 if something was found, 1 if
-    nothing was, and 2 after an error. Plain text is much quicker than a regular expression.
+    nothing was, and 2 after an error. Plain text is quicker, and is found however JSON has escaped it.
+    A regular expression sees the escapes.
 
     \b
     Examples:
@@ -45,8 +46,7 @@ def grep(
     found = failed = False
     try:
         compiled = Pattern(pattern, fixed=fixed, ignore_case=ignore_case)
-        named = [path if path.is_dir() else source_for(str(path)) for path in paths]
-        sessions = [each for target in targets_to_read(named, config().watches) for each in target.members()]
+        sessions = [each for target in targets_to_read(paths, config().watches) for each in target.members()]
     except (OSError, RolloutdError) as error:
         complain(explain(error))
         ctx.exit(2)
@@ -61,6 +61,8 @@ def grep(
         except (OSError, RolloutdError) as error:
             complain(explain(error))
             failed = True
+    if not found and compiled.is_regular_expression and (not pattern.isascii() or {'"', "\\"} & set(pattern)):
+        complain("No match. A regular expression sees JSON's escapes as they are; -F looks through them.")
     ctx.exit(2 if failed else int(not found))
 
 

@@ -80,10 +80,11 @@ def _rows(targets: list[Target], count: bool) -> list[Row]:
 
 
 def _describe(source: Path, orphans: Orphans, budget: float) -> tuple[Facts, Row] | None:
-    facts, title, lines, profile = None, "", None, None
+    facts, title, lines, profile, unexplained = None, "", None, None, False
     with suppress(OSError, RolloutdError), History(source, orphans) as history:
         facts, profile = facts_of(history.view), history.profile()
         title = history.state.title if history.state.sealed else history.state.title or read_title(history)
+        unexplained = history.has_unexplained_lean()
         lines = history.count_lines() if facts.lag <= budget and not facts.damaged else None
     if (facts := facts or inspect(source, orphans)) is None:
         return None
@@ -102,6 +103,8 @@ def _describe(source: Path, orphans: Orphans, budget: float) -> tuple[Facts, Row
         "pinned": facts.pinned,
         "generations": facts.generation,
         "left_behind": facts.state == "orphan" and bool(profile and profile.shown_to_user),
+        "unexplained_lean": unexplained,
+        "unfinished": facts.unfinished,
         "problem": facts.problem or None,
     }
 
@@ -121,7 +124,9 @@ def _say_rows(rows: list[Row], totals: dict[str, int]) -> None:
             "?" if row["lines"] is None else f"{row['lines']:,}",
             format_size(row["history_size"]),
             format_size(row["disk_size"]),
-            row["state"] + ",pinned" * row["pinned"] + ",gap" * (row["generations"] > 1),
+            row["state"]
+            + ",pinned" * row["pinned"]
+            + ",gap" * (row["generations"] > 1 or row["unexplained_lean"]),
             row["title"],
         )
         for name, row in zip(_short_ids(rows), rows, strict=True)
@@ -136,6 +141,8 @@ def _say_rows(rows: list[Row], totals: dict[str, int]) -> None:
             f"{plural(left, 'archive')} outlived a conversation deleted in the app. "
             "`rolloutd prune --orphans` removes such archives."
         )
+    if any(row["unfinished"] for row in rows):
+        say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")
     for row in rows:
         if row["problem"]:
             complain(row["problem"])

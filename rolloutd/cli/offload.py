@@ -3,7 +3,7 @@ import sys
 import click
 
 from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
-from rolloutd.cli.output import complain, progress, say, say_json, short_path
+from rolloutd.cli.output import complain, confirm, progress, say, say_json, short_path
 from rolloutd.errors import RefusedError
 from rolloutd.profiles import owner_of, pi_desktop
 from rolloutd.sessions.history import History
@@ -45,7 +45,7 @@ def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -
             "--undo puts them back."
         )
         if not (yes or dry_run) and sys.stdin.isatty():
-            click.confirm("Go ahead?", abort=True, err=True)
+            confirm()
     with progress("Rewriting", size) as advance:
         result = offload_images(source, undo=undo, dry_run=dry_run, pulse=advance)
     if as_json:
@@ -59,6 +59,7 @@ def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -
             f"{format_size(result.size_before)} → {format_size(result.size_after)}."
         )
         say(
-            f"The image files {'stay' if undo else 'are'} in {short_path(folder)}, "
+            f"The image files {'stay' if undo else 'would be' if dry_run else 'are'} in "
+            f"{short_path(folder)}, "
             "which all transcripts there share."
         )

@@ -67,6 +67,7 @@ def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: s
 
     with suppress(OSError, RolloutdError):
         ids = [session_id(source) for source in all_sources(config().watches)]
+        ids += [each.removeprefix("sess_") for each in ids if each.startswith("sess_")] if typed else []
         if found := [
             CompletionItem(each) for each in ids if each.startswith(typed) and printable(each) == each
         ]:
@@ -114,7 +115,11 @@ def profile_option(command: _Command) -> _Command:
 
 session_argument = click.argument("session", shell_complete=_complete_session)
 paths_argument = click.argument(
-    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path, readable=False)
+    "paths",
+    metavar="[PATH]...",
+    nargs=-1,
+    type=click.Path(path_type=Path, readable=False),
+    shell_complete=_complete_session,
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option(

@@ -7,13 +7,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
-from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL
+from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError
 from rolloutd.text import printable, printable_lines, to_json
 
 
@@ -44,9 +44,9 @@ def say_json(value: object, *, one_line: bool = False) -> None:
     sys.stdout.buffer.write(to_json(value, None if one_line else 2).encode() + b"\n")
 
 
-def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> None:
+def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> int:
     """Exactly as they are into a pipe or a file. On a terminal, control characters are spelled out."""
-    out = sys.stdout.buffer
+    out, size = sys.stdout.buffer, 0
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
     for chunk in chunks:
         rest = memoryview(printable_lines(decoder.decode(chunk)).encode() if decoder else chunk)
@@ -54,6 +54,8 @@ def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> None:
             rest = rest[out.write(rest) :]
         if flush:
             out.flush()
+        size += len(chunk)
+    return size
 
 
 def short_path(path: Path | str) -> str:
@@ -91,7 +93,7 @@ def say_table(
 
     cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
-    room = max(12, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths) + 1)
+    room = max(6, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths) + 1)
     right = set(right)
     for index, row in enumerate(cells):
         if sys.stdout.isatty() and cell_len(row[-1]) > room:
@@ -133,6 +135,14 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
                 display.refresh()
 
         yield advance
+
+
+def confirm() -> None:
+    sys.stdout.flush()
+    with suppress(click.Abort):
+        if click.confirm("Go ahead?", err=True):
+            return
+    raise RolloutdError("Nothing was changed.")
 
 
 def exit_for(failed: int, done: int) -> None:

@@ -15,7 +15,7 @@ from rolloutd.cli.options import (
     profile_option,
     size_option,
 )
-from rolloutd.cli.output import complain, exit_for, local_time, say, say_json
+from rolloutd.cli.output import complain, confirm, exit_for, local_time, say, say_json, short_path
 from rolloutd.cli.plans import action_json, say_actions
 from rolloutd.config import MANAGE, Watch
 from rolloutd.errors import EXIT_PARTIAL, RefusedError, UsageError, explain
@@ -129,10 +129,12 @@ def _plan(target: Target, limits: Limits, orphans: bool, notes: list[str]) -> Pl
     )
     plan, _ = make_plan(sessions, watch, policy)
     if sessions and limits.max_age is not None:
-        newest = local_time(max(each.mtime for each in sessions))
+        cut_off = local_time(max(each.mtime for each in sessions) - limits.max_age)
         notes.append(
-            f"In {watch.path}, age counts back from the newest session ({newest}), "
-            f"and the {limits.keep_last} newest are kept."
+            f"In {short_path(watch.path)}, age counts back from the newest session, "
+            f"so the cut-off is {cut_off}. "
+            "Pinned, restored and active sessions are kept, "
+            f"and so are the newest (--keep-last {limits.keep_last})."
         )
     return plan._replace(
         actions=[each for each in plan.actions if not target.only or each.session.path in target.only]
@@ -155,8 +157,7 @@ def _confirm(yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise UsageError("There is no terminal to ask on, so nothing was deleted. Add --yes to go ahead.")
-    sys.stdout.flush()
-    click.confirm("Go ahead?", abort=True, err=True)
+    confirm()
 
 
 def _remove(watch: Watch, actions: list[Action]) -> list[Removal]:

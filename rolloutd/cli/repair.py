@@ -33,7 +33,8 @@ def repair(session: str, dry_run: bool) -> None:
     elif dry_run:
         say(
             f"Would start a new archive with {plural(verdict.first_bad_line - 1, 'good line')}, "
-            "and keep the damaged one."
+            "and keep the damaged one. Later lines would survive only as far as the source has "
+            "them: in lean form, if it was rotated."
         )
     else:
         with progress("Repairing", verdict.history_size) as advance:

@@ -6,7 +6,7 @@ from rolloutd.cli.options import config, dry_run_option, locations, session_argu
 from rolloutd.cli.output import complain, progress, say, short_path
 from rolloutd.sessions.history import EDITED, History
 from rolloutd.sessions.restore import check_restorable, is_whole, restore_in_place, restore_to
-from rolloutd.sessions.targets import session_to_change
+from rolloutd.sessions.targets import session_id, session_to_change
 from rolloutd.units import format_size
 
 
@@ -28,6 +28,8 @@ def restore(session: str, output: Path | None, dry_run: bool) -> None:
       rolloutd restore 3f2a -o /tmp/full.jsonl
     """
     source = source_for(session)
+    if output == Path("-"):
+        raise click.BadParameter("`rolloutd cat` writes to standard output.", param_hint="-o")
     output = output and output.absolute()
     with History(source) as history:
         size = check_restorable(history, output)
@@ -53,3 +55,5 @@ def restore(session: str, output: Path | None, dry_run: bool) -> None:
             f"{'Would restore' if dry_run else 'Restored'} {format_size(size)} to "
             f"{short_path(output or source)}."
         )
+    if archived and not (output or dry_run):
+        say(f"It stays so until you run `rolloutd compact {session_id(source)}`.")

@@ -131,8 +131,17 @@ def _commands(
     if target.only or watch not in watches:
         words += map(quoted, sorted(target.only or [watch.path]))
     words += [] if target.known else [f"--profile {GENERIC.name}"]
-    words += ["--idle-after 0s"] if now < _WORTH_MENTIONING and not watch.profile.idle_only else []
+    words += ["--idle-after 0s"] if now < _WORTH_MENTIONING else []
     return [" ".join(words)]
+
+
+def _savings(folder: Report) -> str:
+    now, later = folder["estimated_savings"], folder["estimated_savings_when_idle"]
+    return f"~{format_size(now + later)}{' once idle' if later > now else ''}"
+
+
+def _why(session: Report) -> str:
+    return "restored" if session["state"] == "restored" else session["cause"] or "already compacted"
 
 
 def _say_folders(folders: list[Report]) -> None:
@@ -143,9 +152,7 @@ def _say_folders(folders: list[Report]) -> None:
             f"{each['sessions']:,}",
             format_size(each["disk_size"]),
             bar(each["disk_size"] / most),
-            f"~{format_size(each['estimated_savings'])}"
-            if each["mode"] == MANAGE
-            else f"({each['mode']} only)",
+            _savings(each) if each["mode"] == MANAGE else f"({each['mode']} only)",
             short_path(each["path"]),
         )
         for each in sorted(folders, key=lambda each: -each["disk_size"])
@@ -162,7 +169,7 @@ def _say_largest(folders: list[Report]) -> None:
         (
             format_size(each["disk_size"]),
             bar(each["disk_size"] / most),
-            each["cause"] or each["state"],
+            _why(each),
             each["id"],
         )
         for each in largest[:_LARGEST_SHOWN]
@@ -192,5 +199,9 @@ def _say_next_steps(folders: list[Report]) -> None:
             )
         for warning in folder["warnings"]:
             say(warning, fg="yellow")
-    for command in dict.fromkeys(command for folder in folders for command in folder["next"]):
-        say(f"Next: {command}", fg="green")
+    commands = dict.fromkeys(command for folder in folders for command in folder["next"])
+    for command in commands:
+        if f"{command} --idle-after 0s" not in commands:
+            say(f"Next: {command}", fg="green")
+    if any(f"--profile {GENERIC.name}" in command for command in commands):
+        say("A generic log keeps only its last line in place. `rolloutd cat` and `restore` give them all.")

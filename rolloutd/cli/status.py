@@ -17,7 +17,7 @@ from rolloutd.units import format_duration, format_size
 def status(as_json: bool) -> None:
     """Ask the daemon how it is doing.
 
-    Exits 4 if it is not running.
+    Exits 4 if it is not running, and otherwise 0: scripts can read `healthy` from --json.
 
     \b
     Examples:

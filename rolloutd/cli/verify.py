@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument, source_for
+from rolloutd.cli.options import config, json_option, locations, paths_argument
 from rolloutd.cli.output import complain, progress, say, say_json, short_path
 from rolloutd.errors import EXIT_FAILED
 from rolloutd.sessions.inventory import take_inventory
@@ -26,19 +26,17 @@ def verify(paths: tuple[Path, ...], as_json: bool) -> None:
       rolloutd verify
       rolloutd verify ~/.zcode/cli/rollout --json
     """
-    named = [path if path.is_dir() else source_for(str(path)) for path in paths]
-    members = {
-        path: orphans
-        for target in targets_to_read(named, config().watches)
-        for path, orphans in target.members()
-    }
+    targets = targets_to_read(paths, config().watches)
+    named = {path for target in targets for path in target.only or ()}
+    members = {path: orphans for target in targets for path, orphans in target.members()}
     sessions = [
         each
         for each in take_inventory(members.items())
-        if each.archive_bytes or each.damaged or each.unreadable or each.path in named
+        if each.archive_bytes or each.unreadable or not each.problem
     ]
-    with progress("Verifying", sum(each.history_size for each in sessions)) as advance:
+    with progress("Verifying", sum(each.history_size for each in sessions if each.archive_bytes)) as advance:
         verdicts = [verify_session(each.path, members[each.path], advance) for each in sessions]
+    verdicts = [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
     bad = sum(not each.ok for each in verdicts)
     if as_json:
         say_json({"ok": not bad, "sessions": [vars(each) for each in verdicts]})

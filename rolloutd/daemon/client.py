@@ -25,7 +25,8 @@ def ask(path: Path, command: str) -> dict[str, Any]:
                 reply: dict[str, Any] = json.loads(replies.readline())
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
         raise NoDaemonError(
-            f"rolloutd is not running (nothing listens on {path}). Start it with `rolloutd service install`, "
+            f"The daemon is not running (nothing listens on {path}). "
+            "Start it with `rolloutd service install`, "
             "or in a terminal with `rolloutd run`."
         ) from None
     except (TimeoutError, ConnectionError, ValueError):

@@ -15,7 +15,7 @@ from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
 from rolloutd.sessions import ledger
 from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import belongs_to, inspect, listings, outline
+from rolloutd.sessions.inventory import belongs_to, inspect, listings, outline, why_empty
 from rolloutd.sessions.names import ARCHIVE, PIN, Listing, names_for, stem_for
 from rolloutd.sessions.plan import REMOVALS, Action, Step
 from rolloutd.sessions.session import Pulse, Session
@@ -101,7 +101,7 @@ class Folder:
         self.scanned = False
         self.warnings: list[str] = []
         self.scan_error = ""
-        self.unreadable: list[Path] = []
+        self.scan_warnings: list[str] = []
         self.locked_since: float | None = None
         self.last_error: dict[str, Any] | None = None
         self.deletions: list[dict[str, Any]] = []
@@ -137,7 +137,12 @@ class Folder:
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
-        self.unreadable = [listing.folder for listing in found if listing.denied]
+        denied = (
+            f"{each.folder} cannot be read, so its logs are left out. Check its permissions."
+            for each in found
+            if each.denied
+        )
+        self.scan_warnings = [*denied, *filter(None, [why_empty(self.watch, found)])]
         self.scanned = True
         return found
 

@@ -37,10 +37,7 @@ def replan(folder: Folder, pulse: Pulse) -> None:
             f"File events are unavailable ({folder.events.failure}), so the folder is polled. "
             "On Linux, raise the limits under /proc/sys/fs/inotify."
         )
-    warnings += [
-        f"{path} cannot be read, so its logs are left out. Check its permissions."
-        for path in folder.unreadable
-    ]
+    warnings += folder.scan_warnings
     known = set(map(_gist, folder.warnings))
     for warning in warnings:
         if _gist(warning) not in known:
@@ -83,4 +80,4 @@ def _deadlines(folder: Folder) -> Iterator[float]:
 
 def _gist(warning: str) -> str:
     """A warning is not logged again merely because its figures moved."""
-    return re.sub(r"[\d.]+ \w*B|, most of all.*", "", warning)
+    return re.sub(r"[\d.]+ \w*B|\. Largest:.*", "", warning)

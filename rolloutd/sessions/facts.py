@@ -28,6 +28,7 @@ class Facts:
     problem: str = ""  # why it is left alone altogether
     damaged: bool = False
     unreadable: bool = False
+    profile: str = ""  # the one that last changed it
     generation: int = 1
     former: Path | None = None  # the missing source whose archive it continues
 

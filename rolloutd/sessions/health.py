@@ -9,7 +9,7 @@ from rolloutd.config import MANAGE, OBSERVE, Watch
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
-from rolloutd.sessions.inventory import leftovers, listings, members, take_inventory
+from rolloutd.sessions.inventory import leftovers, listings, members, take_inventory, why_empty
 from rolloutd.sessions.names import names_for
 from rolloutd.sessions.offload import OFFLOAD_SUFFIX
 from rolloutd.sessions.swap import SWAP_SUFFIX
@@ -29,12 +29,15 @@ class Check(NamedTuple):
 
 def check_folder(watch: Watch) -> Iterator[Check]:
     where = str(watch.path)
-    if not watch.path.is_dir():
+    if watch.path.exists() and not watch.path.is_dir():
+        yield Check(ERROR, where, "this is a file", "Set `path` to its folder, and `pattern` to its name.")
+        return
+    if not watch.path.exists():
         usual = watch.path == watch.profile.default_folder()
         yield Check(
             OK if usual else WARNING,
             where,
-            "does not exist; it is watched for",
+            "does not exist yet",
             "" if usual else "Check its `path`.",
         )
         return
@@ -44,6 +47,8 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         else:
             yield from _check_space(watch.path)
             yield from _check_sessions(watch)
+        if hint := why_empty(watch, list(listings(watch))):
+            yield Check(WARNING, where, "no sessions", hint)
         yield from _check_leftovers(watch)
         if watch.mode == MANAGE:
             yield from _check_filesystem(watch.path)

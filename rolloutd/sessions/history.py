@@ -132,6 +132,9 @@ class History:
             offset += tail.stop - tail.start
         return start
 
+    def has_unexplained_lean(self) -> bool:
+        return self.state.marked or any(tail.start == 0 and is_marked(tail.file) for tail in self.tails)
+
     def warnings(self) -> list[str]:
         """What makes this history less than the whole story."""
         notes = []
@@ -139,10 +142,13 @@ class History:
         if gaps:
             where = ", ".join(map(str, sorted(set(gaps))))
             notes.append(
-                f"the file was overwritten or re-created, so lines may be missing before line {where}"
+                "lines may be missing where it was overwritten, re-created or repaired, "
+                f"just before line {where}"
             )
-        if self.state.marked or any(tail.start == 0 and is_marked(tail.file) for tail in self.tails):
-            notes.append("part of it is a lean file that no archive explains; look for its .delta.zst")
+        if self.has_unexplained_lean():
+            notes.append(
+                "it holds a lean file that no archive explains, so those lines are not the full ones"
+            )
         archive, source = self.view.archive, self.view.source
         if archive and source and self.view.may_be_edited() and not self.view.damage:
             with suppress(DamagedError):

@@ -1,4 +1,4 @@
-"""Gathers the facts about a watch's sessions, and plans from them. It changes nothing but `sweep`."""
+"""Gathers the facts about a watch's sessions, and plans from them. Only `sweep` changes anything."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from rolloutd.fs.lock import folder_lock
 from rolloutd.profiles import owner_of
 from rolloutd.sessions.facts import Facts
 from rolloutd.sessions.names import Listing, Names, names_for, walk
-from rolloutd.sessions.plan import Plan, Policy, Step, plan
+from rolloutd.sessions.plan import REMOVALS, Plan, Policy, Step, plan
 from rolloutd.sessions.session import Pulse, no_pulse
 from rolloutd.sessions.view import Orphans, View
 
@@ -111,6 +111,7 @@ def facts_of(view: View) -> Facts:
         restored=state.restored,
         problem=problem,
         damaged=bool(view.damage),
+        profile=state.profile,
         generation=state.generation,
         former=view.former and view.former.source,
     )
@@ -136,30 +137,41 @@ def make_plan(
 ) -> tuple[Plan, list[Facts]]:
     """The plan, and the facts as they stand after the costlier ones were looked up where they matter."""
     now = clock.now()
+    other_profile = {each.profile for each in sessions} - {"", watch.profile.name}
+    sessions = [
+        replace(each, untried=each.size) if each.profile in other_profile else each for each in sessions
+    ]
     draft = plan(sessions, policy, now)
     if not draft.actions and not draft.unmet:
         return draft, sessions
-    needle = watch.profile.only_with
-    asked = {each.session.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
-    sessions = [
-        replace(each, lag=0, untried=0)
-        if needle
-        and (each.path in asked or not policy.lossless)
-        and each.lag
-        and not each.archive_bytes
-        and not _contains(each.path, needle, pulse)
-        else each
-        for each in sessions
-    ]
-    deleting = draft.unmet or any(each.step in (Step.DROP, Step.DELETE) for each in draft.actions)
-    over = (
-        policy.limits.max_dir_size is not None
-        and sum(each.disk_bytes for each in sessions) > policy.limits.max_dir_size
+    to_read = {each.session.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
+
+    def has_nothing_to_gain(session: Facts) -> bool:
+        in_question = (
+            session.lag and not session.archive_bytes and (session.path in to_read or not policy.lossless)
+        )
+        return bool(watch.profile.only_with and in_question) and not _contains(
+            session.path, watch.profile.only_with, pulse
+        )
+
+    sessions = [replace(each, lag=0, untried=0) if has_nothing_to_gain(each) else each for each in sessions]
+    limit = policy.limits.max_dir_size
+    over = limit is not None and sum(each.disk_bytes for each in sessions) > limit
+    probe_all = over or draft.unmet or any(each.step in REMOVALS for each in draft.actions)
+    held = writers.open_among(each.path for each in sessions if probe_all or each.path in to_read)
+    probed = [replace(each, held=True) if each.path in held else each for each in sessions]
+    return plan(probed, policy, now), sessions
+
+
+def why_empty(watch: Watch, found: list[Listing]) -> str | None:
+    """A hint that a watch without sessions is looking in the wrong place, or for the wrong names."""
+    names = [name for listing in found for name in listing.sessions]
+    hopeful = any(name.endswith(".jsonl") for name in names) or (
+        not watch.recursive and any(each.subfolders for each in found)
     )
-    held = writers.open_among(each.path for each in sessions if deleting or over or each.path in asked)
-    return plan(
-        [replace(each, held=True) if each.path in held else each for each in sessions], policy, now
-    ), sessions
+    if hopeful and watch.path != watch.profile.default_folder() and not any(map(watch.matches, names)):
+        return f"No file here matches {watch.pattern}. Check the watch's path, pattern and recursive."
+    return None
 
 
 def leftovers(listing: Listing) -> list[Path]:

@@ -102,16 +102,16 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> dict[F
             (each.held, "open for writing"),
             (each.pinned, "pinned"),
             (each.restored, "restored"),
-            (each.unfinished or each.mtime > now or not is_idle(each, idle_after, now), "active"),
-            (each in newest, _NEWEST),
+            (
+                each.unfinished or each.mtime > now or not is_idle(each, idle_after, now),
+                f"changed within {format_duration(idle_after)}",
+            ),
+            (each in newest, f"among the {limits.keep_last} newest"),
         ):
             if applies:
                 reasons[each] = reason
                 break
     return reasons
-
-
-_NEWEST = "among the newest"
 
 
 def _lossless_step(session: Facts, policy: Policy, now: float, over: bool) -> Action | None:
@@ -226,8 +226,9 @@ def _over_limit(
     if any(not each.is_settled and each not in protected for each in staying):
         remedy = "Run `rolloutd compact`: only lean files and archives count towards deletion."
     else:
-        remedy = "Raise the limit, or unpin or close what it cannot remove."
+        remedy = "Raise the limit, or lift what protects these."
     return (
-        f"max_dir_size of {format_size(limit)} cannot be met: {format_size(left)} stays, "
-        f"most of all {', '.join(causes)}. {remedy}"
+        f"The folder's limit of {format_size(limit)} (max_dir_size) cannot be met: "
+        f"{format_size(left)} stays. "
+        f"Largest: {', '.join(causes)}. {remedy}"
     )

@@ -8,7 +8,7 @@ from rolloutd.archive.state import Cursor
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.sessions.history import History
-from rolloutd.sessions.identity import continuation
+from rolloutd.sessions.identity import continuation, is_marked
 from rolloutd.sessions.names import names_for
 from rolloutd.sessions.session import Edit, Pulse, Session
 from rolloutd.sessions.swap import Replacement, archive_closed_source, swap_in
@@ -51,6 +51,11 @@ def check_restorable(history: History, output: Path | None) -> int:
         raise RefusedError(
             f"{view.names.source}: this is not the file that rolloutd left here, so it stays. "
             "`rolloutd cat` gives the archived lines followed by this file's."
+        )
+    if view.source and is_whole(history) and is_marked(view.source):
+        raise RefusedError(
+            f"{view.names.source}: this is a lean file, and no archive here has its full lines. Put the "
+            f"original {view.names.archive.name} beside it, then try again."
         )
     if output or not is_whole(history):
         _require_space(output or view.names.source, size)

@@ -54,6 +54,10 @@ class Pattern:
         if ignore_case:
             self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
 
+    @property
+    def is_regular_expression(self) -> bool:
+        return self._text is not None
+
     def hits(self, stretch: _Stretch) -> Iterator[Hit]:
         if self._text:
             for number, line in enumerate(BytesIO(stretch.data), stretch.line):

@@ -32,7 +32,7 @@ def refuse_observed(path: Path, folder: Path) -> None:
     if owner and owner.observe_only:
         raise RefusedError(
             f"{path}: rolloutd only observes {owner.label}'s files, which the app needs as they are. "
-            "Use `rolloutd scan` to see what takes the space."
+            "`rolloutd scan` shows what takes the space, and what can be done about it."
         )
 
 
@@ -110,6 +110,11 @@ class Edit:
         if view.state != view.recorded or untidy or renamed:
             disk.sync_folder(folder)
             self.commit(view.state)
+
+        if self.state.profile not in ("", self.session.watch.profile.name):
+            # Another profile's lean file cannot be built on, so the next rotation starts from the archive.
+            source, was_lean = replace(self.state.source, covers=None), self.state.source.covers is not None
+            self.commit(replace(self.state, source=source, tried=0, late=self.state.late or was_lean))
 
     def stamped(self, state: State) -> State:
         name = os.fsencode(self.names.source.name).hex() if self.names.is_shortened else ""

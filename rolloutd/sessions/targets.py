@@ -49,12 +49,6 @@ def _profile_by_name(names: Sequence[str]) -> Profile | None:
 def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = None) -> Target:
     is_folder = path.is_dir()
     path = Path(os.path.abspath(path)) if is_folder else source_of(path)
-    if not is_folder and not _exists(path):
-        raise NotFoundError(f"{path}: no such file or folder. Check the path, or see `rolloutd scan`.")
-    if not is_folder and not is_source_name(path.name):
-        raise UsageError(
-            f"{path}: this is one of rolloutd's own files. Name the session's log or its archive."
-        )
     folder, only = (path, None) if is_folder else (path.parent, frozenset([path]))
     watch = next(
         (each for each in watches if each.reaches(folder) and (is_folder or each.matches(path.name))), None
@@ -86,11 +80,22 @@ def _merged(targets: list[Target]) -> list[Target]:
     return list(merged.values())
 
 
+def _resolved(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Path]:
+    """A part of an id stands for its session. Our own files, which a shell's `*` brings along, are left out."""
+    logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
+    return [path if path.is_dir() else find_session(str(path), lambda: watches) for path in logs]
+
+
+def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
+    root = os.path.realpath(folder)
+    return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
+
+
 def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Target]:
     if not paths:
         return [Target(watch) for watch in watches]
     targets = []
-    for path in paths:
+    for path in _resolved(paths, watches):
         target = target_for(path, watches)
         folder = Path(os.path.realpath(path))
         if (
@@ -99,9 +104,7 @@ def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Tar
             and not owner_of(folder)
         ):
             target = target._replace(watch=replace(target.watch, pattern=GENERIC.pattern))
-            targets += [
-                Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(folder)
-            ]
+            targets += _watches_under(folder, watches)
         targets.append(target)
     return _merged(targets)
 
@@ -113,9 +116,19 @@ def targets_to_change(
         watches = [watch for watch in watches if watch.profile is profile]
     if not paths:
         return [Target(watch) for watch in watches if watch.mode != OBSERVE]
-    targets = [target_for(path, watches, profile) for path in paths]
-    for path, target in zip(paths, targets, strict=True):
-        require_changeable(path, target)
+    targets = []
+    for path in _resolved(paths, watches):
+        target = target_for(path, watches, profile)
+        inner = [
+            each
+            for each in _watches_under(path, watches)
+            if each.watch.mode != OBSERVE and each.watch.path.is_dir()
+        ]
+        if inner and not target.known:
+            targets += inner
+        else:
+            require_changeable(path, target)
+            targets.append(target)
     return _merged(targets)
 
 
@@ -155,6 +168,10 @@ def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
         raise UsageError("The session's name is empty. `rolloutd ls` lists the sessions.")
     source = source_of(Path(argument))
     if _exists(source):
+        if not is_source_name(source.name):
+            raise UsageError(
+                f"{source}: this is one of rolloutd's own files. Name the session's log or its archive."
+            )
         return source
     found = [] if "/" in argument else [path for path in all_sources(watches()) if argument in path.name]
     exact = [path for path in found if argument in (path.name, path.stem, session_id(path))]
@@ -162,7 +179,8 @@ def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
         return (exact or found)[0]
     if not found:
         raise NotFoundError(
-            f"{argument}: no such file, and no session's id contains it. `rolloutd ls` lists them."
+            f"{argument}: no such file or folder, and no session's id contains it. "
+            "See `rolloutd ls`, or `rolloutd ls --deleted`."
         )
     raise AmbiguousError(argument, found[:_CANDIDATES_SHOWN], len(found))
 

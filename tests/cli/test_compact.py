@@ -207,3 +207,23 @@ def test_an_edit_in_place_is_pointed_out_and_then_archived(folder):
     assert "was edited" in cli("cat", source).stderr
     cli("compact")
     assert history(source) == data + edited
+
+
+def test_a_wrong_profile_can_be_corrected(tmp_path):
+    source = tmp_path / "trace.jsonl"
+    data = write_log(source, conversation(20))
+    for profile, lines in (("magic-agent", 20), ("generic", 1), ("zcode", 20), ("generic", 1)):
+        cli("compact", source, "--profile", profile)
+        assert len(source.read_bytes().splitlines()) == lines and history(source) == data
+
+
+def test_a_path_may_be_an_id_a_parent_folder_or_a_glob(home, folder):
+    for name in ("one", "two"):
+        write_log(folder / f"model-io-{name}.jsonl", conversation(20))
+    assert (
+        len(cli_json("compact", "one")["actions"])
+        == len(cli_json("compact", home / ".zcode")["actions"])
+        == 1
+    )
+    cli("pin", "one")
+    assert len(cli_json("ls", *folder.iterdir())["sessions"]) == 2

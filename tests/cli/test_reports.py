@@ -157,3 +157,11 @@ def test_windows_is_told_so_without_a_traceback():
         and "Windows is not supported" in result.stderr
         and "Traceback" not in result.stderr
     )
+
+
+def test_doctor_notices_a_watch_that_can_never_match(home, folder):
+    write_log(folder / "model-io-a.jsonl", conversation(2))
+    configure({"path": home / ".zcode", "profile": "zcode"})
+    assert "No file here matches" in cli("doctor").stdout
+    configure({"path": folder / "model-io-a.jsonl", "profile": "zcode"})
+    assert "this is a file" in cli("doctor", expect=1).stdout

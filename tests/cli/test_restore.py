@@ -71,3 +71,9 @@ def test_a_full_file_put_back_by_hand_is_not_doubled(source, tmp_path, dropped):
     assert history(source) == b"".join(LINES) + b"{}\n"
     cli("compact", source)
     assert history(source) == b"".join(LINES) + b"{}\n" and cli_json("ls")["sessions"][0]["generations"] == 1
+
+
+def test_a_lean_file_without_its_archive_is_not_called_full(source):
+    source.with_name(source.name + ".delta.zst").unlink()
+    assert "this is a lean file" in cli("restore", source, expect=1).stderr
+    assert cli_json("ls")["sessions"][0]["unexplained_lean"] and "no archive explains" in cli("verify").stdout
