@@ -81,7 +81,7 @@ def _merged(targets: list[Target]) -> list[Target]:
 
 
 def _resolved(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Path]:
-    """A part of an id stands for its session. Our own files, which a shell's `*` brings along, are left out."""
+    """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
     logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
     return [path if path.is_dir() else find_session(str(path), lambda: watches) for path in logs]
 

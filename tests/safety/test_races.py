@@ -12,10 +12,10 @@ from rolloutd.fs import disk
 from rolloutd.sessions import swap
 from rolloutd.sessions.history import History
 from rolloutd.sessions.plan import Step
-from tests.safety.test_crashes import FIRST, LINES, NAME, NEXT, SCENARIOS, SECOND, raw, rotated, tailed
+from tests.safety.test_crashes import FIRST, LINES, NAME, NEXT, SCENARIOS, SECOND, raw, rotated, rotated_and_grown, tailed
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
-from tests.support.faults import LateWriter, Point, intercepted
+from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import age, append, conversation, message, request, temporaries, write_log
 
 OTHER = b"".join(request(100 + number, [message(100 + number, 4000)]) for number in range(12))
@@ -276,14 +276,15 @@ def test_a_lean_file_equal_to_its_source_is_not_exchanged(folder):
     assert history(session.names.source) == b"{}\n" * 11 and session.names.source.stat().st_ino == inode
 
 
-def test_a_reader_that_is_overtaken_retries(tmp_path):
+@pytest.mark.parametrize("prepare", [tailed, rotated_and_grown])
+def test_a_reader_that_is_overtaken_retries(tmp_path, prepare):
     def overtake(source):
         return lambda: (append(source, NEXT), acts.rotate_fully(session_for(source)))
 
     def read(session):
         assert history(session.names.source) in (FIRST + SECOND, FIRST + SECOND + NEXT)
 
-    assert len(list(at_every_point(tmp_path, tailed, read, overtake, also=["read", "stat"]))) > 10
+    assert len(list(at_every_point(tmp_path, prepare, read, overtake, also=["read", "stat"]))) > 10
 
 
 def test_a_reader_notices_an_overwrite_in_what_is_not_archived(session):
@@ -336,3 +337,18 @@ def test_an_archive_that_is_removed_during_the_last_step_keeps_the_displaced_fil
         with pytest.raises(BusyError):
             swap.settle(edit)
     assert FIRST in [path.read_bytes() for path in session.names.folder.iterdir()]
+
+
+def test_after_a_crash_a_displaced_file_of_the_lean_files_size_is_told_from_it(session):
+    source, written = session.names.source, []
+
+    def replace_then_crash(name, arguments):
+        if written:
+            raise Crash
+        if name == "exchange":
+            written.append(OTHER[: arguments[0].stat().st_size - 1] + b"\n")
+            source.write_bytes(written[0])
+
+    with intercepted(replace_then_crash), pytest.raises(Crash):
+        acts.exchange(session)
+    assert_recovers_to(source, FIRST + written[0])
