@@ -37,8 +37,8 @@ def wait_until_done(sessions):
 
 
 @contextmanager
-def daemon(bench, folder):
-    (bench.root / "watch.toml").write_text(f'[[watch]]\npath = "{folder}"\nprofile = "zcode"\n')
+def daemon(bench, folder, settings=""):
+    (bench.root / "watch.toml").write_text(f'[[watch]]\npath = "{folder}"\nprofile = "zcode"\n{settings}')
     command = (
         f"exec {ROLLOUTD} run --config {q(bench.root / 'watch.toml')} --log-file {q(bench.root / 'log')}"
     )

@@ -22,8 +22,10 @@ from rolloutd.errors import explain
 from rolloutd.profiles.profile import Profile
 from rolloutd.sessions import compact as compaction
 from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import inspect, listings, make_plan, sweep, take_inventory
+from rolloutd.sessions.inventory import inspect, listings, take_inventory
+from rolloutd.sessions.leftovers import sweep
 from rolloutd.sessions.plan import Policy, Step, is_idle
+from rolloutd.sessions.planner import make_plan
 from rolloutd.sessions.session import Session
 from rolloutd.sessions.survey import Finding, estimate
 from rolloutd.sessions.targets import Target, targets_to_change

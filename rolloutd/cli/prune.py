@@ -21,8 +21,9 @@ from rolloutd.config import MANAGE, Watch
 from rolloutd.errors import EXIT_PARTIAL, RefusedError, UsageError, explain
 from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.sessions import compact as compaction
-from rolloutd.sessions.inventory import inspect, make_plan, members, take_inventory
+from rolloutd.sessions.inventory import inspect, members, take_inventory
 from rolloutd.sessions.plan import Action, Plan, Policy, Step
+from rolloutd.sessions.planner import make_plan
 from rolloutd.sessions.remove import Removal, remove
 from rolloutd.sessions.session import Session, no_pulse
 from rolloutd.sessions.targets import Target, targets_to_change

@@ -193,6 +193,8 @@ class Folder:
         return tracked
 
     def _store(self, tracked: Tracked, facts: Facts, key: Key, orphans: Orphans | None) -> None:
+        if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all
+            tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
         tracked.orphans = orphans if not facts.archive_bytes else None
         if facts.is_settled and facts.sealed:  # whatever failed has been done since, perhaps by `compact`

@@ -12,8 +12,9 @@ from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
 from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import make_plan, without_renamed
+from rolloutd.sessions.inventory import without_renamed
 from rolloutd.sessions.plan import Policy
+from rolloutd.sessions.planner import make_plan
 from rolloutd.sessions.session import Pulse
 from rolloutd.units import format_size
 

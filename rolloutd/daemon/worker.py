@@ -13,7 +13,7 @@ from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
 from rolloutd.errors import LockedError
-from rolloutd.sessions.inventory import sweep
+from rolloutd.sessions.leftovers import sweep
 from rolloutd.sessions.plan import REMOVALS, is_idle
 from rolloutd.units import MiB
 

@@ -9,7 +9,8 @@ from rolloutd.config import MANAGE, OBSERVE, Watch
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
-from rolloutd.sessions.inventory import leftovers, listings, members, take_inventory, why_empty
+from rolloutd.sessions.inventory import listings, members, take_inventory, why_empty
+from rolloutd.sessions.leftovers import leftovers
 from rolloutd.sessions.names import names_for
 from rolloutd.sessions.offload import OFFLOAD_SUFFIX
 from rolloutd.sessions.swap import SWAP_SUFFIX

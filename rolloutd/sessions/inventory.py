@@ -1,21 +1,17 @@
-"""Gathers the facts about a watch's sessions, and plans from them. Only `sweep` changes anything."""
+"""Finds a watch's sessions and gathers the facts about them. It changes nothing."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rolloutd import clock
 from rolloutd.config import Watch
 from rolloutd.errors import RolloutdError, UnknownVersionError, explain
-from rolloutd.fs import disk, writers
+from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
-from rolloutd.fs.lock import folder_lock
 from rolloutd.profiles import owner_of
 from rolloutd.sessions.facts import Facts
 from rolloutd.sessions.names import Listing, Names, names_for, walk
-from rolloutd.sessions.plan import REMOVALS, Plan, Policy, Step, plan
-from rolloutd.sessions.session import Pulse, no_pulse
 from rolloutd.sessions.view import Orphans, View
 
 
@@ -117,52 +113,6 @@ def facts_of(view: View) -> Facts:
     )
 
 
-def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
-    overlap = b""
-    try:
-        if file := disk.open_file(path):
-            with file:
-                for chunk in file.chunks(0, file.size()):
-                    if needle in overlap + chunk:
-                        return True
-                    overlap = chunk[-len(needle) :]
-                    pulse(0)
-    except (OSError, RolloutdError):
-        return True  # the step that follows will report it
-    return False
-
-
-def make_plan(
-    sessions: list[Facts], watch: Watch, policy: Policy, pulse: Pulse = no_pulse
-) -> tuple[Plan, list[Facts]]:
-    """The plan, and the facts as they stand after the costlier ones were looked up where they matter."""
-    now = clock.now()
-    other_profile = {each.profile for each in sessions} - {"", watch.profile.name}
-    sessions = [
-        replace(each, untried=each.size) if each.profile in other_profile else each for each in sessions
-    ]
-    draft = plan(sessions, policy, now)
-    if not draft.actions and not draft.unmet:
-        return draft, sessions
-    to_read = {each.session.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
-
-    def has_nothing_to_gain(session: Facts) -> bool:
-        in_question = (
-            session.lag and not session.archive_bytes and (session.path in to_read or not policy.lossless)
-        )
-        return bool(watch.profile.only_with and in_question) and not _contains(
-            session.path, watch.profile.only_with, pulse
-        )
-
-    sessions = [replace(each, lag=0, untried=0) if has_nothing_to_gain(each) else each for each in sessions]
-    limit = policy.limits.max_dir_size
-    over = limit is not None and sum(each.disk_bytes for each in sessions) > limit
-    probe_all = over or draft.unmet or any(each.step in REMOVALS for each in draft.actions)
-    held = writers.open_among(each.path for each in sessions if probe_all or each.path in to_read)
-    probed = [replace(each, held=True) if each.path in held else each for each in sessions]
-    return plan(probed, policy, now), sessions
-
-
 def why_empty(watch: Watch, found: list[Listing]) -> str | None:
     """A hint that a watch without sessions is looking in the wrong place, or for the wrong names."""
     names = [name for listing in found for name in listing.sessions]
@@ -172,15 +122,3 @@ def why_empty(watch: Watch, found: list[Listing]) -> str | None:
     if hopeful and watch.path != watch.profile.default_folder() and not any(map(watch.matches, names)):
         return f"No file here matches {watch.pattern}. Check the watch's path, pattern and recursive."
     return None
-
-
-def leftovers(listing: Listing) -> list[Path]:
-    """Half-written files from a crash. They never held the only copy of anything."""
-    return [listing.folder / name for name in listing.own if name.endswith(".new")]
-
-
-def sweep(listing: Listing, *, wait: bool = True) -> None:
-    if paths := leftovers(listing):
-        with folder_lock(listing.folder, wait=wait):
-            for path in paths:
-                disk.unlink(path)

@@ -92,6 +92,7 @@ class Edit:
         view, folder, renamed = self.view, self.names.folder, self.view.former is not None
         for file in filter(None, (view.source, view.archive.file if view.archive else None)):
             require_ours(file)
+        other_profile = self.state.profile not in ("", self.session.watch.profile.name)
         if view.former:
             with suppress(FileNotFoundError, FileExistsError):
                 disk.rename_new(view.former.pin, self.names.pin)
@@ -110,8 +111,7 @@ class Edit:
         if view.state != view.recorded or untidy or renamed:
             disk.sync_folder(folder)
             self.commit(view.state)
-
-        if self.state.profile not in ("", self.session.watch.profile.name):
+        if other_profile:
             # Another profile's lean file cannot be built on, so the next rotation starts from the archive.
             source, was_lean = replace(self.state.source, covers=None), self.state.source.covers is not None
             self.commit(replace(self.state, source=source, tried=0, late=self.state.late or was_lean))

@@ -227,3 +227,17 @@ def test_a_bad_configuration_stops_it_starting(folder):
     configure({"path": folder, "max_age": "5m"})
     result = acts.process("run")
     assert result.returncode == 2 and b"max_age" in result.stderr and b"Traceback" not in result.stderr
+
+
+def test_without_leases_it_tails_at_once_and_rotates_only_when_quiet(folder):
+    configure({"path": folder, "max_file_size": "1KiB"})
+    source = folder / "model-io-a.jsonl"
+    with daemon(
+        patched("from rolloutd.fs import writers\nwriters.lease_probe = lambda *_, **__: None")
+    ) as running:
+        append(source, DATA)
+        assert "a minute" in eventually(lambda: running.folder()["skipped"])[0]["reason"]
+        assert is_archived(source, DATA) and source.read_bytes() == DATA and running.status()["healthy"]
+        age(source, 120)
+        eventually(lambda: is_rotated(source))
+    assert history(source) == DATA and temporaries(folder) == []

@@ -12,7 +12,18 @@ from rolloutd.fs import disk
 from rolloutd.sessions import swap
 from rolloutd.sessions.history import History
 from rolloutd.sessions.plan import Step
-from tests.safety.test_crashes import FIRST, LINES, NAME, NEXT, SCENARIOS, SECOND, raw, rotated, rotated_and_grown, tailed
+from tests.safety.test_crashes import (
+    FIRST,
+    LINES,
+    NAME,
+    NEXT,
+    SCENARIOS,
+    SECOND,
+    raw,
+    rotated,
+    rotated_and_grown,
+    tailed,
+)
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import Crash, LateWriter, Point, intercepted
