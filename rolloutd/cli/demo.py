@@ -19,7 +19,7 @@ from rolloutd.synthetic import generate
 from rolloutd.text import to_json
 from rolloutd.units import format_size
 
-_STAGES = 5
+_STAGES = 4
 _PATIENCE = 60
 
 
@@ -27,7 +27,7 @@ _PATIENCE = 60
 @click.option(
     "--requests",
     type=click.IntRange(_STAGES, 1000),
-    default=250,
+    default=240,
     show_default=True,
     help="The session's length.",
 )

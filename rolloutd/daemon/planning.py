@@ -60,8 +60,8 @@ def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
     folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
     if not ready:
         folder.locked_since = None
-    if plan.unmet:
-        folder.plan_soon(10)  # closing a file changes nothing that we would notice
+    if plan.awaits_writer:
+        folder.plan_soon(5)  # closing a file changes nothing that we would notice
     return plan.unmet
 
 

@@ -46,6 +46,7 @@ class Action(NamedTuple):
 class Plan(NamedTuple):
     actions: list[Action]
     unmet: list[str]
+    awaits_writer: bool  # it would be different if some file were closed
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     left = sum(each.disk_bytes for each in sessions) - sum(action.frees for action in removals)
     if limits.max_dir_size is not None and left > limits.max_dir_size and not hopeful:
         unmet.append(_over_limit(rest, removals, protected, left, limits.max_dir_size))
-    return Plan(steps + removals, unmet)
+    return Plan(steps + removals, unmet, any(each.held for each in sessions))
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:

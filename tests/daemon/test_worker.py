@@ -92,3 +92,13 @@ def test_a_rotation_planned_before_a_restore_does_not_undo_it(folder, fast_clock
         acts.cli("restore", source)
         run_for(worker, fast_clock, 10)
     assert source.read_bytes() == DATA
+
+
+def test_an_idle_file_is_rotated_soon_after_its_writer_closes_it(folder, fast_clock):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, DATA)
+    with working(source) as (worker, _):
+        with source.open("ab"):
+            run_for(worker, fast_clock, 20)
+        run_for(worker, fast_clock, 10)
+    assert acts.state_of(source).source.lean_size
