@@ -139,7 +139,9 @@ def _perform(edit: Edit, action: Action) -> float:
     tailing = action.step == Step.ARCHIVE and not action.idle
     wait = 0 if tailing else settle(edit)
     restored_since = action.step == Step.ROTATE and edit.state.restored
-    if not wait and not restored_since and perform(edit, action):
+    limit = edit.session.watch.limits.max_file_size
+    oversized = limit is not None and facts.size > limit
+    if not wait and not restored_since and perform(edit, action, insist=oversized):
         log.info(
             "rotated", session=source, rule=action.rule, before=facts.size, after=edit.state.source.offset
         )

@@ -22,19 +22,19 @@ from rolloutd.sessions.swap import Replacement, archive_closed_source, swap_in, 
 _SPOOL_IN_MEMORY = 8 << 20
 
 
-def rotate(edit: Edit) -> bool:
+def rotate(edit: Edit, *, insist: bool = False) -> bool:
     """Returns whether the source was exchanged. It is not where that would free under a quarter of it."""
     source = edit.view.source
     if source is None or edit.state.swap:
         return False
     for _ in range(2):
         with suppress(MismatchError):
-            return _rotate(edit, source)
+            return _rotate(edit, source, insist)
         start_generation(edit, source)  # it was edited between its edges
     raise BusyError(f"{source.path}: it is being overwritten. Try again.")
 
 
-def _rotate(edit: Edit, source: File) -> bool:
+def _rotate(edit: Edit, source: File, insist: bool) -> bool:
     status = archive_closed_source(edit, source)
     if edit.view.archive is None:
         return False
@@ -47,7 +47,7 @@ def _rotate(edit: Edit, source: File) -> bool:
         if not edit.state.late and 4 * new.length >= 3 * size:
             edit.commit(replace(edit.state, tried=size, restored=False))
             return False
-        swap_in(edit, new, status, verified=verified)
+        swap_in(edit, new, status, verified=verified, insist=insist)
     return True
 
 

@@ -6,8 +6,9 @@ A file has a `.new` name only while it is ours alone, and may then be deleted on
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import xxhash
 
@@ -23,7 +24,7 @@ from rolloutd.sessions.session import Edit
 from rolloutd.sessions.view import after_exchange
 
 SWAP_SUFFIX = ".swap"
-_ATTEMPTS = 8
+_ATTEMPTS, _POLITE_ATTEMPTS = 8, 2
 
 
 class Replacement(Scratch):
@@ -92,6 +93,15 @@ def trusted_stamp(status: os.stat_result) -> tuple[int, ...]:
     return tuple(Stamp.of(status)) if clock.now() - status.st_mtime > tick else ()
 
 
+def _is_between_writes(edit: Edit, source: File) -> bool:
+    """Wait a little for a moment when a busy writer has the file closed."""
+    for _ in range(100):
+        if not writers.is_open(source):
+            return source.is_at(edit.names.source) and disk.why_not_ours(source.stat()) is None
+        clock.sleep(0.001)
+    return False
+
+
 def swap_in(
     edit: Edit,
     new: Replacement,
@@ -99,18 +109,25 @@ def swap_in(
     *,
     verified: tuple[int, ...] = (),
     restores: bool = False,
+    insist: bool = False,
 ) -> None:
-    """Exchange the source, which stood at `status`, for the replacement. `settle` finishes the job."""
+    """Exchange the source, which stood at `status`, for the replacement. `settle` finishes the job.
+
+    An agent that writes every few milliseconds never leaves a gap long enough. With `insist` the exchange
+    then goes ahead, and its latest lines count as late writes. The caller must see to the next rotation.
+    """
     source, generation = edit.view.source, edit.state.generation
     assert source
-    for _ in range(_ATTEMPTS):
-        if _is_untouched(edit, source, status) and _try_exchange(
-            edit, new, source, status, verified, restores
-        ):
+    for attempt in range(_ATTEMPTS):
+        if insist and attempt >= _POLITE_ATTEMPTS and not writers.caution(source).quiet_before:
+            may_go = partial(_is_between_writes, edit, source)
+        else:
+            may_go = partial(_is_untouched, edit, source, status)
+        if may_go() and _try_exchange(edit, new, source, may_go, verified, restores):
             return
         if edit.session.watch.profile.idle_only or not source.is_at(edit.names.source):
             break
-        # The agent wrote meanwhile. Carry its lines over rather than start again, or a busy one always wins.
+        # The agent wrote meanwhile. Carry its lines over rather than start again.
         reached, verified = edit.state.end, ()
         status = archive_closed_source(edit, source)
         if edit.state.generation != generation:
@@ -123,7 +140,7 @@ def _try_exchange(
     edit: Edit,
     new: Replacement,
     source: File,
-    status: os.stat_result,
+    may_go: Callable[[], bool],
     verified: tuple[int, ...],
     restores: bool,
 ) -> bool:
@@ -131,18 +148,18 @@ def _try_exchange(
     swap = Swap(
         f"{OWN_PREFIX}-{secrets.token_hex(8)}{SWAP_SUFFIX}", False, new.cursor, new.sum, restores, verified
     )
-    if new.length == status.st_size and digest_of(source.chunks(0, new.length)) == new.sum:
+    if new.length == edit.state.source.offset and digest_of(source.chunks(0, new.length)) == new.sum:
         # Recovery could not tell two equal files apart, and the one in place will do.
         edit.commit(replace(after_exchange(edit.state, swap), swap=None, epoch=edit.state.epoch + 1))
         return True
     new.resemble(source)
     new.sync()
     temporary = folder / swap.name
-    edit.commit(replace(edit.state, swap=swap, epoch=edit.state.epoch + 1, mtime_ns=status.st_mtime_ns))
+    edit.commit(replace(edit.state, swap=swap, epoch=edit.state.epoch + 1, mtime_ns=new.stat().st_mtime_ns))
     disk.rename_new(new.path, temporary)
     try:
         disk.sync_folder(folder)
-        if exchanged := _is_untouched(edit, source, status):
+        if exchanged := may_go():
             disk.exchange(temporary, edit.names.source)
     except FileNotFoundError:
         exchanged = False

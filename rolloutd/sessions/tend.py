@@ -15,14 +15,14 @@ from rolloutd.sessions.swap import settle
 SETTLE_ATTEMPTS = 5
 
 
-def perform(edit: Edit, action: Action) -> bool:
+def perform(edit: Edit, action: Action, *, insist: bool = False) -> bool:
     """Returns whether the source was exchanged, after which `settle` has to finish the rotation."""
     source = edit.view.source
     must_be_idle = edit.session.watch.profile.idle_only and action.step in (Step.ARCHIVE, Step.ROTATE)
     if must_be_idle and source and (source.stamp() != action.session.stamp or writers.is_open(source)):
         raise BusyError(f"{source.path}: the agent is using it again. Try again when it is idle.")
     if action.step == Step.ROTATE:
-        return rotate(edit)
+        return rotate(edit, insist=insist)
     if action.step == Step.ARCHIVE:
         ingest(edit, to_end=action.idle)
     if action.step in (Step.ARCHIVE, Step.SEAL) and action.idle:

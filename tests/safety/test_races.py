@@ -12,6 +12,7 @@ from rolloutd.fs import disk
 from rolloutd.sessions import swap
 from rolloutd.sessions.history import History
 from rolloutd.sessions.plan import Step
+from rolloutd.sessions.rotate import rotate
 from tests.safety.test_crashes import (
     FIRST,
     LINES,
@@ -363,3 +364,26 @@ def test_after_a_crash_a_displaced_file_of_the_lean_files_size_is_told_from_it(s
     with intercepted(replace_then_crash), pytest.raises(Crash):
         acts.exchange(session)
     assert_recovers_to(source, FIRST + written[0])
+
+
+@pytest.mark.parametrize("crash_at", [-1, *range(0, 40, 3)])
+def test_an_agent_that_never_pauses_is_rotated_only_if_the_daemon_insists(session, crash_at):
+    source, written = session.names.source, [FIRST]
+    point = Point(-1, lambda: None)
+
+    def write_always(name, arguments):
+        point(name, arguments)
+        if point.reached:
+            raise Crash
+        written.append(request(len(written) + 100, [message(1)]))
+        append(source, written[-1])
+
+    if crash_at < 0:
+        with intercepted(write_always), pytest.raises(BusyError):
+            acts.exchange(session)
+    point = Point(crash_at, lambda: None)
+    with intercepted(write_always), suppress(Crash), session.edit() as edit:
+        assert rotate(edit, insist=True)
+    assert crash_at >= 0 or source.read_bytes().startswith(b'{"rolloutd":"lean"')
+    assert_recovers_to(source, b"".join(written))
+    assert len(source.read_bytes().splitlines()) == 9 + len(written)
