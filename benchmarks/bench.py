@@ -84,7 +84,7 @@ class Bench:
         )
 
     def workload(self, name, lines=0, seed=None):
-        """Generated in a process of its own, so that this one stays too small to show in any peak."""
+        """Generated in a process of its own, since this one's size is the floor of every peak it measures."""
         seed = self.seed if seed is None else seed
         path = self.cache / f"{name}-{lines or 'full'}-{seed}.jsonl"
         if not path.exists():

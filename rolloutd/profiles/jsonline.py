@@ -61,6 +61,14 @@ def load_object(text: bytes, *, exact: bool = True) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def glance(text: bytes) -> dict[str, Any]:
+    """The quickest read, for picking out a few strings. The result may be too deep to write again."""
+    try:
+        return as_dict(orjson.loads(text))
+    except ValueError:
+        return load_object(text) or {}
+
+
 def dump(value: object) -> bytes:
     """Compact JSON, as JavaScript would write it."""
     try:

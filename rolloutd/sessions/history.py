@@ -6,6 +6,7 @@ from then on it reads through its own descriptors, so a rotation cannot disturb 
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -24,6 +25,9 @@ from rolloutd.sessions.view import Orphans, View
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
 _ATTEMPTS = 500
+_owner_for_reading = lru_cache(16)(
+    owner_of
+)  # a stale answer would only misread a title, never allow a change
 
 
 class Tail(NamedTuple):
@@ -158,7 +162,7 @@ class History:
 
     def profile(self) -> Profile:
         """The profile to read it with."""
-        profile = PROFILES.get(self.state.profile) or owner_of(self.view.names.folder)
+        profile = PROFILES.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
         if profile and profile.signature:
             return profile
         return guess(next(self.chunks(), b"")[: 64 << 10])

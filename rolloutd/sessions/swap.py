@@ -25,6 +25,7 @@ from rolloutd.sessions.view import after_exchange
 
 SWAP_SUFFIX = ".swap"
 _ATTEMPTS, _POLITE_ATTEMPTS = 8, 2
+_MOST_CARRIED = 32 << 20
 
 
 class Replacement(Scratch):
@@ -119,13 +120,18 @@ def swap_in(
     source, generation = edit.view.source, edit.state.generation
     assert source
     for attempt in range(_ATTEMPTS):
-        if insist and attempt >= _POLITE_ATTEMPTS and not writers.caution(source).quiet_before:
+        far_behind = source.size() - status.st_size > _MOST_CARRIED  # copying that much would fill the disk
+        if (
+            insist
+            and (far_behind or attempt >= _POLITE_ATTEMPTS)
+            and not writers.caution(source).quiet_before
+        ):
             may_go = partial(_is_between_writes, edit, source)
         else:
             may_go = partial(_is_untouched, edit, source, status)
         if may_go() and _try_exchange(edit, new, source, may_go, verified, restores):
             return
-        if edit.session.watch.profile.idle_only or not source.is_at(edit.names.source):
+        if far_behind or edit.session.watch.profile.idle_only or not source.is_at(edit.names.source):
             break
         # The agent wrote meanwhile. Carry its lines over rather than start again.
         reached, verified = edit.state.end, ()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rolloutd.profiles.jsonline import as_dict, as_list, as_text, load_object
+from rolloutd.profiles.jsonline import as_dict, as_list, as_text, glance, load_object
 from rolloutd.profiles.messages import Message, to_message
 from rolloutd.profiles.zcode.dialect import LANES, Window, listing_of, thread_of
 from rolloutd.profiles.zcode.parser import Parser
@@ -73,13 +73,13 @@ def read_title(lines: list[bytes]) -> str:
     """The title that ZCode asked its model for, or else the first thing that the user said."""
     asked = [line for line in lines if b'"session_title"' in line[-1024:]]
     for line in asked:
-        text = as_text(as_dict((load_object(line, exact=False) or {}).get("response")).get("text"))
+        text = as_text(as_dict(glance(line).get("response")).get("text"))
         if title := as_text(
             (load_object(text.encode(errors="replace")) or {"title": text}).get("title")
         ).strip():
             return title
     for line in (line for line in lines if line not in asked):
-        request = as_dict((load_object(line, exact=False) or {}).get("request"))
+        request = as_dict(glance(line).get("request"))
         for each in as_list(request.get("messages") or as_dict(request.get("body")).get("messages")):
             message = to_message(1, as_dict(each))
             if message.role == "user" and message.text:
