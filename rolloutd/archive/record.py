@@ -8,15 +8,18 @@ import binascii
 import re
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import pairwise
 from typing import NamedTuple
 
 import orjson
 import xxhash
 
 from rolloutd.archive.diff import Copy
+from rolloutd.archive.lines import character_start
 
 MAX_SIZE = 8 << 20  # of the history in one record; longer lines take several
 
+_PIECE = 256 << 10
 _EXTENT = rb'\{"size":(\d{1,8}),"lines":(\d{1,8}),'
 _NUMBERS = rb"(\[[-\d,]{0,2000000}\])"
 _EXTENT_PATTERN = re.compile(_EXTENT)
@@ -55,7 +58,12 @@ def _spell_text(text: bytes) -> bytes:
     if len(text) > 4096 and len(text.translate(None, _CONTROLS)) < len(text) * 0.9:
         return b'"base64":"%b"' % binascii.b2a_base64(text, newline=False)  # escapes take six bytes each
     try:
-        return b'"text":' + orjson.dumps(text.decode())
+        # A piece at a time, since one emoji makes a string take four bytes a character.
+        cuts = [character_start(text, at, -1) for at in range(0, len(text), _PIECE)]
+        pieces = (
+            orjson.dumps(text[start:stop].decode())[1:-1] for start, stop in pairwise([*cuts, len(text)])
+        )
+        return b"".join((b'"text":"', *pieces, b'"'))
     except UnicodeDecodeError:
         return b'"latin1":' + orjson.dumps(text.decode("latin-1"))
 
