@@ -1,6 +1,4 @@
-import base64
 import json
-import random
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,35 +12,9 @@ from rolloutd.sessions.session import no_pulse
 from tests.support.acts import cli, cli_json
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import append, compact_json, snapshot, temporaries, write_log
+from tests.support.transcripts import PICTURES, image
+from tests.support.transcripts import TRANSCRIPT as LINES
 
-PICTURES = [random.Random(seed).randbytes(90_000) for seed in range(2)]
-
-
-def image(number, **more):
-    return {
-        "type": "image",
-        "data": base64.b64encode(PICTURES[number]).decode(),
-        "mimeType": "image/png",
-        **more,
-    }
-
-
-def tool_result(*content):
-    return {
-        "type": "message",
-        "role": "tool",
-        "blocks": [{"type": "tool_call", "result": {"content": list(content)}}],
-        "state": "pending",
-    }
-
-
-LINES = [
-    b'{"type":"session","sessionId":"s"}\n',
-    compact_json(tool_result({"type": "text", "text": "a { 汉 }"}, image(0), image(1, meta={"alt": "{"})))
-    + b"\n",
-    json.dumps(tool_result(image(0))).encode() + b"\r\n",
-    b"not json \xff\n",
-]
 DATA = b"".join(LINES)
 LATER = b'{"type":"message","role":"user"}\n'
 

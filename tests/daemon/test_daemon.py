@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history, state_of
-from tests.support.daemon import configure, daemon, eventually
+from tests.support.daemon import configure, daemon, is_archived, is_rotated, patched
 from tests.support.logs import (
     DAY,
     age,
@@ -23,22 +23,10 @@ from tests.support.logs import (
     write_log,
 )
 from tests.support.viewer import view
+from tests.support.waiting import eventually
 
 LINES = conversation(20)
 DATA = b"".join(LINES)
-
-
-def patched(code):
-    """The command, with something about the machine changed first."""
-    return [sys.executable, "-c", f"{code}\nfrom rolloutd.__main__ import main\nmain()"]
-
-
-def is_archived(source, data):
-    return state_of(source).end.size == len(data) and history(source) == data
-
-
-def is_rotated(source):
-    return (state := state_of(source)).source.lean_size and not state.swap
 
 
 def test_it_tails_rotates_again_and_again_and_seals_when_idle(folder):

@@ -8,8 +8,9 @@ from rolloutd.profiles.magic_agent.lean import MagicAgentLean
 from rolloutd.profiles.profile import Spool
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history, json_lines
-from tests.support.daemon import configure, daemon, eventually
+from tests.support.daemon import configure, daemon
 from tests.support.logs import DAY, age, append, compact_json, workload, write_log
+from tests.support.waiting import eventually
 
 EVENTS = workload("magic-agent", 3000)
 

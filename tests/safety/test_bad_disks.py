@@ -11,13 +11,13 @@ from itertools import count
 import pytest
 
 from rolloutd.sessions.ledger import read_ledger
-from tests.daemon.test_daemon import is_rotated, patched
-from tests.safety.test_crashes import FIRST, NAME, SCENARIOS, SECOND
 from tests.support import acts
 from tests.support.acts import COMMAND, cli, history
-from tests.support.daemon import configure, daemon, eventually
+from tests.support.daemon import configure, daemon, is_rotated, patched
 from tests.support.faults import Point, intercepted
 from tests.support.logs import DAY, conversation, temporaries, workload, write_log
+from tests.support.scenarios import FIRST, NAME, SCENARIOS, SECOND
+from tests.support.waiting import eventually
 
 DATA = b"".join(conversation(20))
 

@@ -8,16 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rolloutd
-from rolloutd.archive import frames, record
+from rolloutd.archive import record
 from rolloutd.archive.state import Position, State, spell_state
-from rolloutd.archive.writer import write_archive
 from rolloutd.errors import DamagedError, UnknownVersionError
-from rolloutd.fs import disk
 from rolloutd.sessions.history import History
 from rolloutd.sessions.session import no_pulse
 from rolloutd.sessions.verify import verify
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
+from tests.support.forgery import forge
 from tests.support.logs import append, conversation, noise, snapshot, workload, write_log
 
 LINES = [b"%d %b\n" % (n, b"the same old thing " * (40 + n)) for n in range(6)]
@@ -134,20 +133,6 @@ def test_a_torn_tail_is_cut_off_only_where_the_source_holds_its_lines(folder, te
             source.write_bytes(b"the agent started anew\n")
             cli("compact", source, expect=1)
             assert archive.read_bytes() == torn and good_part(source)[0].startswith(b"".join(lines[:6]))
-
-
-def forge(path, records, state=None):
-    """An archive whose checksums are all right, whatever its records say."""
-    frame = frames.Frame()
-    for each in records:
-        frame.add(each, 10, 1)
-    with disk.Scratch(path.with_name("forged")) as scratch:
-        write_archive(
-            scratch,
-            [frame.finish()],
-            state or State(end=Position(len(records), len(records), 10 * len(records))),
-        )
-        scratch.publish(archive_of(path), replace=True)
 
 
 numbers = st.sampled_from([0, 1, 2, 3, 9, 10, -1, -5, 8 << 20, 10**7, 10**19, 10**400])

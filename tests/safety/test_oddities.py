@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from rolloutd.archive import frames
-from tests.safety.test_damage import forge
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
+from tests.support.forgery import forge
 from tests.support.logs import conversation, message, noise, request, snapshot, temporaries, write_log
 
 LINES = conversation(30)

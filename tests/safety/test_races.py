@@ -13,46 +13,26 @@ from rolloutd.sessions import swap
 from rolloutd.sessions.history import History
 from rolloutd.sessions.plan import Step
 from rolloutd.sessions.rotate import rotate
-from tests.safety.test_crashes import (
+from tests.support import acts
+from tests.support.acts import cli, history, session_for
+from tests.support.faults import Crash, LateWriter, Point, intercepted
+from tests.support.logs import age, append, conversation, message, request, temporaries, write_log
+from tests.support.scenarios import (
     FIRST,
     LINES,
     NAME,
     NEXT,
     SCENARIOS,
     SECOND,
+    assert_recovers_to,
+    at_every_point,
     raw,
     rotated,
     rotated_and_grown,
     tailed,
 )
-from tests.support import acts
-from tests.support.acts import cli, history, session_for
-from tests.support.faults import Crash, LateWriter, Point, intercepted
-from tests.support.logs import age, append, conversation, message, request, temporaries, write_log
 
 OTHER = b"".join(request(100 + number, [message(100 + number, 4000)]) for number in range(12))
-
-
-def at_every_point(tmp_path, prepare, operation, act, also=()):
-    """Yields the source after `act(source)` has run at one point, for each point in turn."""
-    for index in count():
-        source = tmp_path / str(index) / NAME
-        source.parent.mkdir()
-        prepare(session_for(source))
-        point = Point(index, act(source))
-        with intercepted(point, also=also), suppress(BusyError, FileExistsError):
-            operation(session_for(source))
-        if not point.reached:
-            assert index >= 3
-            return
-        yield source
-
-
-def assert_recovers_to(source, expected):
-    assert history(source) == expected, source
-    cli("compact", source)
-    assert history(source) == expected, source
-    assert temporaries(source.parent) == [], source
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-import time
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,15 +10,8 @@ from rolloutd.config import default_config_path
 from rolloutd.daemon.client import ask
 from rolloutd.errors import RolloutdError
 from rolloutd.text import to_json
-from tests.support.acts import COMMAND
-
-
-def eventually(condition, patience=60):
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+from tests.support.acts import COMMAND, history, state_of
+from tests.support.waiting import eventually
 
 
 def configure(*watches):
@@ -27,6 +20,19 @@ def configure(*watches):
     tables = ("[[watch]]\n" + "".join(f"{k} = {to_json(v)}\n" for k, v in watch.items()) for watch in watches)
     path.write_text("\n".join(tables))
     return path
+
+
+def patched(code):
+    """The command, with something about the machine changed first."""
+    return [sys.executable, "-c", f"{code}\nfrom rolloutd.__main__ import main\nmain()"]
+
+
+def is_archived(source, data):
+    return state_of(source).end.size == len(data) and history(source) == data
+
+
+def is_rotated(source):
+    return (state := state_of(source)).source.lean_size and not state.swap
 
 
 class Running:

@@ -1,0 +1,19 @@
+from rolloutd.archive import frames
+from rolloutd.archive.state import Position, State
+from rolloutd.archive.writer import write_archive
+from rolloutd.fs import disk
+from tests.support.acts import archive_of
+
+
+def forge(path, records, state=None):
+    """An archive whose checksums are all right, whatever its records say."""
+    frame = frames.Frame()
+    for each in records:
+        frame.add(each, 10, 1)
+    with disk.Scratch(path.with_name("forged")) as scratch:
+        write_archive(
+            scratch,
+            [frame.finish()],
+            state or State(end=Position(len(records), len(records), 10 * len(records))),
+        )
+        scratch.publish(archive_of(path), replace=True)
