@@ -1,0 +1,116 @@
+"""What release 0.1.0 offered and stored. These expectations are only ever added to."""
+
+import hashlib
+import inspect
+import io
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rolloutd
+from rolloutd.config import load_config
+from rolloutd.profiles import PROFILES
+from rolloutd.profiles.profile import Limits, Profile
+from tests.support.acts import cli, cli_json, history
+from tests.support.daemon import configure
+from tests.support.logs import DAY, age, conversation, snapshot, temporaries, write_log
+from tests.support.surface import surface
+
+ROOT = Path(__file__).parents[1]
+RELEASE = ROOT / "tests/fixtures/release-0.1.0"
+TRANSCRIPT_SUM = "6fcb147175617eebfa415ba3e014fd8908cccf617dbcc694f87175cb56250a01"
+PROFILE_EXAMPLE = """
+from rolloutd.profiles.profile import Profile
+
+PROFILE = Profile("acme", "Acme", home=".acme", home_variable="ACME_HOME", folder="logs", observe_only=True)
+"""
+
+
+def test_no_command_flag_exit_code_field_or_socket_reply_has_gone(home, monkeypatch):
+    monkeypatch.setenv("ROLLOUTD_CONFIG", "")  # so that the survey's own value is undone
+    assert set((RELEASE / "surface.txt").read_text().splitlines()) - set(surface(home)) == set()
+
+
+def test_every_configuration_key_keeps_its_meaning(tmp_path):
+    keys = {"path": tmp_path, "profile": "generic", "mode": "archive", "pattern": "*.log", "recursive": True}
+    keys |= {"keep_lines": 7, "warn_at": ["1KiB"], "max_file_size": "2KiB", "idle_after": "3s"}
+    keys |= {"max_dir_size": "4KiB", "max_age": "5s", "keep_last": 6}
+    (watch,) = load_config(configure(keys)).watches
+    assert (watch.path, watch.profile.name, watch.mode) == (tmp_path, "generic", "archive")
+    assert (watch.pattern, watch.recursive, watch.keep_lines, watch.warn_at) == ("*.log", True, 7, (1024,))
+    assert watch.limits == Limits(2048, 3, 4096, 5, 6)
+    for mode in ("observe", "archive", "manage"):
+        assert load_config(configure(keys | {"mode": mode})).watches[0].mode == mode
+
+
+def test_the_python_functions(tmp_path):
+    path = tmp_path / "a.jsonl"
+    write_log(path, b"one\ntwo\n")
+    with rolloutd.open(path=path, mode="rb") as log:
+        assert isinstance(log, io.BufferedReader) and log.read() == b"one\ntwo\n"
+    assert rolloutd.line(path=path, number=-1) == b"two\n"
+    assert inspect.signature(rolloutd.open).parameters["mode"].default == "rb"
+
+
+def test_the_errors():
+    errors = rolloutd.errors
+    exit_codes = {"Usage": 2, "Ambiguous": 2, "Config": 2, "NoDaemon": 4, "Rolloutd": 1, "NotFound": 1}
+    exit_codes |= {"Refused": 1, "Busy": 1, "Locked": 1, "UnknownVersion": 1, "Damaged": 1}
+    for name, code in exit_codes.items():
+        error = getattr(errors, f"{name}Error")
+        assert issubclass(error, errors.RolloutdError) and error.exit_code == code
+    assert issubclass(errors.NotFoundError, FileNotFoundError)
+    assert issubclass(errors.LockedError, errors.BusyError)
+    assert issubclass(errors.AmbiguousError, errors.UsageError)
+    damaged = errors.DamagedError(path=Path("a"), line=2, cause="why")
+    assert (damaged.path, damaged.line, damaged.cause) == (Path("a"), 2, "why")
+    assert errors.explain(damaged) == str(damaged)
+    assert (errors.EXIT_FAILED, errors.EXIT_USAGE, errors.EXIT_PARTIAL, errors.EXIT_NO_DAEMON) == (1, 2, 3, 4)
+
+
+def documented_profile():
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("example", [lambda: PROFILE_EXAMPLE, documented_profile])
+def test_the_example_profile_is_listed_and_left_alone(home, monkeypatch, example):
+    exec(example(), module := {})
+    monkeypatch.setitem(PROFILES, "acme", module["PROFILE"])
+    monkeypatch.setenv("ACME_HOME", str(home / "acme"))
+    write_log(home / "acme/logs/a.jsonl", conversation(20))
+    before = snapshot(home)
+    assert [each["id"] for each in cli_json("ls")["sessions"]] == ["a"]
+    cli("compact")
+    cli("compact", home / "acme/logs", "--profile", "generic", expect=1)
+    assert snapshot(home) == before
+
+
+def test_a_profile_takes_the_same_fields_in_the_same_order():
+    released = (
+        "name label home home_variable folder pattern ignore recursive named_uniquely landmark signature "
+        "limits warn_at remedy observe_only idle_only only_with shown_to_user lean messages title"
+    )
+    assert " ".join(inspect.signature(Profile).parameters).startswith(released)
+
+
+@pytest.mark.parametrize("name", ["offloaded", "interrupted"])
+def test_an_offloaded_transcript_is_put_back(tmp_path, name):
+    folder = shutil.copytree(RELEASE / name, tmp_path / "sessions")
+    age(folder / "s.jsonl", DAY)
+    cli("offload", folder / "s.jsonl", "--undo")
+    assert hashlib.sha256((folder / "s.jsonl").read_bytes()).hexdigest() == TRANSCRIPT_SUM
+    assert temporaries(folder) == []
+
+
+def test_a_pin_still_binds_and_the_record_of_deletions_goes_on(tmp_path, fast_clock):
+    folder = shutil.copytree(RELEASE / "pruned", tmp_path / "logs")
+    fast_clock.skipped += 100 * 365 * DAY
+    cli("prune", folder, "--max-size", "22KiB", "--keep-last", 0, "--yes")
+    assert history(folder / "model-io-pinned.jsonl") == b"".join(conversation(6))
+    record = cli_json("ls", folder, "--deleted")["deleted"]
+    assert [(each["session"], each["rule"]) for each in record] == [
+        ("model-io-newest.jsonl", "max_dir_size"),
+        ("model-io-deleted.jsonl", "max_age"),
+    ]
