@@ -10,9 +10,9 @@ from statistics import median
 import psutil
 
 from benchmarks.bench import ROLLOUTD, MiB, archive_of, check_replay, heading, measure, q, row
-from rolloutd.daemon.client import ask
 from rolloutd.errors import NoDaemonError
-from rolloutd.sessions.inventory import inspect
+from rolloutd.planning.inventory import inspect
+from rolloutd.system.client import ask
 
 IDLE_FOR = 125  # seconds, to take in two rescans
 SESSIONS = 1000

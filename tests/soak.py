@@ -19,7 +19,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import Event
 
-from rolloutd.sessions.ledger import read_ledger
+from rolloutd.changes.ledger import read_ledger
 from tests.support.acts import COMMAND, history, process
 from tests.support.logs import message, request, temporaries
 

@@ -12,7 +12,7 @@ from rolloutd import __version__
 from rolloutd.cli.options import locations
 from rolloutd.cli.output import complain
 from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, explain
-from rolloutd.fs.process import reuse_large_buffers
+from rolloutd.system.process import reuse_large_buffers
 
 _SECTIONS = {
     "Look": ("scan", "ls", "show", "grep", "cat", "tail"),

@@ -4,7 +4,7 @@ import click
 
 from rolloutd.cli.options import locations, session_argument, source_for
 from rolloutd.cli.output import complain, write_bytes
-from rolloutd.sessions.history import History
+from rolloutd.history.reader import History
 from rolloutd.text import plural, printable
 
 Range = tuple[int, int | None]

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from rolloutd import clock
+from rolloutd.changes import batch as compaction
+from rolloutd.changes.edit import Session
+from rolloutd.changes.leftovers import sweep
 from rolloutd.cli.options import (
     Amount,
     config,
@@ -19,16 +22,13 @@ from rolloutd.cli.output import complain, exit_for, progress, say, say_json, sho
 from rolloutd.cli.plans import action_json, say_actions
 from rolloutd.config import MANAGE
 from rolloutd.errors import explain
+from rolloutd.operations.targets import Target, targets_to_change
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import inspect, listings, take_inventory
+from rolloutd.planning.plan import Policy, Step, is_idle
+from rolloutd.planning.planner import make_plan
+from rolloutd.planning.survey import Finding, estimate
 from rolloutd.profiles.profile import Profile
-from rolloutd.sessions import compact as compaction
-from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import inspect, listings, take_inventory
-from rolloutd.sessions.leftovers import sweep
-from rolloutd.sessions.plan import Policy, Step, is_idle
-from rolloutd.sessions.planner import make_plan
-from rolloutd.sessions.session import Session
-from rolloutd.sessions.survey import Finding, estimate
-from rolloutd.sessions.targets import Target, targets_to_change
 from rolloutd.text import plural
 from rolloutd.units import format_size
 

@@ -12,9 +12,9 @@ import click
 
 from rolloutd.cli.output import bar, say
 from rolloutd.errors import RolloutdError
-from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.history import History
-from rolloutd.sessions.inventory import inspect
+from rolloutd.history.reader import History
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import inspect
 from rolloutd.synthetic import generate
 from rolloutd.text import to_json
 from rolloutd.units import format_size

@@ -5,10 +5,10 @@ import click
 from rolloutd import __version__
 from rolloutd.cli.options import config, json_option, locations, socket_path
 from rolloutd.cli.output import emit, say, say_json, short_path, styled
-from rolloutd.daemon.client import ask
 from rolloutd.errors import EXIT_FAILED, EXIT_USAGE, ConfigError, NoDaemonError, RolloutdError, explain
-from rolloutd.fs.service import service_manager
-from rolloutd.sessions.health import ERROR, OK, WARNING, Check, check_folder
+from rolloutd.operations.doctor import ERROR, OK, WARNING, Check, check_folder
+from rolloutd.system.client import ask
+from rolloutd.system.service import service_manager
 from rolloutd.text import plural
 
 _COLOURS = {OK: "green", WARNING: "yellow", ERROR: "red"}

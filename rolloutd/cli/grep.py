@@ -5,9 +5,9 @@ import click
 from rolloutd.cli.options import config, locations, paths_argument
 from rolloutd.cli.output import complain, emit, say_json, styled
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.sessions.history import History
-from rolloutd.sessions.search import Hit, Pattern, search
-from rolloutd.sessions.targets import session_id, targets_to_read
+from rolloutd.history.reader import History
+from rolloutd.history.search import Hit, Pattern, search
+from rolloutd.operations.targets import session_id, targets_to_read
 
 _LONGEST_MATCH_SHOWN = 200
 

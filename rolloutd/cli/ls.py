@@ -7,16 +7,16 @@ from typing import Any
 import click
 
 from rolloutd import clock
+from rolloutd.changes.ledger import read_ledger
 from rolloutd.cli.options import config, json_option, locations, paths_argument
 from rolloutd.cli.output import complain, local_time, say, say_json, say_table, short_path
 from rolloutd.errors import RolloutdError
-from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.history import History
-from rolloutd.sessions.inventory import facts_of, inspect, listings
-from rolloutd.sessions.ledger import read_ledger
-from rolloutd.sessions.targets import Target, session_id, targets_to_read
-from rolloutd.sessions.title import read_title
-from rolloutd.sessions.view import Orphans
+from rolloutd.history.reader import History
+from rolloutd.history.title import read_title
+from rolloutd.history.view import Orphans
+from rolloutd.operations.targets import Target, session_id, targets_to_read
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import facts_of, inspect, listings
 from rolloutd.text import plural
 from rolloutd.units import MiB, format_duration, format_size
 

@@ -2,13 +2,13 @@ import sys
 
 import click
 
+from rolloutd.changes.methods.offload import ATTACHMENTS
+from rolloutd.changes.methods.offload import offload as offload_images
 from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, confirm, progress, say, say_json, short_path
 from rolloutd.errors import RefusedError
+from rolloutd.history.reader import History
 from rolloutd.profiles import owner_of, pi_desktop
-from rolloutd.sessions.history import History
-from rolloutd.sessions.offload import ATTACHMENTS
-from rolloutd.sessions.offload import offload as offload_images
 from rolloutd.text import plural
 from rolloutd.units import format_size
 

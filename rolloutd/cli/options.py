@@ -55,7 +55,7 @@ def socket_path() -> Path:
 
 
 def source_for(session: str) -> Path:
-    from rolloutd.sessions.targets import find_session
+    from rolloutd.operations.targets import find_session
 
     return find_session(session, lambda: config().watches)
 
@@ -63,7 +63,7 @@ def source_for(session: str) -> Path:
 def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from rolloutd.sessions.targets import all_sources, session_id
+    from rolloutd.operations.targets import all_sources, session_id
 
     with suppress(OSError, RolloutdError):
         ids = [session_id(source) for source in all_sources(config().watches)]

@@ -1,9 +1,9 @@
 import click
 
+from rolloutd.changes.pins import is_pinned, set_pinned
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
 from rolloutd.cli.output import say, short_path
-from rolloutd.sessions.pins import is_pinned, set_pinned
-from rolloutd.sessions.targets import session_to_change
+from rolloutd.operations.targets import session_to_change
 
 
 def _change(session: str, pinned: bool, dry_run: bool) -> None:

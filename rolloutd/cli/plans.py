@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolloutd.cli.output import say, short_path
-from rolloutd.sessions.plan import REMOVALS, Action
+from rolloutd.planning.plan import REMOVALS, Action
 from rolloutd.units import format_size
 
 

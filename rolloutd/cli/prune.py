@@ -4,6 +4,9 @@ from pathlib import Path
 
 import click
 
+from rolloutd.changes import batch as compaction
+from rolloutd.changes.edit import Session, no_pulse
+from rolloutd.changes.remove import Removal, remove
 from rolloutd.cli.options import (
     Amount,
     config,
@@ -19,14 +22,11 @@ from rolloutd.cli.output import complain, confirm, exit_for, local_time, say, sa
 from rolloutd.cli.plans import action_json, say_actions
 from rolloutd.config import MANAGE, Watch
 from rolloutd.errors import EXIT_PARTIAL, RefusedError, UsageError, explain
+from rolloutd.operations.targets import Target, targets_to_change
+from rolloutd.planning.inventory import inspect, members, take_inventory
+from rolloutd.planning.plan import Action, Plan, Policy, Step
+from rolloutd.planning.planner import make_plan
 from rolloutd.profiles.profile import Limits, Profile
-from rolloutd.sessions import compact as compaction
-from rolloutd.sessions.inventory import inspect, members, take_inventory
-from rolloutd.sessions.plan import Action, Plan, Policy, Step
-from rolloutd.sessions.planner import make_plan
-from rolloutd.sessions.remove import Removal, remove
-from rolloutd.sessions.session import Session, no_pulse
-from rolloutd.sessions.targets import Target, targets_to_change
 from rolloutd.text import plural
 from rolloutd.units import format_size
 

@@ -2,7 +2,7 @@ import click
 
 from rolloutd.cli.options import locations, socket_path
 from rolloutd.cli.output import say
-from rolloutd.daemon.client import ask
+from rolloutd.system.client import ask
 from rolloutd.text import plural
 
 

@@ -1,12 +1,12 @@
 import click
 
+from rolloutd.changes.edit import no_pulse
+from rolloutd.changes.repair import repair as repair_session
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
 from rolloutd.cli.output import progress, say, short_path
 from rolloutd.errors import RolloutdError
-from rolloutd.sessions.repair import repair as repair_session
-from rolloutd.sessions.session import no_pulse
-from rolloutd.sessions.targets import session_to_change
-from rolloutd.sessions.verify import verify
+from rolloutd.history.verify import verify
+from rolloutd.operations.targets import session_to_change
 from rolloutd.text import plural
 
 

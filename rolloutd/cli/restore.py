@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
+from rolloutd.changes.restore import check_restorable, is_whole, restore_in_place, restore_to
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, progress, say, short_path
-from rolloutd.sessions.history import EDITED, History
-from rolloutd.sessions.restore import check_restorable, is_whole, restore_in_place, restore_to
-from rolloutd.sessions.targets import session_id, session_to_change
+from rolloutd.history.reader import EDITED, History
+from rolloutd.operations.targets import session_id, session_to_change
 from rolloutd.units import format_size
 
 

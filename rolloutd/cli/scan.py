@@ -8,13 +8,13 @@ import click
 from rolloutd.cli.options import config, json_option, locations, paths_argument, socket_path
 from rolloutd.cli.output import bar, quoted, say, say_json, say_table, short_path
 from rolloutd.config import MANAGE, Watch, known_watches
-from rolloutd.daemon.client import ask
 from rolloutd.errors import RolloutdError
+from rolloutd.operations.targets import Target, session_id, targets_to_read
+from rolloutd.planning.estimate import IMAGES
+from rolloutd.planning.inventory import take_inventory
+from rolloutd.planning.survey import Finding, survey
 from rolloutd.profiles import GENERIC, generic
-from rolloutd.sessions.estimate import IMAGES
-from rolloutd.sessions.inventory import take_inventory
-from rolloutd.sessions.survey import Finding, survey
-from rolloutd.sessions.targets import Target, session_id, targets_to_read
+from rolloutd.system.client import ask
 from rolloutd.text import plural
 from rolloutd.units import MiB, format_size
 

@@ -9,9 +9,9 @@ from rolloutd.cli.output import complain, say, short_path, write_bytes
 from rolloutd.config import ARCHIVE, OBSERVE, Watch
 from rolloutd.errors import ConfigError
 from rolloutd.fs import disk
-from rolloutd.fs.service import service_manager
+from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.profiles import PROFILES
-from rolloutd.sessions.inventory import members, take_inventory
+from rolloutd.system.service import service_manager
 from rolloutd.text import plural
 from rolloutd.units import format_duration, format_size
 

@@ -2,8 +2,8 @@ import click
 
 from rolloutd.cli.options import locations, session_argument, source_for
 from rolloutd.cli.output import complain, emit, say, say_json, styled
+from rolloutd.history.reader import History
 from rolloutd.profiles.messages import Message
-from rolloutd.sessions.history import History
 from rolloutd.text import plural, printable_lines, shorten, to_json
 
 _COLOURS = {"user": "green", "assistant": "blue", "error": "red"}

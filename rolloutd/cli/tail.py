@@ -2,8 +2,8 @@ import click
 
 from rolloutd.cli.options import locations, session_argument, source_for
 from rolloutd.cli.output import complain, write_bytes
-from rolloutd.sessions.follow import follow
-from rolloutd.sessions.history import History
+from rolloutd.history.follow import follow
+from rolloutd.history.reader import History
 
 
 @click.command()

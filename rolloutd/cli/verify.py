@@ -5,9 +5,9 @@ import click
 from rolloutd.cli.options import config, json_option, locations, paths_argument
 from rolloutd.cli.output import complain, progress, say, say_json, short_path
 from rolloutd.errors import EXIT_FAILED
-from rolloutd.sessions.inventory import take_inventory
-from rolloutd.sessions.targets import targets_to_read
-from rolloutd.sessions.verify import verify as verify_session
+from rolloutd.history.verify import verify as verify_session
+from rolloutd.operations.targets import targets_to_read
+from rolloutd.planning.inventory import take_inventory
 from rolloutd.text import plural
 from rolloutd.units import format_size
 

@@ -12,7 +12,7 @@ from watchdog.observers.api import BaseObserver
 
 from rolloutd import clock
 from rolloutd.config import Watch
-from rolloutd.sessions.names import ARCHIVE, PIN, is_source_name
+from rolloutd.history.names import ARCHIVE, PIN, is_source_name
 
 _RETRY_EVERY = 60
 _WANTED: list[type[events.FileSystemEvent]] = [

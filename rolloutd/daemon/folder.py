@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd import clock
+from rolloutd.changes import ledger
+from rolloutd.changes.edit import Pulse, Session
+from rolloutd.changes.executor import SETTLE_ATTEMPTS
 from rolloutd.config import OBSERVE, Watch
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
-from rolloutd.sessions import ledger
-from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import belongs_to, inspect, listings, outline, why_empty
-from rolloutd.sessions.names import ARCHIVE, PIN, Listing, names_for, stem_for
-from rolloutd.sessions.plan import REMOVALS, Action, Step
-from rolloutd.sessions.session import Pulse, Session
-from rolloutd.sessions.tend import SETTLE_ATTEMPTS
-from rolloutd.sessions.view import Orphans
+from rolloutd.history.names import ARCHIVE, PIN, Listing, names_for, stem_for
+from rolloutd.history.view import Orphans
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import belongs_to, inspect, listings, outline, why_empty
+from rolloutd.planning.plan import REMOVALS, Action, Step
 from rolloutd.units import HOUR, format_size
 
 RESCAN_EVERY = 60

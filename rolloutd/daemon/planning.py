@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rolloutd import clock
+from rolloutd.changes.edit import Pulse
 from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
-from rolloutd.sessions.facts import Facts
-from rolloutd.sessions.inventory import without_renamed
-from rolloutd.sessions.plan import Policy
-from rolloutd.sessions.planner import make_plan
-from rolloutd.sessions.session import Pulse
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import without_renamed
+from rolloutd.planning.plan import Policy
+from rolloutd.planning.planner import make_plan
 from rolloutd.units import format_size
 
 

@@ -16,7 +16,7 @@ from rolloutd.daemon.protocol import LONGEST_REQUEST, Commands, answer, refusal
 from rolloutd.errors import LockedError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import exclusive
-from rolloutd.fs.sockets import socket_address
+from rolloutd.system.sockets import socket_address
 
 _MOST_CLIENTS = 64
 _PATIENCE = 30  # seconds

@@ -15,8 +15,8 @@ from rolloutd.daemon.server import Server, listening
 from rolloutd.daemon.status import folder_status
 from rolloutd.daemon.worker import Worker
 from rolloutd.errors import ConfigError
-from rolloutd.fs.notify import notify, watchdog_interval
-from rolloutd.fs.process import lower_priority
+from rolloutd.system.notify import notify, watchdog_interval
+from rolloutd.system.process import lower_priority
 
 _STALLED_AFTER = 60
 _EXIT_PATIENCE = 2.5

@@ -3,9 +3,9 @@
 from typing import Any
 
 from rolloutd import clock
+from rolloutd.changes.executor import still_open
 from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import Folder, Tracked
-from rolloutd.sessions.tend import still_open
 from rolloutd.units import format_size
 
 _LISTED = 20

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rolloutd import clock
+from rolloutd.changes.edit import Edit, Pulse, Session
+from rolloutd.changes.executor import SETTLE_ATTEMPTS, perform, still_open
+from rolloutd.changes.remove import remove
+from rolloutd.changes.swap import settle
 from rolloutd.daemon.folder import Backoff, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError
-from rolloutd.fs.process import release_memory
-from rolloutd.sessions.plan import REMOVALS, Action, Step
-from rolloutd.sessions.remove import remove
-from rolloutd.sessions.session import Edit, Pulse, Session
-from rolloutd.sessions.swap import settle
-from rolloutd.sessions.tend import SETTLE_ATTEMPTS, perform, still_open
+from rolloutd.planning.plan import REMOVALS, Action, Step
+from rolloutd.system.process import release_memory
 
 _SLOW = 1.0
 _LOCK_RETRY = 0.25

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rolloutd import clock
+from rolloutd.changes.leftovers import sweep
 from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
 from rolloutd.errors import LockedError
-from rolloutd.sessions.leftovers import sweep
-from rolloutd.sessions.plan import REMOVALS, is_idle
+from rolloutd.planning.plan import REMOVALS, is_idle
 from rolloutd.units import MiB
 
 _POLL_EVERY = 1.0

@@ -1,1 +1,1 @@
-"""Everything that differs between Linux and macOS, and every call that changes the disk."""
+"""Files, locks and writers: every call that changes the disk, and how Linux and macOS differ there."""

@@ -6,15 +6,16 @@ import sys
 
 from click.testing import CliRunner
 
+from rolloutd.changes import ingest, remove, seal
+from rolloutd.changes.edit import Session, no_pulse
+from rolloutd.changes.executor import wait_until_settled
+from rolloutd.changes.methods import lean as rotate
 from rolloutd.cli import cli as group
 from rolloutd.config import Watch
+from rolloutd.history.reader import History
+from rolloutd.planning.inventory import inspect
+from rolloutd.planning.plan import Action, Step
 from rolloutd.profiles import PROFILES
-from rolloutd.sessions import ingest, remove, rotate, seal
-from rolloutd.sessions.history import History
-from rolloutd.sessions.inventory import inspect
-from rolloutd.sessions.plan import Action, Step
-from rolloutd.sessions.session import Session, no_pulse
-from rolloutd.sessions.tend import wait_until_settled
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
 

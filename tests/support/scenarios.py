@@ -3,10 +3,10 @@
 from contextlib import suppress
 from itertools import count
 
+from rolloutd.changes.edit import no_pulse
+from rolloutd.changes.restore import restore_in_place
 from rolloutd.errors import BusyError
-from rolloutd.sessions.plan import Step
-from rolloutd.sessions.restore import restore_in_place
-from rolloutd.sessions.session import no_pulse
+from rolloutd.planning.plan import Step
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import LateWriter, Machine, Point, intercepted, lay_out

@@ -1,0 +1,140 @@
+"""The way in for every change to a session: lock the folder, open the files, recover from any crash."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rolloutd.archive import writer
+from rolloutd.archive.encoder import Encoder
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import State
+from rolloutd.changes.quiet import Quiet
+from rolloutd.config import Watch
+from rolloutd.errors import BusyError, RefusedError
+from rolloutd.fs import disk
+from rolloutd.fs.lock import folder_lock
+from rolloutd.history.names import names_for
+from rolloutd.history.view import Orphans, View
+from rolloutd.profiles import owner_of
+
+Pulse = Callable[[int], None]
+"""Called often during long work, with the bytes read since the last call. It may raise to stop the work."""
+
+
+def no_pulse(_: int) -> None:
+    return None
+
+
+def refuse_observed(path: Path, folder: Path) -> None:
+    owner = owner_of(folder)
+    if owner and owner.observe_only:
+        raise RefusedError(
+            f"{path}: rolloutd only observes {owner.label}'s files, which the app needs as they are. "
+            "`rolloutd scan` shows what takes the space, and what can be done about it."
+        )
+
+
+def require_ours(file: disk.File) -> None:
+    if reason := disk.why_not_ours(file.stat()):
+        raise RefusedError(f"{file.path}: {reason}.")
+
+
+class Session:
+    """What is worth remembering about a session between changes. Nothing here is needed for safety."""
+
+    def __init__(self, source: Path, watch: Watch, orphans: Orphans | None = None) -> None:
+        self.names = names_for(source)
+        self.watch = watch
+        self.orphans = orphans
+        self.quiet = Quiet()
+        self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
+
+    @contextmanager
+    def edit(
+        self, pulse: Pulse = no_pulse, *, wait: bool = True, damaged_too: bool = False
+    ) -> Iterator["Edit"]:
+        refuse_observed(self.names.source, self.names.folder)
+        with folder_lock(self.names.folder, wait=wait):
+            edit = Edit(self, pulse)
+            try:
+                if not edit.view.damage:
+                    edit.recover()
+                elif not damaged_too:
+                    raise edit.view.damage_error()
+                yield edit
+            finally:
+                edit.view.close()
+
+
+class Edit:
+    """A session, open and locked."""
+
+    def __init__(self, session: Session, pulse: Pulse) -> None:
+        self.session, self.names, self.pulse = session, session.names, pulse
+        self.view = View(self.names, session.orphans or Orphans(self.names.folder), write=True)
+
+    @property
+    def state(self) -> State:
+        return self.view.state
+
+    @property
+    def archive(self) -> Archive:
+        assert self.view.archive, "nothing has been committed"
+        return self.view.archive
+
+    def reopen(self) -> None:
+        self.view.close()
+        self.view = View(self.names, write=True)
+
+    def recover(self) -> None:
+        view, folder, renamed = self.view, self.names.folder, self.view.former is not None
+        for file in filter(None, (view.source, view.archive.file if view.archive else None)):
+            require_ours(file)
+        other_profile = self.state.profile not in ("", self.session.watch.profile.name)
+        if view.former:
+            with suppress(FileNotFoundError, FileExistsError):
+                disk.rename_new(view.former.pin, self.names.pin)
+            disk.rename_new(view.former.archive, self.names.archive)
+            disk.sync_folder(folder)
+            self.reopen()
+        elif view.displaced and not view.recorded.swap:
+            # If the agent has made a new file meanwhile, the old one stays where it is, as a displaced file.
+            with suppress(FileExistsError):
+                disk.rename_new(self.names.aside, self.names.source)
+            self.reopen()
+        view = self.view
+        if view.unused:
+            disk.unlink(view.unused.path)
+        untidy = view.archive and (view.archive.is_torn or view.archive.is_short)
+        if view.state != view.recorded or untidy or renamed:
+            disk.sync_folder(folder)
+            self.commit(view.state)
+        if other_profile:
+            # Another profile's lean file cannot be built on, so the next rotation starts from the archive.
+            source, was_lean = replace(self.state.source, covers=None), self.state.source.covers is not None
+            self.commit(replace(self.state, source=source, tried=0, late=self.state.late or was_lean))
+
+    def stamped(self, state: State) -> State:
+        name = os.fsencode(self.names.source.name).hex() if self.names.is_shortened else ""
+        return replace(state, profile=self.session.watch.profile.name, name=name)
+
+    def require_own_archive(self) -> None:
+        """The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place."""
+        if (
+            not self.archive.file.is_at(self.names.archive)
+            or self.archive.file.size() != self.archive.file_size
+        ):
+            raise BusyError(f"{self.names.archive}: it was moved or changed meanwhile. Try again.")
+
+    def commit(self, state: State, block: bytes = b"") -> None:
+        if self.view.archive is None:
+            with disk.Scratch(self.names.scratch) as scratch:
+                writer.start_archive(scratch)
+                scratch.publish(self.names.archive)
+            self.view.attach_archive()
+        self.require_own_archive()
+        state = self.stamped(replace(state, sealed=False))
+        writer.commit(self.archive, state, block)
+        self.view.state = state

@@ -1,0 +1,93 @@
+"""The way forward for a damaged session. The damaged archive is kept, under another name.
+
+A new archive gets the records before the damage. If that is all of them, or the source holds them all,
+the session simply continues. Otherwise the source is archived as it stands, as a new generation, since
+it is all that is left of the lost lines.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.archive.frames import Frame
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import Cursor, State, Swap
+from rolloutd.archive.writer import commit, start_archive
+from rolloutd.changes.edit import Edit, Pulse, Session
+from rolloutd.errors import DamagedError
+from rolloutd.fs import disk
+from rolloutd.history.identity import Edges, matches
+from rolloutd.history.names import stem_for
+
+
+class Repair(NamedTuple):
+    kept_as: Path
+    good_lines: int
+    complete: bool  # no line was lost
+
+
+def repair(session: Session, pulse: Pulse) -> Repair:
+    names = session.names
+    with session.edit(pulse, damaged_too=True) as edit, disk.Scratch(names.scratch) as scratch:
+        start_archive(scratch)
+        fresh = Archive(scratch)
+        _copy_good_records(edit, fresh)
+        whole = _unharmed_state(edit, fresh)
+        commit(fresh, edit.stamped(whole or _state_after_loss(edit, fresh)))
+        stem = stem_for(names.archive.name, room=16)
+        choices = (names.folder / f"{stem}.damaged-{number}" for number in count(1))
+        kept_as = next(path for path in choices if not os.path.lexists(path))
+        # A copy, so that the archive's name never stands empty, whenever we are stopped.
+        with disk.Scratch(disk.scratch_beside(kept_as)) as copy:
+            copy.extend(edit.archive.file.chunks(0, edit.archive.file.size()))
+            copy.publish(kept_as)
+        scratch.publish(names.archive, replace=True)
+    return Repair(kept_as, fresh.state.end.lines, whole is not None)
+
+
+def _copy_good_records(edit: Edit, fresh: Archive) -> None:
+    extents, unfinished = [], False
+    with suppress(DamagedError):
+        for piece in edit.archive.salvage():
+            extents.append((piece.record.size, piece.record.lines))
+            unfinished = not piece.data.endswith(b"\n")
+            edit.pulse(len(piece.data))
+    good = iter(extents)
+    for block in edit.archive.blocks():
+        frame = Frame()
+        spelled, _ = edit.archive.spelled_records(block)
+        for record, extent in zip(spelled, islice(good, len(spelled)), strict=False):
+            frame.add(record, *extent)
+        if not frame.records:
+            break
+        end = fresh.state.end.plus(frame.records, frame.lines, frame.size)
+        commit(fresh, State(end=end, unfinished=unfinished), frame.finish())
+
+
+def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
+    view, end, head = edit.view, fresh.state.end, edit.archive.head
+    if end == edit.state.end and end.records and not (head and edit.archive.is_short):
+        return replace(view.recorded, sealed=False)  # the damage was between the records
+    if (
+        view.source
+        and not view.displaced
+        and view.source.size() >= max(end.size, head.history_size if head else 1)
+    ):
+        cursor = Cursor(end.size, Edges.read(view.source, end.size).digest, spans=((0, end.records),))
+        if (head or end.size) and matches(fresh, view.source, cursor, edit.pulse):
+            return replace(fresh.state, source=cursor, restored=edit.state.restored)
+    return None
+
+
+def _state_after_loss(edit: Edit, fresh: Archive) -> State:
+    view, old, end = edit.view, edit.state, fresh.state.end
+    mtime_ns = old.mtime_ns or edit.archive.file.stat().st_mtime_ns
+    state = replace(fresh.state, mtime_ns=mtime_ns, gaps=(end.lines + 1,))
+    if view.displaced and old.swap:
+        state = replace(state, swap=Swap(old.swap.name, True, Cursor()))
+    if view.source or view.displaced:
+        return replace(state, start=end, generation=2)
+    return state  # with no file to archive, `restore` can still give the good lines

@@ -1,0 +1,1 @@
+"""Reads a session: its names, its files and its history. Nothing here writes."""

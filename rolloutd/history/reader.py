@@ -1,0 +1,254 @@
+"""Reads a session's history: the archived bytes, then what its files have gained since.
+
+It takes no lock and repairs nothing. Opening retries until it has seen all the files at one moment, and
+from then on it reads through its own descriptors, so a rotation cannot disturb it.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from rolloutd import clock
+from rolloutd.archive.lines import split_lines
+from rolloutd.archive.reader import Archive, Piece
+from rolloutd.archive.state import Position
+from rolloutd.errors import BusyError, DamagedError, NotFoundError
+from rolloutd.fs import disk
+from rolloutd.fs.disk import CHUNK, File
+from rolloutd.history.identity import Edges, is_marked, matches
+from rolloutd.history.names import Names, names_for
+from rolloutd.history.view import Orphans, View
+from rolloutd.profiles import PROFILES, guess, owner_of
+from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
+
+EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
+_ATTEMPTS = 500
+_owner_for_reading = lru_cache(16)(
+    owner_of
+)  # a stale answer would only misread a title, never allow a change
+
+
+class Tail(NamedTuple):
+    """The part of a file that is not archived yet."""
+
+    file: File
+    start: int
+    stop: int
+    edges: Edges
+    continues: bool
+
+    def chunks(self, skip: int = 0) -> Iterator[bytes]:
+        at = self.start + skip
+        while at < self.stop:
+            chunk = self.read(at, min(4 * CHUNK, self.stop - at))
+            at += len(chunk)
+            yield chunk
+
+    def read(self, at: int, size: int) -> bytes:
+        chunk = self.file.read(at, size)
+        if len(chunk) != size or Edges.read(self.file, self.stop) != self.edges:
+            raise BusyError(f"{self.file.path}: it was overwritten while being read. Try again.")
+        return chunk
+
+
+def count_newlines(chunk: bytes) -> int:
+    first = chunk.find(b"\n")  # many times quicker than counting, and enough for a long line
+    return 0 if first < 0 else chunk.count(b"\n", first)
+
+
+def _after_newlines(chunks: Iterable[bytes], count: int) -> int:
+    """The offset just past that many newlines, or the total size if there are fewer."""
+    offset = 0
+    for chunk in chunks if count else ():
+        if (found := count_newlines(chunk)) >= count:
+            at = 0
+            for _ in range(count):
+                at = chunk.index(b"\n", at) + 1
+            return offset + at
+        offset, count = offset + len(chunk), count - found
+    return offset
+
+
+def offset_after_newline(archive: Archive, count: int) -> int:
+    start = archive.locate("lines", count - 1) if count else Position()
+    return start.size + _after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
+
+
+def _files_now(names: Names) -> tuple[object, ...]:
+    """Changes whenever a commit, an exchange or a deletion does."""
+    archive, source, aside = (disk.stamp(path) for path in (names.archive, names.source, names.aside))
+    return archive and archive[:2], source and source.inode, aside and aside.inode
+
+
+class History:
+    def __init__(self, source: Path, orphans: Orphans | None = None) -> None:
+        names = names_for(source)
+        for attempt in range(_ATTEMPTS):
+            before = _files_now(names)
+            self.view = View(names, orphans or Orphans(names.folder))
+            # The source is measured before the displaced file, as `ingest` does.
+            files = self.view.unarchived()
+            self.tails = [self._tail(*each) for each in reversed(files)][::-1]
+            if self._is_steady(files) and _files_now(names) == before:
+                break
+            self.view.close()
+            clock.sleep(min(attempt, 20) / 1000)
+        else:
+            raise BusyError(f"{source}: it is changing too quickly to be read. Try again.")
+        if not self.view.exists:
+            raise NotFoundError(
+                f"{source}: no such file, and no archive of it. `rolloutd ls` lists the sessions."
+            )
+        self.state = self.view.state
+        self.size = self.state.end.size + sum(tail.stop - tail.start for tail in self.tails)
+
+    def _is_steady(self, files: list[tuple[File, int, bool]]) -> bool:
+        """No file was moved or overwritten while it was being measured."""
+        opened = filter(None, (self.view.source, self.view.displaced, self.view.unused))
+        in_place = all(file.is_at(file.path) for file in opened)
+        return (
+            in_place
+            and all(tail.start <= tail.stop for tail in self.tails)
+            and files == self.view.unarchived()
+        )
+
+    @staticmethod
+    def _tail(file: File, start: int, continues: bool) -> Tail:
+        size = file.size()
+        return Tail(file, start, size, Edges.read(file, size), continues)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.view.close()
+
+    @property
+    def generation_start(self) -> int:
+        start, offset = self.state.start.size, self.state.end.size
+        for tail in self.tails:
+            start = start if tail.continues else offset
+            offset += tail.stop - tail.start
+        return start
+
+    def has_unexplained_lean(self) -> bool:
+        return self.state.marked or any(tail.start == 0 and is_marked(tail.file) for tail in self.tails)
+
+    def warnings(self) -> list[str]:
+        """What makes this history less than the whole story."""
+        notes = []
+        gaps = [*self.state.gaps, *(self.state.end.lines + 1 for tail in self.tails if not tail.continues)]
+        if gaps:
+            where = ", ".join(map(str, sorted(set(gaps))))
+            notes.append(
+                "lines may be missing where it was overwritten, re-created or repaired, "
+                f"just before line {where}"
+            )
+        if self.has_unexplained_lean():
+            notes.append(
+                "it holds a lean file that no archive explains, so those lines are not the full ones"
+            )
+        archive, source = self.view.archive, self.view.source
+        if archive and source and self.view.may_be_edited() and not self.view.damage:
+            with suppress(DamagedError):
+                if not matches(archive, source, self.state.source, lambda _: None):
+                    notes.append(EDITED)
+        return notes
+
+    def profile(self) -> Profile:
+        """The profile to read it with."""
+        profile = PROFILES.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
+        if profile and profile.signature:
+            return profile
+        return guess(next(self.chunks(), b"")[: 64 << 10])
+
+    def pieces(self) -> Iterator[Piece]:
+        """The archived part from its start, as far as it is good."""
+        archive = self.view.archive
+        if archive and self.view.damage:
+            yield from archive.salvage()
+            raise self.view.damage_error()
+        if archive:
+            yield from archive.pieces(Position())
+            try:
+                archive.check_frames()
+            except DamagedError as error:
+                raise archive.damage(self.state.end, error.cause) from None  # every line was good
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        for chunk in self._chunks_from(start) if stop is None or start < stop else ():
+            if stop is not None and start + len(chunk) >= stop:
+                yield chunk[: stop - start]
+                return
+            start += len(chunk)
+            yield chunk
+
+    def _chunks_from(self, offset: int) -> Iterator[bytes]:
+        if offset == 0 or self.view.damage:
+            for piece in self.pieces():
+                if data := piece.data[max(0, offset - piece.start.size) :]:
+                    yield data
+        elif self.view.archive:
+            yield from self.view.archive.chunks(offset)
+        skip = offset - self.state.end.size
+        for tail in self.tails:
+            yield from tail.chunks(max(0, skip))
+            skip -= tail.stop - tail.start
+
+    def lines(self) -> Iterator[bytes]:
+        """Line by line. One too long to parse comes as its end alone, which keeps the numbering."""
+        pieces = split_lines(self.chunks(), LONGEST_PARSED_LINE)
+        return (piece for piece in pieces if piece[-1] == 10 or len(piece) < LONGEST_PARSED_LINE - 4)
+
+    def line_range(self, first: int, last: int | None) -> Iterator[bytes]:
+        left = None if last is None else last - first + 1
+        for chunk in self.chunks(self.offset_of_line(first)):
+            if left is not None and (found := count_newlines(chunk)):
+                if found >= left:
+                    yield chunk[: _after_newlines([chunk], left)]
+                    return
+                left -= found
+            yield chunk
+
+    def offset_of_line(self, number: int) -> int:
+        """Where that line starts, or the history's size if it has no such line."""
+        end = self.state.end
+        if self.view.damage:
+            return _after_newlines(self.chunks(), number - 1)
+        if self.view.archive and number - 1 <= end.lines:
+            return offset_after_newline(self.view.archive, number - 1)
+        return end.size + _after_newlines(self.chunks(end.size), number - 1 - end.lines)
+
+    def offset_of_last(self, count: int) -> int:
+        """Where the last `count` lines start."""
+        if self.view.damage:
+            raise self.view.damage_error()
+        if count == 0:
+            return self.size
+        newlines = count + (not self.is_unfinished())
+        offset = self.size
+        for tail in reversed(self.tails):
+            for stop in range(tail.stop, tail.start, -CHUNK):
+                start = max(tail.start, stop - CHUNK)
+                chunk = tail.read(start, stop - start)
+                offset -= len(chunk)
+                if (found := count_newlines(chunk)) >= newlines:
+                    return offset + _after_newlines([chunk], found - newlines + 1)
+                newlines -= found
+        return self.offset_of_line(max(1, self.state.end.lines - newlines + 2))
+
+    def is_unfinished(self) -> bool:
+        """Whether the history ends in the middle of a line."""
+        for tail in reversed(self.tails):
+            if tail.stop > tail.start:
+                return not tail.edges.tail.endswith(b"\n")
+        return self.state.unfinished
+
+    def count_lines(self) -> int:
+        newlines = sum(count_newlines(chunk) for tail in self.tails for chunk in tail.chunks())
+        return self.state.end.lines + newlines + self.is_unfinished()

@@ -1,0 +1,181 @@
+"""Finds each distinct match in a history once.
+
+Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
+string, what a delta merely copies was searched when it first appeared, so only the stretches around its
+new text and the seams between its copies are searched again.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from io import BytesIO
+from typing import NamedTuple
+
+from rolloutd.archive.record import Record
+from rolloutd.errors import UsageError
+from rolloutd.history.reader import History, count_newlines
+
+_CONTEXT = 40  # characters on each side
+_CONTEXT_BYTES = 4 * _CONTEXT + 4
+_LONGEST_STRETCH = 32 << 20
+_OVERLAP = 64 << 10
+_BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
+
+
+class Hit(NamedTuple):
+    line: int
+    before: str
+    match: str
+    after: str
+
+
+class _Stretch(NamedTuple):
+    line: int
+    data: bytes  # whole lines, where they are not too long
+    record: Record | None
+
+
+class Pattern:
+    def __init__(self, pattern: str, *, fixed: bool = False, ignore_case: bool = False) -> None:
+        if not pattern:
+            raise UsageError("The pattern is empty. Give some text to look for.")
+        self._spellings: list[bytes] = []
+        self._bytes: re.Pattern[bytes] | None = None
+        self._text: re.Pattern[str] | None = None
+        if not fixed and re.search(r"[\\.^$*+?{}\[\]|()]", pattern):
+            try:
+                self._text = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise UsageError(
+                    f"{pattern}: not a regular expression ({error}). Add -F for plain text."
+                ) from None
+            return
+        self._spellings = _spellings(pattern)
+        if ignore_case:
+            self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
+
+    @property
+    def is_regular_expression(self) -> bool:
+        return self._text is not None
+
+    def hits(self, stretch: _Stretch) -> Iterator[Hit]:
+        if self._text:
+            for number, line in enumerate(BytesIO(stretch.data), stretch.line):
+                text = line.decode(errors="replace").rstrip("\r\n")
+                for match in self._text.finditer(text):
+                    start, stop = match.span()
+                    if start < stop:
+                        yield _hit(
+                            number,
+                            text[max(0, start - _CONTEXT) : start],
+                            match[0],
+                            text[stop : stop + _CONTEXT],
+                        )
+            return
+        data, number, counted = stretch.data, stretch.line, 0
+        for start, stop in sorted(set(self._spans(stretch))):
+            number, counted = (
+                number + data.count(b"\n", counted, start) if stretch.record is None else number,
+                start,
+            )
+            parts = (
+                data[max(0, start - _CONTEXT_BYTES) : start],
+                data[start:stop],
+                data[stop : stop + _CONTEXT_BYTES],
+            )
+            before, found, after = (part.decode(errors="replace") for part in parts)
+            yield _hit(number, before[-_CONTEXT:], found, after[:_CONTEXT])
+
+    def _spans(self, stretch: _Stretch) -> Iterator[tuple[int, int]]:
+        data = stretch.data
+        margin = 3 * max(map(len, self._spellings)) + _CONTEXT_BYTES
+        for start, stop in _new_parts(stretch):
+            start, stop = max(0, start - margin), stop + margin
+            if self._bytes:
+                while match := self._bytes.search(data, start, stop):
+                    yield match.span()
+                    start = match.start() + 1
+                continue
+            for spelling in self._spellings:
+                at = start - 1
+                while (at := data.find(spelling, at + 1, stop)) >= 0:
+                    yield at, at + len(spelling)
+
+
+def _spellings(text: str) -> list[bytes]:
+    """As it is, and as JavaScript, Python or Go would escape it inside a JSON string."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
+    forms = dict.fromkeys([text, escaped, json.dumps(text)[1:-1], html_safe])
+    return [form.encode(errors="surrogateescape") for form in forms]
+
+
+def _any_case(character: str) -> bytes:
+    cases = {character} if character.isascii() else {character, character.lower(), character.upper()}
+    spelled = sorted((each for case in cases for each in _spellings(case)), key=len, reverse=True)
+    return re.escape(spelled[0]) if len(spelled) == 1 else b"(?:%b)" % b"|".join(map(re.escape, spelled))
+
+
+def _new_parts(stretch: _Stretch) -> Iterator[tuple[int, int]]:
+    """The gaps between a delta's copies, empty ones included: they are the seams."""
+    at = 0
+    for copy in stretch.record.copies if stretch.record else ():
+        yield at, copy.at
+        at = copy.at + copy.length
+    yield at, len(stretch.data)
+
+
+def _hit(line: int, before: str, match: str, after: str) -> Hit:
+    """Cut the context at the ends of the JSON string, so that a message's other spellings look alike."""
+    start = max((each.end() for each in _BOUNDARY.finditer(before) if len(each[0]) == 1), default=0)
+    stop = next((each.start() for each in _BOUNDARY.finditer(after) if len(each[0]) == 1), len(after))
+    return Hit(line, before[start:], match, after[:stop])
+
+
+def _stretches(history: History) -> Iterator[_Stretch]:
+    def parts() -> Iterator[tuple[bytes, Record | None]]:
+        yield from ((piece.data, piece.record if piece.record.copies else None) for piece in history.pieces())
+        yield from ((chunk, None) for tail in history.tails for chunk in tail.chunks())
+
+    line, size = 1, 0
+    held: list[bytes] = []
+    for data, record in parts():
+        if record and not held and data[-1] == 10:
+            yield _Stretch(line, data, record)
+            line += record.lines
+            continue
+        cut = data.rfind(b"\n") + 1
+        if cut or size > _LONGEST_STRETCH:
+            whole = b"".join([*held, data[: cut or None]])
+            yield _Stretch(line, whole, None)
+            line += count_newlines(whole)
+            held, size, data = [], 0, data[cut:] if cut else whole[-_OVERLAP:]
+        if data:
+            held.append(data)
+            size += len(data)
+    if held:
+        yield _Stretch(line, b"".join(held), None)
+
+
+def search(history: History, pattern: Pattern) -> Iterator[Hit]:
+    seen: set[int] = set()
+    growing = bool(history.profile().only_with)
+    latest: list[Hit] = []
+    for stretch in _stretches(history):
+        for hit in pattern.hits(stretch):
+            if (key := hash(hit[1:])) in seen:
+                continue
+            seen.add(key)
+            # In a snapshot that grows from event to event, a match's context grows with it.
+            latest = [each for each in latest if each.line >= hit.line - 1] if growing else []
+            if not any(_extends(hit, each) for each in latest):
+                yield hit
+            latest.append(hit)
+
+
+def _extends(hit: Hit, earlier: Hit) -> bool:
+    return (
+        hit.match == earlier.match
+        and hit.before.endswith(earlier.before)
+        and hit.after.startswith(earlier.after)
+    )

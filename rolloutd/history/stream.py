@@ -1,0 +1,75 @@
+"""The public Python API: a history as an ordinary binary file object."""
+
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rolloutd.history.names import source_of
+from rolloutd.history.reader import History
+from rolloutd.system.process import reuse_large_buffers
+
+
+class HistoryIO(io.RawIOBase):
+    def __init__(self, history: History) -> None:
+        self.name = str(history.view.names.source)
+        self._history = history
+        self._position = 0
+        self._chunks: Iterator[bytes] | None = None
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            # After an error the next read must fail too, not look like the end of the file.
+            chunks, self._chunks = self._chunks or self._history.chunks(self._position), None
+            self._rest = memoryview(next(chunks, b""))
+            self._chunks = chunks
+        size = min(len(buffer), len(self._rest))
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
+        self._position += size
+        return size
+
+    def readall(self) -> bytes:
+        data = b"".join(self._history.chunks(self._position))
+        self.seek(len(data), os.SEEK_CUR)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END and self._history.view.damage:
+            raise self._history.view.damage_error()
+        target = offset + (0, self._position, self._history.size)[whence]
+        if target < 0:
+            raise ValueError(f"negative seek position {target}")
+        if target != self._position:
+            self._position, self._chunks, self._rest = target, None, memoryview(b"")
+        return target
+
+    def close(self) -> None:
+        self._history.close()
+        super().close()
+
+
+def open_history(path: str | os.PathLike[str]) -> io.BufferedReader:
+    reuse_large_buffers()
+    return io.BufferedReader(HistoryIO(History(source_of(Path(path)))), 1 << 20)
+
+
+def read_line(path: str | os.PathLike[str], number: int) -> bytes:
+    with History(source_of(Path(path))) as history:
+        if number < 0:
+            line = b"".join(
+                history.chunks(history.offset_of_last(-number), history.offset_of_last(-number - 1))
+            )
+        else:
+            line = b"".join(history.line_range(number, number)) if number else b""
+    if not line:
+        raise IndexError(f"{path} has no line {number}; lines count from 1, and -1 is the last")
+    return line

@@ -1,0 +1,57 @@
+"""Checks a session end to end: every frame, every record, and the source against its archive."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rolloutd.changes.edit import Pulse
+from rolloutd.errors import DamagedError, RolloutdError, explain
+from rolloutd.history.identity import matches
+from rolloutd.history.reader import EDITED, History, count_newlines
+from rolloutd.history.view import Orphans
+
+
+@dataclass
+class Verdict:
+    path: Path
+    ok: bool = True
+    archived: bool = False
+    lines: int = 0
+    history_size: int = 0
+    first_bad_line: int | None = None
+    error: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def verify(source: Path, orphans: Orphans | None, pulse: Pulse) -> Verdict:
+    verdict = Verdict(source)
+    try:
+        with History(source, orphans) as history:
+            _check(history, verdict, pulse)
+    except (OSError, RolloutdError) as error:
+        verdict.ok, verdict.error = False, explain(error)
+        verdict.first_bad_line = error.line if isinstance(error, DamagedError) else None
+    return verdict
+
+
+def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
+    view, archive = history.view, history.view.archive
+    verdict.notes = [] if view.damage else history.warnings()
+    if archive is None:
+        return
+    verdict.archived = True
+    for piece in history.pieces():
+        if count_newlines(piece.data) != piece.record.lines:
+            raise archive.damage(piece.start, "a record miscounts its lines")
+        verdict.lines += piece.record.lines
+        verdict.history_size += len(piece.data)
+        pulse(len(piece.data))
+    verdict.lines += view.state.unfinished
+    if archive.is_torn or archive.is_short:
+        verdict.notes.append(
+            f"its end is torn from line {view.state.end.lines + 1} on, but the source still holds those lines"
+        )
+    unchecked = (
+        view.source if view.source and history.tails[-1].continues and not view.may_be_edited() else None
+    )
+    if unchecked and not matches(archive, unchecked, view.state.source, lambda _: pulse(0)):
+        verdict.notes.append(EDITED)

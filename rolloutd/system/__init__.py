@@ -1,0 +1,1 @@
+"""Services, sockets and processes, and how they differ between Linux and macOS."""

@@ -1,0 +1,147 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from rolloutd.changes import ledger
+from tests.support import acts
+from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
+from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, write_log
+
+NEW_LINE = request(99, [message(99)])
+
+
+@pytest.fixture
+def sessions(folder):
+    """Eight compacted sessions, ten days apart and oldest first, that compress badly."""
+    paths = [folder / f"model-io-s{n}.jsonl" for n in range(8)]
+    for n, path in enumerate(paths):
+        talk = [message(100 * n + each, 20_000) for each in range(4)]
+        write_log(path, [request(each, talk[: each + 1]) for each in range(4)], idle_for=(71 - 10 * n) * DAY)
+    (folder / "notes.txt").write_text("mine")
+    cli("compact")
+    return paths
+
+
+def on_disk(folder):
+    return sum(each.stat().st_blocks * 512 for each in folder.glob("model-io-*"))
+
+
+def test_lean_files_go_before_sessions_and_the_oldest_first(folder, sessions):
+    histories = {path: history(path) for path in sessions}
+    cli("pin", "s1")
+    cli("prune", "--max-size", f"{on_disk(folder) - 1}B", "--yes")
+    assert [path.exists() for path in sessions] == [False] + [True] * 7 and history(sessions[0]) == histories[
+        sessions[0]
+    ]
+    limit = on_disk(folder) * 4 // 7 + 50_000
+    cli("prune", "--max-size", f"{limit}B", "--yes")
+    kept = [path for path in sessions if archive_of(path).exists()]
+    assert on_disk(folder) <= limit and sessions[0] not in kept and sessions[2] not in kept
+    assert {sessions[1], *sessions[4:]} <= set(kept) and (folder / "notes.txt").read_text() == "mine"
+    assert all(history(path) == histories[path] for path in kept)
+    record = cli_json("ls", "--deleted")["deleted"]
+    assert {each["session"] for each in record if each["action"] == "delete"} == {
+        path.name for path in sessions if path not in kept
+    }
+    assert all(each["rule"] == "max_dir_size" and each["size"] > 0 for each in record)
+    assert "model-io-s0.jsonl" in cli("ls", "--deleted").stdout
+
+
+def test_a_dry_run_prints_exactly_what_the_real_run_does(folder, sessions):
+    before, size = snapshot(folder), on_disk(folder)
+    rules = ("--older-than", "55d", "--max-size", f"{size // 2}B")
+    dry, planned = cli("prune", *rules, "-n").stdout.splitlines(), cli_json("prune", *rules, "-n")["actions"]
+    assert snapshot(folder) == before and {each["action"] for each in planned} == {"delete", "drop-lean"}
+    assert cli("prune", *rules, "--yes").stdout.splitlines()[:-1] == dry[:-1]
+    assert size - on_disk(folder) == sum(each["frees"] for each in planned)
+    done = [(each["action"], each["path"]) for each in ledger.read_ledger(folder)]
+    assert done == [(each["action"], each["path"]) for each in planned]
+
+
+def test_it_needs_yes_without_a_terminal(folder, sessions):
+    before = snapshot(folder)
+    assert "--yes" in cli("prune", "--older-than", "30d", expect=2).stderr and snapshot(folder) == before
+
+
+@pytest.mark.parametrize(("answer", "code"), [(b"n\n", 1), (b"y\n", 3)])
+def test_it_asks_and_keeps_a_session_that_resumed_meanwhile(sessions, answer, code):
+    before = history(sessions[0])
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        [*COMMAND, "prune", "--older-than", "55d"],
+        stdin=theirs,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as asking:
+        assert b"model-io-s0" in asking.stdout.readline()
+        append(sessions[0], NEW_LINE)
+        os.write(ours, answer)
+        asking.communicate(timeout=60)
+    os.close(ours)
+    os.close(theirs)
+    assert asking.returncode == code and history(sessions[0]) == before + NEW_LINE
+    assert archive_of(sessions[1]).exists() == (answer == b"n\n")
+
+
+def test_pins_that_alone_exceed_the_limit_delete_nothing(folder, sessions):
+    cli("pin", sessions[0])
+    before = snapshot(folder)
+    result = cli("prune", "--max-size", "100kB", "--keep-last", 0, "--yes", expect=3)
+    assert "cannot be met" in result.stderr and snapshot(folder) == before
+    cli("unpin", sessions[0])
+    cli("prune", "--max-size", "100kB", "--keep-last", 0, "--yes")
+    assert on_disk(folder) <= 100_000
+
+
+def test_one_huge_file_held_open_deletes_nothing(folder, sessions):
+    limit, huge = on_disk(folder) + 1000, folder / "model-io-huge.jsonl"
+    write_log(huge, b"x" * 2 * limit, idle_for=200 * DAY)
+    with huge.open("ab"):
+        result = cli("prune", "--max-size", f"{limit}B", "--older-than", "100d", "--yes", expect=3)
+    assert "model-io-huge.jsonl" in result.stderr and "open for writing" in result.stderr
+    assert all(path.exists() for path in (huge, *sessions))
+
+
+def test_a_clock_ten_years_ahead_expires_nothing(sessions, fast_clock):
+    fast_clock.skipped += 3650 * DAY
+    assert cli_json("prune", "--older-than", "80d", "--yes")["actions"] == []
+
+
+def test_a_named_file_is_the_only_one_touched(sessions):
+    cli("prune", sessions[1], "--older-than", "30d", "--yes")
+    assert [path for path in sessions if not archive_of(path).exists()] == [sessions[1]]
+
+
+def test_a_session_that_resumes_after_losing_its_lean_file_is_one_generation(sessions):
+    before = history(sessions[0])
+    assert acts.removal(acts.session_for(sessions[0]), acts.Step.DROP)() is None
+    append(sessions[0], NEW_LINE)
+    cli("restore", sessions[0])
+    assert sessions[0].read_bytes() == before + NEW_LINE
+
+
+def test_the_record_of_deletions_is_bounded(folder):
+    write_log(folder / "model-io-a.jsonl", conversation(2))
+    entry = {"session": "x" * 200, "action": "delete", "size": 1, "time": 1, "rule": "max_age"}
+    (folder / ledger.LEDGER_NAME).write_text((json.dumps(entry) + "\n") * 5000 + '{"torn')
+    assert acts.removal(acts.session_for(folder / "model-io-a.jsonl"))() is None
+    entries = ledger.read_ledger(folder)
+    assert 900 < len(entries) <= ledger.KEPT_ENTRIES and entries[-1]["session"] == "model-io-a.jsonl"
+
+
+@pytest.mark.parametrize("flags", [("--older-than", "5m"), ("--older-than", "30"), ("--max-size", "-1G")])
+def test_an_ambiguous_amount_is_refused_with_an_example(flags):
+    error = cli("prune", *flags, expect=2).stderr
+    assert flags[0] in error and flags[1] in error and "Write" in error
+
+
+def test_a_lean_file_that_has_grown_a_little_is_archived_and_dropped_rather_than_deleted(folder, sessions):
+    before = history(sessions[0])
+    append(sessions[0], NEW_LINE)
+    age(sessions[0], 71 * DAY)
+    done = cli_json("prune", "--max-size", f"{on_disk(folder) - 50_000}B", "--yes")["actions"]
+    assert [(each["action"], each["path"]) for each in done] == [("drop-lean", str(sessions[0]))]
+    assert history(sessions[0]) == before + NEW_LINE

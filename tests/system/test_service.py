@@ -1,0 +1,72 @@
+import os
+import plistlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rolloutd.system.service import Launchd, Systemd, service_manager
+from tests.support.acts import cli
+from tests.support.logs import conversation, write_log
+
+ROOT = Path(__file__).parents[2]
+ODD_FOLDERS = ["plain", "my tools 100%", "a$b 'c' \"d\" \\e", "汉字 <&>"]
+
+
+def program_in(folder):
+    folder.mkdir()
+    (folder / "rolloutd").write_text("#!/bin/sh\n")
+    (folder / "rolloutd").chmod(0o755)
+    return [str(folder / "rolloutd")]
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="needs systemd")
+@pytest.mark.parametrize("name", [None, *ODD_FOLDERS, "new\nline"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / "rolloutd.service"
+    if name:
+        unit.write_bytes(
+            Systemd().render(program_in(tmp_path / name), {"ROLLOUTD_CONFIG": f"/{name}/c.toml"})
+        )
+    else:
+        shutil.copy(ROOT / "systemd/rolloutd.service", unit)
+    command = ["systemd-analyze", "--user", "--recursive-errors=no", "verify", unit]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", ODD_FOLDERS)
+def test_plistlib_reads_the_agent(home, name):
+    agent = plistlib.loads(Launchd().render([f"/{name}/rolloutd"], {"ROLLOUTD_CONFIG": name}))
+    log = str(home / "Library/Logs/rolloutd/rolloutd.log")
+    assert agent["ProgramArguments"] == [f"/{name}/rolloutd", "run", "--log-file", log]
+    assert agent["EnvironmentVariables"] == {"ROLLOUTD_CONFIG": name}
+    assert agent["RunAtLoad"] and agent["KeepAlive"] and agent["ProcessType"] == "Background"
+
+
+@pytest.fixture
+def manager_calls(tmp_path, monkeypatch):
+    """Stand-ins for the service managers, which must not be touched on the machine that runs the tests."""
+    for name in ("systemctl", "launchctl"):
+        (tmp_path / name).write_text(
+            f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\necho active\n[ "$1" != print ]\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return tmp_path / "calls"
+
+
+def test_install_says_what_it_will_do_and_uninstall_what_is_left(folder, manager_calls):
+    path, dry = service_manager().path, cli("service", "install", "--dry-run")
+    assert not path.exists() and not manager_calls.exists()
+    said = cli("service", "install").stdout
+    assert path.read_bytes() == dry.stdout_bytes and os.environ["ROLLOUTD_SOCKET"] in dry.stdout
+    assert "delete the oldest sessions beyond 2.0 GiB" in said and "~/.codex/sessions: only observe" in said
+    assert "restart" in manager_calls.read_text() or "bootstrap" in manager_calls.read_text()
+    write_log(folder / "model-io-a.jsonl", conversation(20))
+    cli("compact")
+    said = cli("service", "uninstall").stdout
+    assert not path.exists() and "1 session" in said and "rolloutd restore" in said
