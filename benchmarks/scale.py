@@ -9,9 +9,9 @@ from benchmarks import compaction
 from benchmarks.bench import ROLLOUTD, check_replay, heading, measure, on_disk, output, q, row
 from rolloutd.changes.edit import Session
 from rolloutd.changes.ingest import ingest
-from rolloutd.config import Watch
 from rolloutd.profiles import PROFILES
 from rolloutd.system.process import reuse_large_buffers
+from rolloutd.watch import Watch
 
 # Requests in each of 91 sessions: a few very large files among many smaller ones, 12 GB in all.
 REPORTED_FOLDER = [615] * 2 + [350] * 9 + [160] * 30 + [70] * 50

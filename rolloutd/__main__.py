@@ -10,8 +10,10 @@ def main() -> None:
             f"rolloutd runs on Linux and macOS. {system} is not supported: it cannot swap a log safely there."
         )
     from rolloutd.cli import cli
+    from rolloutd.system.process import tidy_termination
 
-    cli(prog_name="rolloutd")
+    with tidy_termination():
+        cli(prog_name="rolloutd")
 
 
 if __name__ == "__main__":

@@ -5,43 +5,16 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from rolloutd.errors import ConfigError, explain
-from rolloutd.profiles import PROFILES, owner_of
-from rolloutd.profiles.profile import Limits, Profile
+from rolloutd.errors import ConfigError, UsageError, explain
+from rolloutd.profiles import PROFILES, guardian_of, owner_of
+from rolloutd.profiles.profile import Profile
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
-
-OBSERVE, ARCHIVE, MANAGE = MODES = ("observe", "archive", "manage")
-
-
-@dataclass(frozen=True)
-class Watch:
-    path: Path
-    profile: Profile
-    mode: str
-    pattern: str
-    recursive: bool
-    limits: Limits
-    warn_at: tuple[int, ...]
-    keep_lines: int = 1
-
-    @classmethod
-    def with_defaults(cls, path: Path, profile: Profile) -> Self:
-        mode = OBSERVE if profile.observe_only else MANAGE
-        return cls(path, profile, mode, profile.pattern, profile.recursive, profile.limits, profile.warn_at)
-
-    def matches(self, name: str) -> bool:
-        ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
-        return fnmatchcase(name, self.pattern) and not ignored
-
-    def reaches(self, folder: Path) -> bool:
-        root, folder = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
-        return folder.is_relative_to(root) if self.recursive else folder == root
+from rolloutd.watch import Mode, Watch
 
 
 @dataclass(frozen=True)
@@ -186,7 +159,8 @@ _LIMIT_PARSERS: dict[str, Callable[[object], Any]] = {
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "path": _folder,
     "profile": _choice(PROFILES),
-    "mode": _choice(MODES),
+    "mode": lambda value: Mode(_choice(list(Mode))(value)),
+    "method": _text,
     "pattern": _pattern,
     "recursive": _flag,
     "keep_lines": _at_least(0),
@@ -214,11 +188,21 @@ def _watch(table: dict[str, Any], where: str) -> Watch:
             f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.'
         )
     limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
+    if "method" in values:
+        _check_method(values["method"], profile, where)
     return _guarded(replace(Watch.with_defaults(path, profile), limits=limits, **values))
 
 
+def _check_method(name: str, profile: Profile, where: str) -> None:
+    from rolloutd.changes.methods import require_suitable  # readers need not load what writes
+
+    try:
+        require_suitable(name, profile)
+    except UsageError as error:
+        raise ConfigError(f"{where} method = {to_json(name)}: {error}") from None
+
+
 def _guarded(watch: Watch) -> Watch:
-    """No setting makes rolloutd alter the folder of an agent that it only observes."""
-    owner = owner_of(watch.path)
-    observed = watch.profile.observe_only or (owner is not None and owner.observe_only)
-    return replace(watch, mode=OBSERVE) if observed else watch
+    """Only a method of an agent's own may alter the files that it needs as they are."""
+    allowed = watch.method and guardian_of(watch.path) in (None, watch.profile)
+    return watch if allowed else replace(watch, mode=Mode.OBSERVE)

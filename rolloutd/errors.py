@@ -79,6 +79,10 @@ class DamagedError(RolloutdError):
         )
 
 
+def is_disk_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 _NEXT_STEPS = {
     errno.ENOSPC: "Free some space (`rolloutd prune` needs none), then try again.",
     errno.EDQUOT: "Free some space (`rolloutd prune` needs none), then try again.",

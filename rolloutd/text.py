@@ -2,6 +2,9 @@
 
 import json
 import re
+import shlex
+import time
+from pathlib import Path
 
 # C0 and C1 controls, line separators, bidirectional overrides, and undecodable bytes (as surrogates).
 _BEYOND_ASCII = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -38,3 +41,27 @@ def shorten(text: str, width: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_path(path: Path | str) -> str:
+    path, home = Path(path), Path.home()
+    return (
+        f"~/{path.relative_to(home)}"
+        if path.is_relative_to(home) and path != home != Path("/")
+        else str(path)
+    )
+
+
+def quoted(path: Path) -> str:
+    """A path to paste into a shell."""
+    short = short_path(path)
+    return (
+        short if shlex.quote(short.removeprefix("~")) == short.removeprefix("~") else shlex.quote(str(path))
+    )
+
+
+def local_time(moment: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+    except (OverflowError, OSError, ValueError):
+        return "?"

@@ -1,6 +1,7 @@
 """Sizes and durations as people type and read them. What could mean two things is refused."""
 
 import re
+from typing import Any
 
 KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -24,6 +25,13 @@ _DURATION_UNITS = {
 }
 _SIZE_EXAMPLES = "Write it like 2GiB, 500MB or off."
 _DURATION_EXAMPLES = "Write it like 30d, 12h, 90min or off."
+
+
+class Amount:
+    """A size or duration that was given: `value` is None for `off`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 def _amount(text: str, what: str, examples: str) -> tuple[str, str]:

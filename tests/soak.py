@@ -19,7 +19,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import Event
 
-from rolloutd.changes.ledger import read_ledger
+from rolloutd.history.deletions import read_deletions
 from tests.support.acts import COMMAND, history, process
 from tests.support.logs import message, request, temporaries
 
@@ -138,7 +138,7 @@ class Lane:
     def finish(self):
         self.command("compact", "--idle-after", "0s")
         self.command("verify")
-        deleted = {each["session"] for each in read_ledger(self.folder)}
+        deleted = {each.path.name for each in read_deletions(self.folder)}
         for session, count in json.loads((self.root / "counts.json").read_text()).items():
             path, data = path_of(self.folder, session), expected(int(session), count)
             if path.name in deleted:

@@ -55,6 +55,7 @@ def test_no_setting_manages_an_observed_agent(tmp_path):
         (ZCODE + "max_dir_size = 2GiB", ["line 4", "quotes"]),
         (ZCODE + "keep_last = -1", ["keep_last", "-1"]),
         (ZCODE + 'mode = "observer"', ["mode", "Did you mean observe"]),
+        (ZCODE + 'method = "offload"', ["method", "Use one of: lean"]),
         (ZCODE + ZCODE, ["overlap"]),
         (ZCODE + "recursive = true\n" + ZCODE.replace("logs", "logs/deep"), ["overlap"]),
         (ZCODE.replace("~/", ""), ["path", '"logs"']),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rolloutd.archive import record
 from rolloutd.archive.diff import Copy, carried, diff, likeness
 from rolloutd.archive.recent import LONG_LINE, Base, Recent
-from rolloutd.archive.state import Thread
+from rolloutd.archive.state import Chain
 
 _RUN_SIZE = 2 << 20
 _SHORTEST_CARRY = 1024
@@ -29,13 +29,13 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, number: int = 0, threads: Iterable[Thread] = ()) -> None:
+    def __init__(self, number: int = 0, chains: Iterable[Chain] = ()) -> None:
         self.number = number
-        self._recent = Recent((each.record, Base(each.size, each.weight, each.depth)) for each in threads)
+        self._recent = Recent((each.record, Base(each.size, each.weight, each.depth)) for each in chains)
 
-    def threads(self) -> tuple[Thread, ...]:
+    def chains(self) -> tuple[Chain, ...]:
         """What a new encoder needs in order to carry on from here."""
-        return tuple(Thread(key, base.size, base.weight, base.depth) for key, base in self._recent.items())
+        return tuple(Chain(key, base.size, base.weight, base.depth) for key, base in self._recent.items())
 
     def encode(self, lines: Iterable[bytes], load: Load) -> Iterator[Encoded]:
         run: list[bytes] = []

@@ -17,9 +17,12 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-VERSION = 1
-# A zstd frame that holds the first record as it is, spelled out so that it never depends on the library.
-PREAMBLE = b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":1}\n\xaez\xc1\xee'
+# zstd frames that hold the first record as it is, spelled out so that they never depend on the library.
+PREAMBLES = {
+    1: b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":1}\n\xaez\xc1\xee',
+    2: b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":2}\nU\xb6\xa5\x8e',
+}
+PREAMBLE_SIZE = len(PREAMBLES[1])
 
 FRAME_TARGET = 24 << 20  # of records
 FRAME_LIMIT = 64 << 20
@@ -35,7 +38,7 @@ _LABEL = struct.Struct("<BIIIIQI")
 _WRAPPING = 12
 HEAD_SIZE = _HEAD.size + _WRAPPING
 LABEL_SIZE = _LABEL.size + _WRAPPING
-FIRST_LABEL = len(PREAMBLE) + HEAD_SIZE
+FIRST_LABEL = PREAMBLE_SIZE + HEAD_SIZE
 
 
 class Head(NamedTuple):
@@ -83,7 +86,7 @@ def parse_label(data: bytes) -> Label | None:
     if fields is None:
         return None
     label = Label(*fields)
-    limit = {RECORDS: FRAME_LIMIT, STATE: STATE_LIMIT}.get(label.kind, -1)
+    limit = STATE_LIMIT if label.kind == STATE else FRAME_LIMIT
     return label if max(label.packed, label.unpacked) <= limit and label.records <= 1 << 20 else None
 
 

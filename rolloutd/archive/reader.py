@@ -11,13 +11,15 @@ from zlib import crc32
 
 from rolloutd.archive import frames, record
 from rolloutd.archive.fold import fold
-from rolloutd.archive.frames import FIRST_LABEL, LABEL_SIZE, PREAMBLE, Head, Label
+from rolloutd.archive.frames import FIRST_LABEL, LABEL_SIZE, PREAMBLE_SIZE, PREAMBLES, Head, Label
 from rolloutd.archive.recent import Base, Recent
 from rolloutd.archive.record import BadRecordError, Record
-from rolloutd.archive.state import Position, State, parse_state
+from rolloutd.archive.state import NOTHING_ARCHIVED, Position, State
+from rolloutd.archive.state_record import UnknownFeatureError, parse_state
 from rolloutd.errors import DamagedError, UnknownVersionError
 from rolloutd.fs.disk import File
 
+_VERSIONS = {preamble: version for version, preamble in PREAMBLES.items()}
 _BAD_FRAME = "a frame is cut short or fails its checksum"
 
 
@@ -50,7 +52,8 @@ class Piece(NamedTuple):
 class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
-        self.state = State()
+        self.state = NOTHING_ARCHIVED
+        self.version = 1
         self.length = FIRST_LABEL  # up to the end of the last whole commit
         self._blocks: list[Block] | None = None
         self._unpacked: tuple[int, list[bytes], bool] = (-1, [], False)
@@ -61,17 +64,19 @@ class Archive:
     def _read_head(self) -> Head | None:
         for _ in range(3):  # a read can overlap the head's rewriting
             start = self.file.read(0, FIRST_LABEL)
-            if not start.startswith(PREAMBLE):
-                break
-            if head := frames.parse_head(start[len(PREAMBLE) :]):
+            version = _VERSIONS.get(start[:PREAMBLE_SIZE])
+            if version and (head := frames.parse_head(start[PREAMBLE_SIZE:])):
+                self.version = version
                 return head
-        version = frames.version_of(self.file.read(0, 256 << 10))
-        if version not in (None, frames.VERSION):
-            raise UnknownVersionError(
-                f"{self.file.path}: this archive has format version {version}, and this rolloutd reads "
-                f"version {frames.VERSION}. Upgrade rolloutd; the file was left untouched."
-            )
+        if version is None and (claimed := frames.version_of(self.file.read(0, 256 << 10))) not in (None, 1):
+            raise self._too_new(f"has a layout of format version {claimed}")
         return None
+
+    def _too_new(self, what: str) -> UnknownVersionError:
+        return UnknownVersionError(
+            f"{self.file.path}: this archive {what}, which this rolloutd does not know. "
+            "Upgrade rolloutd; the file was left untouched."
+        )
 
     def _find_last_commit(self) -> None:
         if self.head and self.head.state_at and self.head.length <= self.file_size:
@@ -89,6 +94,8 @@ class Archive:
 
     def _walk(self, at: int, position: Position) -> Iterator[Block]:
         while at < self.file_size and (label := frames.parse_label(self.file.read(at, LABEL_SIZE))):
+            if label.kind not in (frames.RECORDS, frames.STATE):  # or it would be cut off as a torn end
+                raise self._too_new(f"has a frame of kind {label.kind}")
             block = Block(at, label, position)
             yield block
             at, position = block.stop, block.end
@@ -101,6 +108,8 @@ class Archive:
             return parse_state(spelled[0]) if whole and spelled else None
         except ValueError:
             return None
+        except UnknownFeatureError as error:
+            raise self._too_new(f"requires the feature {', '.join(error.args)}") from None
 
     def _packed(self, block: Block) -> bytes:
         return self.file.read(block.at + LABEL_SIZE, block.label.packed)
@@ -181,7 +190,9 @@ class Archive:
             return Position()
         position = blocks[index].start
         spelled, whole = self.spelled_records(blocks[index])
-        for each in spelled if whole else ():  # in a damaged frame only checked records can be counted
+        if not whole:  # in a damaged frame only checked records can be counted
+            return position
+        for each in spelled:
             try:
                 size, lines = record.extent(each)
             except BadRecordError as error:

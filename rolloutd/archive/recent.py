@@ -1,4 +1,4 @@
-"""The few recent lines that the next one may copy from: the newest line of each interleaved thread.
+"""The few recent lines that the next one may copy from: the newest line of each interleaved chain.
 
 The encoder and the decoder keep this set by the same rule, so a decoder that reads in order always has
 the base at hand. One that does not has to fold, which is slower but just as right.
@@ -28,7 +28,7 @@ class Recent(dict[int, Base]):
         if parent is not None and parent in self:
             dropped = self[parent].size - sum(copy.length for copy in copies)
             if dropped <= self[parent].size // 16 + 2048:
-                del self[parent]  # the same thread, one step on
+                del self[parent]  # the same chain, one step on
         self[number] = line
         is_long = line.size >= LONG_LINE
         alike = [key for key, base in self.items() if (base.size >= LONG_LINE) == is_long]

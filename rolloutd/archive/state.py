@@ -1,11 +1,15 @@
-"""The state record that ends each commit: all that is needed to carry on, kept in the archive itself."""
+"""The state that ends each commit: all that is needed to carry on, kept in the archive itself.
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeVar
+Only `transitions` makes a new one. `state_record` spells it and reads it back.
+"""
 
-import orjson
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
-_T = TypeVar("_T")
+Unknown = Mapping[str, object]
+"""Keys that a later release wrote. They are written back as they were."""
 
 
 class Position(NamedTuple):
@@ -22,8 +26,8 @@ class Position(NamedTuple):
 ORIGIN = Position()
 
 
-class Thread(NamedTuple):
-    """A record that the next line may copy from."""
+class Chain(NamedTuple):
+    """The newest record of a chain of deltas. The next line may copy from it."""
 
     record: int
     size: int
@@ -41,6 +45,7 @@ class Cursor:
     lean_sum: int = 0
     covers: int | None = None  # the lean part stands for the records before this; None if for nothing
     spans: tuple[tuple[int, int], ...] = ()
+    unknown: Unknown = field(default_factory=dict)
 
     def advanced(self, first: int, stop: int, offset: int, edges: int) -> Self:
         spans = self.spans
@@ -49,109 +54,51 @@ class Cursor:
         return replace(self, offset=offset, edges=edges, spans=(*spans, (first, stop)))
 
 
+class Stage(Enum):
+    INTENDED = auto()  # the temporary name holds the replacement, unless the exchange has happened
+    EXCHANGED = auto()  # it holds the displaced file
+    SET_ASIDE = auto()  # the displaced file is a source that a deletion had set aside
+
+
 @dataclass(frozen=True, slots=True)
 class Swap:
-    """An exchange that is intended, or done but with its displaced file not yet unlinked."""
+    """A second file beside the source: its replacement, or the file that it displaced."""
 
-    name: str  # of the temporary file; empty for a source that a deletion had set aside
-    done: bool
-    cursor: Cursor  # of the file under that name: the replacement before, the displaced file after
+    stage: Stage
+    name: str | None  # one that was set aside is named after the source
+    cursor: Cursor
     sum: int = 0  # of the whole replacement
     restores: bool = False
     verified: tuple[int, ...] = ()  # the source's stamp when all of it was compared with the archive
+    unknown: Unknown = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class State:
     end: Position = ORIGIN
-    unfinished: bool = False  # the history ends in the middle of a line
+    mid_line: bool = False  # the history ends in the middle of a line
     start: Position = ORIGIN  # of the current generation
     generation: int = 1
     gaps: tuple[int, ...] = ()  # the lines at which the latest generations begin
     epoch: int = 0  # rises whenever the source stops holding what it held
     mtime_ns: int = 0
-    source: Cursor = Cursor()
+    source: Cursor = field(default_factory=Cursor)
     swap: Swap | None = None
-    threads: tuple[Thread, ...] = ()
-    late: bool = False  # the source lacks lines that the history has, until it is rotated again
-    tried: int = 0  # the source's size when a rotation last had nothing more to gain
+    chains: tuple[Chain, ...] = ()
+    lacks_lines: bool = False  # the source lacks lines that the history has, until it is rotated again
+    examined_size: int = 0  # the source's size when a rotation last had nothing more to gain
     restored: bool = False
     sealed: bool = False
-    marked: bool = False  # a lean file that no archive explained was archived as it stood
+    unexplained_lean: bool = False  # a lean file that no archive explained was archived as it stood
     profile: str = ""
     title: str = ""
-    name: str = ""  # the source's name in hex, where it is too long to be part of the archive's
+    long_name: bytes = b""  # the source's name, where it is too long to be part of the archive's
+    unknown: Unknown = field(default_factory=dict)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """The features without which a release would misread the archive."""
+        return ()
 
 
-def spell_state(state: State) -> bytes:
-    return orjson.dumps({"state": state}, default=list, option=orjson.OPT_APPEND_NEWLINE)
-
-
-def parse_state(spelled: bytes) -> State:
-    """Raises ValueError for anything but a well-formed state."""
-    try:
-        data = orjson.loads(spelled)["state"]
-        plain: dict[str, Any] = {
-            **{
-                key: _typed(data[key], bool) for key in ("unfinished", "late", "restored", "sealed", "marked")
-            },
-            **{key: _typed(data[key], str) for key in ("profile", "title", "name")},
-            **{key: _count(data[key]) for key in ("generation", "epoch", "tried")},
-        }
-        state = State(
-            **plain,
-            end=Position(*_counts(data["end"])),
-            start=Position(*_counts(data["start"])),
-            gaps=_counts(data["gaps"]),
-            mtime_ns=_typed(data["mtime_ns"], int),
-            source=_cursor(data["source"]),
-            swap=None if data["swap"] is None else _swap(data["swap"]),
-            threads=tuple(Thread(*_counts(thread)) for thread in data["threads"]),
-        )
-    except (KeyError, TypeError) as error:
-        raise ValueError("malformed state") from error
-    if b"/" in bytes.fromhex(state.name) or any(each.record >= state.end.records for each in state.threads):
-        raise ValueError("impossible state")
-    return state
-
-
-def _typed(value: Any, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
-        raise TypeError(kind)
-    return value
-
-
-def _count(value: Any) -> int:
-    if not 0 <= _typed(value, int) < 1 << 62:
-        raise ValueError("impossible count")
-    return int(value)
-
-
-def _counts(values: Any) -> tuple[int, ...]:
-    return tuple(map(_count, values))
-
-
-def _cursor(data: Any) -> Cursor:
-    return Cursor(
-        offset=_count(data["offset"]),
-        edges=_typed(data["edges"], int),
-        lean_size=_count(data["lean_size"]),
-        lean_sum=_typed(data["lean_sum"], int),
-        covers=None if data["covers"] is None else _count(data["covers"]),
-        spans=tuple((_count(first), _count(stop)) for first, stop in data["spans"]),
-    )
-
-
-def _swap(data: Any) -> Swap:
-    name = _typed(data["name"], str)
-    # Recovery may unlink this name, so an archive must not be able to point at any other file.
-    if name and not (name.startswith(".rolloutd-") and name.endswith(".swap") and name[10:-5].isalnum()):
-        raise ValueError("impossible temporary name")
-    return Swap(
-        name=name,
-        done=_typed(data["done"], bool),
-        cursor=_cursor(data["cursor"]),
-        sum=_typed(data["sum"], int),
-        restores=_typed(data["restores"], bool),
-        verified=tuple(_typed(each, int) for each in data["verified"]),
-    )
+NOTHING_ARCHIVED = State()

@@ -10,8 +10,13 @@ from contextlib import suppress
 from rolloutd.archive import frames
 from rolloutd.archive.frames import Frame, Head
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import State, parse_state, spell_state
+from rolloutd.archive.state import State
+from rolloutd.archive.state_record import parse_state, spell_state
 from rolloutd.fs.disk import File, Scratch
+
+
+def _version_for(state: State) -> int:
+    return 2 if state.requires else 1
 
 
 def _state_block(state: State) -> bytes:
@@ -22,7 +27,7 @@ def _state_block(state: State) -> bytes:
 
 def _write_head(file: File, length: int, state_size: int, state: State) -> Head:
     head = Head(length, length - state_size, state.end.size, state.epoch)
-    file.write(len(frames.PREAMBLE), frames.spell_head(head))
+    file.write(frames.PREAMBLE_SIZE, frames.spell_head(head))
     return head
 
 
@@ -31,10 +36,15 @@ def commit(archive: Archive, state: State, block: bytes = b"") -> None:
     assert parse_state(spell_state(state)) == state, "a state that cannot be read back would count as damage"
     if archive.is_short:
         # The head must stop claiming the lost commits before others take their place.
-        file.write(len(frames.PREAMBLE), frames.spell_head(Head()))
+        file.write(frames.PREAMBLE_SIZE, frames.spell_head(Head()))
     if archive.is_short or archive.is_torn:
         file.truncate(archive.length)
         file.sync()
+    if archive.version < _version_for(state):
+        # First, so that no older release ever meets a state that it would misread.
+        file.write(0, frames.PREAMBLES[_version_for(state)])
+        file.sync()
+        archive.version = _version_for(state)
     try:
         file.write(archive.length, block + ending)
         file.sync()
@@ -48,13 +58,13 @@ def commit(archive: Archive, state: State, block: bytes = b"") -> None:
     archive.head = _write_head(file, archive.length, len(ending), state)
 
 
-def start_archive(scratch: Scratch) -> None:
-    scratch.extend([frames.PREAMBLE, frames.spell_head(Head())])
+def start_archive(scratch: Scratch, version: int = 1) -> None:
+    scratch.extend([frames.PREAMBLES[version], frames.spell_head(Head())])
 
 
 def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:
     """A whole archive as a single commit."""
-    start_archive(scratch)
+    start_archive(scratch, _version_for(state))
     scratch.extend(blocks)
     ending = _state_block(state)
     scratch.extend([ending])

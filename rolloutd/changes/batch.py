@@ -1,26 +1,24 @@
-"""One pass of lossless steps over many sessions, on all cores, seen through to the end.
+"""Sees a command's actions through to the end, on all cores.
 
 A folder's lock is held for one batch at a time, and forked workers share it. Displaced files wait out
 their grace period while the next batch runs.
 """
 
-import errno
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Pulse, Session, no_pulse
-from rolloutd.changes.executor import SETTLE_ATTEMPTS, perform, still_open
-from rolloutd.changes.methods.lean import rotate
-from rolloutd.changes.quiet import pause
-from rolloutd.changes.seal import seal
-from rolloutd.changes.swap import settle
-from rolloutd.config import MANAGE
-from rolloutd.errors import RolloutdError
+from rolloutd.changes.edit import Session
+from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.changes.repair import Repair
+from rolloutd.changes.swap import Rewrite
+from rolloutd.errors import RolloutdError, is_disk_full
 from rolloutd.fs.lock import folder_lock
-from rolloutd.planning.plan import Action, Step
+from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
+from rolloutd.planning.inventory import inspect
+from rolloutd.pulse import Pulse, no_pulse, pause
 from rolloutd.system.process import usable_cores
 
 _BATCH_BYTES, _BATCH_SESSIONS = 1 << 30, 250
@@ -33,44 +31,80 @@ _MOST_WORKERS = 4
 class Job:
     session: Session
     action: Action
-    rotated: bool = False
+    result: Rewrite | Repair | None = None
     error: Exception | None = None
-    waits: int = 0
+    next: Action | None = field(init=False)
     due: float = 0
 
+    def __post_init__(self) -> None:
+        self.next = self.action
 
-def compact(jobs: Sequence[Job], pulse: Pulse = no_pulse) -> None:
+    @property
+    def folder(self) -> Path:
+        return self.session.names.folder
+
+    def take(self, answer: Answer, error: Exception | None) -> None:
+        self.next, self.due = answer.then, clock.monotonic() + answer.wait
+        self.result, self.error = self.result or answer.result, error
+
+
+def carry_out_one(session: Session, action: Action, pulse: Pulse = no_pulse) -> Rewrite | Repair | None:
+    carry_out([job := Job(session, action)], pulse)
+    if job.error:
+        raise job.error
+    return job.result
+
+
+def carry_out(jobs: Sequence[Job], pulse: Pulse = no_pulse) -> None:
     """Fills in each job's outcome. One bad session does not stop the rest."""
-    settling: list[Job] = []
+    _run_lossless([job for job in jobs if job.action.step not in REMOVALS], pulse)
+    removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
+    for folder, group in groupby(removals, lambda job: job.folder):
+        _run_removals(folder, list(group), pulse)
+
+
+def _run_lossless(jobs: list[Job], pulse: Pulse) -> None:
+    waiting: list[Job] = []
     turn_began = clock.monotonic()
     for batch in _batches(jobs):
         if clock.monotonic() - turn_began > _LONGEST_TURN:
             pause(0.3, pulse)
             turn_began = clock.monotonic()
         _run_batch(batch, pulse)
-        settling = _advance([*settling, *(job for job in batch if not job.error)], pulse)
+        waiting = _advance_those_due([*waiting, *batch], pulse)
         for job in batch:
-            if isinstance(job.error, OSError) and job.error.errno == errno.ENOSPC:
-                _drain(settling, pulse)  # the displaced files hold the space that we have earned
-                job.rotated, job.error = _attempt(job, pulse)
-                settling = [] if job.error else _advance([job], pulse)
-    _drain(settling, pulse)
+            if is_disk_full(job.error):
+                _drain(waiting, pulse)  # the displaced files hold the space that we have earned
+                job.next = job.action
+                waiting = _advance_those_due([job], pulse)
+    _drain(waiting, pulse)
+
+
+def _run_removals(folder: Path, jobs: list[Job], pulse: Pulse) -> None:
+    with folder_lock(folder):  # held throughout, since a daemon that found a source aside would put it back
+        try:
+            _drain(jobs, pulse)
+        finally:
+            for job in jobs:
+                abandon(job.session, job.action)
+    # A session that resumed in a new file now has two, which a rotation joins.
+    resumed = [
+        Job(job.session, Action(Step.FINISH, facts, Rule.RECOVERY, "it resumed"))
+        for job in jobs
+        if job.error and (facts := inspect(job.action.facts.path)) and facts.pending_change
+    ]
+    _drain(resumed, pulse)
 
 
 def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    def folder(job: Job) -> Path:
-        return job.session.names.folder
-
     # Sessions of like size run together, so that no core waits long for another.
-    for _, group in groupby(sorted(jobs, key=lambda job: (folder(job), -job.action.session.size)), folder):
+    ordered = sorted(jobs, key=lambda job: (job.folder, -job.action.facts.size))
+    for _, group in groupby(ordered, lambda job: job.folder):
         batch: list[Job] = []
         for job in group:
             batch.append(job)
-            full = (
-                sum(each.action.session.size for each in batch) >= _BATCH_BYTES
-                and len(batch) % _workers() == 0
-            )
-            if full or len(batch) >= _BATCH_SESSIONS:
+            large = sum(each.action.facts.size for each in batch) >= _BATCH_BYTES
+            if (large and len(batch) % _workers() == 0) or len(batch) >= _BATCH_SESSIONS:
                 yield batch
                 batch = []
         if batch:
@@ -81,72 +115,50 @@ def _workers() -> int:
     return min(usable_cores(), _MOST_WORKERS)
 
 
-def _attempt(job: Job, pulse: Pulse) -> tuple[bool, Exception | None]:
+def _attempt(job: Job, pulse: Pulse) -> tuple[Answer, Exception | None]:
+    assert job.next
     try:
-        with job.session.edit(pulse) as edit:
-            return perform(edit, job.action), None
+        answer = advance(job.session, job.next, pulse)
     except (OSError, RolloutdError) as error:
-        return False, error.with_traceback(None)
+        return DONE, error.with_traceback(None)
     finally:
         job.session.encoder = None
+    if job.session.waits > PATIENCE:
+        return Answer(result=answer.result), still_in_use(job.session)
+    return answer, None
 
 
 def _run_batch(batch: list[Job], pulse: Pulse) -> None:
-    heavy = len(batch) > 50 or sum(job.action.session.size for job in batch[1:]) > _WORTH_FORKING
+    heavy = len(batch) > 50 or sum(job.action.facts.size for job in batch[1:]) > _WORTH_FORKING
     if _workers() == 1 or not heavy:
-        for job in batch:
-            job.rotated, job.error = _attempt(job, pulse)
+        _advance_those_due(batch, pulse)
         return
     try:
-        with folder_lock(batch[0].session.names.folder):
+        with folder_lock(batch[0].folder):
             _run_forked(batch, pulse)
     except OSError as error:
         for job in batch:
-            job.error = error
+            job.take(DONE, error)
 
 
 def _run_forked(batch: list[Job], pulse: Pulse) -> None:
     from rolloutd.system.workers import map_forked
 
     for job, outcome in zip(batch, map_forked(_attempt, batch, _workers(), pulse), strict=True):
-        job.rotated, job.error = outcome or (
-            False,
-            RolloutdError(f"{job.session.names.source}: its worker was killed. Nothing is lost; try again."),
-        )
+        killed = f"{job.session.names.source}: its worker was killed. Nothing is lost; try again."
+        job.take(*outcome or (DONE, RolloutdError(killed)))
+        job.due = 0  # a grace period counts only once this process has seen it begin
 
 
-def _advance(jobs: list[Job], pulse: Pulse) -> list[Job]:
-    """Finish what is due, and return what must wait longer."""
-    waiting = []
+def _advance_those_due(jobs: list[Job], pulse: Pulse) -> list[Job]:
+    """Returns those that must wait longer."""
     for job in jobs:
-        try:
-            if clock.monotonic() < job.due or not _finish(job, pulse):
-                waiting.append(job)
-        except (OSError, RolloutdError) as error:
-            job.error = error.with_traceback(None)
-        job.session.encoder = None
-    return waiting
-
-
-def _finish(job: Job, pulse: Pulse) -> bool:
-    with job.session.edit(pulse) as edit:
-        wait = settle(edit)
-        # Once more after a late write, or where an unfinished rotation stood in this one's way.
-        blocked = job.action.step == Step.ROTATE and job.action.session.unfinished and not job.rotated
-        watch = job.session.watch
-        allowed = watch.mode == MANAGE and (job.action.idle or not watch.profile.idle_only)
-        allowed &= job.action.step == Step.ROTATE or not edit.state.restored
-        if not wait and allowed and (edit.state.late or blocked) and rotate(edit):
-            job.rotated, wait = True, settle(edit)
-        if not wait and (job.action.idle or job.rotated):
-            seal(edit)
-    job.waits, job.due = job.waits + 1, clock.monotonic() + wait
-    if wait and job.waits > SETTLE_ATTEMPTS:
-        raise still_open(job.session.names.source)
-    return not wait
+        if job.next and clock.monotonic() >= job.due:
+            job.take(*_attempt(job, pulse))
+    return [job for job in jobs if job.next]
 
 
 def _drain(jobs: list[Job], pulse: Pulse) -> None:
     while jobs:
         pause(min(job.due for job in jobs) - clock.monotonic(), pulse)
-        jobs = _advance(jobs, pulse)
+        jobs = _advance_those_due(jobs, pulse)

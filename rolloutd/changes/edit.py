@@ -1,44 +1,22 @@
-"""The way in for every change to a session: lock the folder, open the files, recover from any crash."""
+"""Opens a session for a change: locks the folder, opens the files, and recovers from any crash."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from rolloutd.archive import writer
+from rolloutd.archive import transitions, writer
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
 from rolloutd.changes.quiet import Quiet
-from rolloutd.config import Watch
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import names_for
 from rolloutd.history.view import Orphans, View
-from rolloutd.profiles import owner_of
-
-Pulse = Callable[[int], None]
-"""Called often during long work, with the bytes read since the last call. It may raise to stop the work."""
-
-
-def no_pulse(_: int) -> None:
-    return None
-
-
-def refuse_observed(path: Path, folder: Path) -> None:
-    owner = owner_of(folder)
-    if owner and owner.observe_only:
-        raise RefusedError(
-            f"{path}: rolloutd only observes {owner.label}'s files, which the app needs as they are. "
-            "`rolloutd scan` shows what takes the space, and what can be done about it."
-        )
-
-
-def require_ours(file: disk.File) -> None:
-    if reason := disk.why_not_ours(file.stat()):
-        raise RefusedError(f"{file.path}: {reason}.")
+from rolloutd.pulse import Pulse, no_pulse
+from rolloutd.watch import Watch, refuse_guarded
 
 
 class Session:
@@ -49,13 +27,14 @@ class Session:
         self.watch = watch
         self.orphans = orphans
         self.quiet = Quiet()
+        self.waits = 0  # how often in a row its displaced file was not ready to go
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
 
     @contextmanager
     def edit(
         self, pulse: Pulse = no_pulse, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
-        refuse_observed(self.names.source, self.names.folder)
+        refuse_guarded(self.names.source, self.names.folder, self.watch)
         with folder_lock(self.names.folder, wait=wait):
             edit = Edit(self, pulse)
             try:
@@ -72,7 +51,7 @@ class Edit:
     """A session, open and locked."""
 
     def __init__(self, session: Session, pulse: Pulse) -> None:
-        self.session, self.names, self.pulse = session, session.names, pulse
+        self.session, self.names, self.watch, self.pulse = session, session.names, session.watch, pulse
         self.view = View(self.names, session.orphans or Orphans(self.names.folder), write=True)
 
     @property
@@ -89,10 +68,12 @@ class Edit:
         self.view = View(self.names, write=True)
 
     def recover(self) -> None:
+        """Make the disk agree with what the view has worked out."""
         view, folder, renamed = self.view, self.names.folder, self.view.former is not None
         for file in filter(None, (view.source, view.archive.file if view.archive else None)):
-            require_ours(file)
-        other_profile = self.state.profile not in ("", self.session.watch.profile.name)
+            if reason := disk.why_not_ours(file.stat()):
+                raise RefusedError(f"{file.path}: {reason}.")
+        other_profile = self.state.profile not in ("", self.watch.profile.name)
         if view.former:
             with suppress(FileNotFoundError, FileExistsError):
                 disk.rename_new(view.former.pin, self.names.pin)
@@ -112,20 +93,16 @@ class Edit:
             disk.sync_folder(folder)
             self.commit(view.state)
         if other_profile:
-            # Another profile's lean file cannot be built on, so the next rotation starts from the archive.
-            source, was_lean = replace(self.state.source, covers=None), self.state.source.covers is not None
-            self.commit(replace(self.state, source=source, tried=0, late=self.state.late or was_lean))
+            self.commit(transitions.lean_form_changed(self.state))
 
-    def stamped(self, state: State) -> State:
-        name = os.fsencode(self.names.source.name).hex() if self.names.is_shortened else ""
-        return replace(state, profile=self.session.watch.profile.name, name=name)
+    def signed(self, state: State) -> State:
+        long_name = os.fsencode(self.names.source.name) if self.names.is_shortened else b""
+        return transitions.committed(state, self.watch.profile.name, long_name)
 
     def require_own_archive(self) -> None:
         """The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place."""
-        if (
-            not self.archive.file.is_at(self.names.archive)
-            or self.archive.file.size() != self.archive.file_size
-        ):
+        file = self.archive.file
+        if not file.is_at(self.names.archive) or file.size() != self.archive.file_size:
             raise BusyError(f"{self.names.archive}: it was moved or changed meanwhile. Try again.")
 
     def commit(self, state: State, block: bytes = b"") -> None:
@@ -135,6 +112,6 @@ class Edit:
                 scratch.publish(self.names.archive)
             self.view.attach_archive()
         self.require_own_archive()
-        state = self.stamped(replace(state, sealed=False))
+        state = self.signed(state)
         writer.commit(self.archive, state, block)
         self.view.state = state

@@ -1,47 +1,135 @@
-"""Carries out one lossless step of a plan. The daemon and `compact` both come through here."""
+"""The one executor. The daemon and every command change a session by calling `advance`.
 
-from pathlib import Path
+A plan is old by the time that it is carried out, so the action's preconditions are checked again under the
+lock. `advance` never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
+"""
 
-from rolloutd.changes.edit import Edit, Pulse, Session
+from typing import NamedTuple
+
+from rolloutd import clock
+from rolloutd.changes import pins, remove
+from rolloutd.changes.edit import Edit, Session
 from rolloutd.changes.ingest import ingest
-from rolloutd.changes.methods.lean import rotate
-from rolloutd.changes.quiet import pause
+from rolloutd.changes.methods import METHODS, policy_for
+from rolloutd.changes.methods.method import Method
+from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
-from rolloutd.changes.swap import settle
+from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
-from rolloutd.planning.plan import Action, Step
+from rolloutd.fs.lock import folder_lock
+from rolloutd.history.names import names_for
+from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
+from rolloutd.planning.inventory import facts_of
+from rolloutd.planning.lossless import is_oversized, still_due
+from rolloutd.planning.policy import Pace, Policy
+from rolloutd.pulse import Pulse, no_pulse
+from rolloutd.watch import refuse_guarded
 
-SETTLE_ATTEMPTS = 5
-
-
-def perform(edit: Edit, action: Action, *, insist: bool = False) -> bool:
-    """Returns whether the source was exchanged, after which `settle` has to finish the rotation."""
-    source = edit.view.source
-    must_be_idle = edit.session.watch.profile.idle_only and action.step in (Step.ARCHIVE, Step.ROTATE)
-    if must_be_idle and source and (source.stamp() != action.session.stamp or writers.is_open(source)):
-        raise BusyError(f"{source.path}: the agent is using it again. Try again when it is idle.")
-    if action.step == Step.ROTATE:
-        return rotate(edit, insist=insist)
-    if action.step == Step.ARCHIVE:
-        ingest(edit, to_end=action.idle)
-    if action.step in (Step.ARCHIVE, Step.SEAL) and action.idle:
-        seal(edit)
-    return False
+PATIENCE = 5  # waits in a row, after which someone is evidently still using the displaced file
 
 
-def still_open(source: Path) -> BusyError:
+class Answer(NamedTuple):
+    then: Action | None = None  # None means "done"
+    wait: float = 0  # seconds, before asking for `then`
+    result: Rewrite | Repair | None = None
+
+
+DONE = Answer()
+
+
+def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, resident: bool = False) -> Answer:
+    """A `resident` caller, the daemon, never waits for the lock, and will be there to finish a rotation."""
+    names = session.names
+    refuse_guarded(names.source, names.folder, session.watch)
+    if action.step == Step.PIN:
+        pins.pin(names)
+        return DONE
+    if action.step == Step.UNPIN:
+        pins.unpin(names, names_for(action.facts.former) if action.facts.former else None)
+        return DONE
+    if action.step in REMOVALS:
+        with folder_lock(names.folder, wait=not resident):
+            return _remove(session, action, pulse)
+    with session.edit(pulse, wait=not resident, damaged_too=action.step == Step.REPAIR) as edit:
+        if action.step == Step.REPAIR:
+            return Answer(result=repair(edit))
+        if action.step == Step.ARCHIVE and not action.idle:  # tailing waits for nothing
+            ingest(edit)
+            return DONE
+        assert session.watch.method
+        method = METHODS[session.watch.method]
+        if action.step != Step.FINISH:
+            method.check(edit)
+        if wait := _settle(edit, method):
+            return Answer(action, wait)
+        if action.rule == Rule.REQUEST:
+            return _on_request(edit, method, action)
+        return _as_planned(edit, method, action, resident)
+
+
+def abandon(session: Session, action: Action, *, resident: bool = False) -> None:
+    """For a caller that was told to wait and will not be back. Anything but a removal can stay half done."""
+    if action.step in REMOVALS:
+        remove.put_back(session, wait=not resident)
+
+
+def still_in_use(session: Session) -> BusyError:
     return BusyError(
-        f"{source}: a process still writes to the file that was there before. Nothing is "
+        f"{session.names.source}: a process still writes to the file that was there before. Nothing is "
         "lost; run `rolloutd compact` when the agent is done."
     )
 
 
-def wait_until_settled(session: Session, pulse: Pulse) -> None:
-    for _ in range(SETTLE_ATTEMPTS):
-        with session.edit(pulse) as edit:
-            wait = settle(edit)
-        if not wait:
-            return
-        pause(wait, pulse)
-    raise still_open(session.names.source)
+def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
+    try:
+        if not action.begun:
+            with session.edit(pulse) as edit:
+                if wait := remove.set_aside(edit, action):
+                    return Answer(action._replace(begun=True), wait)
+        remove.finish_removal(session, action)
+    except BaseException:
+        remove.put_back(session)
+        raise
+    return DONE
+
+
+def _settle(edit: Edit, method: Method) -> float:
+    wait = method.settle(edit)
+    edit.session.waits = edit.session.waits + 1 if wait else 0
+    return wait
+
+
+def _to_be_finished(edit: Edit, method: Method, action: Action, result: Rewrite) -> Answer:
+    return Answer(action._replace(step=Step.FINISH), _settle(edit, method), result)
+
+
+def _on_request(edit: Edit, method: Method, action: Action) -> Answer:
+    result = None
+    if action.step == Step.ROTATE:
+        result = method.shrink(edit, Pace.GIVE_WAY)
+    elif action.step == Step.RESTORE or (edit.state.restored and edit.state.lacks_lines):
+        result = method.undo(edit)  # once more after a late write
+    return _to_be_finished(edit, method, action, result) if result else DONE
+
+
+def _as_planned(edit: Edit, method: Method, planned: Action, resident: bool) -> Answer:
+    policy, source = policy_for(edit.watch), edit.view.source
+    must_be_idle = not policy.terms.archives_live and planned.step in (Step.ARCHIVE, Step.ROTATE)
+    if must_be_idle and source and (source.stamp() != planned.facts.stamp or writers.is_open(source)):
+        raise BusyError(f"{source.path}: the agent is using it again. Try again when it is idle.")
+    due = still_due(planned, facts_of(edit.view), policy, clock.now())
+    if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, resident))):
+        return _to_be_finished(edit, method, due, result)
+    if due and due.step == Step.ARCHIVE:
+        ingest(edit, to_end=due.idle)
+    # The daemon will see a live session again; a command that has rotated one may not.
+    if (due and due.idle) or (planned.step == Step.FINISH and not resident):
+        seal(edit)
+    return DONE
+
+
+def _pace(due: Action, policy: Policy, resident: bool) -> Pace:
+    if not policy.terms.rotates_live:
+        return Pace.GIVE_WAY
+    return Pace.INSIST if resident and is_oversized(due.facts, policy) else Pace.CARRY_OVER

@@ -5,21 +5,21 @@ overwritten meanwhile never enter the history. A file that does not continue sta
 """
 
 import os
-from dataclasses import replace
 
+from rolloutd.archive import transitions
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.lines import split_lines
 from rolloutd.archive.record import MAX_SIZE
-from rolloutd.archive.state import Cursor
+from rolloutd.archive.state import Cursor, Position
+from rolloutd.archive.transitions import Lines, Side, cursor_of
 from rolloutd.changes.edit import Edit
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.fs.disk import CHUNK, File, Stamp
-from rolloutd.history.identity import Edges, continuation, is_marked, matches
+from rolloutd.history.identity import Edges, continuation, matches, says_it_is_lean
 
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
-_GAPS_KEPT = 16
 
 
 def ingest(edit: Edit, *, to_end: bool = False) -> None:
@@ -32,8 +32,7 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
     if source is None or status is None:
         return
     edges = _continue_source(edit, source, status)
-    offset = edit.state.source.offset
-    stop = _last_line_end(source, offset, status.st_size)
+    stop = _last_line_end(source, edit.state.source.offset, status.st_size)
     if (
         to_end
         and stop < status.st_size
@@ -52,8 +51,8 @@ def ingest_displaced(edit: Edit) -> None:
         _append(edit, file, edges, file.size(), edit.state.mtime_ns)
 
 
-def holds(edit: Edit, file: File, cursor: Cursor) -> bool:
-    """Whether the archive, read back from the disk, reproduces every accounted byte of the file."""
+def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
+    """Whether the archive, read back from the disk, gives every accounted byte of the file."""
     if cursor.offset == 0:
         return True
     edit.archive.reread()
@@ -61,31 +60,20 @@ def holds(edit: Edit, file: File, cursor: Cursor) -> bool:
 
 
 def start_generation(edit: Edit, file: File) -> Edges:
-    state = edit.state
-    state = replace(
-        state,
-        start=state.end,
-        generation=state.generation + 1,
-        gaps=(*state.gaps, state.end.lines + 1)[-_GAPS_KEPT:],
-        epoch=state.epoch + 1,
-        tried=0,
-    )
-    if file is edit.view.displaced and state.swap:
-        # The source's lean part now stands for an earlier generation.
-        swap = replace(state.swap, cursor=Cursor(), verified=())
-        edit.commit(replace(state, swap=swap, source=replace(state.source, covers=None), late=True))
-    else:
-        edit.commit(replace(state, source=Cursor(), late=False))
+    edit.commit(transitions.new_generation(edit.state, _side_of(edit, file)))
     return Edges()
 
 
+def _side_of(edit: Edit, file: File) -> Side:
+    return Side.DISPLACED if file is edit.view.displaced else Side.SOURCE
+
+
 def _continue_source(edit: Edit, source: File, status: os.stat_result) -> Edges:
-    state = edit.state
-    edges = continuation(source, state.source)
+    edges = continuation(source, edit.state.source)
     if edit.view.may_be_edited():
-        if not holds(edit, source, state.source):
+        if not reproduces(edit, source, edit.state.source):
             return start_generation(edit, source)
-        edit.commit(replace(state, mtime_ns=status.st_mtime_ns))
+        edit.commit(transitions.touched(edit.state, status.st_mtime_ns))
     return edges or start_generation(edit, source)
 
 
@@ -99,20 +87,16 @@ def _last_line_end(file: File, start: int, stop: int) -> int:
     return start
 
 
-def _cursor_of(edit: Edit, file: File) -> Cursor:
-    swap = edit.state.swap
-    return swap.cursor if swap and file is edit.view.displaced else edit.state.source
-
-
 def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> None:
-    offset, session, state = _cursor_of(edit, file).offset, edit.session, edit.state
+    session, state = edit.session, edit.state
+    offset = cursor_of(state, _side_of(edit, file)).offset
     if stop <= offset:
         return
     cached, session.encoder = session.encoder, None  # an error leaves it ahead of the archive
-    if cached and (cached[0].end, cached[0].threads) == (state.end, state.threads):
+    if cached and (cached[0].end, cached[0].chains) == (state.end, state.chains):
         encoder = cached[1]
     else:
-        encoder = Encoder(state.end.records, state.threads)
+        encoder = Encoder(state.end.records, state.chains)
     frame, seen = Frame(), edges
     lines = split_lines(file.chunks(offset, stop), MAX_SIZE)
     for spelled, data, newlines in encoder.encode(lines, lambda number: edit.archive.load(number)):
@@ -130,19 +114,16 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> N
 def _commit(
     edit: Edit, file: File, frame: Frame, encoder: Encoder, edges: tuple[Edges, Edges], mtime_ns: int
 ) -> None:
-    state, cursor = edit.state, _cursor_of(edit, file)
-    offset = cursor.offset + frame.size
-    if (Edges.read(file, cursor.offset), Edges.read(file, offset)) != edges:
+    side = _side_of(edit, file)
+    offset = cursor_of(edit.state, side).offset
+    if (Edges.read(file, offset), Edges.read(file, offset + frame.size)) != edges:
         raise BusyError(f"{edit.names.source}: it was overwritten while being read. Try again.")
-    end = state.end.plus(frame.records, frame.lines, frame.size)
-    marked = state.marked or (cursor.offset == 0 and is_marked(file))
-    cursor = cursor.advanced(state.end.records, end.records, offset, edges[1].digest)
-    if state.swap and file is edit.view.displaced:
-        state = replace(state, swap=replace(state.swap, cursor=cursor), late=True, epoch=state.epoch + 1)
-    else:
-        state = replace(state, source=cursor)
-    unfinished = not edges[1].tail.endswith(b"\n")
-    state = replace(
-        state, end=end, unfinished=unfinished, threads=encoder.threads(), mtime_ns=mtime_ns, marked=marked
+    lines = Lines(
+        extent=Position(frame.records, frame.lines, frame.size),
+        edges=edges[1].digest,
+        mid_line=not edges[1].tail.endswith(b"\n"),
+        chains=encoder.chains(),
+        mtime_ns=mtime_ns,
+        unexplained_lean=offset == 0 and says_it_is_lean(file),
     )
-    edit.commit(state, frame.finish())
+    edit.commit(transitions.appended(edit.state, side, lines), frame.finish())

@@ -1,21 +1,22 @@
 """A pin is a file beside the source. It keeps the session from any quota and from `prune`."""
 
-import os
+from contextlib import suppress
 
 from rolloutd.fs import disk
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import Names
 
 
-def is_pinned(names: Names) -> bool:
-    return os.path.lexists(names.pin)
-
-
-def set_pinned(names: Names, pinned: bool) -> None:
-    if pinned and not is_pinned(names):
-        # Before the lock: a removal that holds it looks for the pin at its last moment.
+def pin(names: Names) -> None:
+    # Before the lock: a removal that holds it looks for the pin at its last moment.
+    with suppress(FileExistsError):
         disk.create(names.pin).close()
     with folder_lock(names.folder):
-        if not pinned:
-            disk.unlink(names.pin)
+        disk.sync_folder(names.folder)
+
+
+def unpin(names: Names, former: Names | None) -> None:
+    with folder_lock(names.folder):
+        for each in filter(None, (names, former)):
+            disk.unlink(each.pin)
         disk.sync_folder(names.folder)

@@ -5,20 +5,19 @@ file must stay unchanged for a grace period, measured by this process on a clock
 then be found unopened and still unchanged. That probe is the one that protects the data.
 """
 
-from collections.abc import Callable
-
 from rolloutd import clock
 from rolloutd.fs import disk, writers
 
 
 class Quiet:
     def __init__(self) -> None:
-        self._seen: tuple[str, disk.Stamp] | None = None
+        self._seen: tuple[object, ...] | None = None
         self._since = 0.0
 
     def remaining(self, file: disk.File) -> float:
         """Seconds until the grace period is over. Any change starts it again."""
-        seen = file.path.name, file.stamp()
+        status = file.stat()
+        seen = file.path.name, disk.Stamp.of(status), status.st_ctime_ns  # a rename shows in the ctime
         if seen != self._seen:
             self._seen, self._since = seen, clock.monotonic()
         return max(0.0, self._since + writers.caution(file).grace - clock.monotonic())
@@ -29,9 +28,8 @@ class Quiet:
             self._seen = None
         return self.remaining(file) == 0 and file.is_at(file.path)
 
-
-def pause(seconds: float, pulse: Callable[[int], None]) -> None:
-    deadline = clock.monotonic() + seconds
-    while (left := deadline - clock.monotonic()) > 0:
-        clock.sleep(min(left + 0.001, 0.1))
-        pulse(0)
+    def unlink(self, file: disk.File) -> bool:
+        """Returns whether it was safe to."""
+        if safe := self.may_unlink(file):
+            disk.unlink(file.path)
+        return safe

@@ -7,16 +7,16 @@ it is all that is left of the lost lines.
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.archive import transitions
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import Cursor, State, Swap
+from rolloutd.archive.state import Cursor, State
 from rolloutd.archive.writer import commit, start_archive
-from rolloutd.changes.edit import Edit, Pulse, Session
+from rolloutd.changes.edit import Edit
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.history.identity import Edges, matches
@@ -29,14 +29,14 @@ class Repair(NamedTuple):
     complete: bool  # no line was lost
 
 
-def repair(session: Session, pulse: Pulse) -> Repair:
-    names = session.names
-    with session.edit(pulse, damaged_too=True) as edit, disk.Scratch(names.scratch) as scratch:
+def repair(edit: Edit) -> Repair:
+    names = edit.names
+    with disk.Scratch(names.scratch) as scratch:
         start_archive(scratch)
         fresh = Archive(scratch)
         _copy_good_records(edit, fresh)
         whole = _unharmed_state(edit, fresh)
-        commit(fresh, edit.stamped(whole or _state_after_loss(edit, fresh)))
+        commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh)))
         stem = stem_for(names.archive.name, room=16)
         choices = (names.folder / f"{stem}.damaged-{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
@@ -49,11 +49,11 @@ def repair(session: Session, pulse: Pulse) -> Repair:
 
 
 def _copy_good_records(edit: Edit, fresh: Archive) -> None:
-    extents, unfinished = [], False
+    extents, mid_line = [], False
     with suppress(DamagedError):
         for piece in edit.archive.salvage():
             extents.append((piece.record.size, piece.record.lines))
-            unfinished = not piece.data.endswith(b"\n")
+            mid_line = not piece.data.endswith(b"\n")
             edit.pulse(len(piece.data))
     good = iter(extents)
     for block in edit.archive.blocks():
@@ -64,13 +64,13 @@ def _copy_good_records(edit: Edit, fresh: Archive) -> None:
         if not frame.records:
             break
         end = fresh.state.end.plus(frame.records, frame.lines, frame.size)
-        commit(fresh, State(end=end, unfinished=unfinished), frame.finish())
+        commit(fresh, transitions.salvaged(edit.state, end, mid_line), frame.finish())
 
 
 def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
     view, end, head = edit.view, fresh.state.end, edit.archive.head
     if end == edit.state.end and end.records and not (head and edit.archive.is_short):
-        return replace(view.recorded, sealed=False)  # the damage was between the records
+        return view.recorded  # the damage was between the records
     if (
         view.source
         and not view.displaced
@@ -78,16 +78,13 @@ def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
     ):
         cursor = Cursor(end.size, Edges.read(view.source, end.size).digest, spans=((0, end.records),))
         if (head or end.size) and matches(fresh, view.source, cursor, edit.pulse):
-            return replace(fresh.state, source=cursor, restored=edit.state.restored)
+            return transitions.found_whole(fresh.state, cursor, edit.state.restored)
     return None
 
 
 def _state_after_loss(edit: Edit, fresh: Archive) -> State:
-    view, old, end = edit.view, edit.state, fresh.state.end
-    mtime_ns = old.mtime_ns or edit.archive.file.stat().st_mtime_ns
-    state = replace(fresh.state, mtime_ns=mtime_ns, gaps=(end.lines + 1,))
-    if view.displaced and old.swap:
-        state = replace(state, swap=Swap(old.swap.name, True, Cursor()))
-    if view.source or view.displaced:
-        return replace(state, start=end, generation=2)
-    return state  # with no file to archive, `restore` can still give the good lines
+    view, old = edit.view, edit.state
+    mtime_ns = old.mtime_ns or edit.archive.file.stamp().mtime_ns
+    return transitions.lines_lost(
+        fresh.state, mtime_ns, old.swap if view.displaced else None, bool(view.source)
+    )

@@ -1,22 +1,22 @@
 """Gives back the file that would be there without rolloutd: the current generation, byte for byte."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
-from rolloutd.archive.state import Cursor
-from rolloutd.changes.edit import Edit, Pulse, Session
-from rolloutd.changes.executor import wait_until_settled
-from rolloutd.changes.swap import Replacement, archive_closed_source, swap_in
-from rolloutd.errors import BusyError, RefusedError
+from rolloutd.archive import transitions
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
+from rolloutd.changes.swap import Rewrite
+from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
-from rolloutd.history.identity import continuation, is_marked
-from rolloutd.history.names import names_for
+from rolloutd.history.identity import continuation, says_it_is_lean
+from rolloutd.history.names import PARTIAL, names_for, stem_for
 from rolloutd.history.reader import History
+from rolloutd.planning.policy import Pace
+from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
 
 _HEADROOM = 4 << 20
-_ATTEMPTS = 5
 
 
 def _require_space(target: Path, size: int) -> None:
@@ -31,7 +31,7 @@ def _require_space(target: Path, size: int) -> None:
 def is_whole(history: History) -> bool:
     """Whether the source already is the full file."""
     source = history.view.source
-    if source is None or history.state.late:
+    if source is None or history.state.lacks_lines:
         return False
     return history.state.source.covers is None and not history.state.source.lean_size
 
@@ -52,7 +52,7 @@ def check_restorable(history: History, output: Path | None) -> int:
             f"{view.names.source}: this is not the file that rolloutd left here, so it stays. "
             "`rolloutd cat` gives the archived lines followed by this file's."
         )
-    if view.source and is_whole(history) and is_marked(view.source):
+    if view.source and is_whole(history) and says_it_is_lean(view.source):
         raise RefusedError(
             f"{view.names.source}: this is a lean file, and no archive here has its full lines. Put the "
             f"original {view.names.archive.name} beside it, then try again."
@@ -64,8 +64,8 @@ def check_restorable(history: History, output: Path | None) -> int:
 
 def restore_to(history: History, output: Path, pulse: Pulse) -> None:
     check_restorable(history, output)
-    # Not a `.new` name, which a daemon would sweep away, since we hold no lock there.
-    with disk.Scratch(disk.scratch_beside(output).with_suffix(".part")) as scratch:
+    # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
+    with disk.Scratch(output.with_name(stem_for(output.name, len(PARTIAL)) + PARTIAL)) as scratch:
         for chunk in history.chunks(history.generation_start):
             scratch.extend([chunk])
             pulse(len(chunk))
@@ -76,28 +76,18 @@ def restore_to(history: History, output: Path, pulse: Pulse) -> None:
         scratch.publish(output)
 
 
-def restore_in_place(session: Session, pulse: Pulse) -> None:
-    source = session.names.source
-    for _ in range(_ATTEMPTS):  # a late write to the displaced lean file calls for another round
-        wait_until_settled(session, pulse)
-        with session.edit(pulse) as edit, History(source) as history:
-            check_restorable(history, None)
-            if is_whole(history):
-                if edit.view.archive and not edit.state.restored:
-                    edit.commit(replace(edit.state, restored=True))
-                return
-            history.close()
-            if edit.state.swap is None:
-                _exchange_for_full_file(edit)
-    raise BusyError(f"{source}: it kept changing. Try again when the agent is done, or use -o FILE.")
-
-
-def _exchange_for_full_file(edit: Edit) -> None:
+def restore_in_place(edit: Edit) -> Rewrite | None:
+    """None where the source already is the full file."""
+    with History(edit.names.source) as history:
+        check_restorable(history, None)
+        whole = is_whole(history)
+    if whole:
+        if edit.view.archive and not edit.state.restored:
+            edit.commit(transitions.kept_whole(edit.state))
+        return None
     if edit.view.source is None:
         # An empty file gives the exchange something to displace, and catches an agent that returns now.
-        edit.commit(
-            replace(edit.state, source=Cursor(covers=edit.state.end.records), epoch=edit.state.epoch + 1)
-        )
+        edit.commit(transitions.dropped(edit.state))
         with disk.create(edit.names.source) as empty:
             empty.set_mtime(edit.state.mtime_ns)
         edit.reopen()
@@ -105,4 +95,4 @@ def _exchange_for_full_file(edit: Edit) -> None:
     status = archive_closed_source(edit, edit.view.source)
     with Replacement(edit) as new:
         new.add_history(edit.state.start)
-        swap_in(edit, new, status, restores=True)
+        return swap_in(edit, new, status, Pace.CARRY_OVER, restores=True)

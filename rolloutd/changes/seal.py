@@ -1,7 +1,6 @@
 """Seals an idle session's archive, and notes its title there so that listing it needs no unpacking."""
 
-from dataclasses import replace
-
+from rolloutd.archive import transitions
 from rolloutd.archive.seal import write_sealed
 from rolloutd.changes.edit import Edit
 from rolloutd.fs import disk
@@ -14,7 +13,7 @@ def seal(edit: Edit) -> None:
         return
     edit.session.encoder = None
     with History(edit.names.source) as history:
-        state = replace(edit.state, sealed=True, title=edit.state.title or read_title(history))
+        state = transitions.sealed(edit.state, edit.state.title or read_title(history))
     with disk.Scratch(edit.names.scratch) as scratch:
         write_sealed(edit.archive, scratch, state, edit.pulse)
         edit.require_own_archive()

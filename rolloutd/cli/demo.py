@@ -55,11 +55,13 @@ def demo(requests: int) -> None:
             written.update(line)
             size += len(line)
             if number * _STAGES % requests < _STAGES:
-                facts = _wait(daemon, source, lambda facts: not (facts.lag or facts.unfinished))
+                facts = _wait(
+                    daemon, source, lambda facts: not (facts.needs_archiving or facts.pending_change)
+                )
                 _say_row(f"{number:,}", size, (number / requests) ** 2, facts)
         an_hour_ago = time.time() - 3600
         os.utime(source, (an_hour_ago, an_hour_ago))
-        facts = _wait(daemon, source, lambda facts: facts.is_settled and facts.sealed)
+        facts = _wait(daemon, source, lambda facts: facts.is_compacted and facts.sealed)
         _say_row("idle", size, 1, facts)
         replayed = hashlib.sha256()
         with History(source) as history:

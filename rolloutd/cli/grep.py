@@ -5,9 +5,10 @@ import click
 from rolloutd.cli.options import config, locations, paths_argument
 from rolloutd.cli.output import complain, emit, say_json, styled
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.history.names import session_id
 from rolloutd.history.reader import History
 from rolloutd.history.search import Hit, Pattern, search
-from rolloutd.operations.targets import session_id, targets_to_read
+from rolloutd.operations.targets import targets_to_read
 
 _LONGEST_MATCH_SHOWN = 200
 
@@ -68,7 +69,7 @@ def grep(
 
 def _say_hit(source: Path, hit: Hit, as_json: bool) -> None:
     if as_json:
-        say_json({"path": source, "id": session_id(source), **hit._asdict()}, one_line=True)
+        say_json(hit.to_json(source), one_line=True)
         return
     match = hit.match if len(hit.match) <= _LONGEST_MATCH_SHOWN else hit.match[:_LONGEST_MATCH_SHOWN] + "…"
     place = f"{styled(session_id(source), fg='magenta')}:{styled(hit.line, fg='green')}"

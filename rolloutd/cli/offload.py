@@ -2,14 +2,10 @@ import sys
 
 import click
 
-from rolloutd.changes.methods.offload import ATTACHMENTS
-from rolloutd.changes.methods.offload import offload as offload_images
 from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
-from rolloutd.cli.output import complain, confirm, progress, say, say_json, short_path
-from rolloutd.errors import RefusedError
-from rolloutd.history.reader import History
-from rolloutd.profiles import owner_of, pi_desktop
-from rolloutd.text import plural
+from rolloutd.cli.output import complain, confirm, progress, say, say_json
+from rolloutd.operations import offload as operation
+from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
 
@@ -31,14 +27,7 @@ def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -
       rolloutd offload 9c1e --undo
     """
     source = source_for(session)
-    folder = source.parent / ATTACHMENTS
-    with History(source) as history:
-        size = history.size
-        ours = owner_of(source.parent) in (None, pi_desktop.PROFILE) and history.view.archive is None
-        if not ours or history.profile() is not pi_desktop.PROFILE:
-            raise RefusedError(
-                f"{source}: this is not a PI-Desktop transcript. For other logs, see `rolloutd scan`."
-            )
+    operation.require_transcript(source)
     if not undo:
         complain(
             "Afterwards the app and the model see each image's path instead of the picture. "
@@ -46,10 +35,10 @@ def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -
         )
         if not (yes or dry_run) and sys.stdin.isatty():
             confirm()
-    with progress("Rewriting", size) as advance:
-        result = offload_images(source, undo=undo, dry_run=dry_run, pulse=advance)
+    report = operation.offload(source, progress, undo=undo, dry_run=dry_run)
+    result = report.rewrite
     if as_json:
-        say_json({"path": source, "attachments": folder, "undo": undo, "dry_run": dry_run, **vars(result)})
+        say_json(report.to_json())
     elif not result.images:
         say(f"{short_path(source)} has no {'offloaded' if undo else 'large inline'} images.")
     else:
@@ -60,6 +49,6 @@ def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -
         )
         say(
             f"The image files {'stay' if undo else 'would be' if dry_run else 'are'} in "
-            f"{short_path(folder)}, "
+            f"{short_path(report.attachments)}, "
             "which all transcripts there share."
         )

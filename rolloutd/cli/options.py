@@ -10,7 +10,7 @@ import click
 
 from rolloutd.errors import RolloutdError
 from rolloutd.text import printable
-from rolloutd.units import parse_duration, parse_size
+from rolloutd.units import Amount, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -55,7 +55,7 @@ def socket_path() -> Path:
 
 
 def source_for(session: str) -> Path:
-    from rolloutd.operations.targets import find_session
+    from rolloutd.operations.lookup import find_session
 
     return find_session(session, lambda: config().watches)
 
@@ -63,7 +63,8 @@ def source_for(session: str) -> Path:
 def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from rolloutd.operations.targets import all_sources, session_id
+    from rolloutd.history.names import session_id
+    from rolloutd.operations.lookup import all_sources
 
     with suppress(OSError, RolloutdError):
         ids = [session_id(source) for source in all_sources(config().watches)]
@@ -73,13 +74,6 @@ def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: s
         ]:
             return found
     return [CompletionItem(typed, type="file")]
-
-
-class Amount:
-    """A size or duration that was given: `value` is None for `off`."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 def _amount(

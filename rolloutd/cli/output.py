@@ -2,13 +2,11 @@
 
 import codecs
 import os
-import shlex
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, TextIO
 
 import click
@@ -56,30 +54,6 @@ def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> int:
             out.flush()
         size += len(chunk)
     return size
-
-
-def short_path(path: Path | str) -> str:
-    path, home = Path(path), Path.home()
-    return (
-        f"~/{path.relative_to(home)}"
-        if path.is_relative_to(home) and path != home != Path("/")
-        else str(path)
-    )
-
-
-def quoted(path: Path) -> str:
-    """A path to paste into a shell."""
-    short = short_path(path)
-    return (
-        short if shlex.quote(short.removeprefix("~")) == short.removeprefix("~") else shlex.quote(str(path))
-    )
-
-
-def local_time(moment: float) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
-    except (OverflowError, OSError, ValueError):
-        return "?"
 
 
 def say_table(

@@ -1,21 +1,16 @@
 import click
 
-from rolloutd.changes.pins import is_pinned, set_pinned
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
-from rolloutd.cli.output import say, short_path
-from rolloutd.operations.targets import session_to_change
+from rolloutd.cli.output import say
+from rolloutd.operations.pin import set_pinned
+from rolloutd.text import short_path
 
 
 def _change(session: str, pinned: bool, dry_run: bool) -> None:
-    names = session_to_change(source_for(session), config().watches).names
-    word = "pinned" if pinned else "unpinned"
-    if is_pinned(names) == pinned:
-        say(f"{short_path(names.source)} is already {word}.")
-    elif dry_run:
-        say(f"{short_path(names.source)} would be {word}.")
-    else:
-        set_pinned(names, pinned)
-        say(f"{short_path(names.source)} is {word}.")
+    source = source_for(session)
+    changes = set_pinned(source, pinned, config().watches, dry_run=dry_run)
+    verb = ("would be" if dry_run else "is") if changes else "is already"
+    say(f"{short_path(source)} {verb} {'pinned' if pinned else 'unpinned'}.")
 
 
 @click.command()

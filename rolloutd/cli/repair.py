@@ -1,13 +1,9 @@
 import click
 
-from rolloutd.changes.edit import no_pulse
-from rolloutd.changes.repair import repair as repair_session
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
-from rolloutd.cli.output import progress, say, short_path
-from rolloutd.errors import RolloutdError
-from rolloutd.history.verify import verify
-from rolloutd.operations.targets import session_to_change
-from rolloutd.text import plural
+from rolloutd.cli.output import progress, say
+from rolloutd.operations import repair as operation
+from rolloutd.text import plural, short_path
 
 
 @click.command()
@@ -25,20 +21,16 @@ def repair(session: str, dry_run: bool) -> None:
       rolloutd repair 3f2a
     """
     source = source_for(session)
-    verdict = verify(source, None, no_pulse)
-    if verdict.ok:
+    first_bad_line, result = operation.repair(source, config().watches, progress, dry_run=dry_run)
+    if first_bad_line is None:
         say(f"{short_path(source)} is not damaged.")
-    elif verdict.first_bad_line is None:
-        raise RolloutdError(verdict.error)
-    elif dry_run:
+    elif result is None:
         say(
-            f"Would start a new archive with {plural(verdict.first_bad_line - 1, 'good line')}, "
+            f"Would start a new archive with {plural(first_bad_line - 1, 'good line')}, "
             "and keep the damaged one. Later lines would survive only as far as the source has "
             "them: in lean form, if it was rotated."
         )
     else:
-        with progress("Repairing", verdict.history_size) as advance:
-            result = repair_session(session_to_change(source, config().watches), advance)
         rest = (
             "No line is lost."
             if result.complete

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from rolloutd.changes.restore import check_restorable, is_whole, restore_in_place, restore_to
 from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
-from rolloutd.cli.output import complain, progress, say, short_path
-from rolloutd.history.reader import EDITED, History
-from rolloutd.operations.targets import session_id, session_to_change
+from rolloutd.cli.output import complain, progress, say
+from rolloutd.history.names import session_id
+from rolloutd.operations import restore as operation
+from rolloutd.text import short_path
 from rolloutd.units import format_size
 
 
@@ -31,29 +31,13 @@ def restore(session: str, output: Path | None, dry_run: bool) -> None:
     if output == Path("-"):
         raise click.BadParameter("`rolloutd cat` writes to standard output.", param_hint="-o")
     output = output and output.absolute()
-    with History(source) as history:
-        size = check_restorable(history, output)
-        if EDITED in history.warnings():
-            complain(f"{source}: {EDITED}.")
-        if history.generation_start:
-            complain(
-                f"{source}: the agent has overwritten this file before. "
-                "This is its latest content; `rolloutd cat` has all of it."
-            )
-        whole = not output and is_whole(history)
-        if output and not dry_run:
-            with progress("Restoring", size) as advance:
-                restore_to(history, output, advance)
-        archived = history.view.archive is not None
-    if not output and not dry_run and archived:
-        with progress("Restoring", size) as advance:
-            restore_in_place(session_to_change(source, config().watches), advance)
-    if whole:
+    report = operation.restore(source, output, lambda: config().watches, progress, dry_run=dry_run)
+    for warning in report.warnings:
+        complain(f"{source}: {warning}.")
+    if report.was_whole:
         say(f"{short_path(source)} already is the full file.")
     else:
-        say(
-            f"{'Would restore' if dry_run else 'Restored'} {format_size(size)} to "
-            f"{short_path(output or source)}."
-        )
-    if archived and not (output or dry_run):
+        verb = "Would restore" if dry_run else "Restored"
+        say(f"{verb} {format_size(report.size)} to {short_path(output or source)}.")
+    if report.stays_whole:
         say(f"It stays so until you run `rolloutd compact {session_id(source)}`.")

@@ -31,7 +31,7 @@ def show(session: str, full: bool, as_json: bool) -> None:
             for name, count in _tokens(message).items():
                 totals[name] = totals.get(name, 0) + count
             if as_json:
-                say_json(vars(message), one_line=True)
+                say_json(message.to_json(), one_line=True)
             else:
                 _say_message(message, full)
         if not shown:

@@ -4,10 +4,10 @@ import click
 
 from rolloutd import clock
 from rolloutd.cli.options import json_option, locations, socket_path
-from rolloutd.cli.output import local_time, say, say_json, short_path
+from rolloutd.cli.output import say, say_json
 from rolloutd.errors import NoDaemonError
 from rolloutd.system.client import ask
-from rolloutd.text import plural
+from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_duration, format_size
 
 

@@ -3,12 +3,11 @@ from pathlib import Path
 import click
 
 from rolloutd.cli.options import config, json_option, locations, paths_argument
-from rolloutd.cli.output import complain, progress, say, say_json, short_path
+from rolloutd.cli.output import complain, progress, say, say_json
 from rolloutd.errors import EXIT_FAILED
-from rolloutd.history.verify import verify as verify_session
 from rolloutd.operations.targets import targets_to_read
-from rolloutd.planning.inventory import take_inventory
-from rolloutd.text import plural
+from rolloutd.operations.verify import VerifyReport, verify_all
+from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
 
@@ -26,37 +25,23 @@ def verify(paths: tuple[Path, ...], as_json: bool) -> None:
       rolloutd verify
       rolloutd verify ~/.zcode/cli/rollout --json
     """
-    targets = targets_to_read(paths, config().watches)
-    named = {path for target in targets for path in target.only or ()}
-    members = {path: orphans for target in targets for path, orphans in target.members()}
-    sessions = [
-        each
-        for each in take_inventory(members.items())
-        if each.archive_bytes or each.unreadable or not each.problem
-    ]
-    with progress("Verifying", sum(each.history_size for each in sessions if each.archive_bytes)) as advance:
-        verdicts = [verify_session(each.path, members[each.path], advance) for each in sessions]
-    verdicts = [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
-    bad = sum(not each.ok for each in verdicts)
+    report = verify_all(targets_to_read(paths, config().watches), progress)
     if as_json:
-        say_json({"ok": not bad, "sessions": [vars(each) for each in verdicts]})
+        say_json(report.to_json())
     else:
-        for each in verdicts:
-            if each.ok:
-                size = (
-                    f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
-                    if each.archived
-                    else "no archive yet"
-                )
-                say(f"ok  {short_path(each.path)}  ({'; '.join([size, *each.notes])})")
-            else:
-                complain(each.error)
-        checked = sum(each.archived or not each.ok for each in verdicts)
-        say(
-            f"{plural(checked, 'archive')} checked: {f'{bad:,} failed' if bad else 'all good'}."
-            if checked
-            else "No archives to check.",
-            bold=True,
-        )
-    if bad:
+        _say_verdicts(report)
+    if report.failed:
         click.get_current_context().exit(EXIT_FAILED)
+
+
+def _say_verdicts(report: VerifyReport) -> None:
+    for each in report.verdicts:
+        if each.ok:
+            size = f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
+            details = [size if each.archived else "no archive yet", *each.notes]
+            say(f"ok  {short_path(each.path)}  ({'; '.join(details)})")
+        else:
+            complain(each.error)
+    outcome = f"{report.failed:,} failed" if report.failed else "all good"
+    summary = f"{plural(report.checked, 'archive')} checked: {outcome}."
+    say(summary if report.checked else "No archives to check.", bold=True)

@@ -11,8 +11,8 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from rolloutd import clock
-from rolloutd.config import Watch
 from rolloutd.history.names import ARCHIVE, PIN, is_source_name
+from rolloutd.watch import Watch
 
 _RETRY_EVERY = 60
 _WANTED: list[type[events.FileSystemEvent]] = [

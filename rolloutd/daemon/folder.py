@@ -6,22 +6,24 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rolloutd import clock
-from rolloutd.changes import ledger
-from rolloutd.changes.edit import Pulse, Session
-from rolloutd.changes.executor import SETTLE_ATTEMPTS
-from rolloutd.config import OBSERVE, Watch
+from rolloutd.changes.edit import Session
+from rolloutd.changes.executor import PATIENCE
+from rolloutd.changes.methods import policy_for
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
+from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.names import ARCHIVE, PIN, Listing, names_for, stem_for
 from rolloutd.history.view import Orphans
+from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import belongs_to, inspect, listings, outline, why_empty
-from rolloutd.planning.plan import REMOVALS, Action, Step
+from rolloutd.pulse import Pulse
 from rolloutd.units import HOUR, format_size
+from rolloutd.watch import Mode, Watch
 
 RESCAN_EVERY = 60
 _POLLED_SESSIONS = 16
@@ -38,6 +40,13 @@ class Backoff:
     is_error: bool  # as opposed to a file that is merely in use
 
 
+class Waiting(NamedTuple):
+    """What the executor wants to be asked next."""
+
+    until: float
+    action: Action
+
+
 @dataclass(slots=True)
 class Tracked:
     facts: Facts
@@ -49,7 +58,6 @@ class Tracked:
     looked: Key = ()  # the key when it was last tailed
     attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
-    waits: int = 0  # for its displaced file to go quiet
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -63,7 +71,7 @@ class Tracked:
 
     @property
     def cannot_settle(self) -> bool:
-        return self.facts.unfinished and self.waits > SETTLE_ATTEMPTS
+        return self.facts.pending_change and self.session is not None and self.session.waits > PATIENCE
 
     @property
     def is_failing(self) -> bool:
@@ -91,12 +99,12 @@ def _inode(key: Key) -> object:
 
 class Folder:
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
-        self.watch = watch
+        self.watch, self.policy = watch, policy_for(watch)
         self.events = Events(watch, wake)
         self.sessions: dict[str, Tracked] = {}
         self.polled: list[str] = []
         self.queue: deque[Action] = deque()
-        self.settling: dict[str, float] = {}  # when to look at each displaced file again
+        self.waiting: dict[str, Waiting] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = False
         self.warnings: list[str] = []
@@ -104,7 +112,10 @@ class Folder:
         self.scan_warnings: list[str] = []
         self.locked_since: float | None = None
         self.last_error: dict[str, Any] | None = None
-        self.deletions: list[dict[str, Any]] = []
+        self.deletions: list[Deletion] = []
+
+    def is_being_removed(self, path: str) -> bool:
+        return path in self.waiting and self.waiting[path].action.step in REMOVALS
 
     def plan_soon(self, within: float = 0) -> None:
         self.next_plan = min(self.next_plan, max(self.earliest_plan, clock.monotonic() + within))
@@ -128,12 +139,9 @@ class Folder:
         for path in missing:
             self.refresh(path)
         entries = [
-            each
-            for listing in found
-            if ledger.LEDGER_NAME in listing.own
-            for each in ledger.read_ledger(listing.folder)
+            each for listing in found if RECORD_NAME in listing.own for each in read_deletions(listing.folder)
         ]
-        self.deletions = sorted(entries, key=lambda entry: entry["time"])[-_DELETIONS_SHOWN:]
+        self.deletions = sorted(entries, key=lambda entry: entry.time)[-_DELETIONS_SHOWN:]
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
@@ -168,11 +176,11 @@ class Folder:
         tracked = self.sessions.get(path)
         if tracked and recheck:
             tracked.attempted = ()
-            force = tracked.facts.unfinished or bool(tracked.facts.problem)
+            force = tracked.facts.pending_change or bool(tracked.facts.problem)
         if tracked and tracked.key == key and not force and not replaced:
             return tracked
         source = Path(path)
-        if self.watch.profile.observe_only:
+        if self.watch.method is None:
             facts = outline(names_for(source)) if key[0] else None
         else:
             # Reading every orphan is dear, and only a file that is new here can have been renamed.
@@ -181,7 +189,7 @@ class Folder:
             facts = inspect(source, orphans)
         if facts is None:
             self.sessions.pop(path, None)
-            self.settling.pop(path, None)
+            self.waiting.pop(path, None)
             return None
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
             log.warning("skipped", reason=facts.problem)
@@ -197,9 +205,11 @@ class Folder:
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
         tracked.orphans = orphans if not facts.archive_bytes else None
-        if facts.is_settled and facts.sealed:  # whatever failed has been done since, perhaps by `compact`
+        if facts.is_compacted and facts.sealed:  # whatever failed has been done since, perhaps by `compact`
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
-        tracked.lagging_since = (tracked.lagging_since or clock.monotonic()) if facts.lag else None
+        tracked.lagging_since = (
+            (tracked.lagging_since or clock.monotonic()) if facts.needs_archiving else None
+        )
         reached = max((size for size in self.watch.warn_at if facts.size >= size), default=0)
         if reached > tracked.warned_at:
             tracked.warned_at = reached
@@ -209,7 +219,7 @@ class Folder:
 
     def _count_rewrites(self, tracked: Tracked, facts: Facts, replaced: int) -> None:
         before, after = tracked.facts.stamp, facts.stamp
-        if self.watch.mode != OBSERVE or not before or not after:
+        if self.watch.mode != Mode.OBSERVE or not before or not after:
             return
         # Events count each replacement, even of two that leave the same inode. Polling sees only the last.
         if before.inode == after.inode:

@@ -7,16 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rolloutd import clock
-from rolloutd.changes.edit import Pulse
-from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import without_renamed
-from rolloutd.planning.plan import Policy
 from rolloutd.planning.planner import make_plan
+from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
+from rolloutd.watch import Mode
 
 
 def replan(folder: Folder, pulse: Pulse) -> None:
@@ -24,7 +23,7 @@ def replan(folder: Folder, pulse: Pulse) -> None:
     warnings = []
     folder.queue.clear()
     folder.next_plan = began + RESCAN_EVERY
-    if watch.mode != OBSERVE and not folder.scan_error:
+    if watch.mode != Mode.OBSERVE and not folder.scan_error:
         warnings = _fill_queue(folder, pulse)
         folder.next_plan = min([folder.next_plan, *_deadlines(folder)])
         with suppress(OSError):
@@ -52,17 +51,22 @@ def replan(folder: Folder, pulse: Pulse) -> None:
 def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
     tracked = {each.facts.path: each for each in folder.sessions.values()}
     sessions = without_renamed([_with_failures(each) for each in tracked.values()])
-    plan, looked_up = make_plan(sessions, folder.watch, Policy.of(folder.watch), pulse)
-    for before, after in zip(sessions, looked_up, strict=True):
-        if after is not before and tracked[after.path].facts is before:
-            tracked[after.path].facts, tracked[after.path].lagging_since = after, None
-    ready = [action for action in plan.actions if tracked[action.session.path].is_ready_for(action)]
+    # Until a removal is over, its bytes would count against the sessions that are to stay.
+    removing = any(map(folder.is_being_removed, folder.waiting))
+    policy = replace(folder.policy, removes=False) if removing else folder.policy
+    plan = make_plan(sessions, folder.watch, policy, pulse)
+    before = {each.path: each for each in sessions}
+    for facts in plan.sessions:
+        if tracked[facts.path].facts is before[facts.path] and facts.lag < before[facts.path].lag:
+            # It was read to its end, and has nothing to gain.
+            tracked[facts.path].facts, tracked[facts.path].lagging_since = replace(facts, held=False), None
+    ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
     folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
     if not ready:
         folder.locked_since = None
-    if plan.awaits_writer:
+    if any(each.held for each in plan.sessions):
         folder.plan_soon(5)  # closing a file changes nothing that we would notice
-    return plan.unmet
+    return [] if removing else plan.unmet
 
 
 def _with_failures(tracked: Tracked) -> Facts:

@@ -103,6 +103,7 @@ class Daemon:
             old.pop(watch) if watch in old else Folder(watch, self._wake) for watch in config.watches
         ]
         for folder in old.values():
+            self._worker.steps.abandon(folder)
             folder.events.close()
         for folder in self._worker.folders:
             folder.next_scan = 0

@@ -3,10 +3,10 @@
 from typing import Any
 
 from rolloutd import clock
-from rolloutd.changes.executor import still_open
-from rolloutd.config import OBSERVE
+from rolloutd.changes.executor import still_in_use
 from rolloutd.daemon.folder import Folder, Tracked
 from rolloutd.units import format_size
+from rolloutd.watch import Mode
 
 _LISTED = 20
 _LONGEST_LOCK = 60
@@ -19,7 +19,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
     watch = folder.watch
     tracked = list(folder.sessions.values())  # one step, while the worker may be changing it
     on_disk = sum(each.facts.disk_bytes for each in tracked)
-    archiving = watch.mode != OBSERVE
+    archiving = watch.mode != Mode.OBSERVE
     lagging = [each for each in tracked if archiving and each.lagging_since and not each.facts.problem]
     skipped = [
         {"path": each.facts.path, "reason": reason} for each in tracked if (reason := _why_skipped(each))
@@ -46,7 +46,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "lag_seconds": round(
             max((clock.monotonic() - (each.lagging_since or 0) for each in lagging), default=0), 1
         ),
-        "queued": len(folder.queue) + len(folder.settling),
+        "queued": len(folder.queue) + len(folder.waiting),
         "skipped_count": len(skipped),
         "skipped": skipped[:_LISTED],
         "failing": bool(obstacle) or any(each.is_failing for each in tracked),
@@ -58,13 +58,13 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "last_error": folder.last_error,
         "rewrites": sum(each.rewrites for each in tracked),
         "rewritten_size": sum(each.rewritten_bytes for each in tracked),
-        "deletions": folder.deletions,
+        "deletions": [each.to_json() for each in folder.deletions],
     }
 
 
 def _why_skipped(tracked: Tracked) -> str:
-    if tracked.cannot_settle:
-        return str(still_open(tracked.facts.path))
+    if tracked.cannot_settle and (session := tracked.session):
+        return str(still_in_use(session))
     return tracked.facts.problem or next((each.message for each in list(tracked.backoffs.values())), "")
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Edit, Pulse, Session
-from rolloutd.changes.executor import SETTLE_ATTEMPTS, perform, still_open
-from rolloutd.changes.remove import remove
-from rolloutd.changes.swap import settle
-from rolloutd.daemon.folder import Backoff, Folder, Tracked
+from rolloutd.changes.edit import Session
+from rolloutd.changes.executor import PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.changes.swap import Rewrite
+from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError
-from rolloutd.planning.plan import REMOVALS, Action, Step
+from rolloutd.planning.actions import REMOVALS, Action, Step
+from rolloutd.pulse import Pulse
 from rolloutd.system.process import release_memory
 
 _SLOW = 1.0
@@ -41,81 +42,54 @@ class Steps:
                 )
 
     def tail(self, folder: Folder, path: str, pulse: Pulse) -> bool:
-        return self._run(
-            folder, path, Action(Step.ARCHIVE, folder.sessions[path].facts, "", "", idle=False), pulse
-        )
+        return self._run(folder, path, Action.tail(folder.sessions[path].facts), pulse)
 
-    def finish(self, folder: Folder, path: str, pulse: Pulse) -> None:
-        folder.settling.pop(path, None)
-        if tracked := folder.sessions.get(path):
-            self._run(folder, path, Action(Step.FINISH, tracked.facts, "", ""), pulse)
+    def resume(self, folder: Folder, path: str, pulse: Pulse) -> None:
+        action = folder.waiting.pop(path).action
+        if path in folder.sessions:
+            self._run(folder, path, action, pulse)
         folder.plan_soon()
 
-    def take(self, folder: Folder, action: Action, pulse: Pulse) -> None:
-        path = str(action.session.path)
-        tracked = folder.refresh(path)
-        if tracked and path not in folder.settling:
-            if not (action.idle and tracked.facts.stamp != action.session.stamp):
-                self._run(folder, path, action, pulse)
+    def start(self, folder: Folder, action: Action, pulse: Pulse) -> None:
+        path = str(action.facts.path)
+        if folder.refresh(path) and path not in folder.waiting:
+            self._run(folder, path, action, pulse)
             folder.plan_soon()
+
+    def abandon(self, folder: Folder) -> None:
+        for path, (_, action) in folder.waiting.items():
+            abandon(Session(Path(path), folder.watch), action, resident=True)
 
     def _run(self, folder: Folder, path: str, action: Action, pulse: Pulse) -> bool:
         tracked = folder.sessions[path]
-        if not tracked.is_ready_for(action) or str(tracked.facts.former) in self.busy:
+        if not (action.begun or tracked.is_ready_for(action)) or str(tracked.facts.former) in self.busy:
             return False
-        facts, began, done = tracked.facts, clock.monotonic(), False
+        facts, began, answer = tracked.facts, clock.monotonic(), None
         session = tracked.session = tracked.session or Session(facts.path, folder.watch, tracked.orphans)
         self._keep_warm(tracked)
         self.busy.add(path)
         try:
-            with self.timed(action.step.value, path, facts.size), session.edit(pulse, wait=False) as edit:
-                folder.locked_since = None
-                if wait := _perform(edit, action):
-                    folder.settling[path] = clock.monotonic() + wait
-                    tracked.waits += 1
-                    if tracked.waits == SETTLE_ATTEMPTS + 1:
-                        log.warning("rotation unfinished", reason=str(still_open(facts.path)))
-                elif edit.state.swap is None:
-                    tracked.waits = 0
+            with self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size):
+                answer = advance(session, action, pulse, resident=True)
+            folder.locked_since = None
             tracked.backoffs.pop(action.step, None)
-            done = True
         except Exception as error:
             _back_off(folder, tracked, action.step, error, clock.monotonic() - began)
+            if action.begun and isinstance(error, LockedError):
+                folder.waiting[path] = Waiting(clock.monotonic() + _LOCK_RETRY, action)
         finally:
             self.busy.discard(path)
+        if answer:
+            _take_answer(folder, session, action, answer)
         key = tracked.key
         folder.refresh(path, force=True)
-        tracked.attempted = (action.step, action.idle, key) if done and action.step != Step.FINISH else ()
+        finished = answer and not answer.then and action.step != Step.FINISH
+        tracked.attempted = (action.step, action.idle, key) if finished else ()
+        if tracked.facts.generation > facts.generation:
+            log.warning("new generation", session=path, reason="it was overwritten or re-created")
         if facts.former:
             folder.refresh(str(facts.former))
-        return done
-
-    def remove(self, folder: Folder, pulse: Pulse) -> None:
-        actions = [each for each in folder.queue if each.step in REMOVALS]
-        folder.queue.clear()
-        paths = {str(each.session.path) for each in actions}
-        self.busy |= paths
-        try:
-            with self.timed("remove", folder.watch.path, sum(each.frees for each in actions)):
-                errors = [each.error for each in remove(folder.watch, actions, pulse, wait=False)]
-        except Exception as failure:
-            errors = [failure] * len(actions)
-        finally:
-            self.busy -= paths
-        for action, error in zip(actions, errors, strict=True):
-            path = action.session.path
-            if error is None:
-                log.warning(
-                    "removed",
-                    action=action.step,
-                    session=path,
-                    size=action.frees,
-                    rule=action.rule,
-                    reason=action.reason,
-                )
-            elif tracked := folder.sessions.get(str(path)):
-                _back_off(folder, tracked, action.step, error, 0)
-        folder.next_scan = folder.earliest_plan
+        return answer is not None
 
     def _keep_warm(self, tracked: Tracked) -> None:
         tracked.used_at = clock.monotonic()
@@ -133,27 +107,30 @@ class Steps:
             release_memory()
 
 
-def _perform(edit: Edit, action: Action) -> float:
-    """Returns how long until its displaced file should be looked at, if it has one."""
-    source, facts = edit.names.source, action.session
-    tailing = action.step == Step.ARCHIVE and not action.idle
-    wait = 0 if tailing else settle(edit)
-    restored_since = action.step == Step.ROTATE and edit.state.restored
-    limit = edit.session.watch.limits.max_file_size
-    oversized = limit is not None and facts.size > limit
-    if not wait and not restored_since and perform(edit, action, insist=oversized):
-        log.info(
-            "rotated", session=source, rule=action.rule, before=facts.size, after=edit.state.source.offset
-        )
-        wait = settle(edit)
-    if edit.state.generation > facts.generation:
+def _take_answer(folder: Folder, session: Session, action: Action, answer: Answer) -> None:
+    path = session.names.source
+    if answer.then:
+        folder.waiting[str(path)] = Waiting(clock.monotonic() + answer.wait, answer.then)
+        if isinstance(result := answer.result, Rewrite):
+            log.info(
+                "rotated",
+                session=path,
+                rule=answer.then.rule,
+                before=result.size_before,
+                after=result.size_after,
+            )
+        if session.waits == PATIENCE + 1:
+            log.warning("rotation unfinished", reason=str(still_in_use(session)))
+    elif action.step in REMOVALS:
         log.warning(
-            "new generation",
-            session=source,
-            line=edit.state.gaps[-1],
-            reason="it was overwritten or re-created",
+            "removed",
+            action=action.step,
+            session=path,
+            size=action.frees,
+            rule=action.rule,
+            reason=action.reason,
         )
-    return wait
+        folder.next_scan = min(folder.next_scan, folder.earliest_plan)
 
 
 def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, seconds: float) -> None:
@@ -171,7 +148,7 @@ def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, se
 
 
 def _let_go(tracked: Tracked) -> None:
-    if tracked.session and tracked.facts.unfinished:
+    if tracked.session and tracked.facts.pending_change:
         tracked.session.encoder = None  # but keep the count of its grace period
     else:
         tracked.session = None

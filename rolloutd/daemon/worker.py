@@ -9,13 +9,16 @@ from contextlib import suppress
 
 from rolloutd import clock
 from rolloutd.changes.leftovers import sweep
-from rolloutd.config import OBSERVE
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
 from rolloutd.errors import LockedError
-from rolloutd.planning.plan import REMOVALS, is_idle
+from rolloutd.planning.actions import REMOVALS
+from rolloutd.planning.lossless import is_oversized
+from rolloutd.planning.policy import is_idle
+from rolloutd.pulse import no_pulse
 from rolloutd.units import MiB
+from rolloutd.watch import Mode
 
 _POLL_EVERY = 1.0
 _TAIL_EVERY = 0.2  # lines that come closer together share a commit
@@ -42,7 +45,7 @@ class Worker:
         self.steps.cool_down()
         due = [self._next_poll]
         for folder in self.folders:
-            due += (folder.next_plan, folder.next_scan, *folder.settling.values())
+            due += (folder.next_plan, folder.next_scan, *(each.until for each in folder.waiting.values()))
             due += [self._next_tail] if folder.events.pending else []
             due += [folder.earliest_plan] if folder.events.needs_rescan else []
         return max(0.01, min(due) - clock.monotonic())
@@ -51,10 +54,11 @@ class Worker:
         """Before a clean exit, so that no displaced file sits on its gigabytes until the next start."""
         deadline = clock.monotonic() + patience
         for folder in self.folders:
-            for path, when in sorted(folder.settling.items(), key=lambda item: item[1]):
+            for path, (when, _) in sorted(folder.waiting.items(), key=lambda item: item[1].until):
                 if max(when, clock.monotonic()) < deadline:
                     clock.sleep(max(0, when - clock.monotonic()))
-                    self.steps.finish(folder, path, lambda _: None)
+                    self.steps.resume(folder, path, no_pulse)
+            self.steps.abandon(folder)
 
     def _pulse(self, _: int) -> None:
         self._beat()
@@ -68,7 +72,8 @@ class Worker:
                 folder.events.rearm()
             changed = folder.events.take()
             for path in {*changed, *(folder.polled if polling else ())}:
-                if path not in self.steps.busy and (tracked := folder.refresh(path, replaced=changed[path])):
+                in_hand = path in self.steps.busy or folder.is_being_removed(path)
+                if not in_hand and (tracked := folder.refresh(path, replaced=changed[path])):
                     self._tail(folder, path, tracked)
                 if path in changed:
                     folder.poll_too(path)
@@ -77,24 +82,27 @@ class Worker:
 
     def _tail(self, folder: Folder, path: str, tracked: Tracked) -> None:
         watch, limits = folder.watch, folder.watch.limits
-        if watch.mode == OBSERVE:
+        if watch.mode == Mode.OBSERVE:
             return
         if tracked.looked != tracked.key:
-            live = 0 < tracked.facts.lag <= _LIVE_LAG and not (
-                watch.profile.idle_only or tracked.facts.problem
-            )
+            facts = tracked.facts
+            small = facts.needs_archiving and facts.lag <= _LIVE_LAG
+            live = small and folder.policy.terms.archives_live and not facts.problem
             if not live or self.steps.tail(folder, path, lambda _: self._beat()):
                 tracked.looked = tracked.key
             folder.plan_soon(min(limits.idle_after or _PLAN_AFTER_CHANGE, _PLAN_AFTER_CHANGE))
             facts = tracked.facts
-            oversized = limits.max_file_size is not None and facts.size > limits.max_file_size
-            if oversized or facts.lag > _LIVE_LAG or is_idle(facts, limits.idle_after, clock.now()):
+            if (
+                is_oversized(facts, folder.policy)
+                or facts.lag > _LIVE_LAG
+                or is_idle(facts, limits.idle_after, clock.now())
+            ):
                 folder.plan_soon()
 
     def _work_on(self, folder: Folder) -> bool:
         now = clock.monotonic()
-        if path := next((path for path, when in folder.settling.items() if when <= now), None):
-            self.steps.finish(folder, path, self._pulse)
+        if path := next((path for path, each in folder.waiting.items() if each.until <= now), None):
+            self.steps.resume(folder, path, self._pulse)
         elif now >= folder.next_scan or (folder.events.needs_rescan and now >= folder.earliest_plan):
             self._scan(folder)
         elif now >= folder.next_plan:
@@ -103,9 +111,13 @@ class Worker:
             return False
         elif folder.queue[0].step in REMOVALS:
             self._scan(folder)  # nothing is removed on the word of a cache
-            self.steps.remove(folder, self._pulse)
+            removals = [each for each in folder.queue if each.step in REMOVALS]
+            folder.queue.clear()
+            for action in removals:
+                self.steps.start(folder, action, self._pulse)
+                self._pulse(0)
         else:
-            self.steps.take(folder, folder.queue.popleft(), self._pulse)
+            self.steps.start(folder, folder.queue.popleft(), self._pulse)
         return True
 
     def _scan(self, folder: Folder) -> None:
@@ -118,7 +130,7 @@ class Worker:
         except Exception as error:
             listings = []
             folder.scan_error = folder.scan_error or folder.failed("scan failed", error)
-        for listing in listings if folder.watch.mode != OBSERVE else ():
+        for listing in listings if folder.watch.mode != Mode.OBSERVE else ():
             with suppress(LockedError, OSError):
                 sweep(listing, wait=False)
         now = clock.monotonic()

@@ -78,7 +78,7 @@ class File:
             start += len(chunk)
             yield chunk
 
-    def write(self, offset: int, data: bytes) -> None:
+    def write(self, offset: int, data: bytes | bytearray) -> None:
         rest = memoryview(data)
         try:
             while rest:
@@ -265,6 +265,9 @@ class Scratch(File):
         self.length = 0
 
     def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def discard(self) -> None:
         self.close()
         unlink(self.path)
 
@@ -275,13 +278,12 @@ class Scratch(File):
             batch.append(piece)
             size += len(piece)
             if size >= CHUNK:
-                self._append(batch)
+                self.append(b"".join(batch))
                 batch, size = [], 0
         if size:
-            self._append(batch)
+            self.append(b"".join(batch))
 
-    def _append(self, batch: list[bytes]) -> None:
-        data = b"".join(batch)
+    def append(self, data: bytes | bytearray) -> None:
         self.write(self.length, data)
         self.length += len(data)
 

@@ -54,20 +54,21 @@ def is_open(file: disk.File, *, readers_too: bool = False) -> bool:
 
 def open_among(paths: Iterable[Path]) -> set[Path]:
     """Those of the files that are open for writing, for the price of one scan at most."""
-    found, unsure = set(), []
-    for path in paths:
-        with suppress(OSError, RefusedError):
-            if file := disk.open_file(path):
-                with file:
-                    if answer := lease_probe(file):
-                        clock.sleep(0.02)  # one append is over by then; a writer that holds on is not
-                        answer = lease_probe(file)
-                if answer is None:
-                    unsure.append(path)
-                elif answer:
-                    found.add(path)
+    answers = {path: _probe_path(path) for path in paths}
+    if any(answers.values()):
+        clock.sleep(0.02)  # one append is over by then; a writer that holds on is not
+    found = {path for path, answer in answers.items() if answer and _probe_path(path)}
+    unsure = [path for path, answer in answers.items() if answer is None]
     scanned = _scan(readers_too=False) if unsure else set()
     return found | {path for path in unsure if os.path.realpath(path) in scanned}
+
+
+def _probe_path(path: Path) -> bool | None:
+    with suppress(OSError, RefusedError):
+        if file := disk.open_file(path):
+            with file:
+                return lease_probe(file)
+    return False
 
 
 def _scan(readers_too: bool) -> set[str]:

@@ -57,7 +57,7 @@ def digest_of(chunks: Iterable[bytes]) -> int:
     return hasher.intdigest()
 
 
-def is_marked(file: File) -> bool:
+def says_it_is_lean(file: File) -> bool:
     """Whether the file says that it is a lean file."""
     head = file.read(0, 64 << 10).removeprefix(BOM)
     return head.startswith(MARK) or b"\n" + MARK in head
@@ -79,7 +79,8 @@ def compare(
         raise MismatchError
     offset = cursor.lean_size
     starts = [first for first, _ in cursor.spans] + ([] if since is None else [since])
-    for piece in archive.pieces(archive.locate("records", min(starts))) if starts else ():
+    first_needed = archive.locate("records", min(starts, default=archive.state.end.records))
+    for piece in archive.pieces(first_needed):
         number, data = piece.start.records, piece.data
         if any(first <= number < stop for first, stop in cursor.spans):
             for at in range(0, len(data), CHUNK):

@@ -14,6 +14,7 @@ from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
+SWAP, OFFLOAD, PARTIAL = ".swap", ".offload", ".rolloutd-partial"
 OWN_PREFIX = ".rolloutd"
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
@@ -52,13 +53,22 @@ def names_for(source: Path) -> Names:
     return Names(source, *(source.with_name(stem + suffix) for suffix in (ARCHIVE, PIN, ASIDE)))
 
 
+def is_pinned(names: Names, former: Names | None = None) -> bool:
+    """A renamed source's pin still has its `former` name, until the next change moves it."""
+    return any(os.path.lexists(each.pin) for each in (names, former) if each)
+
+
+def session_id(source: Path) -> str:
+    return source.name.removesuffix(".jsonl").removeprefix("model-io-") or source.name
+
+
 def source_name(folder: Path, stem: str) -> str:
     """The source that the files with this stem belong to. A shortened name is looked up in the archive."""
     if len(stem) > 64 and _SHORTENED.search(stem):
         try:
             if file := disk.open_file(folder / (stem + ARCHIVE)):
                 with file:
-                    return os.fsdecode(bytes.fromhex(Archive(file).state.name)) or stem
+                    return os.fsdecode(Archive(file).state.long_name) or stem
         except (OSError, RolloutdError):
             pass
     return stem
@@ -74,7 +84,9 @@ def source_of(path: Path) -> Path:
 
 
 def is_source_name(name: str) -> bool:
-    return not (name.startswith(OWN_PREFIX) or name.endswith((ARCHIVE, PIN, ASIDE)) or _DAMAGED.search(name))
+    return not (
+        name.startswith(OWN_PREFIX) or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL)) or _DAMAGED.search(name)
+    )
 
 
 @dataclass
@@ -103,7 +115,7 @@ def list_folder(folder: Path) -> Listing:
         name = entry.name
         if entry.is_dir(follow_symlinks=False):
             listing.subfolders.append(name)
-        elif name.startswith(OWN_PREFIX):
+        elif name.startswith(OWN_PREFIX) or name.endswith(PARTIAL):
             listing.own.append(name)
         elif name.endswith(ARCHIVE):
             archived.add(source_name(folder, name.removesuffix(ARCHIVE)))

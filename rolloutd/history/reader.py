@@ -17,17 +17,16 @@ from rolloutd.archive.state import Position
 from rolloutd.errors import BusyError, DamagedError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
-from rolloutd.history.identity import Edges, is_marked, matches
+from rolloutd.history.identity import Edges, matches, says_it_is_lean
 from rolloutd.history.names import Names, names_for
-from rolloutd.history.view import Orphans, View
+from rolloutd.history.view import Orphans, Rest, View
 from rolloutd.profiles import PROFILES, guess, owner_of
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
 _ATTEMPTS = 500
-_owner_for_reading = lru_cache(16)(
-    owner_of
-)  # a stale answer would only misread a title, never allow a change
+# A stale answer would only misread a title, never allow a change.
+_owner_for_reading = lru_cache(16)(owner_of)
 
 
 class Tail(NamedTuple):
@@ -60,8 +59,10 @@ def count_newlines(chunk: bytes) -> int:
 
 def _after_newlines(chunks: Iterable[bytes], count: int) -> int:
     """The offset just past that many newlines, or the total size if there are fewer."""
+    if count == 0:
+        return 0
     offset = 0
-    for chunk in chunks if count else ():
+    for chunk in chunks:
         if (found := count_newlines(chunk)) >= count:
             at = 0
             for _ in range(count):
@@ -104,7 +105,7 @@ class History:
         self.state = self.view.state
         self.size = self.state.end.size + sum(tail.stop - tail.start for tail in self.tails)
 
-    def _is_steady(self, files: list[tuple[File, int, bool]]) -> bool:
+    def _is_steady(self, files: list[Rest]) -> bool:
         """No file was moved or overwritten while it was being measured."""
         opened = filter(None, (self.view.source, self.view.displaced, self.view.unused))
         in_place = all(file.is_at(file.path) for file in opened)
@@ -137,7 +138,9 @@ class History:
         return start
 
     def has_unexplained_lean(self) -> bool:
-        return self.state.marked or any(tail.start == 0 and is_marked(tail.file) for tail in self.tails)
+        return self.state.unexplained_lean or any(
+            tail.start == 0 and says_it_is_lean(tail.file) for tail in self.tails
+        )
 
     def warnings(self) -> list[str]:
         """What makes this history less than the whole story."""
@@ -181,7 +184,9 @@ class History:
                 raise archive.damage(self.state.end, error.cause) from None  # every line was good
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
-        for chunk in self._chunks_from(start) if stop is None or start < stop else ():
+        if stop is not None and start >= stop:
+            return
+        for chunk in self._chunks_from(start):
             if stop is not None and start + len(chunk) >= stop:
                 yield chunk[: stop - start]
                 return
@@ -230,7 +235,7 @@ class History:
             raise self.view.damage_error()
         if count == 0:
             return self.size
-        newlines = count + (not self.is_unfinished())
+        newlines = count + (not self.ends_mid_line())
         offset = self.size
         for tail in reversed(self.tails):
             for stop in range(tail.stop, tail.start, -CHUNK):
@@ -242,13 +247,13 @@ class History:
                 newlines -= found
         return self.offset_of_line(max(1, self.state.end.lines - newlines + 2))
 
-    def is_unfinished(self) -> bool:
+    def ends_mid_line(self) -> bool:
         """Whether the history ends in the middle of a line."""
         for tail in reversed(self.tails):
             if tail.stop > tail.start:
                 return not tail.edges.tail.endswith(b"\n")
-        return self.state.unfinished
+        return self.state.mid_line
 
     def count_lines(self) -> int:
         newlines = sum(count_newlines(chunk) for tail in self.tails for chunk in tail.chunks())
-        return self.state.end.lines + newlines + self.is_unfinished()
+        return self.state.end.lines + newlines + self.ends_mid_line()

@@ -9,10 +9,12 @@ import json
 import re
 from collections.abc import Iterator
 from io import BytesIO
+from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.archive.record import Record
 from rolloutd.errors import UsageError
+from rolloutd.history.names import session_id
 from rolloutd.history.reader import History, count_newlines
 
 _CONTEXT = 40  # characters on each side
@@ -27,6 +29,10 @@ class Hit(NamedTuple):
     before: str
     match: str
     after: str
+
+    def to_json(self, source: Path) -> dict[str, object]:
+        place = {"path": source, "id": session_id(source), "line": self.line}
+        return place | {"before": self.before, "match": self.match, "after": self.after}
 
 
 class _Stretch(NamedTuple):
@@ -119,7 +125,8 @@ def _any_case(character: str) -> bytes:
 def _new_parts(stretch: _Stretch) -> Iterator[tuple[int, int]]:
     """The gaps between a delta's copies, empty ones included: they are the seams."""
     at = 0
-    for copy in stretch.record.copies if stretch.record else ():
+    copies = stretch.record.copies if stretch.record else []
+    for copy in copies:
         yield at, copy.at
         at = copy.at + copy.length
     yield at, len(stretch.data)
@@ -159,7 +166,7 @@ def _stretches(history: History) -> Iterator[_Stretch]:
 
 def search(history: History, pattern: Pattern) -> Iterator[Hit]:
     seen: set[int] = set()
-    growing = bool(history.profile().only_with)
+    growing = history.profile().has_growing_text
     latest: list[Hit] = []
     for stretch in _stretches(history):
         for hit in pattern.hits(stretch):

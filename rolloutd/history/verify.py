@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rolloutd.changes.edit import Pulse
 from rolloutd.errors import DamagedError, RolloutdError, explain
 from rolloutd.history.identity import matches
 from rolloutd.history.reader import EDITED, History, count_newlines
 from rolloutd.history.view import Orphans
+from rolloutd.pulse import Pulse
 
 
 @dataclass
@@ -45,7 +45,7 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
         verdict.lines += piece.record.lines
         verdict.history_size += len(piece.data)
         pulse(len(piece.data))
-    verdict.lines += view.state.unfinished
+    verdict.lines += view.state.mid_line
     if archive.is_torn or archive.is_short:
         verdict.notes.append(
             f"its end is torn from line {view.state.end.lines + 1} on, but the source still holds those lines"

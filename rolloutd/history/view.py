@@ -5,13 +5,14 @@ It changes nothing. Readers use its answer as it is; writers first make the disk
 
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
+from rolloutd.archive import transitions
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import Cursor, Position, State, Swap
+from rolloutd.archive.state import NOTHING_ARCHIVED, Position, Stage, State
+from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError, RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
@@ -50,16 +51,12 @@ class Orphans:
         return best[0] if len(best) == 1 else None
 
 
-def after_exchange(state: State, swap: Swap) -> State:
-    """The replacement is now the source, and what was the source is the displaced file."""
-    return replace(
-        state,
-        source=swap.cursor,
-        swap=Swap(swap.name, True, state.source, verified=swap.verified),
-        late=False,
-        tried=swap.cursor.lean_size,
-        restored=swap.restores,
-    )
+class Rest(NamedTuple):
+    """Where the part of a file begins that is not archived yet."""
+
+    file: File
+    start: int
+    continues: bool
 
 
 class View:
@@ -93,14 +90,14 @@ class View:
 
     @property
     def recorded(self) -> State:
-        return self.archive.state if self.archive else State()
+        return self.archive.state if self.archive else NOTHING_ARCHIVED
 
     @property
     def exists(self) -> bool:
         return bool(self.source or self.archive or self.displaced)
 
     @property
-    def is_unfinished(self) -> bool:
+    def has_pending_change(self) -> bool:
         """A change is under way or was interrupted."""
         untidy = self.archive and (self.archive.is_torn or self.archive.is_short)
         return bool(self.state.swap or self.recorded.swap or self.former or untidy)
@@ -120,26 +117,24 @@ class View:
         if swap is None:
             if file is None:
                 return self._with_full_file(state)
-            # An interrupted deletion. What was set aside comes before anything now under its name.
             self.displaced = file
-            return replace(
-                state, swap=Swap("", True, state.source), source=Cursor(), late=True, epoch=state.epoch + 1
-            )
+            return transitions.set_aside(state)
+        intended = swap.stage == Stage.INTENDED
         if file is None:
-            exchanged = not (swap.done or continuation(self.source, state.source)) and continuation(
-                self.source, swap.cursor
-            )
-            return replace(after_exchange(state, swap) if exchanged else state, swap=None)
+            in_place = continuation(self.source, state.source)
+            if intended and not in_place and continuation(self.source, swap.cursor):
+                state = transitions.exchanged(state, swap)
+            return transitions.settled(state)
         # An open intent is judged by the temporary file alone.
         if (
-            not swap.done
+            intended
             and file.size() == swap.cursor.offset
             and digest_of(file.chunks(0, file.size())) == swap.sum
         ):
             self.unused = file
-            return replace(state, swap=None)
+            return transitions.settled(state)
         self.displaced = file
-        return state if swap.done else after_exchange(state, swap)
+        return transitions.exchanged(state, swap) if intended else state
 
     def _with_full_file(self, state: State) -> State:
         """A full file that was put back by hand is the history again, not more of it."""
@@ -150,7 +145,7 @@ class View:
         ):
             with suppress(DamagedError):
                 if not self.archive.is_short and (cursor := as_full_file(self.archive, self.source)):
-                    return replace(state, source=cursor, late=False, tried=0, epoch=state.epoch + 1)
+                    return transitions.put_back_by_hand(state, cursor)
         return state
 
     def may_be_edited(self) -> bool:
@@ -160,14 +155,15 @@ class View:
         status = self.source.stat()
         return 0 < status.st_size == self.state.source.offset and status.st_mtime_ns != self.state.mtime_ns
 
-    def unarchived(self) -> list[tuple[File, int, bool]]:
-        """(file, offset, whether it continues the archive) for the files that may hold more, oldest first."""
-        cursors = [(self.displaced, self.state.swap.cursor)] if self.state.swap else []
-        return [
-            (file, cursor.offset, True) if continuation(file, cursor) else (file, 0, False)
-            for file, cursor in (*cursors, (self.source, self.state.source))
-            if file
-        ]
+    def unarchived(self) -> list[Rest]:
+        """The files that may hold more of the history, oldest first."""
+        rests = []
+        for side, file in ((Side.DISPLACED, self.displaced), (Side.SOURCE, self.source)):
+            if file:
+                cursor = transitions.cursor_of(self.state, side)
+                continues = continuation(file, cursor) is not None
+                rests.append(Rest(file, cursor.offset if continues else 0, continues))
+        return rests
 
     def _find_damage(self) -> str | None:
         """A torn or missing tail is harmless only where the files still hold those bytes."""
@@ -177,15 +173,17 @@ class View:
         if archive.head is None:
             return "its header is cut short or fails its checksum"
         files = self.unarchived()
-        held = bool(files) and all(continues for _, _, continues in files)
+        covered = bool(files) and all(each.continues for each in files)
         if archive.is_short:
-            gained = sum(file.size() - offset for file, offset, _ in files)
-            held &= archive.head.epoch == archive.state.epoch and (
+            gained = sum(each.file.size() - each.start for each in files)
+            covered &= archive.head.epoch == archive.state.epoch and (
                 not archive.state.swap or bool(self.displaced)
             )
-            held &= archive.state.end.size + gained >= archive.head.history_size
+            covered &= archive.state.end.size + gained >= archive.head.history_size
         return (
-            None if held else "its end is missing or unreadable, and the source no longer holds those lines"
+            None
+            if covered
+            else "its end is missing or unreadable, and the source no longer holds those lines"
         )
 
     def damage_error(self) -> DamagedError:

@@ -1,165 +1,82 @@
-"""Checks a watched folder for whatever would keep rolloutd from working there."""
+"""Checks the configuration, the service, the daemon and each watched folder."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.leftovers import leftovers
-from rolloutd.changes.methods.offload import OFFLOAD_SUFFIX
-from rolloutd.changes.swap import SWAP_SUFFIX
-from rolloutd.config import MANAGE, OBSERVE, Watch
-from rolloutd.errors import RolloutdError, explain
-from rolloutd.fs import disk, writers
-from rolloutd.fs.lock import folder_lock
-from rolloutd.history.names import names_for
-from rolloutd.history.view import View
-from rolloutd.planning.inventory import listings, members, take_inventory, why_empty
-from rolloutd.text import plural
-from rolloutd.units import format_size
-
-OK, WARNING, ERROR = "ok", "warning", "error"
+from rolloutd import __version__
+from rolloutd.config import load_config
+from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, explain
+from rolloutd.operations.folder_checks import ERROR, OK, WARNING, Check, check_folder
+from rolloutd.system.client import ask
+from rolloutd.system.service import service_manager
+from rolloutd.text import plural, short_path
 
 
-class Check(NamedTuple):
-    level: str
-    subject: str
-    finding: str
-    remedy: str = ""
+class DoctorReport(NamedTuple):
+    checks: list[Check]
+    bad_configuration: bool
+
+    @property
+    def ok(self) -> bool:
+        return not any(check.level == ERROR for check in self.checks)
+
+    def to_json(self) -> dict[str, object]:
+        return {"ok": self.ok, "checks": [check.to_json() for check in self.checks]}
 
 
-def check_folder(watch: Watch) -> Iterator[Check]:
-    where = str(watch.path)
-    if watch.path.exists() and not watch.path.is_dir():
-        yield Check(ERROR, where, "this is a file", "Set `path` to its folder, and `pattern` to its name.")
-        return
-    if not watch.path.exists():
-        usual = watch.path == watch.profile.default_folder()
-        yield Check(
-            OK if usual else WARNING,
-            where,
-            "does not exist yet",
-            "" if usual else "Check its `path`.",
-        )
-        return
+def examine(config_path: Path | None, socket: Path) -> DoctorReport:
+    running = [_check_service(), *_check_daemon(socket)]
     try:
-        if watch.mode == OBSERVE:
-            yield Check(OK, where, "only observed")
-        else:
-            yield from _check_space(watch.path)
-            yield from _check_sessions(watch)
-        if hint := why_empty(watch, list(listings(watch))):
-            yield Check(WARNING, where, "no sessions", hint)
-        yield from _check_leftovers(watch)
-        if watch.mode == MANAGE:
-            yield from _check_filesystem(watch.path)
-    except (OSError, RolloutdError) as error:
-        yield Check(ERROR, where, "cannot be worked in", explain(error))
+        config = load_config(config_path)
+    except ConfigError as error:
+        return DoctorReport([Check(ERROR, "configuration", "cannot be used", str(error)), *running], True)
+    state = plural(len(config.watches), "folder") if config.exists else "absent, so the defaults apply"
+    loaded = Check(OK, "configuration", f"{short_path(config.path)}: {state}")
+    folders = (check for watch in config.watches for check in check_folder(watch))
+    return DoctorReport([loaded, *running, *folders], False)
 
 
-def _check_space(folder: Path) -> Iterator[Check]:
-    free = f"{format_size(disk.free_space(folder))} free"
-    if disk.is_nearly_full(folder):
+def _check_service() -> Check:
+    manager = service_manager()
+    if not manager.path.exists():
+        return Check(
+            WARNING,
+            "service",
+            "not installed",
+            "`rolloutd service install` keeps the logs small from now on.",
+        )
+    if (state := manager.state()) != "active":
+        return Check(
+            ERROR,
+            "service",
+            f"installed, but {state}",
+            f"See `{manager.logs}`, then run `rolloutd service install` again.",
+        )
+    return Check(OK, "service", "installed and active")
+
+
+def _check_daemon(path: Path) -> Iterator[Check]:
+    try:
+        status = ask(path, "status")
+    except NoDaemonError:
         yield Check(
             WARNING,
-            str(folder),
-            f"only {free}",
-            "Run `rolloutd compact`, or `rolloutd prune`, which needs no space.",
+            "socket",
+            f"no daemon listens on {path}",
+            "Run `rolloutd service install` or `rolloutd run`.",
         )
-    else:
-        yield Check(OK, str(folder), free)
-
-
-def _check_filesystem(folder: Path) -> Iterator[Check]:
-    if folder.stat().st_uid != os.geteuid():
-        yield Check(WARNING, str(folder), "belongs to another user", "Run rolloutd as that user.")
         return
-    first, second = (
-        disk.scratch_beside(folder / name) for name in (".rolloutd-probe-1", ".rolloutd-probe-2")
-    )
-    with folder_lock(folder), disk.Scratch(first) as probe, disk.Scratch(second):
-        if writers.lease_probe(probe) is None:
-            yield Check(
-                WARNING,
-                str(folder),
-                "no leases here, as on macOS",
-                "None needed: files are rotated once unchanged for a minute.",
-            )
-        else:
-            yield Check(OK, str(folder), "leases work")
-        try:
-            disk.exchange(first, second)
-            yield Check(OK, str(folder), "atomic exchange works")
-        except disk.NoExchangeError:
-            yield Check(
-                ERROR,
-                str(folder),
-                "no atomic exchange, so files can only be archived",
-                'Set mode = "archive", or use a local disk.',
-            )
-
-
-def _check_sessions(watch: Watch) -> Iterator[Check]:
-    sessions = take_inventory(members(watch))
-    good = 0
-    for each in sessions:
-        if each.problem:
-            yield Check(
-                ERROR if each.damaged or each.unreadable else WARNING,
-                str(each.path),
-                each.state,
-                each.problem,
-            )
-        elif each.state == "orphan" and watch.profile.shown_to_user:
-            yield Check(
-                WARNING,
-                str(each.path),
-                "deleted in the app, but its archive is left",
-                "`rolloutd prune --orphans` removes it.",
-            )
-        if each.archive_bytes and not each.problem:
-            try:
-                with View(names_for(each.former or each.path)) as view:
-                    if view.archive:
-                        view.archive.check_frames()
-                good += 1
-            except (OSError, RolloutdError) as error:
-                yield Check(ERROR, str(each.path), "damaged", explain(error))
-    yield Check(
-        OK,
-        str(watch.path),
-        f"{plural(len(sessions), 'session')}; {plural(good, 'archive')} with good checksums",
-    )
-
-
-def _check_leftovers(watch: Watch) -> Iterator[Check]:
-    busy = "If nothing is at work on it now, `rolloutd compact` finishes this."
-    claimed = set()
-    for facts in take_inventory(members(watch)) if not watch.profile.observe_only else ():
-        if facts.unfinished and not facts.problem:
-            with View(names_for(facts.former or facts.path)) as view:
-                claimed.add(view.recorded.swap and view.recorded.swap.name)
-            yield Check(WARNING, str(facts.path), "a change to it is unfinished", busy)
-    for listing in listings(watch):
-        for path in leftovers(listing):
-            yield Check(
-                WARNING,
-                str(path),
-                "a half-written temporary file",
-                "It is safe to delete when rolloutd is not at work.",
-            )
-        for name in listing.own:
-            if name.endswith(SWAP_SUFFIX) and name not in claimed:
-                remedy = (
-                    "It may hold log lines, so rolloutd never deletes it. Look inside, then move it away."
-                )
-                yield Check(
-                    WARNING, str(listing.folder / name), "a temporary file that no archive explains", remedy
-                )
-            elif name.endswith(OFFLOAD_SUFFIX):
-                yield Check(
-                    WARNING,
-                    str(listing.folder / name),
-                    "left by an interrupted offload",
-                    "Run that `rolloutd offload` again.",
-                )
+    except (OSError, RolloutdError) as error:
+        yield Check(ERROR, "socket", "cannot be used", explain(error))
+        return
+    yield Check(OK, "socket", f"the daemon answers on {path}")
+    if status["version"] != __version__:
+        yield Check(
+            WARNING,
+            "daemon",
+            f"it still runs version {status['version']}",
+            "Run `rolloutd service install` again.",
+        )
+    for problem in status["problems"]:
+        yield Check(ERROR, "daemon", problem, "`rolloutd status` has the details.")

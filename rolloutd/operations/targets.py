@@ -1,22 +1,20 @@
-"""Turns the PATH and SESSION arguments of a command into watches and sources."""
+"""Turns the PATH arguments of a command into watches and sources."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.edit import Session, refuse_observed
-from rolloutd.config import OBSERVE, Watch
-from rolloutd.errors import AmbiguousError, NotFoundError, RefusedError, RolloutdError, UsageError
+from rolloutd.errors import RefusedError, RolloutdError, UsageError
 from rolloutd.history.names import is_source_name, list_folder, names_for, source_of
 from rolloutd.history.view import Orphans, View
+from rolloutd.operations.lookup import find_session
 from rolloutd.planning.inventory import members
-from rolloutd.profiles import GENERIC, PROFILES, owner_of
+from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
 from rolloutd.profiles.profile import Profile
-
-_CANDIDATES_SHOWN = 20
+from rolloutd.watch import Mode, Watch, refuse_guarded
 
 
 class Target(NamedTuple):
@@ -26,11 +24,6 @@ class Target(NamedTuple):
 
     def members(self) -> Iterator[tuple[Path, Orphans]]:
         return members(self.watch, self.only)
-
-
-def _exists(source: Path) -> bool:
-    names = names_for(source)
-    return any(os.path.lexists(path) for path in (names.source, names.archive, names.aside))
 
 
 def _recorded_profile(source: Path) -> Profile | None:
@@ -55,17 +48,17 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = N
     )
     if watch and profile in (None, watch.profile):
         return Target(replace(watch, path=folder, recursive=watch.recursive and is_folder), only)
-    observed = (each.profile for each in watches if each.profile.observe_only and each.reaches(folder))
-    owner = next(observed, None) or owner_of(folder)
-    if owner and owner.observe_only:
-        profile = owner
+    observed = (each.profile for each in watches if each.method is None and each.reaches(folder))
+    guardian, owner = next(observed, None) or guardian_of(folder), owner_of(folder)
+    if guardian:
+        profile = guardian
     elif is_folder:
         profile = profile or owner or _profile_by_name(list(list_folder(folder).sessions))
     else:
         owner = owner if owner and Watch.with_defaults(folder, owner).matches(path.name) else None
         profile = profile or _recorded_profile(path) or _profile_by_name([path.name]) or owner
     chosen = Watch.with_defaults(folder, profile or GENERIC)
-    if watch and chosen.mode != OBSERVE:
+    if watch and chosen.mode != Mode.OBSERVE:
         chosen = replace(chosen, mode=watch.mode)  # a flag does not lift what the configuration forbids
     return Target(replace(chosen, recursive=chosen.recursive and is_folder), only, profile is not None)
 
@@ -109,20 +102,33 @@ def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Tar
     return _merged(targets)
 
 
+def targets_to_remove_from(
+    paths: Sequence[Path], watches: Sequence[Watch], profile: Profile | None
+) -> list[Target]:
+    targets = targets_to_change(paths, watches, profile)
+    for target in targets:
+        if paths and target.watch.mode != Mode.MANAGE:
+            raise RefusedError(
+                f'{target.watch.path}: its watch has mode = "archive". '
+                "Change that in the configuration first."
+            )
+    return targets
+
+
 def targets_to_change(
     paths: Sequence[Path], watches: Sequence[Watch], profile: Profile | None
 ) -> list[Target]:
     if not paths and profile:
         watches = [watch for watch in watches if watch.profile is profile]
     if not paths:
-        return [Target(watch) for watch in watches if watch.mode != OBSERVE]
+        return [Target(watch) for watch in watches if watch.mode != Mode.OBSERVE]
     targets = []
     for path in _resolved(paths, watches):
         target = target_for(path, watches, profile)
         inner = [
             each
             for each in _watches_under(path, watches)
-            if each.watch.mode != OBSERVE and each.watch.path.is_dir()
+            if each.watch.mode != Mode.OBSERVE and each.watch.path.is_dir()
         ]
         if inner and not target.known:
             targets += inner
@@ -132,62 +138,12 @@ def targets_to_change(
     return _merged(targets)
 
 
-def session_to_change(source: Path, watches: Sequence[Watch]) -> Session:
-    """For `pin`, `restore` and `repair`, which a watch's mode does not forbid."""
-    target = target_for(source, watches)
-    _refuse_observing_profile(source, target)
-    return Session(source, target.watch)
-
-
-def _refuse_observing_profile(path: Path, target: Target) -> None:
-    refuse_observed(path, target.watch.path)
-    if target.watch.profile.observe_only:
-        raise RefusedError(
-            f"{path}: the {target.watch.profile.name} profile only observes, so nothing was changed."
-        )
-
-
 def require_changeable(path: Path, target: Target) -> None:
-    _refuse_observing_profile(path, target)
-    if target.watch.mode == OBSERVE:
+    refuse_guarded(path, target.watch.path, target.watch)
+    if target.watch.mode == Mode.OBSERVE:
         raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')
     if not target.known:
         raise UsageError(
             f"{path}: cannot tell from the name which agent wrote this. Add --profile zcode, --profile "
             "magic-agent, or --profile generic, which leaves only the last line in the file."
         )
-
-
-def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
-    """The source that a path, or a unique part of an id, stands for."""
-    if os.path.isdir(argument):
-        raise UsageError(
-            f"{argument}: this is a folder. Name one session; `rolloutd ls {argument}` lists them."
-        )
-    if not argument:
-        raise UsageError("The session's name is empty. `rolloutd ls` lists the sessions.")
-    source = source_of(Path(argument))
-    if _exists(source):
-        if not is_source_name(source.name):
-            raise UsageError(
-                f"{source}: this is one of rolloutd's own files. Name the session's log or its archive."
-            )
-        return source
-    found = [] if "/" in argument else [path for path in all_sources(watches()) if argument in path.name]
-    exact = [path for path in found if argument in (path.name, path.stem, session_id(path))]
-    if len(exact) == 1 or len(found) == 1:
-        return (exact or found)[0]
-    if not found:
-        raise NotFoundError(
-            f"{argument}: no such file or folder, and no session's id contains it. "
-            "See `rolloutd ls`, or `rolloutd ls --deleted`."
-        )
-    raise AmbiguousError(argument, found[:_CANDIDATES_SHOWN], len(found))
-
-
-def all_sources(watches: Sequence[Watch]) -> list[Path]:
-    return [path for watch in watches for path, _ in members(watch)]
-
-
-def session_id(source: Path) -> str:
-    return source.name.removesuffix(".jsonl").removeprefix("model-io-") or source.name

@@ -1,9 +1,31 @@
 """What is known about one session: the input of the plan, and of every report."""
 
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from rolloutd.fs.disk import Stamp
+
+
+class Condition(StrEnum):
+    """The `state` that `ls` shows."""
+
+    RAW = "raw"
+    ARCHIVED = "archived"
+    LEAN = "lean"
+    RESTORED = "restored"
+    ARCHIVE_ONLY = "archive-only"
+    ORPHAN = "orphan"
+    DAMAGED = "damaged"
+    SKIPPED = "skipped"
+
+
+class Continuity(Enum):
+    """How the source stands to what is archived of it."""
+
+    CONTINUES = auto()
+    TOUCHED = auto()  # changed without growing, so it must be compared in full
+    REPLACED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,9 +38,10 @@ class Facts:
     history_size: int = 0
     lean_size: int = 0  # how much of the source is a lean file
     lag: int = 0  # bytes not archived yet
-    untried: int = 0  # bytes that no rotation has looked at
-    late: bool = False  # the source lacks lines that the history has
-    unfinished: bool = False  # a change is under way or was interrupted
+    continuity: Continuity = Continuity.CONTINUES
+    unexamined: int = 0  # bytes that no rotation has looked at
+    lacks_lines: bool = False  # the source lacks lines that the history has
+    pending_change: bool = False  # one is under way or was interrupted
     sealed: bool = True  # also where there is no archive
     dropped: bool = False  # the source is missing because a quota removed it
     pinned: bool = False
@@ -41,18 +64,22 @@ class Facts:
         return self.source_bytes + self.archive_bytes
 
     @property
-    def is_settled(self) -> bool:
-        """Its source is as small as rotation can make it."""
-        return not (self.lag or self.untried or self.late or self.unfinished)
+    def needs_archiving(self) -> bool:
+        return self.lag > 0 or self.continuity != Continuity.CONTINUES
 
     @property
-    def state(self) -> str:
+    def is_compacted(self) -> bool:
+        """Its source is as small as rotation can make it."""
+        return not (self.needs_archiving or self.unexamined or self.lacks_lines or self.pending_change)
+
+    @property
+    def condition(self) -> Condition:
         if self.problem:
-            return "damaged" if self.damaged else "skipped"
+            return Condition.DAMAGED if self.damaged else Condition.SKIPPED
         if self.stamp is None:
-            return "archive-only" if self.dropped else "orphan"
+            return Condition.ARCHIVE_ONLY if self.dropped else Condition.ORPHAN
         if self.restored:
-            return "restored"
+            return Condition.RESTORED
         if self.lean_size:
-            return "lean"
-        return "archived" if self.archive_bytes else "raw"
+            return Condition.LEAN
+        return Condition.ARCHIVED if self.archive_bytes else Condition.RAW

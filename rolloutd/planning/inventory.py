@@ -1,23 +1,22 @@
 """Finds a watch's sessions and gathers the facts about them. It changes nothing."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rolloutd.config import Watch
 from rolloutd.errors import RolloutdError, UnknownVersionError, explain
 from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
-from rolloutd.history.names import Listing, Names, names_for, walk
+from rolloutd.history.names import Listing, Names, is_pinned, names_for, walk
 from rolloutd.history.view import Orphans, View
-from rolloutd.planning.facts import Facts
+from rolloutd.planning.facts import Continuity, Facts
 from rolloutd.profiles import owner_of
+from rolloutd.watch import Watch
 
 
 def belongs_to(watch: Watch, folder: Path) -> bool:
     """A recursive watch leaves out the folders of other agents, which have rules of their own."""
-    return folder == watch.path or watch.profile.observe_only or owner_of(folder) in (None, watch.profile)
+    return folder == watch.path or watch.method is None or owner_of(folder) in (None, watch.profile)
 
 
 def listings(watch: Watch) -> Iterator[Listing]:
@@ -75,8 +74,12 @@ def facts_of(view: View) -> Facts:
     source = view.source.stat() if view.source else None
     archive = view.archive.file.stat() if view.archive else None
     files = view.unarchived()
-    lag = sum(file.size() - offset for file, offset, _ in files)
-    continues = bool(source) and files[-1][2]
+    lag = sum(each.file.size() - each.start for each in files)
+    continues = bool(source) and files[-1].continues
+    if source and not continues:
+        continuity = Continuity.REPLACED
+    else:
+        continuity = Continuity.TOUCHED if view.may_be_edited() else Continuity.CONTINUES
     size = source.st_size if source else 0
     problem = ""
     if view.damage:
@@ -94,16 +97,14 @@ def facts_of(view: View) -> Facts:
         archive_bytes=disk.allocated(archive),
         history_size=state.end.size + lag,
         lean_size=state.source.lean_size if continues else 0,
-        lag=lag
-        or int(
-            view.may_be_edited() or (bool(source) and not continues)
-        ),  # one byte stands for "needs a look"
-        untried=max(0, size - state.tried) if continues else size,
-        late=state.late and continues,
-        unfinished=view.is_unfinished,
+        lag=lag,
+        continuity=continuity,
+        unexamined=max(0, size - state.examined_size) if continues else size,
+        lacks_lines=state.lacks_lines and continues,
+        pending_change=view.has_pending_change,
         sealed=state.sealed or archive is None,
         dropped=source is None and state.source.offset == 0,
-        pinned=os.path.lexists(names.pin) or bool(view.former and os.path.lexists(view.former.pin)),
+        pinned=is_pinned(names, view.former),
         restored=state.restored,
         problem=problem,
         damaged=bool(view.damage),

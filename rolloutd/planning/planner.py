@@ -4,12 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Pulse, no_pulse
-from rolloutd.config import Watch
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk, writers
+from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
-from rolloutd.planning.plan import REMOVALS, Plan, Policy, Step, plan
+from rolloutd.planning.plan import Plan, plan
+from rolloutd.planning.policy import Policy
+from rolloutd.pulse import Pulse, no_pulse
+from rolloutd.watch import Watch
 
 
 def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
@@ -28,31 +30,30 @@ def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
 
 
 def make_plan(
-    sessions: list[Facts], watch: Watch, policy: Policy, pulse: Pulse = no_pulse
-) -> tuple[Plan, list[Facts]]:
-    """The plan, and the facts as they stand after the costlier ones were looked up where they matter."""
+    sessions: list[Facts], watch: Watch, policy: Policy, pulse: Pulse = no_pulse, *, explain: bool = False
+) -> Plan:
+    """To `explain` why a session stays as it is, more of them are probed for writers."""
     now = clock.now()
-    other_profile = {each.profile for each in sessions} - {"", watch.profile.name}
-    sessions = [
-        replace(each, untried=each.size) if each.profile in other_profile else each for each in sessions
-    ]
+    ours = ("", watch.profile.name)
+    sessions = [each if each.profile in ours else replace(each, unexamined=each.size) for each in sessions]
     draft = plan(sessions, policy, now)
-    if not draft.actions and not draft.unmet:
-        return draft, sessions
-    to_read = {each.session.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
+    if not (draft.actions or draft.unmet or explain):
+        return draft
+    to_read = {each.facts.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
 
     def has_nothing_to_gain(session: Facts) -> bool:
-        in_question = (
-            session.lag and not session.archive_bytes and (session.path in to_read or not policy.lossless)
-        )
-        return bool(watch.profile.only_with and in_question) and not _contains(
-            session.path, watch.profile.only_with, pulse
-        )
+        needed = policy.terms.needs_bytes
+        in_question = session.lag and not session.archive_bytes
+        matters = session.path in to_read or not policy.lossless
+        return bool(needed and in_question and matters) and not _contains(session.path, needed, pulse)
 
-    sessions = [replace(each, lag=0, untried=0) if has_nothing_to_gain(each) else each for each in sessions]
+    sessions = [
+        replace(each, lag=0, unexamined=0) if has_nothing_to_gain(each) else each for each in sessions
+    ]
     limit = policy.limits.max_dir_size
     over = limit is not None and sum(each.disk_bytes for each in sessions) > limit
     probe_all = over or draft.unmet or any(each.step in REMOVALS for each in draft.actions)
-    held = writers.open_among(each.path for each in sessions if probe_all or each.path in to_read)
-    probed = [replace(each, held=True) if each.path in held else each for each in sessions]
-    return plan(probed, policy, now), sessions
+    held = writers.open_among(
+        each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
+    )
+    return plan([replace(each, held=True) if each.path in held else each for each in sessions], policy, now)

@@ -20,6 +20,12 @@ def owner_of(folder: Path) -> Profile | None:
     return next((each for each in strictest_first if any(map(each.owns, spellings))), None)
 
 
+def guardian_of(folder: Path) -> Profile | None:
+    """The folder's owner, if that agent needs its files as they are."""
+    owner = owner_of(folder)
+    return owner if owner and owner.observe_only else None
+
+
 def guess(head: bytes) -> Profile:
     """Whose log this looks like. Good enough for reading a file, never for changing one."""
     return next((each for each in PROFILES.values() if each.looks_like(head)), GENERIC)

@@ -25,6 +25,18 @@ class Message:
     def is_empty(self) -> bool:
         return not (self.text or self.thinking or self.tool_calls)
 
+    def to_json(self) -> dict[str, object]:
+        return {
+            "line": self.line,
+            "role": self.role,
+            "text": self.text,
+            "thinking": self.thinking,
+            "tool_calls": self.tool_calls,
+            "usage": self.usage,
+            "thread": self.thread,
+            "time": self.time,
+        }
+
 
 def first_of(data: dict[str, Any], *keys: str) -> Any:
     return next((data[key] for key in keys if data.get(key) is not None), None)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 from rolloutd.profiles.messages import Message, read_messages
 from rolloutd.units import HOUR
@@ -25,25 +25,15 @@ class Limits:
     keep_last: int = 3
 
 
-class Spool:
-    """Holds a lean form's bytes in the file that it is given, so that memory does not grow with them."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._ends = [0]
+class Spool(Protocol):
+    """Holds a lean form's bytes, so that memory does not grow with them."""
 
     def put(self, data: bytes) -> int:
-        self._file.seek(self._ends[-1])
-        self._file.write(data)
-        self._ends.append(self._ends[-1] + len(data))
-        return len(self._ends) - 2
+        """Returns the key to get them by."""
 
-    def get(self, key: int) -> bytes:
-        self._file.seek(self._ends[key])
-        return self._file.read(self.size(key))
+    def get(self, key: int) -> bytes: ...
 
-    def size(self, key: int) -> int:
-        return self._ends[key + 1] - self._ends[key]
+    def size(self, key: int) -> int: ...
 
 
 class LeanForm(Protocol):
@@ -74,21 +64,24 @@ class Profile:
     landmark: str = ""  # a file that gives its home away, wherever that is
     signature: tuple[bytes, ...] = ()  # all of these stand near the start of its logs
 
-    # What may be done to them.
+    # What may be done to them. The default method makes its terms from the last three.
     limits: Limits = field(default_factory=Limits)
     warn_at: tuple[int, ...] = ()
     remedy: str = ""  # for a file that is too large and that rolloutd will not shrink by itself
-    observe_only: bool = False
-    idle_only: bool = False  # archive a file only once it is idle and closed
+    observe_only: bool = False  # it has no default method, so nothing changes unless the user picks one
+    idle_only: bool = False  # the agent may rename or merge a file until it is idle and closed
     only_with: bytes = b""  # a file without these bytes has nothing to gain
     shown_to_user: bool = False  # the app shows the file: it must stay, and its absence means "deleted"
     lean: Callable[[Spool], LeanForm] | None = None  # None keeps the last `keep_lines` lines
 
     # How to read them.
     messages: Callable[[Iterable[bytes]], Iterator[Message]] = read_messages
-    title: Callable[[list[bytes]], str] | None = (
-        None  # from the first lines; by default the first user message
-    )
+    title: Callable[[list[bytes]], str] | None = None  # None takes the first user message
+    has_growing_text: bool = False  # each streamed event repeats its item's text so far
+
+    @property
+    def default_method(self) -> str | None:
+        return None if self.observe_only else "lean"
 
     def default_folder(self) -> Path | None:
         return self._homes()[0] / self.folder if self.home else None

@@ -1,8 +1,10 @@
 """How this process uses memory and the machine."""
 
 import os
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
 def reuse_large_buffers() -> None:
@@ -31,3 +33,24 @@ def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def tidy_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP still end the process, but only after its temporary files have been cleared away."""
+
+    def unwind(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise _Terminated(number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, unwind)
+    try:
+        yield
+    except _Terminated as terminated:
+        signal.raise_signal(terminated.args[0])

@@ -131,5 +131,8 @@ class Launchd:
         )
 
 
-def service_manager() -> Systemd | Launchd:
+ServiceManager = Systemd | Launchd
+
+
+def service_manager() -> ServiceManager:
     return Launchd() if sys.platform == "darwin" else Systemd()

@@ -56,7 +56,8 @@ def _serve(
     pipe: Connection,
     others: list[Connection],
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)  # the parent decides
     for other in others:
         other.close()  # or the pipe would outlive a killed parent, and we would hold its lock for ever
     unreported = 0

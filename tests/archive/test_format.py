@@ -10,6 +10,7 @@ import pytest
 
 from rolloutd.archive import frames
 from rolloutd.archive.reader import Archive
+from rolloutd.archive.state_record import spell_state
 from rolloutd.fs import disk
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history
@@ -65,13 +66,61 @@ def test_archives_of_format_1_stay_readable_and_writable(tmp_path, name):
     assert history(source) == before + b'{"more":true}\n'
 
 
-def test_an_unknown_version_is_refused_and_left_untouched(folder):
+def of_another_layout(version):
+    first = b'{"rolloutd":"archive","version":%d}\n{}\n' % version
+    return lambda source: archive_of(source).write_bytes(frames.zstd.compress(first))
+
+
+def with_state_from_a_later_release(source, change):
+    state = json.loads(spell_state(acts.state_of(source)))
+    change(state["state"])
+    with_frame(source, frames.STATE, json.dumps(state).encode() + b"\n")
+
+
+def with_frame(source, kind, record):
+    frame = frames.Frame(kind)
+    frame.add(record)
+    append(archive_of(source), frame.finish())
+
+
+TOO_NEW = {
+    "version 2": of_another_layout(2),
+    "version 3": of_another_layout(3),
+    "feature teleport": lambda source: with_state_from_a_later_release(
+        source, lambda state: state.update(requires=["teleport"], end="elsewhere")
+    ),
+    "kind 9": lambda source: with_frame(source, 9, b"{}\n"),
+}
+
+
+def test_keys_that_a_later_release_wrote_are_kept(folder):
+    source, lines = folder / "model-io-a.jsonl", conversation(20)
+    write_log(source, lines[:10])
+    acts.tail(acts.session_for(source))
+    with_state_from_a_later_release(
+        source, lambda state: (state.update(colour={"a": [1]}), state["source"].update(shade=2))
+    )
+    append(source, b"".join(lines[10:]))
+    acts.tail(acts.session_for(source))
+    assert last_state(source)["source"]["shade"] == 2
+    cli("compact", source)
+    assert last_state(source)["colour"] == {"a": [1]} and last_state(source)["sealed"]
+    assert history(source) == b"".join(lines)
+
+
+def last_state(source):
+    return json.loads(unpacked(archive_of(source)).splitlines()[-1])["state"]
+
+
+@pytest.mark.parametrize("what", TOO_NEW)
+def test_what_this_release_does_not_know_is_refused_and_left_untouched(folder, what):
     source = folder / "model-io-a.jsonl"
     write_log(source, conversation(5))
-    archive_of(source).write_bytes(frames.zstd.compress(b'{"rolloutd":"archive","version":2}\n{}\n'))
+    acts.tail(acts.session_for(source))
+    TOO_NEW[what](source)
     before = snapshot(folder)
     for command in ("cat", "compact", "verify", "restore", "repair"):
-        assert "version 2" in cli(command, source, expect=1).stderr
+        assert what in cli(command, source, expect=1).stderr
     cli("prune", folder, "--max-size", "1B", "--keep-last", 0, "--yes", expect=3)
     assert snapshot(folder) == before
 

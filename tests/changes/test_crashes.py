@@ -2,7 +2,7 @@
 
 import pytest
 
-from rolloutd.changes.ledger import read_ledger
+from rolloutd.history.deletions import read_deletions
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.logs import append, temporaries
@@ -43,7 +43,7 @@ def test_a_deletion_happens_or_does_not_and_is_never_unrecorded(tmp_path, prepar
         begun = not names.source.exists() and not names.aside.exists()
         outcomes.add(begun)
         if begun:
-            assert [entry["session"] for entry in read_ledger(source.parent)] == [NAME]
+            assert [entry.path.name for entry in read_deletions(source.parent)] == [NAME]
             continue
         if agent_writes:
             append(source, NEXT)

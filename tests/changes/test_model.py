@@ -19,12 +19,10 @@ from hypothesis.stateful import (
 )
 
 from rolloutd import clock
-from rolloutd.changes.edit import no_pulse
-from rolloutd.changes.restore import restore_in_place
 from rolloutd.errors import BusyError, NotFoundError, RefusedError
 from rolloutd.history.identity import CONVINCING
 from rolloutd.history.reader import History
-from rolloutd.planning.plan import Step
+from rolloutd.planning.actions import Step
 from tests.support import acts
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import append, message, request
@@ -174,10 +172,7 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def restore(self):
         with suppress(RefusedError):
-            if (
-                self.act(lambda: restore_in_place(self.session, no_pulse) or True)
-                and self.generation_start is not None
-            ):
+            if self.act(lambda: acts.restore(self.session) or True) and self.generation_start is not None:
                 assert self.source.read_bytes() == self.history[self.generation_start :]
 
     @precondition(lambda self: self.safe and self.source.exists())

@@ -7,12 +7,12 @@ from itertools import count
 import pytest
 
 from rolloutd.archive import record
-from rolloutd.changes import swap
-from rolloutd.changes.methods.lean import rotate
+from rolloutd.changes.settle import settle
 from rolloutd.errors import BusyError, DamagedError
-from rolloutd.fs import disk
+from rolloutd.fs import disk, writers
 from rolloutd.history.reader import History
-from rolloutd.planning.plan import Step
+from rolloutd.planning.actions import Step
+from rolloutd.planning.policy import Pace
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import Crash, LateWriter, Point, intercepted
@@ -122,15 +122,15 @@ def session(folder):
 
 def test_late_writes_come_before_what_the_source_gains(tmp_path):
     """Whenever one write lands in the displaced file and the next in the source, during any read."""
-    writers = {}
+    late = {}
 
     def prepare(session):
         write_log(session.names.source, FIRST)
-        writers[session.names.source] = LateWriter(session.names.source)
+        late[session.names.source] = LateWriter(session.names.source)
         acts.exchange(session)
 
     def two_writes(source):
-        return lambda: (writers[source].write(LINES[10][:50]), append(source, LINES[10][50:] + LINES[11]))
+        return lambda: (late[source].write(LINES[10][:50]), append(source, LINES[10][50:] + LINES[11]))
 
     def read(session):
         assert b"".join(LINES[:12]).startswith(history(session.names.source))
@@ -167,7 +167,7 @@ def test_a_displaced_file_that_is_held_open_is_never_unlinked(session):
 
 
 def test_a_write_just_before_the_last_probe_is_kept(session, monkeypatch):
-    writer, probe, pending = LateWriter(session.names.source), swap.writers.is_open, [SECOND]
+    writer, probe, pending = LateWriter(session.names.source), writers.is_open, [SECOND]
     acts.exchange(session)
 
     def write_then_probe(file):
@@ -175,7 +175,7 @@ def test_a_write_just_before_the_last_probe_is_kept(session, monkeypatch):
             writer.write(pending.pop())
         return probe(file)
 
-    monkeypatch.setattr(swap.writers, "is_open", write_then_probe)
+    monkeypatch.setattr(writers, "is_open", write_then_probe)
     acts.settle(session)
     assert history(session.names.source) == FIRST + SECOND
 
@@ -324,10 +324,10 @@ def test_a_lean_file_is_dropped_only_if_the_archive_reproduces_it(session):
 def test_an_archive_that_is_removed_during_the_last_step_keeps_the_displaced_file(session, fast_clock):
     acts.exchange(session)
     with session.edit() as edit:
-        fast_clock.skipped += swap.settle(edit)
+        fast_clock.skipped += settle(edit)
         session.names.archive.unlink()
         with pytest.raises(BusyError):
-            swap.settle(edit)
+            settle(edit)
     assert FIRST in [path.read_bytes() for path in session.names.folder.iterdir()]
 
 
@@ -362,8 +362,31 @@ def test_an_agent_that_never_pauses_is_rotated_only_if_the_daemon_insists(sessio
         with intercepted(write_always), pytest.raises(BusyError):
             acts.exchange(session)
     point = Point(crash_at, lambda: None)
-    with intercepted(write_always), suppress(Crash), session.edit() as edit:
-        assert rotate(edit, insist=True)
+    with intercepted(write_always), suppress(Crash):
+        assert acts.exchange(session, Pace.INSIST)
     assert crash_at >= 0 or source.read_bytes().startswith(b'{"rolloutd":"lean"')
     assert_recovers_to(source, b"".join(written))
     assert len(source.read_bytes().splitlines()) == 9 + len(written)
+
+
+def test_what_is_compared_comes_from_the_disk_and_not_from_the_cache(session, monkeypatch):
+    """The disk took a write wrongly, and only a read that gets past the cache can tell."""
+    forget, archive = disk.File.forget, session.names.archive
+
+    def reveal_the_disk(file, *arguments):
+        forget(file, *arguments)
+        if file.path == archive:
+            file.write(300, b"rot")
+
+    monkeypatch.setattr(disk.File, "forget", reveal_the_disk)
+    with pytest.raises(DamagedError):
+        acts.exchange(session)
+    assert session.names.source.read_bytes() == FIRST and temporaries(session.names.folder) == []
+
+
+def test_the_last_check_reads_from_the_disk_too(session, monkeypatch):
+    acts.exchange(session)
+    monkeypatch.setattr(disk.File, "forget", lambda file, *_: file.write(300, b"rot"))
+    with pytest.raises(DamagedError):
+        acts.settle(session)
+    assert FIRST in [path.read_bytes() for path in session.names.folder.iterdir()]

@@ -10,7 +10,7 @@ from rolloutd.daemon.worker import Worker
 from rolloutd.profiles.profile import Limits
 from tests.support import acts
 from tests.support.faults import LateWriter
-from tests.support.logs import DAY, append, conversation, write_log
+from tests.support.logs import DAY, append, conversation, message, request, write_log
 
 DATA = b"".join(conversation(20))
 
@@ -53,16 +53,17 @@ def test_a_watch_that_is_a_file_is_not_health(home, fast_clock):
 
 def test_a_displaced_file_held_open_is_reported_and_does_not_suspend_the_quota(folder, fast_clock):
     source, old = folder / "model-io-a.jsonl", folder / "model-io-old.jsonl"
-    write_log(old, DATA, idle_for=DAY)
+    write_log(old, [request(0, [message(0, 400_000)])], idle_for=DAY)
     acts.rotate_fully(acts.session_for(old))
     write_log(source, DATA)
     writer = LateWriter(source)
     acts.exchange(acts.session_for(source))
-    limit = sum(each.stat().st_blocks * 512 for each in folder.iterdir()) - 1
-    with writer.open(), working(source, max_dir_size=limit, keep_last=0) as (worker, watched):
+    limit = sum(each.stat().st_blocks * 512 for each in folder.glob("model-io-*"))
+    # Over the limit even without the displaced file, and under it without the old session.
+    with writer.open(), working(source, max_dir_size=limit - 99_000, keep_last=0) as (worker, watched):
         run_for(worker, fast_clock, 30)
         assert "still writes" in folder_status(watched)["skipped"][0]["reason"]
-    assert acts.history(source) == DATA
+    assert acts.history(source) == DATA and not old.exists()
 
 
 def test_a_rename_during_a_long_step_leaves_one_whole_session(folder, fast_clock):

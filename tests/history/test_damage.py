@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 import rolloutd
 from rolloutd.archive import record
-from rolloutd.archive.state import Position, State, spell_state
-from rolloutd.changes.edit import no_pulse
+from rolloutd.archive.state import Position, State
+from rolloutd.archive.state_record import spell_state
 from rolloutd.errors import DamagedError, UnknownVersionError
 from rolloutd.history.reader import History
 from rolloutd.history.verify import verify
+from rolloutd.pulse import no_pulse
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.forgery import forge

@@ -5,11 +5,25 @@ import time
 
 import pytest
 
-from rolloutd.changes import batch as compact
+from rolloutd.changes import batch
+from rolloutd.config import known_watches
+from rolloutd.operations import compact as operation
+from rolloutd.operations.targets import targets_to_change
+from rolloutd.pulse import no_pulse
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
 from tests.support.daemon import configure
-from tests.support.logs import DAY, append, conversation, noise, snapshot, temporaries, workload, write_log
+from tests.support.logs import (
+    DAY,
+    age,
+    append,
+    conversation,
+    noise,
+    snapshot,
+    temporaries,
+    workload,
+    write_log,
+)
 
 
 @pytest.mark.parametrize("name", ["zcode", "zcode-messy", "zcode-bounded"])
@@ -80,8 +94,7 @@ def test_a_rotation_reads_only_the_lean_file_and_what_is_new(folder):
     acts.rotate_fully(session)
     append(session.names.source, b"".join(lines[-2:]))
     size = session.names.source.stat().st_size
-    with session.edit(read.append) as edit:
-        assert compact.rotate(edit)
+    assert acts.exchange(session, pulse=read.append)
     assert sum(read) <= 2 * size
 
 
@@ -104,7 +117,7 @@ def test_one_bad_file_does_not_stop_the_rest(folder):
 
 
 def test_many_files_are_shared_among_workers(folder, monkeypatch):
-    monkeypatch.setattr(compact, "usable_cores", lambda: 2)
+    monkeypatch.setattr(batch, "usable_cores", lambda: 2)
     logs = {folder / f"model-io-{n}.jsonl": b"".join(conversation(8 + n % 5)) for n in range(60)}
     for path, data in logs.items():
         write_log(path, data, idle_for=DAY)
@@ -227,3 +240,63 @@ def test_a_path_may_be_an_id_a_parent_folder_or_a_glob(home, folder):
     )
     cli("pin", "one")
     assert len(cli_json("ls", *folder.iterdir())["sessions"]) == 2
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_restore_that_finishes_after_the_plan_is_not_undone(folder, named):
+    source, lines = folder / "model-io-a.jsonl", conversation(30)
+    write_log(source, lines[:10])
+    cli("compact")
+    append(source, b"".join(lines[10:]))
+    age(source, DAY)
+    targets = targets_to_change([source] * named, known_watches(), None)
+    report = operation.plan_compaction(targets, None, dry_run=False)
+    assert [each.step for each in report.actions] == ["rotate"]
+    cli("restore", source)
+    operation.compact(report, no_pulse)
+    assert source.read_bytes() == b"".join(lines) and acts.state_of(source).restored
+
+
+def test_a_session_that_resumes_after_the_plan_is_only_archived(folder):
+    source, lines = folder / "model-io-a.jsonl", conversation(30)
+    write_log(source, lines[:29])
+    report = operation.plan_compaction(targets_to_change([], known_watches(), None), None, dry_run=False)
+    append(source, lines[29])
+    operation.compact(report, no_pulse)
+    assert source.read_bytes() == b"".join(lines) and acts.state_of(source).end.lines == 30
+
+
+@pytest.mark.parametrize(("limit", "code"), [("1KiB", 3), ("off", 0)])
+def test_a_file_that_is_held_open_is_not_called_recent(folder, limit, code):
+    configure({"path": folder, "max_file_size": limit})
+    source = folder / "model-io-a.jsonl"
+    write_log(source, conversation(20), idle_for=0)
+    with source.open("ab"):
+        said = cli("compact", expect=code).output
+    assert "open for writing" in said and "idle" not in said
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("how", ["restored", "held", "plain"])
+def test_scan_and_a_dry_run_agree(folder, how, named):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, workload("zcode", 20))
+    if how == "restored":
+        cli("compact")
+        cli("restore", source)
+    with source.open("ab" if how == "held" else "rb"):
+        scanned = cli_json("scan", *[source] * named)
+        planned = cli_json("compact", "-n", *[source] * named, expect=3 * (how == "held"))
+    freed = planned["size_before"] - planned["size_after"]
+    assert scanned["totals"]["estimated_savings"] == freed
+    assert (
+        bool(freed)
+        == bool(scanned["folders"][0]["next"])
+        == (how == "plain" or (how == "restored" and named))
+    )
+
+
+def test_a_method_must_suit_the_profile(folder):
+    write_log(folder / "model-io-a.jsonl", conversation(20))
+    assert "Use one of: lean" in cli("compact", "--method", "offload", expect=2).stderr
+    assert cli_json("compact", "--method", "lean")["results"][0]["rotated"]

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from rolloutd.changes import ledger
+from rolloutd.history.deletions import RECORD_NAME, read_deletions
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
 from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, write_log
@@ -57,7 +58,7 @@ def test_a_dry_run_prints_exactly_what_the_real_run_does(folder, sessions):
     assert snapshot(folder) == before and {each["action"] for each in planned} == {"delete", "drop-lean"}
     assert cli("prune", *rules, "--yes").stdout.splitlines()[:-1] == dry[:-1]
     assert size - on_disk(folder) == sum(each["frees"] for each in planned)
-    done = [(each["action"], each["path"]) for each in ledger.read_ledger(folder)]
+    done = [(each.action, str(each.path)) for each in read_deletions(folder)]
     assert done == [(each["action"], each["path"]) for each in planned]
 
 
@@ -126,10 +127,10 @@ def test_a_session_that_resumes_after_losing_its_lean_file_is_one_generation(ses
 def test_the_record_of_deletions_is_bounded(folder):
     write_log(folder / "model-io-a.jsonl", conversation(2))
     entry = {"session": "x" * 200, "action": "delete", "size": 1, "time": 1, "rule": "max_age"}
-    (folder / ledger.LEDGER_NAME).write_text((json.dumps(entry) + "\n") * 5000 + '{"torn')
+    (folder / RECORD_NAME).write_text((json.dumps(entry) + "\n") * 5000 + '{"torn')
     assert acts.removal(acts.session_for(folder / "model-io-a.jsonl"))() is None
-    entries = ledger.read_ledger(folder)
-    assert 900 < len(entries) <= ledger.KEPT_ENTRIES and entries[-1]["session"] == "model-io-a.jsonl"
+    entries = read_deletions(folder)
+    assert 900 < len(entries) <= ledger.KEPT_ENTRIES and entries[-1].path.name == "model-io-a.jsonl"
 
 
 @pytest.mark.parametrize("flags", [("--older-than", "5m"), ("--older-than", "30"), ("--max-size", "-1G")])

@@ -1,8 +1,13 @@
+import signal
+import subprocess
+
 import pytest
 
 from rolloutd.fs import disk
 from tests.support.acts import cli, cli_json, history
+from tests.support.daemon import patched
 from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
+from tests.support.waiting import eventually
 
 LINES = conversation(24)
 
@@ -77,3 +82,16 @@ def test_a_lean_file_without_its_archive_is_not_called_full(source):
     source.with_name(source.name + ".delta.zst").unlink()
     assert "this is a lean file" in cli("restore", source, expect=1).stderr
     assert cli_json("ls")["sessions"][0]["unexplained_lean"] and "no archive explains" in cli("verify").stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_copy_that_is_cut_short_is_cleared_away_or_reported(folder, source, number):
+    stuck_disk = "import time\nfrom rolloutd.fs.disk import File\nFile.sync = lambda _: time.sleep(99)"
+    before, output = set(folder.iterdir()), folder / "full.txt"
+    with subprocess.Popen([*patched(stuck_disk), "restore", source, "-o", output]) as restoring:
+        (partial,) = eventually(lambda: {each for each in folder.iterdir() if each.stat().st_size} - before)
+        restoring.send_signal(number)
+    assert restoring.returncode == -number and partial.exists() == (number == signal.SIGKILL)
+    assert partial.name.startswith(output.name) and (partial.name in cli("doctor").stdout) == partial.exists()
+    cli("restore", source, "-o", output)
+    assert set(folder.iterdir()) == {*before, output}

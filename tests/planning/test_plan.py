@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.fs.disk import Stamp
+from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
-from rolloutd.planning.plan import REMOVALS, Policy, Step, plan
+from rolloutd.planning.plan import plan
+from rolloutd.planning.policy import Policy, Terms
 from rolloutd.profiles.profile import Limits
 from rolloutd.units import DAY, HOUR
 
@@ -28,7 +30,7 @@ def folders(draw, raw=rarely):
                 archive_bytes=0 if is_raw and size else draw(st.integers(1, 30)),
                 lean_size=0 if is_raw else size,
                 lag=size * is_raw,
-                untried=size * is_raw,
+                unexamined=size * is_raw,
                 pinned=draw(rarely),
                 held=draw(rarely) and size > 0,
                 restored=draw(rarely),
@@ -44,7 +46,7 @@ limits = st.builds(
     max_age=st.none() | st.integers(1, 60).map(lambda days: days * DAY),
     keep_last=st.integers(0, 3),
 )
-policies = st.builds(Policy, limits, may_drop=st.booleans(), lossless=st.booleans())
+policies = st.builds(Policy, limits, st.builds(Terms, source_may_go=st.booleans()), lossless=st.booleans())
 many = settings(max_examples=300)
 
 
@@ -66,12 +68,10 @@ def removals(sessions, policy, now=NOW, rule=None):
 @given(folders(), policies)
 def test_protected_sessions_are_never_removed_and_each_action_has_its_reason(sessions, policy):
     actions = plan(sessions, policy, NOW).actions
-    assert not {each.session for each in actions if each.step in REMOVALS} & protected(sessions, policy)
-    assert len({each.session for each in actions}) == len(actions) and all(each.reason for each in actions)
-    assert not any(
-        each.step == Step.ROTATE and (each.session.held or each.session.restored) for each in actions
-    )
-    assert policy.may_drop or Step.DROP not in [each.step for each in actions]
+    assert not {each.facts for each in actions if each.step in REMOVALS} & protected(sessions, policy)
+    assert len({each.facts for each in actions}) == len(actions) and all(each.reason for each in actions)
+    assert not any(each.step == Step.ROTATE and (each.facts.held or each.facts.restored) for each in actions)
+    assert policy.terms.source_may_go or Step.DROP not in [each.step for each in actions]
     assert plan(sessions[::-1], policy, NOW) == plan(sessions, policy, NOW)
 
 
@@ -91,13 +91,13 @@ def test_the_oldest_go_first_and_no_more_than_needed(sessions, policy):
     limit, chosen = policy.limits.max_dir_size, removals(sessions, policy)
     left = sum(each.disk_bytes for each in sessions) - sum(each.frees for each in chosen)
     candidates = sorted(set(sessions) - protected(sessions, policy), key=lambda each: each.mtime)
-    deleted = [each.session for each in chosen if each.step == Step.DELETE]
+    deleted = [each.facts for each in chosen if each.step == Step.DELETE]
     assert deleted == candidates[: len(deleted)]
-    if deleted and policy.may_drop:
-        assert {each.session for each in chosen} >= {each for each in candidates if each.source_bytes}
+    if deleted and policy.terms.source_may_go:
+        assert {each.facts for each in chosen} >= {each for each in candidates if each.source_bytes}
     if chosen:
         spared = (
-            (deleted[-1].archive_bytes if policy.may_drop else deleted[-1].disk_bytes)
+            (deleted[-1].archive_bytes if policy.terms.source_may_go else deleted[-1].disk_bytes)
             if deleted
             else chosen[-1].frees
         )
@@ -119,12 +119,12 @@ def test_age_counts_from_the_newest_session_not_the_clock(sessions, policy):
     old = {
         each for each in sessions if max_age and max(other.mtime for other in sessions) - each.mtime > max_age
     }
-    assert {each.session for each in expired} == old - protected(sessions, policy)
+    assert {each.facts for each in expired} == old - protected(sessions, policy)
 
 
 def test_a_full_folder_rotates_recent_sources_early_oldest_first():
-    sessions = [Facts(Path(f"{n}"), NOW - n, Stamp(n, 50, 0), 50, lag=50, untried=50) for n in range(3)]
+    sessions = [Facts(Path(f"{n}"), NOW - n, Stamp(n, 50, 0), 50, lag=50, unexamined=50) for n in range(3)]
     actions = plan(sessions, Policy(Limits(max_dir_size=100)), NOW).actions
-    assert [(each.step, each.session.path.name, each.rule) for each in actions] == [
+    assert [(each.step, each.facts.path.name, each.rule) for each in actions] == [
         (Step.ROTATE, name, "max_dir_size") for name in "210"
     ]

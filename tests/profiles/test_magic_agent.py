@@ -5,18 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.profiles.magic_agent.lean import MagicAgentLean
-from rolloutd.profiles.profile import Spool
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history, json_lines
 from tests.support.daemon import configure, daemon
 from tests.support.logs import DAY, age, append, compact_json, workload, write_log
+from tests.support.spool import ListSpool
 from tests.support.waiting import eventually
 
 EVENTS = workload("magic-agent", 3000)
 
 
 def lean(lines):
-    form = MagicAgentLean(Spool(io.BytesIO()))
+    form = MagicAgentLean(ListSpool())
     for line in lines:
         form.add(line)
     return list(io.BytesIO(b"".join(form.finish())))

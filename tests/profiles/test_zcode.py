@@ -5,18 +5,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolloutd.profiles.profile import Spool
 from rolloutd.profiles.zcode.dialect import LANES
-from rolloutd.profiles.zcode.lean import ZCodeLean
+from rolloutd.profiles.zcode.lean import REPEAT_BUDGET, ZCodeLean
+from rolloutd.profiles.zcode.parser import Parser
 from tests.support.logs import compact_json, conversation, message, request, workload
+from tests.support.spool import ListSpool
 from tests.support.viewer import view
 
 
-def lean(lines, **options):
-    form = ZCodeLean(Spool(io.BytesIO()), **options)
-    for line in lines:
-        form.add(line)
-    return list(io.BytesIO(b"".join(form.finish())))
+def lean(lines, budget=REPEAT_BUDGET, remember=True):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rolloutd.profiles.zcode.lean.REPEAT_BUDGET", budget)
+        if not remember:
+            patch.setattr(Parser, "_longest_match", lambda *_: None)
+        form = ZCodeLean(ListSpool())
+        for line in lines:
+            form.add(line)
+        return list(io.BytesIO(b"".join(form.finish())))
 
 
 def kinds(lines):

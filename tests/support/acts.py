@@ -6,16 +6,19 @@ import sys
 
 from click.testing import CliRunner
 
-from rolloutd.changes import ingest, remove, seal
-from rolloutd.changes.edit import Session, no_pulse
-from rolloutd.changes.executor import wait_until_settled
-from rolloutd.changes.methods import lean as rotate
+from rolloutd.changes import ingest, seal
+from rolloutd.changes.batch import Job, carry_out, carry_out_one
+from rolloutd.changes.edit import Session
+from rolloutd.changes.executor import PATIENCE, still_in_use
+from rolloutd.changes.methods import METHODS
 from rolloutd.cli import cli as group
-from rolloutd.config import Watch
 from rolloutd.history.reader import History
-from rolloutd.planning.inventory import inspect
-from rolloutd.planning.plan import Action, Step
+from rolloutd.operations.request import facts_for
+from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.planning.policy import Pace
 from rolloutd.profiles import PROFILES
+from rolloutd.pulse import no_pulse, pause
+from rolloutd.watch import Watch
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
 
@@ -62,13 +65,24 @@ def tail(session, to_end=False):
         ingest.ingest(edit, to_end=to_end)
 
 
-def exchange(session):
-    with session.edit() as edit:
-        return rotate.rotate(edit)
+def exchange(session, pace=Pace.CARRY_OVER, pulse=no_pulse):
+    with session.edit(pulse) as edit:
+        return bool(METHODS[session.watch.method].shrink(edit, pace))
 
 
 def settle(session):
-    wait_until_settled(session, no_pulse)
+    """Only the end of an exchange, without the further rotation that a late write calls for."""
+    for _ in range(PATIENCE):
+        with session.edit() as edit:
+            wait = METHODS[session.watch.method].settle(edit)
+        if not wait:
+            return
+        pause(wait, no_pulse)
+    raise still_in_use(session)
+
+
+def restore(session):
+    carry_out_one(session, Action.requested(Step.RESTORE, facts_for(session.names.source)))
 
 
 def rotate_fully(session):
@@ -85,5 +99,7 @@ def seal_archive(session):
 
 def removal(session, step=Step.DELETE):
     """Plans now, and gives a function that carries it out and returns any error."""
-    action = Action(step, inspect(session.names.source), "test", "a test asked for it")
-    return lambda: remove.remove(session.watch, [action], no_pulse)[0].error
+    job = Job(
+        session, Action(step, facts_for(session.names.source), Rule.MAX_DIR_SIZE, "a test asked for it")
+    )
+    return lambda: carry_out([job]) or job.error

@@ -3,10 +3,8 @@
 from contextlib import suppress
 from itertools import count
 
-from rolloutd.changes.edit import no_pulse
-from rolloutd.changes.restore import restore_in_place
 from rolloutd.errors import BusyError
-from rolloutd.planning.plan import Step
+from rolloutd.planning.actions import Step
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import LateWriter, Machine, Point, intercepted, lay_out
@@ -56,10 +54,6 @@ def renamed(session):
     other.names.source.rename(session.names.source)
 
 
-def restore(session):
-    restore_in_place(session, no_pulse)
-
-
 SCENARIOS = {
     "first tail": (raw, acts.tail),
     "later tail": (tailed, acts.tail),
@@ -67,8 +61,8 @@ SCENARIOS = {
     "later rotation": (rotated_and_grown, acts.rotate_fully),
     "late write": (written_late, acts.rotate_fully),
     "seal": (rotated, acts.seal_archive),
-    "restore": (rotated_and_grown, restore),
-    "restore without a source": (dropped, restore),
+    "restore": (rotated_and_grown, acts.restore),
+    "restore without a source": (dropped, acts.restore),
     "drop the lean file": (rotated, lambda session: acts.removal(session, Step.DROP)()),
     "adoption": (renamed, acts.tail),
 }

@@ -1,1 +1,32 @@
-"""The ways of shrinking a session."""
+"""The ways of shrinking a session. docs/design.md says how to add one."""
+
+from rolloutd.changes.methods import lean, offload
+from rolloutd.changes.methods.method import Method
+from rolloutd.errors import UsageError
+from rolloutd.planning.policy import Policy, Terms
+from rolloutd.profiles.profile import Profile
+from rolloutd.watch import Mode, Watch
+
+METHODS: dict[str, Method] = {method.name: method for method in (lean.Lean(), offload.Offload())}
+
+
+def is_suitable(name: str, profile: Profile) -> bool:
+    """Whether the user may choose it."""
+    return name in METHODS and METHODS[name].suits(profile) and not METHODS[name].by_request_only
+
+
+def require_suitable(name: str, profile: Profile) -> None:
+    if not is_suitable(name, profile):
+        choices = [each for each in METHODS if is_suitable(each, profile)]
+        advice = f"Use one of: {', '.join(choices)}." if choices else "It has none to choose; leave this out."
+        raise UsageError(f"{name} is not a method of the {profile.name} profile. {advice}")
+
+
+def terms_for(watch: Watch) -> Terms:
+    return METHODS[watch.method].terms(watch.profile) if watch.method else Terms()
+
+
+def policy_for(watch: Watch) -> Policy:
+    manages = watch.mode == Mode.MANAGE
+    archives = watch.mode != Mode.OBSERVE
+    return Policy(watch.limits, terms_for(watch), rotates=manages, lossless=archives, removes=manages)

@@ -58,4 +58,5 @@ PROFILE = Profile(
     shown_to_user=True,
     lean=MagicAgentLean,
     messages=read_messages,
+    has_growing_text=True,
 )

@@ -80,10 +80,10 @@ class MagicAgentLean:
         self._spooled: dict[str, _Latest] = {}
         self._final: list[_Latest] = []
         self._previous_item: object = None
-        self._marked = False
+        self._has_mark = False
 
     def add(self, line: bytes) -> None:
-        if not self._marked:
+        if not self._has_mark:
             line = self._mark(line)
         event = self._reader.read(line)
         if event is None:
@@ -109,7 +109,7 @@ class MagicAgentLean:
         fields = load_object(text, exact=False)
         if not fields:
             return line
-        self._marked = True
+        self._has_mark = True
         return line if MARK_KEY in fields else before + MARK + b"," + text.lstrip()[1:] + after
 
     def _to_spool(self, latest: _Latest) -> _Latest:

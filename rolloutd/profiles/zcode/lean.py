@@ -54,9 +54,9 @@ class _Thread:
 
 
 class ZCodeLean:
-    def __init__(self, spool: Spool, *, remember: bool = True, budget: int = REPEAT_BUDGET) -> None:
-        self._spool, self._budget = spool, budget
-        self._parser = Parser(spool.put, remember=remember)
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._parser = Parser(spool.put)
         self._entries: list[_Line | int] = []  # an int is bytes in the spool, kept as they are
         self._windows: list[Window | None] = [None] * len(LANES)
         self._threads: dict[tuple[str, str], _Thread] = {}
@@ -169,7 +169,7 @@ class ZCodeLean:
         spent = 0
         for line, lane, listing, start, cost in reversed(candidates):
             spent += cost
-            if spent >= self._budget and start > listing.offset:
+            if spent >= REPEAT_BUDGET and start > listing.offset:
                 line.listings[lane] = Listing(TAIL, start, listing.keys[start - listing.offset :])
 
     def _spell(self, line: _Line, first: bool) -> Iterator[bytes]:

@@ -59,11 +59,10 @@ def _strip_cache_markers(message: object) -> None:
 
 
 class Parser:
-    def __init__(self, store: Callable[[bytes], int], *, remember: bool = True) -> None:
+    def __init__(self, store: Callable[[bytes], int]) -> None:
         """`store` is given each distinct item once, and returns its key."""
         self._store = store
         self._keys: dict[bytes, int] = {}
-        self._remember = remember
         self._known: dict[str, list[Items]] = {"messages": [], "sdkMessages": [], "tools": []}
         self._token = secrets.token_hex(12)
 
@@ -135,7 +134,7 @@ class Parser:
                 spelled = dump(value)
             keys.append(-1 if name == "sdkMessages" else self.key_of(spelled))
         items = Items(b",".join(pieces), known.ends[:shared] + tuple(ends), known.keys[:shared] + tuple(keys))
-        if self._remember and items.ends:
+        if items.ends:
             outgrown = known if 2 * shared >= len(known.ends) else None
             recent = self._known[name] = [each for each in self._known[name] if each is not outgrown]
             recent.append(items)

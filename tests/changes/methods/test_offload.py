@@ -6,9 +6,7 @@ from itertools import count
 
 import pytest
 
-from rolloutd.changes.edit import no_pulse
-from rolloutd.changes.methods.offload import ATTACHMENTS, offload
-from rolloutd.errors import RolloutdError
+from rolloutd.changes.attachments import ATTACHMENTS
 from tests.support.acts import cli, cli_json
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import append, compact_json, snapshot, temporaries, write_log
@@ -113,8 +111,8 @@ def test_a_crash_or_a_write_at_any_point_loses_nothing(tmp_path, event):
             if point.reached and event == "crash":
                 raise Crash
 
-        with intercepted(before), suppress(Crash, RolloutdError):
-            offload(transcript, undo=False, dry_run=False, pulse=no_pulse)
+        with intercepted(before), suppress(Crash):
+            cli("offload", transcript, expect=None)
         if not point.reached:
             assert index > 10
             return

@@ -1,0 +1,159 @@
+"""Spells a state as its line of JSON, and reads one back. No I/O. docs/format.md explains the keys."""
+
+from typing import Any, TypeVar
+
+import orjson
+
+from rolloutd.archive.state import Chain, Cursor, Position, Stage, State, Swap
+
+_T = TypeVar("_T")
+
+KNOWN_FEATURES: frozenset[str] = frozenset()
+
+
+class UnknownFeatureError(Exception):
+    """Its arguments are the features that the state requires and this release lacks."""
+
+
+def spell_state(state: State) -> bytes:
+    always = {
+        "end": state.end,
+        "unfinished": state.mid_line,
+        "start": state.start,
+        "generation": state.generation,
+        "gaps": state.gaps,
+        "epoch": state.epoch,
+        "mtime_ns": state.mtime_ns,
+        "source": _spell_cursor(state.source),
+        "swap": state.swap and _spell_swap(state.swap),
+        "threads": state.chains,
+        "late": state.lacks_lines,
+        "tried": state.examined_size,
+        "restored": state.restored,
+        "sealed": state.sealed,
+        "marked": state.unexplained_lean,
+        "profile": state.profile,
+        "title": state.title,
+        "name": state.long_name.hex(),
+    }
+    optional = _those_set({"requires": state.requires})
+    record = {"state": {**always, **optional, **state.unknown}}
+    return orjson.dumps(record, default=list, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _those_set(optional: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in optional.items() if value}
+
+
+def _spell_cursor(cursor: Cursor) -> dict[str, object]:
+    return {
+        "offset": cursor.offset,
+        "edges": cursor.edges,
+        "lean_size": cursor.lean_size,
+        "lean_sum": cursor.lean_sum,
+        "covers": cursor.covers,
+        "spans": cursor.spans,
+        **cursor.unknown,
+    }
+
+
+def _spell_swap(swap: Swap) -> dict[str, object]:
+    return {
+        "name": swap.name or "",
+        "done": swap.stage != Stage.INTENDED,
+        "cursor": _spell_cursor(swap.cursor),
+        "sum": swap.sum,
+        "restores": swap.restores,
+        "verified": swap.verified,
+        **swap.unknown,
+    }
+
+
+def parse_state(spelled: bytes) -> State:
+    """Raises ValueError for anything but a well-formed state."""
+    try:
+        data = _typed(orjson.loads(spelled)["state"], dict)
+        # First, since a feature may change what the other keys look like.
+        if lacking := {_typed(each, str) for each in data.pop("requires", ())} - KNOWN_FEATURES:
+            raise UnknownFeatureError(*sorted(lacking))
+        state = _state(data)
+    except (KeyError, TypeError) as error:
+        raise ValueError("malformed state") from error
+    if b"/" in state.long_name or any(each.record >= state.end.records for each in state.chains):
+        raise ValueError("impossible state")
+    return state
+
+
+def _state(data: dict[str, Any]) -> State:
+    """Like `_cursor` and `_swap`, it takes out the keys that it knows. What is left is unknown."""
+    swap = data.pop("swap")
+    return State(
+        end=_position(data.pop("end")),
+        mid_line=_typed(data.pop("unfinished"), bool),
+        start=_position(data.pop("start")),
+        generation=_count(data.pop("generation")),
+        gaps=_counts(data.pop("gaps")),
+        epoch=_count(data.pop("epoch")),
+        mtime_ns=_typed(data.pop("mtime_ns"), int),
+        source=_cursor(_typed(data.pop("source"), dict)),
+        swap=None if swap is None else _swap(_typed(swap, dict)),
+        chains=tuple(Chain(*_counts(chain)) for chain in data.pop("threads")),
+        lacks_lines=_typed(data.pop("late"), bool),
+        examined_size=_count(data.pop("tried")),
+        restored=_typed(data.pop("restored"), bool),
+        sealed=_typed(data.pop("sealed"), bool),
+        unexplained_lean=_typed(data.pop("marked"), bool),
+        profile=_typed(data.pop("profile"), str),
+        title=_typed(data.pop("title"), str),
+        long_name=bytes.fromhex(_typed(data.pop("name"), str)),
+        unknown=data,
+    )
+
+
+def _cursor(data: dict[str, Any]) -> Cursor:
+    covers = data.pop("covers")
+    return Cursor(
+        offset=_count(data.pop("offset")),
+        edges=_typed(data.pop("edges"), int),
+        lean_size=_count(data.pop("lean_size")),
+        lean_sum=_typed(data.pop("lean_sum"), int),
+        covers=None if covers is None else _count(covers),
+        spans=tuple((_count(first), _count(stop)) for first, stop in data.pop("spans")),
+        unknown=data,
+    )
+
+
+def _swap(data: dict[str, Any]) -> Swap:
+    name, done = _typed(data.pop("name"), str), _typed(data.pop("done"), bool)
+    # Recovery may unlink this name, so an archive must not be able to point at any other file.
+    if name and not (name.startswith(".rolloutd-") and name.endswith(".swap") and name[10:-5].isalnum()):
+        raise ValueError("impossible temporary name")
+    return Swap(
+        stage=(Stage.EXCHANGED if done else Stage.INTENDED) if name else Stage.SET_ASIDE,
+        name=name or None,
+        cursor=_cursor(_typed(data.pop("cursor"), dict)),
+        sum=_typed(data.pop("sum"), int),
+        restores=_typed(data.pop("restores"), bool),
+        verified=tuple(_typed(each, int) for each in data.pop("verified")),
+        unknown=data,
+    )
+
+
+def _typed(value: Any, kind: type[_T]) -> _T:
+    if not isinstance(value, kind):
+        raise TypeError(kind)
+    return value
+
+
+def _count(value: Any) -> int:
+    if not 0 <= _typed(value, int) < 1 << 62:
+        raise ValueError("impossible count")
+    return int(value)
+
+
+def _counts(values: Any) -> tuple[int, ...]:
+    return tuple(map(_count, values))
+
+
+def _position(values: Any) -> Position:
+    return Position(*_counts(values))

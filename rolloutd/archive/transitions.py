@@ -1,0 +1,174 @@
+"""Everything that can happen to a session, as pure functions from one state to the next.
+
+No other code makes a new `State`. Whoever commits the result sees to it that the files agree with it.
+"""
+
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from rolloutd.archive.state import Chain, Cursor, Position, Stage, State, Swap
+
+_GAPS_KEPT = 16
+
+
+class Side(Enum):
+    """Which of a session's two logs."""
+
+    SOURCE = auto()
+    DISPLACED = auto()
+
+
+class Lines(NamedTuple):
+    """What one commit adds to the history."""
+
+    extent: Position
+    edges: int  # of the file, up to and including these lines
+    mid_line: bool
+    chains: tuple[Chain, ...]
+    mtime_ns: int
+    unexplained_lean: bool
+
+
+def cursor_of(state: State, side: Side) -> Cursor:
+    return state.swap.cursor if state.swap and side == Side.DISPLACED else state.source
+
+
+def _new_epoch(state: State) -> State:
+    """If the archive is cut off after this point, the source can no longer make up for it."""
+    return replace(state, epoch=state.epoch + 1)
+
+
+# The agent writes.
+
+
+def appended(state: State, side: Side, lines: Lines) -> State:
+    end, cursor = state.end.plus(*lines.extent), cursor_of(state, side)
+    cursor = cursor.advanced(state.end.records, end.records, cursor.offset + lines.extent.size, lines.edges)
+    state = replace(
+        touched(state, lines.mtime_ns),
+        end=end,
+        mid_line=lines.mid_line,
+        chains=lines.chains,
+        unexplained_lean=state.unexplained_lean or lines.unexplained_lean,
+    )
+    if state.swap and side == Side.DISPLACED:
+        return _new_epoch(replace(state, swap=replace(state.swap, cursor=cursor), lacks_lines=True))
+    return replace(state, source=cursor)
+
+
+def touched(state: State, mtime_ns: int) -> State:
+    return replace(state, mtime_ns=mtime_ns)
+
+
+def new_generation(state: State, side: Side) -> State:
+    """That file no longer continues the archive, so all of it is new."""
+    state = replace(
+        _new_epoch(state),
+        start=state.end,
+        generation=state.generation + 1,
+        gaps=(*state.gaps, state.end.lines + 1)[-_GAPS_KEPT:],
+        examined_size=0,
+    )
+    if state.swap and side == Side.DISPLACED:
+        # The source's lean part now stands for an earlier generation.
+        swap = replace(state.swap, cursor=Cursor(), verified=())
+        return replace(state, swap=swap, source=replace(state.source, covers=None), lacks_lines=True)
+    return replace(state, source=Cursor(), lacks_lines=False)
+
+
+def put_back_by_hand(state: State, cursor: Cursor) -> State:
+    """The source is the full file again, without rolloutd's doing."""
+    return replace(_new_epoch(state), source=cursor, lacks_lines=False, examined_size=0)
+
+
+# The source is replaced.
+
+
+def intended(state: State, swap: Swap, mtime_ns: int) -> State:
+    return replace(_new_epoch(touched(state, mtime_ns)), swap=swap)
+
+
+def exchanged(state: State, swap: Swap) -> State:
+    """The replacement is now the source, and what was the source is the displaced file."""
+    return replace(
+        state,
+        source=swap.cursor,
+        swap=Swap(Stage.EXCHANGED, swap.name, state.source, verified=swap.verified, unknown=swap.unknown),
+        lacks_lines=False,
+        examined_size=swap.cursor.lean_size,
+        restored=swap.restores,
+    )
+
+
+def settled(state: State) -> State:
+    """The second file is gone: a replacement that was not used, or a displaced file that was unlinked."""
+    return replace(state, swap=None)
+
+
+def already_replaced(state: State, swap: Swap) -> State:
+    """The source equals its replacement, and counts as that from now on."""
+    return settled(_new_epoch(exchanged(state, swap)))
+
+
+def not_worth_rotating(state: State) -> State:
+    return replace(state, examined_size=state.source.offset, restored=False)
+
+
+def kept_whole(state: State) -> State:
+    """The user asked for the full file, and the source already is that."""
+    return replace(state, restored=True)
+
+
+def lean_form_changed(state: State) -> State:
+    """Another form's lean file cannot be built on, so the next rotation starts from the archive."""
+    lacks_lines = state.lacks_lines or state.source.covers is not None
+    return replace(state, source=replace(state.source, covers=None), examined_size=0, lacks_lines=lacks_lines)
+
+
+# The source is removed.
+
+
+def set_aside(state: State) -> State:
+    """A deletion has moved the source. Its lines come before those of any new file under its name."""
+    swap = Swap(Stage.SET_ASIDE, None, state.source)
+    return replace(_new_epoch(state), swap=swap, source=Cursor(), lacks_lines=True)
+
+
+def dropped(state: State) -> State:
+    """There is no source, and a file that appears under its name is of the same generation."""
+    source = Cursor(covers=state.end.records)
+    return replace(_new_epoch(state), source=source, examined_size=0, lacks_lines=False)
+
+
+# The archive is written.
+
+
+def committed(state: State, profile: str, long_name: bytes) -> State:
+    return replace(state, sealed=False, profile=profile, long_name=long_name)
+
+
+def sealed(state: State, title: str) -> State:
+    return replace(state, sealed=True, title=title)
+
+
+# A damaged archive is repaired.
+
+
+def salvaged(damaged: State, end: Position, mid_line: bool) -> State:
+    """A new archive has the good records, and accounts for no file yet."""
+    return State(end=end, mid_line=mid_line, unknown=damaged.unknown)
+
+
+def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
+    """The source holds every salvaged line and what was lost, too."""
+    return replace(state, source=cursor, restored=restored)
+
+
+def lines_lost(state: State, mtime_ns: int, displaced: Swap | None, has_source: bool) -> State:
+    """Whatever files are left start a new generation. With none, `restore` can still give the good lines."""
+    state = replace(touched(state, mtime_ns), gaps=(state.end.lines + 1,))
+    if displaced:
+        stage = Stage.EXCHANGED if displaced.name else Stage.SET_ASIDE
+        state = replace(state, swap=Swap(stage, displaced.name, Cursor()))
+    return replace(state, start=state.end, generation=2) if has_source or displaced else state

@@ -1,0 +1,155 @@
+"""The file that takes an archived source's place, and the exchange with the archive as its journal."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+import xxhash
+
+from rolloutd import clock
+from rolloutd.archive import transitions
+from rolloutd.archive.state import Cursor, Position, Stage, Swap
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.ingest import ingest
+from rolloutd.changes.swap import Rewrite, is_replaceable, is_untouched, require_quiet, try_exchange
+from rolloutd.errors import BusyError
+from rolloutd.fs import writers
+from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.history.identity import Edges, digest_of
+from rolloutd.history.names import OWN_PREFIX, SWAP
+from rolloutd.planning.policy import Pace
+
+_ATTEMPTS, _POLITE_ATTEMPTS = 8, 2
+_MOST_CARRIED = 32 << 20
+
+
+class Replacement(Scratch):
+    """The file that is to take the source's place, with the cursor that will account for it."""
+
+    def __init__(self, edit: Edit) -> None:
+        super().__init__(edit.names.scratch)
+        self._edit = edit
+        self._hasher = xxhash.xxh3_64()
+        self.cursor = Cursor()
+
+    def _take(self, pieces: Iterable[bytes]) -> int:
+        def hashed() -> Iterable[bytes]:
+            for piece in pieces:
+                self._hasher.update(piece)
+                self._edit.pulse(0)
+                yield piece
+
+        self.extend(hashed())
+        return Edges.read(self, self.length).digest
+
+    def add_lean(self, pieces: Iterable[bytes]) -> None:
+        edges = self._take(pieces)
+        self.cursor = Cursor(self.length, edges, self.length, self.sum, self._edit.state.end.records)
+
+    def add_history(self, start: Position) -> None:
+        """Append the history from there on, byte for byte."""
+        end = self._edit.state.end
+        if start != end:
+            edges = self._take(piece.data for piece in self._edit.archive.pieces(start))
+            self.cursor = self.cursor.advanced(start.records, end.records, self.length, edges)
+
+    @property
+    def sum(self) -> int:
+        return self._hasher.intdigest()
+
+
+def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
+    """Archive the source to its end at a moment when nobody is writing, and say how it then stood."""
+    for _ in range(_ATTEMPTS):
+        status = source.stat()
+        ingest(edit, to_end=True)
+        require_quiet(source)
+        if edit.state.source.offset >= status.st_size and not writers.is_open(source):
+            return status
+        clock.sleep(0.01)
+    raise BusyError(f"{source.path}: a process has it open for writing. Try again when the agent is done.")
+
+
+def trusted_stamp(status: os.stat_result) -> tuple[int, ...]:
+    """The stamp, if it is old enough that any later write will alter it. Timestamps tick coarsely."""
+    tick = 2.0 if status.st_mtime_ns % 10**9 == 0 else 0.05
+    return tuple(Stamp.of(status)) if clock.now() - status.st_mtime > tick else ()
+
+
+def _is_between_writes(source: File) -> bool:
+    """Wait a little for a moment when a busy writer has the file closed."""
+    for _ in range(100):
+        if is_replaceable(source):
+            return True
+        clock.sleep(0.001)
+    return False
+
+
+def _is_archived_and_untouched(edit: Edit, source: File, status: os.stat_result) -> bool:
+    return status.st_size == edit.state.source.offset and is_untouched(source, status)
+
+
+class _ArchiveJournal:
+    def __init__(self, edit: Edit, new: Replacement, verified: tuple[int, ...], restores: bool) -> None:
+        self._edit, self._new = edit, new
+        self._name = f"{OWN_PREFIX}-{secrets.token_hex(8)}{SWAP}"
+        self.swap = Swap(Stage.INTENDED, self._name, new.cursor, new.sum, restores, verified)
+
+    def intend(self) -> Path:
+        self._edit.commit(transitions.intended(self._edit.state, self.swap, self._new.stamp().mtime_ns))
+        return self._edit.names.folder / self._name
+
+    def exchanged(self) -> None:
+        self._edit.commit(transitions.exchanged(self._edit.state, self.swap))
+        self._edit.reopen()
+
+    def aborted(self) -> None:
+        self._edit.commit(transitions.settled(self._edit.state))
+
+    def recover(self) -> None:
+        self._edit.reopen()
+        self._edit.recover()
+
+
+def swap_in(
+    edit: Edit,
+    new: Replacement,
+    status: os.stat_result,
+    pace: Pace,
+    *,
+    verified: tuple[int, ...] = (),
+    restores: bool = False,
+) -> Rewrite:
+    """Exchange the source, which stood at `status`, for the replacement. `settle` finishes the job."""
+    source, generation = edit.view.source, edit.state.generation
+    assert source
+    may_insist = pace == Pace.INSIST and not writers.caution(source).quiet_before
+    for attempt in range(_ATTEMPTS):
+        far_behind = source.size() - status.st_size > _MOST_CARRIED  # copying that much would fill the disk
+        if may_insist and (far_behind or attempt >= _POLITE_ATTEMPTS):
+            may_go = partial(_is_between_writes, source)
+        else:
+            may_go = partial(_is_archived_and_untouched, edit, source, status)
+        if may_go() and _exchange(edit, new, source, _ArchiveJournal(edit, new, verified, restores), may_go):
+            return Rewrite(status.st_size, new.length)
+        if far_behind or pace == Pace.GIVE_WAY or not source.is_at(edit.names.source):
+            break
+        # The agent wrote meanwhile. Carry its lines over rather than start again.
+        reached, verified = edit.state.end, ()
+        status = archive_closed_source(edit, source)
+        if edit.state.generation != generation:
+            break
+        new.add_history(reached)
+    raise BusyError(f"{source.path}: it kept changing, so it was left in place. Try again.")
+
+
+def _exchange(
+    edit: Edit, new: Replacement, source: File, journal: _ArchiveJournal, may_go: Callable[[], bool]
+) -> bool:
+    if new.length == edit.state.source.offset and digest_of(source.chunks(0, new.length)) == new.sum:
+        # Recovery could not tell two equal files apart, and the one in place will do.
+        edit.commit(transitions.already_replaced(edit.state, journal.swap))
+        return True
+    return try_exchange(source, new, journal, may_go)

@@ -1,0 +1,58 @@
+"""Step 1 of rotation: archive the source, verify it, and write what the method leaves in its place."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from rolloutd.archive import transitions
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.ingest import start_generation
+from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in, trusted_stamp
+from rolloutd.changes.swap import Rewrite
+from rolloutd.errors import BusyError
+from rolloutd.fs.disk import File
+from rolloutd.history.identity import LEAN_PART, MismatchError, compare
+from rolloutd.planning.policy import Pace
+
+Content = Callable[[Edit, Iterator[bytes]], Iterable[bytes]]
+"""Makes the new file from the previous lean file and the lines since. It need not read them all."""
+
+
+def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
+    """None where the source stays, as it does if rotating would free under a quarter of it."""
+    source = edit.view.source
+    if source is None or edit.state.swap:
+        return None
+    for _ in range(2):
+        with suppress(MismatchError):
+            return _rotate(edit, source, content, pace)
+        start_generation(edit, source)  # it was edited between its edges
+    raise BusyError(f"{source.path}: it is being overwritten. Try again.")
+
+
+def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite | None:
+    status = archive_closed_source(edit, source)
+    if edit.view.archive is None:
+        return None
+    verified = trusted_stamp(status)
+    edit.session.encoder = None  # its lines would double the memory in use
+    edit.archive.reread()
+    with Replacement(edit) as new:
+        lines = _verified_input(edit, source)
+        new.add_lean(content(edit, lines))
+        for _ in lines:  # the comparison counts only once it has run to its end
+            pass
+        if not edit.state.lacks_lines and 4 * new.length >= 3 * edit.state.source.offset:
+            edit.commit(transitions.not_worth_rotating(edit.state))
+            return None
+        return swap_in(edit, new, status, pace, verified=verified)
+
+
+def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
+    """Compares the source with the archive, and meanwhile gives what the next lean file is made of."""
+    cursor = edit.state.source
+    since = edit.state.start.records if cursor.covers is None else cursor.covers
+    for number, data in compare(edit.archive, source, cursor, since):
+        edit.pulse(len(data))
+        if number >= since or (number == LEAN_PART and cursor.covers is not None):
+            yield data
+    edit.archive.forget()

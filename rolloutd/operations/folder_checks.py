@@ -1,0 +1,180 @@
+"""Checks a watched folder for whatever would keep rolloutd from working there."""
+
+import os
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.changes.leftovers import leftovers
+from rolloutd.changes.methods import terms_for
+from rolloutd.errors import RolloutdError, explain
+from rolloutd.fs import disk, writers
+from rolloutd.fs.lock import folder_lock
+from rolloutd.history.names import OFFLOAD, PARTIAL, SWAP, Listing, names_for
+from rolloutd.history.view import View
+from rolloutd.planning.facts import Condition, Facts
+from rolloutd.planning.inventory import listings, members, take_inventory, why_empty
+from rolloutd.text import plural
+from rolloutd.units import format_size
+from rolloutd.watch import Mode, Watch
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+OK, WARNING, ERROR = Level
+
+
+class Check(NamedTuple):
+    level: Level
+    subject: str
+    finding: str
+    remedy: str = ""
+
+    def to_json(self) -> dict[str, object]:
+        return {"level": self.level, "subject": self.subject, "finding": self.finding, "remedy": self.remedy}
+
+
+def check_folder(watch: Watch) -> Iterator[Check]:
+    where = str(watch.path)
+    if watch.path.exists() and not watch.path.is_dir():
+        yield Check(ERROR, where, "this is a file", "Set `path` to its folder, and `pattern` to its name.")
+        return
+    if not watch.path.exists():
+        usual = watch.path == watch.profile.default_folder()
+        yield Check(
+            OK if usual else WARNING,
+            where,
+            "does not exist yet",
+            "" if usual else "Check its `path`.",
+        )
+        return
+    try:
+        found = list(listings(watch))
+        sessions = take_inventory(members(watch)) if watch.method else []
+        if watch.mode == Mode.OBSERVE:
+            yield Check(OK, where, "only observed")
+        else:
+            yield from _check_space(watch.path)
+            yield from _check_sessions(watch, sessions)
+        if hint := why_empty(watch, found):
+            yield Check(WARNING, where, "no sessions", hint)
+        yield from _check_leftovers(found, sessions)
+        if watch.mode == Mode.MANAGE:
+            yield from _check_filesystem(watch.path)
+    except (OSError, RolloutdError) as error:
+        yield Check(ERROR, where, "cannot be worked in", explain(error))
+
+
+def _check_space(folder: Path) -> Iterator[Check]:
+    free = f"{format_size(disk.free_space(folder))} free"
+    if disk.is_nearly_full(folder):
+        yield Check(
+            WARNING,
+            str(folder),
+            f"only {free}",
+            "Run `rolloutd compact`, or `rolloutd prune`, which needs no space.",
+        )
+    else:
+        yield Check(OK, str(folder), free)
+
+
+def _check_filesystem(folder: Path) -> Iterator[Check]:
+    if folder.stat().st_uid != os.geteuid():
+        yield Check(WARNING, str(folder), "belongs to another user", "Run rolloutd as that user.")
+        return
+    first, second = (
+        disk.scratch_beside(folder / name) for name in (".rolloutd-probe-1", ".rolloutd-probe-2")
+    )
+    with folder_lock(folder), disk.Scratch(first) as probe, disk.Scratch(second):
+        if writers.lease_probe(probe) is None:
+            yield Check(
+                WARNING,
+                str(folder),
+                "no leases here, as on macOS",
+                "None needed: files are rotated once unchanged for a minute.",
+            )
+        else:
+            yield Check(OK, str(folder), "leases work")
+        try:
+            disk.exchange(first, second)
+            yield Check(OK, str(folder), "atomic exchange works")
+        except disk.NoExchangeError:
+            yield Check(
+                ERROR,
+                str(folder),
+                "no atomic exchange, so files can only be archived",
+                'Set mode = "archive", or use a local disk.',
+            )
+
+
+def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
+    good = 0
+    for each in sessions:
+        if each.problem:
+            yield Check(
+                ERROR if each.damaged or each.unreadable else WARNING,
+                str(each.path),
+                each.condition,
+                each.problem,
+            )
+        elif each.condition == Condition.ORPHAN and not terms_for(watch).source_may_go:
+            yield Check(
+                WARNING,
+                str(each.path),
+                "deleted in the app, but its archive is left",
+                "`rolloutd prune --orphans` removes it.",
+            )
+        if each.archive_bytes and not each.problem:
+            try:
+                with View(names_for(each.former or each.path)) as view:
+                    if view.archive:
+                        view.archive.check_frames()
+                good += 1
+            except (OSError, RolloutdError) as error:
+                yield Check(ERROR, str(each.path), "damaged", explain(error))
+    yield Check(
+        OK,
+        str(watch.path),
+        f"{plural(len(sessions), 'session')}; {plural(good, 'archive')} with good checksums",
+    )
+
+
+def _check_leftovers(found: list[Listing], sessions: list[Facts]) -> Iterator[Check]:
+    busy = "If nothing is at work on it now, `rolloutd compact` finishes this."
+    claimed = set()
+    for facts in sessions:
+        if facts.pending_change and not facts.problem:
+            with View(names_for(facts.former or facts.path)) as view:
+                claimed.add(view.recorded.swap and view.recorded.swap.name)
+            yield Check(WARNING, str(facts.path), "a change to it is unfinished", busy)
+    for listing in found:
+        for path in leftovers(listing):
+            yield Check(
+                WARNING,
+                str(path),
+                "a half-written temporary file",
+                "It is safe to delete when rolloutd is not at work.",
+            )
+        for name in listing.own:
+            if name.endswith(SWAP) and name not in claimed:
+                remedy = (
+                    "It may hold log lines, so rolloutd never deletes it. Look inside, then move it away."
+                )
+                yield Check(
+                    WARNING, str(listing.folder / name), "a temporary file that no archive explains", remedy
+                )
+            elif name.endswith(OFFLOAD):
+                yield Check(
+                    WARNING,
+                    str(listing.folder / name),
+                    "left by an interrupted offload",
+                    "Run that `rolloutd offload` again.",
+                )
+            elif name.endswith(PARTIAL):
+                remedy = "Unless that `rolloutd restore -o` is still running, delete it."
+                yield Check(WARNING, str(listing.folder / name), "half of a restored copy", remedy)

@@ -1,0 +1,142 @@
+"""Lists sessions, and what has been deleted. Read-only."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rolloutd.changes.methods import terms_for
+from rolloutd.errors import RolloutdError
+from rolloutd.history.deletions import Deletion, read_deletions
+from rolloutd.history.names import session_id
+from rolloutd.history.reader import History
+from rolloutd.history.title import read_title
+from rolloutd.history.view import Orphans
+from rolloutd.operations.targets import Target
+from rolloutd.planning.facts import Condition, Facts
+from rolloutd.planning.inventory import facts_of, inspect, listings
+from rolloutd.profiles.profile import Profile
+from rolloutd.units import MiB
+from rolloutd.watch import Watch
+
+_COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whole listing
+
+
+@dataclass
+class Row:
+    facts: Facts
+    profile: Profile | None = None
+    title: str = ""
+    lines: int | None = None
+    unexplained_lean: bool = False
+
+    @property
+    def id(self) -> str:
+        return session_id(self.facts.path)
+
+    @property
+    def left_behind(self) -> bool:
+        """Its conversation was deleted in the app."""
+        if self.facts.condition != Condition.ORPHAN or self.profile is None:
+            return False
+        return not terms_for(Watch.with_defaults(self.facts.path.parent, self.profile)).source_may_go
+
+    @property
+    def has_gap(self) -> bool:
+        return self.facts.generation > 1 or self.unexplained_lean
+
+    def to_json(self) -> dict[str, object]:
+        facts = self.facts
+        return {
+            "path": facts.path,
+            "id": self.id,
+            "title": self.title,
+            "profile": self.profile and self.profile.name,
+            "mtime": facts.mtime,
+            "lines": self.lines,
+            "history_size": facts.history_size,
+            "disk_size": facts.disk_bytes,
+            "source_size": facts.source_bytes,
+            "archive_size": facts.archive_bytes,
+            "state": facts.condition,
+            "pinned": facts.pinned,
+            "generations": facts.generation,
+            "left_behind": self.left_behind,
+            "unexplained_lean": self.unexplained_lean,
+            "unfinished": facts.pending_change,
+            "problem": facts.problem or None,
+        }
+
+
+ORDERS: dict[str, Callable[[Row], Any]] = {
+    "age": lambda row: -row.facts.mtime,
+    "size": lambda row: -row.facts.disk_bytes,
+    "history": lambda row: -row.facts.history_size,
+    "lines": lambda row: -(row.lines or 0),
+    "name": lambda row: row.facts.path,
+    "title": lambda row: row.title.casefold(),
+}
+
+
+@dataclass
+class SessionList:
+    rows: list[Row]
+
+    @property
+    def history_size(self) -> int:
+        return sum(row.facts.history_size for row in self.rows)
+
+    @property
+    def disk_size(self) -> int:
+        return sum(row.facts.disk_bytes for row in self.rows)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "sessions": [row.to_json() for row in self.rows],
+            "totals": {
+                "sessions": len(self.rows),
+                "history_size": self.history_size,
+                "disk_size": self.disk_size,
+            },
+        }
+
+
+@dataclass
+class DeletionList:
+    deletions: list[Deletion]  # newest first
+
+    def to_json(self) -> dict[str, object]:
+        return {"deleted": [each.to_json() for each in self.deletions]}
+
+
+def list_sessions(targets: Sequence[Target], order: str, *, reverse: bool, count_all: bool) -> SessionList:
+    rows = []
+    budget = float("inf") if count_all else _COUNTED_FOR_FREE
+    for target in targets:
+        for source, orphans in target.members():
+            if row := _describe(source, orphans, budget):
+                budget -= row.facts.lag if row.lines is not None else 0
+                rows.append(row)
+    renamed = {row.facts.former for row in rows}
+    rows = [row for row in rows if row.facts.path not in renamed]
+    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse))
+
+
+def _describe(source: Path, orphans: Orphans, budget: float) -> Row | None:
+    row = None
+    with suppress(OSError, RolloutdError), History(source, orphans) as history:
+        row, state = Row(facts_of(history.view), history.profile()), history.state
+        row.title = state.title if state.sealed else state.title or read_title(history)
+        row.unexplained_lean = history.has_unexplained_lean()
+        if row.facts.lag <= budget and not row.facts.damaged:
+            row.lines = history.count_lines()
+    if row is None and (facts := inspect(source, orphans)):
+        return Row(facts)
+    return row
+
+
+def list_deletions(targets: Sequence[Target]) -> DeletionList:
+    folders = {listing.folder for target in targets for listing in listings(target.watch)}
+    deletions = (each for folder in folders for each in read_deletions(folder))
+    return DeletionList(sorted(deletions, key=lambda each: -each.time))

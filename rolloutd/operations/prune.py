@@ -1,0 +1,96 @@
+"""Removes old sessions, or their lean files, by the configured limits or by those given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from rolloutd import clock
+from rolloutd.changes.batch import Job, carry_out
+from rolloutd.changes.edit import Session
+from rolloutd.changes.methods import policy_for
+from rolloutd.errors import explain
+from rolloutd.operations.targets import Target
+from rolloutd.planning.actions import Action
+from rolloutd.planning.inventory import members, take_inventory
+from rolloutd.planning.planner import make_plan
+from rolloutd.planning.quotas import cut_off
+from rolloutd.profiles.profile import Limits
+from rolloutd.text import local_time, short_path
+from rolloutd.units import Amount
+
+
+class Rules(NamedTuple):
+    """What the user asked for. Any of the first three replaces the configured limits."""
+
+    older_than: Amount | None = None
+    max_size: Amount | None = None
+    orphans: bool = False
+    keep_last: int | None = None
+
+    def applied_to(self, limits: Limits) -> Limits:
+        if self.older_than or self.max_size or self.orphans:
+            limits = replace(
+                limits,
+                max_age=self.older_than.value if self.older_than else None,
+                max_dir_size=self.max_size.value if self.max_size else None,
+            )
+        return limits if self.keep_last is None else replace(limits, keep_last=self.keep_last)
+
+
+@dataclass
+class PruneReport:
+    dry_run: bool
+    jobs: list[Job] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # why nothing may be due
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def actions(self) -> list[Action]:
+        return [job.action for job in self.jobs]
+
+    @property
+    def errors(self) -> list[str]:
+        return [explain(job.error) for job in self.jobs if job.error]
+
+    @property
+    def freed(self) -> int:
+        return 0 if self.dry_run else sum(job.action.frees for job in self.jobs if not job.error)
+
+    def to_json(self) -> dict[str, object]:
+        results = [
+            {"path": job.action.facts.path, "error": job.error and explain(job.error)} for job in self.jobs
+        ]
+        return {
+            "dry_run": self.dry_run,
+            "actions": [action.to_json() for action in self.actions],
+            "results": [] if self.dry_run else results,
+            "freed": self.freed,
+            "warnings": self.warnings,
+        }
+
+
+def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> PruneReport:
+    """It changes nothing."""
+    report = PruneReport(dry_run)
+    for target in targets:
+        watch, limits = target.watch, rules.applied_to(target.watch.limits)
+        # A named file is judged among its neighbours, since they decide what is newest.
+        sessions = take_inventory((dict(members(watch)) | dict(target.members())).items())
+        policy = replace(policy_for(watch), limits=limits, lossless=False, removes_orphans=rules.orphans)
+        plan = make_plan(sessions, watch, policy)
+        chosen = (each for each in plan.actions if not target.only or each.facts.path in target.only)
+        report.jobs += [Job(Session(each.facts.path, watch), each) for each in chosen]
+        report.warnings += plan.unmet
+        if sessions and limits.max_age is not None:
+            report.notes.append(
+                f"In {short_path(watch.path)}, age counts back from the newest session, "
+                f"so the cut-off is {local_time(cut_off(sessions, limits.max_age, clock.now()))}. "
+                "Pinned, restored and active sessions are kept, "
+                f"and so are the newest (--keep-last {limits.keep_last})."
+            )
+    return report
+
+
+def prune(report: PruneReport) -> None:
+    """Carries the plan out, and completes the report."""
+    carry_out(report.jobs)

@@ -1,0 +1,30 @@
+"""Carries on with a damaged session."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.changes.repair import Repair
+from rolloutd.errors import RolloutdError
+from rolloutd.history.verify import verify
+from rolloutd.operations.request import request
+from rolloutd.planning.actions import Step
+from rolloutd.pulse import Progress, no_pulse
+from rolloutd.watch import Watch
+
+
+class RepairReport(NamedTuple):
+    first_bad_line: int | None  # None where it is not damaged
+    repair: Repair | None = None
+
+
+def repair(source: Path, watches: Sequence[Watch], progress: Progress, *, dry_run: bool) -> RepairReport:
+    verdict = verify(source, None, no_pulse)
+    if not verdict.ok and verdict.first_bad_line is None:
+        raise RolloutdError(verdict.error)
+    if verdict.ok or dry_run:
+        return RepairReport(verdict.first_bad_line)
+    with progress("Repairing", verdict.history_size) as pulse:
+        result = request(Step.REPAIR, source, watches, pulse)
+    assert isinstance(result, Repair)
+    return RepairReport(verdict.first_bad_line, result)

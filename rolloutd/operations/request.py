@@ -1,0 +1,33 @@
+"""A change that the user asks for by name, rather than one that a plan calls for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rolloutd.changes.batch import carry_out_one
+from rolloutd.changes.edit import Session
+from rolloutd.changes.repair import Repair
+from rolloutd.changes.swap import Rewrite
+from rolloutd.history.view import Orphans
+from rolloutd.operations.targets import target_for
+from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import inspect
+from rolloutd.pulse import Pulse, no_pulse
+from rolloutd.watch import Watch, refuse_guarded
+
+
+def facts_for(source: Path) -> Facts:
+    return inspect(source, Orphans(source.parent)) or Facts(source)
+
+
+def session_to_change(source: Path, watches: Sequence[Watch]) -> Session:
+    """A watch's mode does not forbid what the user asks for by name."""
+    watch = target_for(source, watches).watch
+    refuse_guarded(source, source.parent, watch)
+    return Session(source, watch)
+
+
+def request(
+    step: Step, source: Path, watches: Sequence[Watch], pulse: Pulse = no_pulse
+) -> Rewrite | Repair | None:
+    return carry_out_one(session_to_change(source, watches), Action.requested(step, facts_for(source)), pulse)

@@ -1,0 +1,74 @@
+"""Installs and removes the background service, and says what it does and what it leaves."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.fs import disk
+from rolloutd.planning.inventory import members, take_inventory
+from rolloutd.profiles import PROFILES
+from rolloutd.system.service import ServiceManager
+from rolloutd.text import short_path
+from rolloutd.units import format_duration, format_size
+from rolloutd.watch import Mode, Watch
+
+
+class Archived(NamedTuple):
+    folder: Path
+    sessions: int
+    history_size: int
+
+
+def service_file(manager: ServiceManager, chosen: Mapping[str, Path | None]) -> bytes:
+    """`chosen` has the --config and --socket that were given."""
+    return manager.render(_program(), _environment(chosen))
+
+
+def write_service_file(manager: ServiceManager, content: bytes) -> None:
+    manager.path.parent.mkdir(parents=True, exist_ok=True)
+    disk.write_atomically(manager.path, [content])
+
+
+def remove_service(manager: ServiceManager) -> None:
+    manager.stop()
+    disk.unlink(manager.path)
+    manager.removed()
+
+
+def still_archived(watches: Sequence[Watch]) -> list[Archived]:
+    found = []
+    for watch in watches:
+        sessions = take_inventory(members(watch)) if watch.method else []
+        if archived := [each for each in sessions if each.archive_bytes]:
+            found.append(Archived(watch.path, len(archived), sum(each.history_size for each in archived)))
+    return found
+
+
+def _program() -> list[str]:
+    script = Path(sys.executable).with_name("rolloutd")
+    return [str(script)] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "rolloutd"]
+
+
+def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
+    """The service gets no shell's variables, but must see the same folders as this command."""
+    names = ["XDG_CONFIG_HOME", *(profile.home_variable for profile in PROFILES.values())]
+    variables = {name: os.environ[name] for name in names if os.environ.get(name)}
+    return variables | {f"ROLLOUTD_{name.upper()}": str(path) for name, path in chosen.items() if path}
+
+
+def describe(watch: Watch) -> str:
+    limits, where = watch.limits, short_path(watch.path)
+    if watch.mode == Mode.OBSERVE:
+        return f"{where}: only observe"
+    if watch.mode == Mode.ARCHIVE:
+        return f"{where}: archive, and never alter the logs"
+    when = [f"over {format_size(limits.max_file_size)}"] if limits.max_file_size is not None else []
+    when += [f"idle for {format_duration(limits.idle_after)}"] if limits.idle_after is not None else []
+    past = [f"{format_size(limits.max_dir_size)} compacted"] if limits.max_dir_size is not None else []
+    past += [f"{format_duration(limits.max_age)} of age"] if limits.max_age is not None else []
+    shrink = f"shrink files {' or '.join(when)}" if when else "archive"
+    return f"{where}: {shrink}; " + (
+        f"delete the oldest sessions beyond {' or '.join(past)}" if past else "delete nothing"
+    )

@@ -1,0 +1,53 @@
+"""Checks the archives of many sessions. Read-only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rolloutd.history.verify import Verdict, verify
+from rolloutd.operations.targets import Target
+from rolloutd.planning.inventory import take_inventory
+from rolloutd.pulse import Progress
+
+
+@dataclass
+class VerifyReport:
+    verdicts: list[Verdict]
+
+    @property
+    def failed(self) -> int:
+        return sum(not each.ok for each in self.verdicts)
+
+    @property
+    def checked(self) -> int:
+        return sum(each.archived or not each.ok for each in self.verdicts)
+
+    def to_json(self) -> dict[str, object]:
+        return {"ok": not self.failed, "sessions": [_verdict_json(each) for each in self.verdicts]}
+
+
+def _verdict_json(verdict: Verdict) -> dict[str, object]:
+    return {
+        "path": verdict.path,
+        "ok": verdict.ok,
+        "archived": verdict.archived,
+        "lines": verdict.lines,
+        "history_size": verdict.history_size,
+        "first_bad_line": verdict.first_bad_line,
+        "error": verdict.error,
+        "notes": verdict.notes,
+    }
+
+
+def verify_all(targets: Sequence[Target], progress: Progress) -> VerifyReport:
+    named = {path for target in targets for path in target.only or ()}
+    members = {path: orphans for target in targets for path, orphans in target.members()}
+    sessions = [
+        each
+        for each in take_inventory(members.items())
+        if each.archive_bytes or each.unreadable or not each.problem
+    ]
+    with progress("Verifying", sum(each.history_size for each in sessions if each.archive_bytes)) as pulse:
+        verdicts = [verify(each.path, members[each.path], pulse) for each in sessions]
+    return VerifyReport(
+        [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
+    )

@@ -1,0 +1,42 @@
+"""What a plan may do: the watch's limits, the terms of its method, and what the command allows."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from rolloutd.planning.facts import Facts
+from rolloutd.profiles.profile import Limits
+
+
+class Terms(NamedTuple):
+    """When a method may touch a session."""
+
+    archives_live: bool = True  # otherwise it waits until the file is idle and closed
+    rotates_live: bool = True
+    needs_bytes: bytes = b""  # a file without them has nothing to gain
+    source_may_go: bool = True  # otherwise no quota drops it, and its absence means that the user deleted it
+
+
+class Pace(Enum):
+    """What an exchange does about an agent that writes meanwhile."""
+
+    GIVE_WAY = auto()
+    CARRY_OVER = auto()  # its new lines join the replacement
+    INSIST = auto()  # and if it never pauses, its latest lines become late writes
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: Limits
+    terms: Terms = Terms()  # noqa: RUF009
+    rotates: bool = True
+    rotates_restored: bool = False  # only for a file that the user names
+    lossless: bool = True  # `prune` takes no lossless steps
+    removes: bool = True  # and `compact` no others
+    removes_orphans: bool = False
+
+
+def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:
+    if idle_after is None or session.held:
+        return False
+    return idle_after == 0 or now - session.mtime >= idle_after

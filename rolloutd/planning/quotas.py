@@ -1,0 +1,82 @@
+"""Which sessions a quota removes, and which it never does. Pure. The sessions come oldest first."""
+
+from collections.abc import Sequence
+
+from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.planning.facts import Condition, Facts
+from rolloutd.planning.policy import Policy, is_idle
+from rolloutd.profiles.profile import Limits
+from rolloutd.units import HOUR, format_duration, format_size
+
+Protections = dict[Facts, str]
+
+
+def _dated(sessions: Sequence[Facts], now: float) -> list[Facts]:
+    """Those whose time can be believed."""
+    return [each for each in sessions if each.mtime <= now and not each.problem]
+
+
+def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protections:
+    """Why each session that may not be removed may not."""
+    newest = set(_dated(sessions, now)[-limits.keep_last :] if limits.keep_last else [])
+    idle_after = HOUR if limits.idle_after is None else limits.idle_after
+    reasons: Protections = {}
+    for each in sessions:
+        if each.problem:
+            reasons[each] = each.condition
+        elif each.held:
+            reasons[each] = "open for writing"
+        elif each.pinned:
+            reasons[each] = "pinned"
+        elif each.restored:
+            reasons[each] = "restored"
+        elif each.pending_change or each.mtime > now or not is_idle(each, idle_after, now):
+            reasons[each] = f"changed within {format_duration(idle_after)}"
+        elif each in newest:
+            reasons[each] = f"among the {limits.keep_last} newest"
+    return reasons
+
+
+def cut_off(sessions: Sequence[Facts], max_age: float, now: float) -> float:
+    """Age counts back from the newest session, not from the clock."""
+    return max((each.mtime for each in _dated(sessions, now)), default=0) - max_age
+
+
+def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, now: float) -> list[Action]:
+    max_age = policy.limits.max_age
+    oldest_kept = cut_off(sessions, max_age or 0, now)
+    actions = []
+    for each in sessions:
+        left_behind = each.condition == Condition.ORPHAN and not policy.terms.source_may_go
+        if policy.removes_orphans and left_behind and not (each.pinned or each.pending_change):
+            actions.append(Action(Step.DELETE, each, Rule.ORPHAN, "its conversation was deleted in the app"))
+        elif max_age is not None and each not in protected and each.mtime < oldest_kept:
+            reason = f"it is over {format_duration(max_age)} older than the newest session"
+            actions.append(Action(Step.DELETE, each, Rule.MAX_AGE, reason))
+    return actions
+
+
+def counted(session: Facts) -> int:
+    """Its bytes that no lossless step can free."""
+    source = session.source_bytes if session.is_compacted else min(session.lean_size, session.source_bytes)
+    return session.archive_bytes + source
+
+
+def over_size(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Action]:
+    """Lean files first, then whole sessions. Nothing, if the protected ones alone exceed the limit."""
+    limit = policy.limits.max_dir_size
+    if limit is None or sum(each.disk_bytes for each in sessions if each in protected) > limit:
+        return []
+    excess = sum(counted(each) for each in sessions if not each.problem) - limit
+    reason = f"the folder is over {format_size(limit)} even when compacted"
+    candidates = [each for each in sessions if each not in protected and counted(each)]
+    actions = {}
+    for each in candidates:
+        if excess > 0 and policy.terms.source_may_go and 0 < each.archive_bytes < counted(each):
+            actions[each] = Action(Step.DROP, each, Rule.MAX_DIR_SIZE, reason)
+            excess -= counted(each) - each.archive_bytes
+    for each in candidates:
+        if excess > 0:
+            excess -= each.archive_bytes if each in actions else counted(each)
+            actions[each] = Action(Step.DELETE, each, Rule.MAX_DIR_SIZE, reason)
+    return [actions[each] for each in candidates if each in actions]

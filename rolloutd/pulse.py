@@ -1,0 +1,22 @@
+"""How long work reports progress, and lets itself be interrupted."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from rolloutd import clock
+
+Pulse = Callable[[int], None]
+"""Called often during long work, with the bytes read since the last call. It may raise to stop the work."""
+Progress = Callable[[str, int], AbstractContextManager[Pulse]]
+"""Given a label and the bytes to read in all, it gives the pulse for that work."""
+
+
+def no_pulse(_: int) -> None:
+    return None
+
+
+def pause(seconds: float, pulse: Pulse) -> None:
+    deadline = clock.monotonic() + seconds
+    while (left := deadline - clock.monotonic()) > 0:
+        clock.sleep(min(left + 0.001, 0.1))
+        pulse(0)

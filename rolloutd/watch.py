@@ -1,0 +1,59 @@
+"""A folder of logs, and how rolloutd treats it."""
+
+import os
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Self
+
+from rolloutd.errors import RefusedError
+from rolloutd.profiles import guardian_of
+from rolloutd.profiles.profile import Limits, Profile
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    ARCHIVE = "archive"
+    MANAGE = "manage"
+
+
+@dataclass(frozen=True)
+class Watch:
+    path: Path
+    profile: Profile
+    mode: Mode
+    method: str | None  # None where the agent needs its files as they are
+    pattern: str
+    recursive: bool
+    limits: Limits
+    warn_at: tuple[int, ...]
+    keep_lines: int = 1
+
+    @classmethod
+    def with_defaults(cls, path: Path, profile: Profile) -> Self:
+        method = profile.default_method
+        mode = Mode.MANAGE if method else Mode.OBSERVE
+        return cls(
+            path, profile, mode, method, profile.pattern, profile.recursive, profile.limits, profile.warn_at
+        )
+
+    def matches(self, name: str) -> bool:
+        ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
+        return fnmatchcase(name, self.pattern) and not ignored
+
+    def reaches(self, folder: Path) -> bool:
+        root, folder = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
+        return folder.is_relative_to(root) if self.recursive else folder == root
+
+
+def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
+    """Only a method of an agent's own may alter the files that it needs as they are."""
+    guardian = guardian_of(folder)
+    if guardian and not (watch.method and watch.profile is guardian):
+        raise RefusedError(
+            f"{path}: rolloutd only observes {guardian.label}'s files, which the app needs as they are. "
+            "`rolloutd scan` shows what takes the space, and what can be done about it."
+        )
+    if watch.method is None:
+        raise RefusedError(f"{path}: the {watch.profile.name} profile only observes, so nothing was changed.")
