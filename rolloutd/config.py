@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -30,16 +29,12 @@ def default_config_path() -> Path:
     return platformdirs.user_config_path("rolloutd") / "config.toml"
 
 
-def default_socket_path() -> Path:
-    import platformdirs
-
-    with warnings.catch_warnings(action="ignore"):  # it has a sound fallback for a missing XDG_RUNTIME_DIR
-        return platformdirs.user_runtime_path("rolloutd") / "rolloutd.sock"
-
-
 def known_watches() -> tuple[Watch, ...]:
-    folders = ((profile.default_folder(), profile) for profile in PROFILES.values())
-    return tuple(_guarded(Watch.with_defaults(folder, profile)) for folder, profile in folders if folder)
+    return tuple(
+        _guarded(Watch.with_defaults(folder, profile))
+        for profile in PROFILES.values()
+        for folder in profile.default_folders()
+    )
 
 
 def load_config(path: Path | None) -> Config:
@@ -53,11 +48,23 @@ def load_config(path: Path | None) -> Config:
     tables = data.get("watch", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f"{path}: write each watch under [[watch]], with two brackets on each side.")
-    watches = tuple(_watch(table, f"{path}: watch {index}:") for index, table in enumerate(tables, 1))
+    groups = [_watches(table, f"{path}: watch {index}:") for index, table in enumerate(tables, 1)]
+    # Of an agent's several usual folders, one that has a table of its own goes by that.
+    single = [group[0] for group in groups if len(group) == 1]
+    watches = tuple(
+        watch
+        for group in groups
+        for watch in group
+        if len(group) == 1 or not any(_overlap(watch, other) for other in single)
+    )
     for first, second in combinations(watches, 2):
-        if first.reaches(second.path) or second.reaches(first.path):
+        if _overlap(first, second):
             raise ConfigError(f"{path}: the watches of {first.path} and {second.path} overlap. Remove one.")
     return Config(path, True, watches or known_watches())
+
+
+def _overlap(first: Watch, second: Watch) -> bool:
+    return first.reaches(second.path) or second.reaches(first.path)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -169,7 +176,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
 }
 
 
-def _watch(table: dict[str, Any], where: str) -> Watch:
+def _watches(table: dict[str, Any], where: str) -> list[Watch]:
     _refuse_unknown(table, _PARSERS, where)
     values = {}
     for key, value in table.items():
@@ -179,9 +186,8 @@ def _watch(table: dict[str, Any], where: str) -> Watch:
             raise ConfigError(f"{where} {key} = {to_json(value)}: {error}") from None
     path = values.pop("path", None)
     profile = PROFILES[values.pop("profile")] if "profile" in values else path and owner_of(path)
-    if path is None and profile:
-        path = profile.default_folder()
-    if path is None:
+    folders = [path] if path else profile.default_folders() if profile else []
+    if not folders:
         raise ConfigError(f'{where} it needs a folder, like path = "~/.zcode/cli/rollout".')
     if not profile:
         raise ConfigError(
@@ -190,7 +196,9 @@ def _watch(table: dict[str, Any], where: str) -> Watch:
     limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
     if "method" in values:
         _check_method(values["method"], profile, where)
-    return _guarded(replace(Watch.with_defaults(path, profile), limits=limits, **values))
+    return [
+        _guarded(replace(Watch.with_defaults(each, profile), limits=limits, **values)) for each in folders
+    ]
 
 
 def _check_method(name: str, profile: Profile, where: str) -> None:

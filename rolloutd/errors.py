@@ -84,8 +84,8 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 
 _NEXT_STEPS = {
-    errno.ENOSPC: "Free some space (`rolloutd prune` needs none), then try again.",
-    errno.EDQUOT: "Free some space (`rolloutd prune` needs none), then try again.",
+    errno.ENOSPC: "Free a little space, then try again.",
+    errno.EDQUOT: "Free a little space, then try again.",
     errno.EACCES: "Check the owner and permissions of the file and its folder.",
     errno.EPERM: "Check the owner and permissions of the file and its folder.",
     errno.EROFS: "Mount it for writing, or work on a copy.",

@@ -20,7 +20,9 @@ settings.load_profile("quick")
 def home(tmp_path, monkeypatch):
     """Every test has a HOME and a socket of its own."""
     for name in list(os.environ):
-        if name.startswith(("XDG_", "ROLLOUTD_", "NOTIFY_", "WATCHDOG_", "JOURNAL_", "DBUS_", "NO_COLOR")):
+        if name.startswith(
+            ("XDG_", "ROLLOUTD_", "NOTIFY_", "WATCHDOG_", "JOURNAL_", "DBUS_", "ZCODE_", "NO_COLOR")
+        ):
             monkeypatch.delenv(name)
     for profile in PROFILES.values():
         monkeypatch.delenv(profile.home_variable or "OPENCLAW_STATE_DIR", raising=False)

@@ -43,3 +43,23 @@ def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
                 held, held_size = [line], len(line)
     if held:
         yield b"".join(held)
+
+
+def count_newlines(chunk: bytes) -> int:
+    first = chunk.find(b"\n")  # many times quicker than counting, and enough for a long line
+    return 0 if first < 0 else chunk.count(b"\n", first)
+
+
+def after_newlines(chunks: Iterable[bytes], count: int) -> int:
+    """The offset just past that many newlines, or the total size if there are fewer."""
+    if count == 0:
+        return 0
+    offset = 0
+    for chunk in chunks:
+        if (found := count_newlines(chunk)) >= count:
+            at = 0
+            for _ in range(count):
+                at = chunk.index(b"\n", at) + 1
+            return offset + at
+        offset, count = offset + len(chunk), count - found
+    return offset

@@ -73,6 +73,16 @@ class Swap:
     unknown: Unknown = field(default_factory=dict)
 
 
+Stretch = tuple[Position, Position]
+
+
+class LeanEdit(NamedTuple):
+    """The current generation began with an edited lean file, and not with the agent starting anew."""
+
+    stood_for: tuple[Stretch, ...]
+    resumes: Position | None = None  # where the agent's own lines go on; None until the edit is archived
+
+
 @dataclass(frozen=True, slots=True)
 class State:
     end: Position = ORIGIN
@@ -82,6 +92,7 @@ class State:
     gaps: tuple[int, ...] = ()  # the lines at which the latest generations begin
     epoch: int = 0  # rises whenever the source stops holding what it held
     mtime_ns: int = 0
+    newest_ns: int = 0  # the latest mtime seen, where the source now has an earlier one
     source: Cursor = field(default_factory=Cursor)
     swap: Swap | None = None
     chains: tuple[Chain, ...] = ()
@@ -90,10 +101,18 @@ class State:
     restored: bool = False
     sealed: bool = False
     unexplained_lean: bool = False  # a lean file that no archive explained was archived as it stood
+    lean_edit: LeanEdit | None = None
     profile: str = ""
     title: str = ""
     long_name: bytes = b""  # the source's name, where it is too long to be part of the archive's
     unknown: Unknown = field(default_factory=dict)
+
+    @property
+    def full_file(self) -> tuple[Stretch, ...]:
+        """What the source would hold without rolloutd."""
+        if self.lean_edit is None:
+            return ((self.start, self.end),)
+        return (*self.lean_edit.stood_for, (self.lean_edit.resumes or self.end, self.end))
 
     @property
     def requires(self) -> tuple[str, ...]:

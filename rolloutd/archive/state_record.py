@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from rolloutd.archive.state import Chain, Cursor, Position, Stage, State, Swap
+from rolloutd.archive.state import Chain, Cursor, LeanEdit, Position, Stage, State, Swap
 
 _T = TypeVar("_T")
 
@@ -36,7 +36,9 @@ def spell_state(state: State) -> bytes:
         "title": state.title,
         "name": state.long_name.hex(),
     }
-    optional = _those_set({"requires": state.requires})
+    optional = _those_set(
+        {"requires": state.requires, "newest_ns": state.newest_ns, "lean_edit": state.lean_edit}
+    )
     record = {"state": {**always, **optional, **state.unknown}}
     return orjson.dumps(record, default=list, option=orjson.OPT_APPEND_NEWLINE)
 
@@ -103,11 +105,18 @@ def _state(data: dict[str, Any]) -> State:
         restored=_typed(data.pop("restored"), bool),
         sealed=_typed(data.pop("sealed"), bool),
         unexplained_lean=_typed(data.pop("marked"), bool),
+        newest_ns=_typed(data.pop("newest_ns", 0), int),
+        lean_edit=_lean_edit(*data.pop("lean_edit")) if "lean_edit" in data else None,
         profile=_typed(data.pop("profile"), str),
         title=_typed(data.pop("title"), str),
         long_name=bytes.fromhex(_typed(data.pop("name"), str)),
         unknown=data,
     )
+
+
+def _lean_edit(stood_for: Any, resumes: Any) -> LeanEdit:
+    stretches = tuple((_position(start), _position(end)) for start, end in stood_for)
+    return LeanEdit(stretches, None if resumes is None else _position(resumes))
 
 
 def _cursor(data: dict[str, Any]) -> Cursor:

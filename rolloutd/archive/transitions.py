@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rolloutd.archive.state import Chain, Cursor, Position, Stage, State, Swap
+from rolloutd.archive.state import Chain, Cursor, LeanEdit, Position, Stage, State, Swap
 
 _GAPS_KEPT = 16
 
@@ -46,11 +46,11 @@ def appended(state: State, side: Side, lines: Lines) -> State:
     end, cursor = state.end.plus(*lines.extent), cursor_of(state, side)
     cursor = cursor.advanced(state.end.records, end.records, cursor.offset + lines.extent.size, lines.edges)
     state = replace(
-        touched(state, lines.mtime_ns),
+        touched(state, lines.mtime_ns) if side == Side.SOURCE else _has_seen(state, lines.mtime_ns),
         end=end,
         mid_line=lines.mid_line,
         chains=lines.chains,
-        unexplained_lean=state.unexplained_lean or lines.unexplained_lean,
+        unexplained_lean=state.unexplained_lean or (lines.unexplained_lean and not state.lean_edit),
     )
     if state.swap and side == Side.DISPLACED:
         return _new_epoch(replace(state, swap=replace(state.swap, cursor=cursor), lacks_lines=True))
@@ -58,7 +58,13 @@ def appended(state: State, side: Side, lines: Lines) -> State:
 
 
 def touched(state: State, mtime_ns: int) -> State:
-    return replace(state, mtime_ns=mtime_ns)
+    return _has_seen(replace(state, mtime_ns=mtime_ns), state.mtime_ns)
+
+
+def _has_seen(state: State, mtime_ns: int) -> State:
+    """A session's age never moves back. 0 stands for no time at all."""
+    newest = max(filter(None, (state.newest_ns, mtime_ns)), default=0)
+    return replace(state, newest_ns=newest if newest > state.mtime_ns else 0)
 
 
 def new_generation(state: State, side: Side) -> State:
@@ -69,12 +75,24 @@ def new_generation(state: State, side: Side) -> State:
         generation=state.generation + 1,
         gaps=(*state.gaps, state.end.lines + 1)[-_GAPS_KEPT:],
         examined_size=0,
+        lean_edit=None,
     )
     if state.swap and side == Side.DISPLACED:
         # The source's lean part now stands for an earlier generation.
         swap = replace(state.swap, cursor=Cursor(), verified=())
         return replace(state, swap=swap, source=replace(state.source, covers=None), lacks_lines=True)
     return replace(state, source=Cursor(), lacks_lines=False)
+
+
+def lean_file_edited(state: State) -> State:
+    """The edit is kept like any new generation, but the full file stays what it was."""
+    stood_for = tuple((start, end) for start, end in state.full_file if start != end)
+    return replace(new_generation(state, Side.SOURCE), lean_edit=LeanEdit(stood_for))
+
+
+def edit_archived(state: State) -> State:
+    assert state.lean_edit
+    return replace(state, lean_edit=state.lean_edit._replace(resumes=state.end))
 
 
 def put_back_by_hand(state: State, cursor: Cursor) -> State:
@@ -157,7 +175,12 @@ def sealed(state: State, title: str) -> State:
 
 def salvaged(damaged: State, end: Position, mid_line: bool) -> State:
     """A new archive has the good records, and accounts for no file yet."""
-    return State(end=end, mid_line=mid_line, unknown=damaged.unknown)
+    return State(
+        end=end,
+        mid_line=mid_line,
+        newest_ns=max(damaged.newest_ns, damaged.mtime_ns),
+        unknown=damaged.unknown,
+    )
 
 
 def found_whole(state: State, cursor: Cursor, restored: bool) -> State:

@@ -15,6 +15,7 @@ from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, 
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RolloutdError, is_disk_full
+from rolloutd.fs.descriptors import shared_scans
 from rolloutd.fs.lock import folder_lock
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.inventory import inspect
@@ -57,10 +58,11 @@ def carry_out_one(session: Session, action: Action, pulse: Pulse = no_pulse) -> 
 
 def carry_out(jobs: Sequence[Job], pulse: Pulse = no_pulse) -> None:
     """Fills in each job's outcome. One bad session does not stop the rest."""
-    _run_lossless([job for job in jobs if job.action.step not in REMOVALS], pulse)
     removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
-    for folder, group in groupby(removals, lambda job: job.folder):
-        _run_removals(folder, list(group), pulse)
+    with shared_scans():
+        _run_lossless([job for job in jobs if job.action.step not in REMOVALS], pulse)
+        for folder, group in groupby(removals, lambda job: job.folder):
+            _run_removals(folder, list(group), pulse)
 
 
 def _run_lossless(jobs: list[Job], pulse: Pulse) -> None:

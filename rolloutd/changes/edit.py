@@ -11,10 +11,11 @@ from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, RefusedError
-from rolloutd.fs import disk
+from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import names_for
-from rolloutd.history.view import Orphans, View
+from rolloutd.history.siblings import Siblings
+from rolloutd.history.view import View
 from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch, refuse_guarded
 
@@ -22,12 +23,13 @@ from rolloutd.watch import Watch, refuse_guarded
 class Session:
     """What is worth remembering about a session between changes. Nothing here is needed for safety."""
 
-    def __init__(self, source: Path, watch: Watch, orphans: Orphans | None = None) -> None:
+    def __init__(self, source: Path, watch: Watch, siblings: Siblings | None = None) -> None:
         self.names = names_for(source)
         self.watch = watch
-        self.orphans = orphans
+        self.siblings = siblings
         self.quiet = Quiet()
         self.waits = 0  # how often in a row its displaced file was not ready to go
+        self.doomed: disk.Stamp | None = None  # its archive, as it stood when a removal began
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
 
     @contextmanager
@@ -52,7 +54,16 @@ class Edit:
 
     def __init__(self, session: Session, pulse: Pulse) -> None:
         self.session, self.names, self.watch, self.pulse = session, session.names, session.watch, pulse
-        self.view = View(self.names, session.orphans or Orphans(self.names.folder), write=True)
+        self.view = self._open()
+        if self.view.archive and self.view.has_ragged_end:
+            archive = self.view.archive.file.path
+            self.view.close()  # or our own descriptor would count as a writer
+            if writers.open_among([archive]):
+                raise BusyError(f"{archive}: it is still being copied. Try again when that is done.")
+            self.view = self._open()
+
+    def _open(self) -> View:
+        return View(self.names, self.session.siblings or Siblings(self.names.folder), write=True)
 
     @property
     def state(self) -> State:
@@ -74,7 +85,11 @@ class Edit:
             if reason := disk.why_not_ours(file.stat()):
                 raise RefusedError(f"{file.path}: {reason}.")
         other_profile = self.state.profile not in ("", self.watch.profile.name)
-        if view.former:
+        if view.heir:
+            with Session(view.heir.source, self.watch).edit(self.pulse):
+                pass  # opening it moves the archive there
+            self.reopen()
+        elif view.former:
             with suppress(FileNotFoundError, FileExistsError):
                 disk.rename_new(view.former.pin, self.names.pin)
             disk.rename_new(view.former.archive, self.names.archive)
@@ -88,8 +103,7 @@ class Edit:
         view = self.view
         if view.unused:
             disk.unlink(view.unused.path)
-        untidy = view.archive and (view.archive.is_torn or view.archive.is_short)
-        if view.state != view.recorded or untidy or renamed:
+        if view.state != view.recorded or view.has_ragged_end or renamed:
             disk.sync_folder(folder)
             self.commit(view.state)
         if other_profile:

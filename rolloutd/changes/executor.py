@@ -76,8 +76,8 @@ def abandon(session: Session, action: Action, *, resident: bool = False) -> None
 
 def still_in_use(session: Session) -> BusyError:
     return BusyError(
-        f"{session.names.source}: a process still writes to the file that was there before. Nothing is "
-        "lost; run `rolloutd compact` when the agent is done."
+        f"{session.names.source}: a process still writes to the file that was there before, or has it "
+        "mounted. Nothing is lost; run `rolloutd compact` when the agent is done."
     )
 
 

@@ -17,7 +17,8 @@ from rolloutd.changes.edit import Edit
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.fs.disk import CHUNK, File, Stamp
-from rolloutd.history.identity import Edges, continuation, matches, says_it_is_lean
+from rolloutd.history.full_file import end_of_edited_lines
+from rolloutd.history.identity import Edges, continuation, is_edited_lean, matches, says_it_is_lean
 
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
 
@@ -40,7 +41,12 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
         and source.stamp() == Stamp.of(status)
     ):
         stop = status.st_size
-    _append(edit, source, edges, stop, status.st_mtime_ns)
+    mtime_ns = Stamp.of(status).mtime_ns
+    if edit.state.lean_edit and edit.state.lean_edit.resumes is None:
+        # On their own, so that `restore` can leave out whole records.
+        edges = _append(edit, source, edges, end_of_edited_lines(source, edit.state, stop), mtime_ns)
+        edit.commit(transitions.edit_archived(edit.state))
+    _append(edit, source, edges, stop, mtime_ns)
 
 
 def ingest_displaced(edit: Edit) -> None:
@@ -48,7 +54,7 @@ def ingest_displaced(edit: Edit) -> None:
     file, swap = edit.view.displaced, edit.state.swap
     if file and swap:
         edges = continuation(file, swap.cursor) or start_generation(edit, file)
-        _append(edit, file, edges, file.size(), edit.state.mtime_ns)
+        _append(edit, file, edges, file.size(), file.stamp().mtime_ns)
 
 
 def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
@@ -60,7 +66,11 @@ def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
 
 
 def start_generation(edit: Edit, file: File) -> Edges:
-    edit.commit(transitions.new_generation(edit.state, _side_of(edit, file)))
+    side = _side_of(edit, file)
+    if side == Side.SOURCE and is_edited_lean(file, edit.state):
+        edit.commit(transitions.lean_file_edited(edit.state))
+    else:
+        edit.commit(transitions.new_generation(edit.state, side))
     return Edges()
 
 
@@ -73,7 +83,7 @@ def _continue_source(edit: Edit, source: File, status: os.stat_result) -> Edges:
     if edit.view.may_be_edited():
         if not reproduces(edit, source, edit.state.source):
             return start_generation(edit, source)
-        edit.commit(transitions.touched(edit.state, status.st_mtime_ns))
+        edit.commit(transitions.touched(edit.state, Stamp.of(status).mtime_ns))
     return edges or start_generation(edit, source)
 
 
@@ -87,11 +97,11 @@ def _last_line_end(file: File, start: int, stop: int) -> int:
     return start
 
 
-def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> None:
+def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> Edges:
     session, state = edit.session, edit.state
     offset = cursor_of(state, _side_of(edit, file)).offset
     if stop <= offset:
-        return
+        return edges
     cached, session.encoder = session.encoder, None  # an error leaves it ahead of the archive
     if cached and (cached[0].end, cached[0].chains) == (state.end, state.chains):
         encoder = cached[1]
@@ -109,6 +119,7 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> N
     if frame.records:
         _commit(edit, file, frame, encoder, (edges, seen), mtime_ns)
     session.encoder = edit.state, encoder
+    return seen
 
 
 def _commit(

@@ -24,7 +24,7 @@ class Quiet:
 
     def may_unlink(self, file: disk.File) -> bool:
         # The probe comes first: whatever a writer did before closing then shows in the stamp.
-        if writers.is_open(file):
+        if writers.hold_on(file):
             self._seen = None
         return self.remaining(file) == 0 and file.is_at(file.path)
 

@@ -15,6 +15,7 @@ from rolloutd.errors import BusyError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.inventory import facts_of
 
 
 def _resumed(session: Session) -> BusyError:
@@ -26,9 +27,23 @@ def _resumed(session: Session) -> BusyError:
 def set_aside(edit: Edit, action: Action) -> float:
     """Returns how long it must stay unchanged."""
     session, names, source, state = edit.session, edit.names, edit.view.source, edit.state
-    changed = (source and source.stamp()) != action.facts.stamp or state.swap or state.restored
-    if changed or is_pinned(names) or not edit.view.exists or (source and writers.is_open(source)):
+    now, planned = facts_of(edit.view), action.facts
+    same = (now.stamp, now.history_size, now.last_written) == (
+        planned.stamp,
+        planned.history_size,
+        planned.last_written,
+    )
+    if (
+        not (same and edit.view.exists)
+        or state.swap
+        or now.restored
+        or now.pinned
+        or (source and writers.hold_on(source))
+    ):
         raise _resumed(session)
+    if edit.view.archive:
+        edit.archive.check_frames()
+    session.doomed = disk.stamp(names.archive)
     if source is None:
         return 0
     if action.step == Step.DROP:
@@ -37,6 +52,7 @@ def set_aside(edit: Edit, action: Action) -> float:
             raise _resumed(session)
     if names.is_shortened and edit.view.archive is None:
         edit.commit(state)  # after a crash, only an archive could tell the source's name
+    session.doomed = disk.stamp(names.archive)
     disk.rename_new(names.source, names.aside)
     source.path = names.aside
     return session.quiet.remaining(source)
@@ -75,6 +91,7 @@ def _unlink_aside(session: Session, action: Action) -> bool:
     def require_untouched() -> None:
         quiet = aside is None or session.quiet.may_unlink(aside)
         unchanged = quiet and (aside and aside.stamp()) == action.facts.stamp
+        unchanged &= disk.stamp(names.archive) == session.doomed
         if not unchanged or os.path.lexists(names.source) or is_pinned(names):
             raise _resumed(session)
 

@@ -15,9 +15,9 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import ingest
 from rolloutd.changes.swap import Rewrite, is_replaceable, is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError
-from rolloutd.fs import writers
+from rolloutd.fs import mounts, writers
 from rolloutd.fs.disk import File, Scratch, Stamp
-from rolloutd.history.identity import Edges, digest_of
+from rolloutd.history.identity import Edges, digest_of, tag_for
 from rolloutd.history.names import OWN_PREFIX, SWAP
 from rolloutd.planning.policy import Pace
 
@@ -47,12 +47,13 @@ class Replacement(Scratch):
     def add_lean(self, pieces: Iterable[bytes]) -> None:
         edges = self._take(pieces)
         self.cursor = Cursor(self.length, edges, self.length, self.sum, self._edit.state.end.records)
+        if self.length:
+            self.set_tag(tag_for(self.cursor))
 
-    def add_history(self, start: Position) -> None:
-        """Append the history from there on, byte for byte."""
-        end = self._edit.state.end
+    def add_history(self, start: Position, end: Position) -> None:
+        """Append that stretch of the history, byte for byte."""
         if start != end:
-            edges = self._take(piece.data for piece in self._edit.archive.pieces(start))
+            edges = self._take(piece.data for piece in self._edit.archive.pieces(start, end.records))
             self.cursor = self.cursor.advanced(start.records, end.records, self.length, edges)
 
     @property
@@ -66,6 +67,11 @@ def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
         status = source.stat()
         ingest(edit, to_end=True)
         require_quiet(source)
+        if mounts.is_mounted(source):
+            raise BusyError(
+                f"{source.path}: it is {writers.Hold.MOUNTED}, so it is only archived. "
+                "Mount its folder instead."
+            )
         if edit.state.source.offset >= status.st_size and not writers.is_open(source):
             return status
         clock.sleep(0.01)
@@ -141,7 +147,7 @@ def swap_in(
         status = archive_closed_source(edit, source)
         if edit.state.generation != generation:
             break
-        new.add_history(reached)
+        new.add_history(reached, edit.state.end)
     raise BusyError(f"{source.path}: it kept changing, so it was left in place. Try again.")
 
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from rolloutd.archive import transitions
 from rolloutd.changes.edit import Edit
+from rolloutd.changes.ingest import reproduces, start_generation
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
+from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.identity import continuation, says_it_is_lean
 from rolloutd.history.names import PARTIAL, names_for, stem_for
 from rolloutd.history.reader import History
@@ -28,47 +30,49 @@ def _require_space(target: Path, size: int) -> None:
         )
 
 
-def is_whole(history: History) -> bool:
-    """Whether the source already is the full file."""
-    source = history.view.source
-    if source is None or history.state.lacks_lines:
-        return False
-    return history.state.source.covers is None and not history.state.source.lean_size
-
-
 def check_restorable(history: History, output: Path | None) -> int:
     """The size of the full file, or an error if it cannot go there."""
     view = history.view
     if view.damage:
         raise view.damage_error()
-    size = history.size - history.generation_start
+    size = sum(stop - start for start, stop in full_file(history))
     if output and any(map(os.path.lexists, names_for(output))):
         raise RefusedError(
             f"{output}: it or its archive exists, and restore never replaces a file. "
             "Choose another name, or leave out -o."
         )
-    if not output and view.source and not continuation(view.source, view.state.source):
+    expected = continuation(view.source, view.state.source) or has_fresh_edit(history)
+    if not output and view.source and not expected:
         raise RefusedError(
             f"{view.names.source}: this is not the file that rolloutd left here, so it stays. "
             "`rolloutd cat` gives the archived lines followed by this file's."
         )
     if view.source and is_whole(history) and says_it_is_lean(view.source):
-        raise RefusedError(
-            f"{view.names.source}: this is a lean file, and no archive here has its full lines. Put the "
-            f"original {view.names.archive.name} beside it, then try again."
-        )
+        raise RefusedError(f"{view.names.source}: this is a lean file, and {_where_its_lines_are(history)}")
     if output or not is_whole(history):
         _require_space(output or view.names.source, size)
     return size
+
+
+def _where_its_lines_are(history: History) -> str:
+    state = history.state
+    if state.generation == 1 or not state.gaps:
+        archive = history.view.names.archive.name
+        return f"no archive here has its full lines. Put the original {archive} beside it, then try again."
+    return (
+        "it was archived as it stood. What was there before is still in the archive: "
+        f"`rolloutd cat --lines :{max(1, state.gaps[-1] - 1)}` gives it."
+    )
 
 
 def restore_to(history: History, output: Path, pulse: Pulse) -> None:
     check_restorable(history, output)
     # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
     with disk.Scratch(output.with_name(stem_for(output.name, len(PARTIAL)) + PARTIAL)) as scratch:
-        for chunk in history.chunks(history.generation_start):
-            scratch.extend([chunk])
-            pulse(len(chunk))
+        for start, stop in full_file(history):
+            for chunk in history.chunks(start, stop):
+                scratch.append(chunk)
+                pulse(len(chunk))
         if history.view.source:
             scratch.resemble(history.view.source)
         else:
@@ -91,8 +95,13 @@ def restore_in_place(edit: Edit) -> Rewrite | None:
         with disk.create(edit.names.source) as empty:
             empty.set_mtime(edit.state.mtime_ns)
         edit.reopen()
-    assert edit.view.source
-    status = archive_closed_source(edit, edit.view.source)
+    source = edit.view.source
+    assert source
+    status = archive_closed_source(edit, source)
+    if not reproduces(edit, source, edit.state.source):  # it was edited between its edges
+        start_generation(edit, source)
+        status = archive_closed_source(edit, source)
     with Replacement(edit) as new:
-        new.add_history(edit.state.start)
+        for start, end in edit.state.full_file:
+            new.add_history(start, end)
         return swap_in(edit, new, status, Pace.CARRY_OVER, restores=True)

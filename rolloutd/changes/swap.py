@@ -48,8 +48,8 @@ def require_quiet(source: File) -> None:
 
 
 def is_replaceable(source: File) -> bool:
-    """Nobody has it open for writing, and it is still the user's own file under that name."""
-    return not writers.is_open(source) and source.is_at(source.path) and not disk.why_not_ours(source.stat())
+    """Nobody holds it, and it is still the user's own file under that name."""
+    return not writers.hold_on(source) and source.is_at(source.path) and not disk.why_not_ours(source.stat())
 
 
 def is_untouched(source: File, status: os.stat_result) -> bool:

@@ -55,7 +55,7 @@ def _say_sessions(report: SessionList) -> None:
     cells = [
         (
             name,
-            format_duration(now - row.facts.mtime),
+            format_duration(now - row.facts.last_written),
             "?" if row.lines is None else f"{row.lines:,}",
             format_size(row.facts.history_size),
             format_size(row.facts.disk_bytes),

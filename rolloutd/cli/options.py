@@ -49,9 +49,9 @@ def config() -> "Config":
 
 
 def socket_path() -> Path:
-    from rolloutd.config import default_socket_path
+    from rolloutd.system.sockets import usual_socket
 
-    return chosen_path("socket") or default_socket_path()
+    return chosen_path("socket") or usual_socket()
 
 
 def source_for(session: str) -> Path:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import chosen_path, locations, socket_path
+from rolloutd.cli.options import chosen_path, locations
 
 
 @click.command()
@@ -18,8 +18,13 @@ def run(log_file: Path | None, log_json: bool) -> None:
     Example:
       rolloutd run --config ./rolloutd.toml
     """
-    from rolloutd.daemon.log import configure_log
+    from rolloutd.daemon.log import configure_log, log_failure
     from rolloutd.daemon.service import Daemon
 
     configure_log(log_file and log_file.expanduser(), log_json)
-    Daemon(chosen_path("config")).run(socket_path())
+    try:
+        Daemon(chosen_path("config")).run(chosen_path("socket"))
+    except Exception as error:
+        if log_file:  # under launchd, nobody sees standard error
+            log_failure("cannot run", error)
+        raise

@@ -74,9 +74,10 @@ class Events(events.FileSystemEventHandler):
                     self, self._root, recursive=self._watch.recursive, event_filter=_WANTED
                 )
                 self._observer.start()
-            except OSError as error:  # inotify's limits, most often
+            except (OSError, RecursionError) as error:  # inotify's limits, most often
                 self.close()
-                self.failure, self._retry_at = error.strerror or str(error), clock.monotonic() + _RETRY_EVERY
+                cause = (error.strerror or error) if isinstance(error, OSError) else "the tree is too deep"
+                self.failure, self._retry_at = str(cause), clock.monotonic() + _RETRY_EVERY
         self.needs_rescan = True
 
     def close(self) -> None:

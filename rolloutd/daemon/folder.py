@@ -4,7 +4,7 @@ import heapq
 import os
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,15 +17,19 @@ from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
 from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.names import ARCHIVE, PIN, Listing, names_for, stem_for
-from rolloutd.history.view import Orphans
+from rolloutd.history.siblings import Siblings
 from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.planning.facts import Facts
+from rolloutd.planning.facts import Continuity, Facts
 from rolloutd.planning.inventory import belongs_to, inspect, listings, outline, why_empty
+from rolloutd.profiles import PROFILES
+from rolloutd.profiles.profile import Profile
 from rolloutd.pulse import Pulse
+from rolloutd.text import shorten
 from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
 
 RESCAN_EVERY = 60
+DATED_BACK = 2.0  # seconds by which a copy's mtime lies before its arrival
 _POLLED_SESSIONS = 16
 _DELETIONS_SHOWN = 10
 
@@ -51,13 +55,16 @@ class Waiting(NamedTuple):
 class Tracked:
     facts: Facts
     key: Key
-    orphans: Orphans | None = None
+    siblings: Siblings | None = None
     session: Session | None = None
     used_at: float = 0
     lagging_since: float | None = None
     looked: Key = ()  # the key when it was last tailed
     attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
+    arrived_at: float | None = None  # while it is a file that no archive accounts for
+    was_ours: bool = False  # its archive has borne this watch's profile
+    rival: Profile | None = None  # another's, which it has been given since
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -107,6 +114,7 @@ class Folder:
         self.waiting: dict[str, Waiting] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = False
+        self.last_copy_at = 0.0  # when a file last arrived with an old date
         self.warnings: list[str] = []
         self.scan_error = ""
         self.scan_warnings: list[str] = []
@@ -130,11 +138,11 @@ class Folder:
         missing = set(self.sessions)
         found = list(listings(self.watch))
         for listing in found:
-            orphans = Orphans(listing.folder, listing)
+            siblings = Siblings(listing.folder, listing)
             for name in filter(self.watch.matches, listing.sessions):
                 path = os.path.join(listing.folder, name)
                 missing.discard(path)
-                self._update(path, _key(path, stem_for(name) + PIN in listing.pins), orphans, recheck=True)
+                self._update(path, _key(path, stem_for(name) + PIN in listing.pins), siblings, recheck=True)
                 pulse(0)
         for path in missing:
             self.refresh(path)
@@ -145,12 +153,12 @@ class Folder:
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
-        denied = (
-            f"{each.folder} cannot be read, so its logs are left out. Check its permissions."
+        unreadable = [
+            f"{shorten(str(each.folder), 200)} cannot be read ({each.unreadable}), so its logs are left out."
             for each in found
-            if each.denied
-        )
-        self.scan_warnings = [*denied, *filter(None, [why_empty(self.watch, found)])]
+            if each.unreadable
+        ]
+        self.scan_warnings = [*unreadable, *filter(None, [why_empty(self.watch, found)])]
         self.scanned = True
         return found
 
@@ -167,7 +175,7 @@ class Folder:
         self,
         path: str,
         key: Key,
-        orphans: Orphans | None,
+        siblings: Siblings | None,
         *,
         force: bool = False,
         recheck: bool = False,
@@ -184,9 +192,9 @@ class Folder:
             facts = outline(names_for(source)) if key[0] else None
         else:
             # Reading every orphan is dear, and only a file that is new here can have been renamed.
-            known = tracked.orphans if tracked and _inode(tracked.key) == _inode(key) else None
-            orphans = orphans or known or Orphans(source.parent)
-            facts = inspect(source, orphans)
+            known = tracked.siblings if tracked and _inode(tracked.key) == _inode(key) else None
+            siblings = siblings or known or Siblings(source.parent)
+            facts = inspect(source, siblings)
         if facts is None:
             self.sessions.pop(path, None)
             self.waiting.pop(path, None)
@@ -197,14 +205,43 @@ class Folder:
             self._count_rewrites(tracked, facts, replaced)
         else:
             tracked = self.sessions[path] = Tracked(facts, key)
-        self._store(tracked, facts, key, orphans)
+        self._note_arrival(tracked, facts)
+        self._store(tracked, self._giving_way(tracked, facts), key, siblings)
         return tracked
 
-    def _store(self, tracked: Tracked, facts: Facts, key: Key, orphans: Orphans | None) -> None:
+    def _note_arrival(self, tracked: Tracked, facts: Facts) -> None:
+        if facts.stamp is None or (facts.archive_bytes and facts.continuity != Continuity.REPLACED):
+            tracked.arrived_at = None
+        elif (
+            self.scanned
+            and tracked.arrived_at is None
+            and (facts is tracked.facts or tracked.facts.archive_bytes)
+        ):
+            tracked.arrived_at = clock.monotonic()
+        if tracked.arrived_at and (facts is tracked.facts or facts.stamp != tracked.facts.stamp):
+            self.last_copy_at = (
+                clock.monotonic() if clock.now() - facts.mtime > DATED_BACK else self.last_copy_at
+            )
+
+    def _giving_way(self, tracked: Tracked, facts: Facts) -> Facts:
+        """A session is brought to this watch's profile once. Two daemons would do so in turn for ever."""
+        ours = facts.profile == self.watch.profile.name
+        rival = PROFILES.get(facts.profile) if tracked.was_ours and not ours else None
+        if rival is not tracked.rival:
+            tracked.rival, tracked.session = rival, None
+        tracked.was_ours |= ours
+        return replace(facts, profile="") if rival else facts
+
+    def watch_for(self, tracked: Tracked) -> Watch:
+        if tracked.rival is None:
+            return self.watch
+        return replace(self.watch, profile=tracked.rival, method=tracked.rival.default_method)
+
+    def _store(self, tracked: Tracked, facts: Facts, key: Key, siblings: Siblings | None) -> None:
         if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
-        tracked.orphans = orphans if not facts.archive_bytes else None
+        tracked.siblings = siblings if not facts.archive_bytes else None
         if facts.is_compacted and facts.sealed:  # whatever failed has been done since, perhaps by `compact`
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
         tracked.lagging_since = (

@@ -30,7 +30,8 @@ def replan(folder: Folder, pulse: Pulse) -> None:
             if disk.is_nearly_full(watch.path):
                 free = format_size(disk.free_space(watch.path))
                 warnings.append(
-                    f"The disk is nearly full: {free} is free. `rolloutd prune` needs no free space."
+                    f"The disk is nearly full: {free} is free. "
+                    "`rolloutd compact` says what it needs to start."
                 )
     if folder.events.failure:
         warnings.append(
@@ -38,6 +39,10 @@ def replan(folder: Folder, pulse: Pulse) -> None:
             "On Linux, raise the limits under /proc/sys/fs/inotify."
         )
     warnings += folder.scan_warnings
+    warnings += [
+        f"Something else treats logs here as {name}, so those keep that profile. Is a second daemon running?"
+        for name in sorted({each.rival.name for each in folder.sessions.values() if each.rival})
+    ]
     known = set(map(_gist, folder.warnings))
     for warning in warnings:
         if _gist(warning) not in known:
@@ -57,9 +62,15 @@ def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
     plan = make_plan(sessions, folder.watch, policy, pulse)
     before = {each.path: each for each in sessions}
     for facts in plan.sessions:
-        if tracked[facts.path].facts is before[facts.path] and facts.lag < before[facts.path].lag:
-            # It was read to its end, and has nothing to gain.
-            tracked[facts.path].facts, tracked[facts.path].lagging_since = replace(facts, held=False), None
+        known = tracked[facts.path]
+        if known.facts is before[facts.path] and (facts.lag, facts.problem) != (
+            known.facts.lag,
+            known.facts.problem,
+        ):
+            known.facts, known.lagging_since = (
+                replace(facts, held=None),
+                None,
+            )  # reading it again would tell the same
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
     folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
     if not ready:

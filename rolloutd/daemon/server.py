@@ -1,55 +1,17 @@
 """Serves the socket from a thread of its own. It never waits for a client, and never for the worker."""
 
-import os
 import selectors
 import socket
-import stat
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from rolloutd.daemon.log import log_failure
 from rolloutd.daemon.protocol import LONGEST_REQUEST, Commands, answer, refusal
-from rolloutd.errors import LockedError, RefusedError
-from rolloutd.fs import disk
-from rolloutd.fs.lock import exclusive
-from rolloutd.system.sockets import socket_address
 
 _MOST_CLIENTS = 64
 _PATIENCE = 30  # seconds
-
-
-@contextmanager
-def listening(path: Path) -> Iterator[socket.socket]:
-    """Holding a lock beside the socket is what makes this the only daemon, and any old socket stale."""
-    address = socket_address(path)
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    folder = path.parent.stat()
-    if folder.st_uid not in (0, os.geteuid()) or (
-        folder.st_mode & 0o002 and not folder.st_mode & stat.S_ISVTX
-    ):
-        raise RefusedError(
-            f"{path.parent}: others could replace a socket here. Choose a private folder with --socket."
-        )
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(exclusive(path.with_name(path.name + ".lock"), wait=False))
-        except LockedError:
-            raise RefusedError(f"{path}: rolloutd is already running. See `rolloutd status`.") from None
-        if (old := disk.lstat(path)) and not stat.S_ISSOCK(old.st_mode):
-            raise RefusedError(
-                f"{path}: this is not a socket, so it stays. Choose another path with --socket."
-            )
-        disk.unlink(path)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(address)
-        stack.callback(disk.unlink, path)
-        path.chmod(0o600)  # nobody can connect before `listen`
-        listener.listen(128)
-        yield listener
 
 
 @dataclass
@@ -66,10 +28,19 @@ class Server(threading.Thread):
         self._listener, self._commands = listener, commands
         self._clients: dict[socket.socket, _Client] = {}
         self._selector = selectors.DefaultSelector()
+        self._listen()
 
-    def run(self) -> None:
+    def _listen(self) -> None:
         self._listener.setblocking(False)
         self._selector.register(self._listener, selectors.EVENT_READ)
+
+    def move_to(self, listener: socket.socket) -> None:
+        old, self._listener = self._listener, listener
+        self._listen()
+        self._selector.unregister(old)
+        old.close()
+
+    def run(self) -> None:
         while True:
             for key, _ in self._selector.select(1 if self._clients else None):
                 if key.fileobj is self._listener:

@@ -3,23 +3,31 @@
 import os
 import select
 import signal
-from contextlib import suppress
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rolloutd import __version__, clock
 from rolloutd.config import Config, load_config
+from rolloutd.daemon.endpoint import AlreadyRunningError, Endpoint
 from rolloutd.daemon.folder import Folder
-from rolloutd.daemon.log import log
-from rolloutd.daemon.server import Server, listening
+from rolloutd.daemon.log import log, log_failure
+from rolloutd.daemon.server import Server
 from rolloutd.daemon.status import folder_status
 from rolloutd.daemon.worker import Worker
-from rolloutd.errors import ConfigError
+from rolloutd.errors import ConfigError, RolloutdError
+from rolloutd.fs.descriptors import shared_scans
+from rolloutd.system import sockets
+from rolloutd.system.client import answers
 from rolloutd.system.notify import notify, watchdog_interval
 from rolloutd.system.process import lower_priority
 
 _STALLED_AFTER = 60
 _EXIT_PATIENCE = 2.5
+_CHECK_SOCKET_EVERY = 0.9  # seconds: at every poll
 
 
 class _Interrupt(BaseException):
@@ -34,30 +42,47 @@ class Daemon:
         self._config_error = ""
         self._worker = Worker(self._beat)
         self._stopping = self._hung_up = False
+        self._mend_socket: Callable[[], None] = lambda: None
+        self._next_socket_check = 0.0
+        self._displaced_by: AlreadyRunningError | None = None
         self._started = clock.now()
         self._last_beat = clock.monotonic()
         self._last_fed, self._feed_every = float("-inf"), watchdog_interval()
         self._wake_read, self._wake_write = os.pipe()
         os.set_blocking(self._wake_write, False)
 
-    def run(self, socket_path: Path) -> None:
+    def run(self, chosen_socket: Path | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         lower_priority()
-        with listening(socket_path) as listener:
-            log.info("started", version=__version__, pid=os.getpid(), socket=socket_path)
+        threading.excepthook = _log_thread_failure
+        with closing(Endpoint(chosen_socket or sockets.default_socket())) as endpoint, shared_scans():
+            if chosen_socket is None and answers(other := sockets.usual_socket()):
+                raise AlreadyRunningError(other)
+            server = Server(endpoint.claim(), {"status": self._status, "reload": self._reload, "ping": dict})
+            if chosen_socket is None:
+                sockets.leave_signpost(endpoint.path)
+            log.info("started", version=__version__, pid=os.getpid(), socket=endpoint.path)
             self._apply_config()
-            Server(listener, {"status": self._status, "reload": self._reload, "ping": dict}).start()
+            server.start()
             notify("READY=1")
-            while not self._stopping:
-                self._apply_config()
-                with suppress(_Interrupt):
-                    wait = min(self._worker.step(), self._feed_every or 60)
-                    if wait and select.select([self._wake_read], [], [], wait)[0]:
-                        os.read(self._wake_read, 4096)
-            notify("STOPPING=1")
-            self._worker.finish_rotations(_EXIT_PATIENCE)
+            self._mend_socket = partial(_mend_socket, endpoint, server)
+            try:
+                self._work()
+            finally:
+                notify("STOPPING=1")
+                self._worker.finish_rotations(_EXIT_PATIENCE)
         log.info("stopped")
+
+    def _work(self) -> None:
+        while not self._stopping:
+            self._apply_config()
+            with suppress(_Interrupt):
+                wait = min(self._worker.step(), self._feed_every or 60)
+                if wait and select.select([self._wake_read], [], [], wait)[0]:
+                    os.read(self._wake_read, 4096)
+        if self._displaced_by:
+            raise self._displaced_by
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
@@ -75,12 +100,24 @@ class Daemon:
         if self._feed_every and now - self._last_fed >= self._feed_every:
             self._last_fed = now
             notify("WATCHDOG=1")
+        if now >= self._next_socket_check:
+            self._check_socket(now)
         if self._hung_up:
             self._hung_up = False
             with suppress(ConfigError):
                 self._reload()
         if self._stopping or self._next_config:
             raise _Interrupt
+
+    def _check_socket(self, now: float) -> None:
+        self._next_socket_check = now + _CHECK_SOCKET_EVERY
+        try:
+            self._mend_socket()
+        except AlreadyRunningError as error:
+            self._displaced_by, self._stopping = error, True
+        except (OSError, RolloutdError) as error:
+            self._next_socket_check = now + 60
+            log_failure("the socket has gone", error)
 
     def _reload(self) -> dict[str, Any]:
         try:
@@ -140,3 +177,14 @@ class Daemon:
             "activity": self._worker.steps.activity,
             "folders": folders,
         }
+
+
+def _mend_socket(endpoint: Endpoint, server: Server) -> None:
+    if not endpoint.is_intact:
+        server.move_to(endpoint.claim())
+        log.warning("socket made again", socket=endpoint.path)
+
+
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    """The next poll notices a thread of file events that has died, and starts another or polls."""
+    log.warning("a thread has stopped", cause=failure.exc_type.__name__)

@@ -8,6 +8,7 @@ from rolloutd import clock
 from rolloutd.changes.edit import Session
 from rolloutd.changes.executor import PATIENCE, Answer, abandon, advance, still_in_use
 from rolloutd.changes.swap import Rewrite
+from rolloutd.daemon.arrivals import hold_off
 from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError
@@ -64,8 +65,13 @@ class Steps:
         tracked = folder.sessions[path]
         if not (action.begun or tracked.is_ready_for(action)) or str(tracked.facts.former) in self.busy:
             return False
+        if not action.begun and (wait := hold_off(folder, tracked)):
+            folder.waiting.setdefault(path, Waiting(clock.monotonic() + wait, action))
+            return False
         facts, began, answer = tracked.facts, clock.monotonic(), None
-        session = tracked.session = tracked.session or Session(facts.path, folder.watch, tracked.orphans)
+        session = tracked.session = tracked.session or Session(
+            facts.path, folder.watch_for(tracked), tracked.siblings
+        )
         self._keep_warm(tracked)
         self.busy.add(path)
         try:

@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rolloutd.errors import RefusedError
+from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
 
 CHUNK = 256 << 10  # small enough to stay in the CPU's cache between reading and using it
-_NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+_TAG = "user.rolloutd.lean"
+_LATEST_NS = (1 << 63) - 1  # some filesystems take dates that JSON readers do not
 
 
 class NoExchangeError(RefusedError):
@@ -33,7 +35,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> Self:
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+        return cls(status.st_ino, status.st_size, max(-_LATEST_NS, min(status.st_mtime_ns, _LATEST_NS)))
 
 
 class File:
@@ -100,7 +102,7 @@ class File:
             raise self._named(error) from None
 
     def forget(self) -> None:
-        """Drop the synced pages from the cache, so that the next read comes from the disk."""
+        """Drop the synced pages from the cache. macOS only stops caching, and may still serve old pages."""
         if sys.platform == "darwin":
             fcntl.fcntl(self.fd, fcntl.F_NOCACHE, 1)
         else:
@@ -117,11 +119,24 @@ class File:
                 mode &= ~stat.S_IRWXG  # another group must not gain access
         if sys.platform == "linux":
             with suppress(OSError):
-                for name in os.listxattr(model.fd):
+                for name in set(os.listxattr(model.fd)) - {_TAG}:
                     with suppress(OSError):
                         os.setxattr(self.fd, name, os.getxattr(model.fd, name))
         os.fchmod(self.fd, mode)
         self.set_mtime(status.st_mtime_ns)
+
+    def tag(self) -> bytes:
+        """What `set_tag` left. It follows the file through a rename, and through `cp -a`."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                return os.getxattr(self.fd, _TAG)
+        return b""
+
+    def set_tag(self, tag: bytes) -> None:
+        """Only a hint, so it may fail."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.setxattr(self.fd, _TAG, tag)
 
     def set_mtime(self, mtime_ns: int) -> None:
         os.utime(self.fd, ns=(mtime_ns, mtime_ns))
@@ -137,7 +152,7 @@ def _flush(fd: int) -> None:
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
             return
         except OSError as error:
-            if error.errno not in {*_NOT_SUPPORTED, errno.ENOTTY}:
+            if error.errno not in {*NOT_SUPPORTED, errno.ENOTTY}:
                 raise
     os.fsync(fd)
 
@@ -209,35 +224,18 @@ def rename(old: Path, new: Path) -> None:
 
 def rename_new(old: Path, new: Path) -> None:
     """Rename, but raise FileExistsError rather than replace a file."""
-    if not _rename_with(old, new, linux_flag=1, macos_flag=4):  # RENAME_NOREPLACE, RENAME_EXCL
+    if not rename_with(old, new, Flag.NO_REPLACE):
         os.link(old, new)
         os.unlink(old)
 
 
 def exchange(first: Path, second: Path) -> None:
     """Swap two names in one step."""
-    if not _rename_with(first, second, linux_flag=2, macos_flag=2):  # RENAME_EXCHANGE, RENAME_SWAP
+    if not rename_with(first, second, Flag.EXCHANGE):
         raise NoExchangeError(
             f"{second}: this filesystem cannot exchange two names atomically, so the file cannot be "
             'replaced safely. Set mode = "archive" for it, or move it to a local disk.'
         )
-
-
-def _rename_with(old: Path, new: Path, *, linux_flag: int, macos_flag: int) -> bool:
-    """False where the system or the filesystem lacks the flag."""
-    import ctypes
-
-    libc = ctypes.CDLL(None, use_errno=True)
-    if sys.platform == "darwin":
-        failed = libc.renamex_np(bytes(old), bytes(new), macos_flag)
-    elif hasattr(libc, "renameat2"):
-        at_cwd = -100
-        failed = libc.renameat2(at_cwd, bytes(old), at_cwd, bytes(new), linux_flag)
-    else:
-        return False
-    if failed and (code := ctypes.get_errno()) not in _NOT_SUPPORTED:
-        raise OSError(code, os.strerror(code), str(new))
-    return not failed
 
 
 def sync_folder(folder: Path) -> None:

@@ -3,13 +3,14 @@
 `continuation` is the quick test made on every read. `compare` is the full one, made before any byte is freed.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 import xxhash
 
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import Cursor
+from rolloutd.archive.state import Cursor, State
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.profiles.jsonline import BOM
 from rolloutd.profiles.profile import MARK
@@ -57,10 +58,24 @@ def digest_of(chunks: Iterable[bytes]) -> int:
     return hasher.intdigest()
 
 
-def says_it_is_lean(file: File) -> bool:
-    """Whether the file says that it is a lean file."""
+def has_mark(file: File) -> bool:
     head = file.read(0, 64 << 10).removeprefix(BOM)
     return head.startswith(MARK) or b"\n" + MARK in head
+
+
+def tag_for(lean: Cursor) -> bytes:
+    """It stands in for the mark, which a generic log's lines have no room for."""
+    return b"%d %d %d" % (lean.covers or 0, lean.lean_size, lean.edges)
+
+
+def is_tagged_for(file: File, cursor: Cursor) -> bool:
+    return file.tag().startswith(b"%d %d " % (cursor.covers or 0, cursor.lean_size))
+
+
+def says_it_is_lean(file: File) -> bool:
+    """A tag outlives an overwrite, so it counts only while the bytes that it describes are there."""
+    tag = re.fullmatch(rb"\d+ (\d{1,18}) (\d{1,20})", file.tag())
+    return has_mark(file) or bool(tag and continuation(file, Cursor(int(tag[1]), int(tag[2]))))
 
 
 def compare(
@@ -120,3 +135,8 @@ def as_full_file(archive: Archive, file: File) -> Cursor | None:
         if held[:EDGE] != expected:
             return None
     return Cursor(size, edges.digest, spans=((start.records, end.records),))
+
+
+def is_edited_lean(file: File, state: State) -> bool:
+    """For a source that no longer continues its archive. An agent never starts a file with the mark."""
+    return state.source.covers is not None and not state.mid_line and has_mark(file)

@@ -16,6 +16,7 @@ from rolloutd.fs import disk
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
 SWAP, OFFLOAD, PARTIAL = ".swap", ".offload", ".rolloutd-partial"
 OWN_PREFIX = ".rolloutd"
+DEEPEST = 64
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
 _DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
@@ -95,16 +96,15 @@ class Listing:
 
     folder: Path
     sessions: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
-    orphans: list[str] = field(default_factory=list)  # sources that are missing but have an archive
+    archived: set[str] = field(default_factory=set)  # those of them that have an archive
     pins: set[str] = field(default_factory=set)
     own: list[str] = field(default_factory=list)  # rolloutd's temporary and bookkeeping files
     subfolders: list[str] = field(default_factory=list)
-    denied: bool = False
+    unreadable: str = ""  # why
 
 
 def list_folder(folder: Path) -> Listing:
     listing = Listing(folder)
-    archived, aside = set(), set()
     try:
         entries = list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -118,15 +118,14 @@ def list_folder(folder: Path) -> Listing:
         elif name.startswith(OWN_PREFIX) or name.endswith(PARTIAL):
             listing.own.append(name)
         elif name.endswith(ARCHIVE):
-            archived.add(source_name(folder, name.removesuffix(ARCHIVE)))
+            listing.archived.add(source_name(folder, name.removesuffix(ARCHIVE)))
         elif name.endswith(ASIDE):
-            aside.add(source_name(folder, name.removesuffix(ASIDE)))
+            listing.sessions.add(source_name(folder, name.removesuffix(ASIDE)))
         elif name.endswith(PIN):
             listing.pins.add(name)
         elif is_source_name(name):
             listing.sessions.add(name)
-    listing.orphans = sorted(archived - listing.sessions - aside)
-    listing.sessions |= archived | aside
+    listing.sessions |= listing.archived
     return listing
 
 
@@ -136,10 +135,12 @@ def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
         current = waiting.pop()
         try:
             listing = list_folder(current)
-        except PermissionError:
+        except OSError as error:
             if current == folder:
                 raise
-            listing = Listing(current, denied=True)
+            listing = Listing(current, unreadable=error.strerror or str(error))
+        if listing.subfolders and recursive and len(current.parts) - len(folder.parts) >= DEEPEST:
+            listing = Listing(current, unreadable=f"its subfolders lie over {DEEPEST} deep")
         yield listing
         if recursive:
             waiting += [current / name for name in listing.subfolders]

@@ -4,26 +4,30 @@ It takes no lock and repairs nothing. Opening retries until it has seen all the 
 from then on it reads through its own descriptors, so a rotation cannot disturb it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from rolloutd import clock
-from rolloutd.archive.lines import split_lines
+from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.state import Position
 from rolloutd.errors import BusyError, DamagedError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
-from rolloutd.history.identity import Edges, matches, says_it_is_lean
+from rolloutd.history.identity import Edges, is_edited_lean, matches, says_it_is_lean
 from rolloutd.history.names import Names, names_for
-from rolloutd.history.view import Orphans, Rest, View
+from rolloutd.history.siblings import Siblings
+from rolloutd.history.view import Rest, View
 from rolloutd.profiles import PROFILES, guess, owner_of
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
+LEAN_EDITED = (
+    "its lean file was edited. The archive still holds the text as it was, and the edited lines after that"
+)
 _ATTEMPTS = 500
 # A stale answer would only misread a title, never allow a change.
 _owner_for_reading = lru_cache(16)(owner_of)
@@ -52,29 +56,9 @@ class Tail(NamedTuple):
         return chunk
 
 
-def count_newlines(chunk: bytes) -> int:
-    first = chunk.find(b"\n")  # many times quicker than counting, and enough for a long line
-    return 0 if first < 0 else chunk.count(b"\n", first)
-
-
-def _after_newlines(chunks: Iterable[bytes], count: int) -> int:
-    """The offset just past that many newlines, or the total size if there are fewer."""
-    if count == 0:
-        return 0
-    offset = 0
-    for chunk in chunks:
-        if (found := count_newlines(chunk)) >= count:
-            at = 0
-            for _ in range(count):
-                at = chunk.index(b"\n", at) + 1
-            return offset + at
-        offset, count = offset + len(chunk), count - found
-    return offset
-
-
 def offset_after_newline(archive: Archive, count: int) -> int:
     start = archive.locate("lines", count - 1) if count else Position()
-    return start.size + _after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
+    return start.size + after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
 
 
 def _files_now(names: Names) -> tuple[object, ...]:
@@ -84,11 +68,11 @@ def _files_now(names: Names) -> tuple[object, ...]:
 
 
 class History:
-    def __init__(self, source: Path, orphans: Orphans | None = None) -> None:
+    def __init__(self, source: Path, siblings: Siblings | None = None) -> None:
         names = names_for(source)
         for attempt in range(_ATTEMPTS):
             before = _files_now(names)
-            self.view = View(names, orphans or Orphans(names.folder))
+            self.view = View(names, siblings or Siblings(names.folder))
             # The source is measured before the displaced file, as `ingest` does.
             files = self.view.unarchived()
             self.tails = [self._tail(*each) for each in reversed(files)][::-1]
@@ -138,8 +122,9 @@ class History:
         return start
 
     def has_unexplained_lean(self) -> bool:
+        unarchived = (tail.file for tail in self.tails if tail.start == 0 and not self.state.lean_edit)
         return self.state.unexplained_lean or any(
-            tail.start == 0 and says_it_is_lean(tail.file) for tail in self.tails
+            says_it_is_lean(file) and not is_edited_lean(file, self.state) for file in unarchived
         )
 
     def warnings(self) -> list[str]:
@@ -152,6 +137,8 @@ class History:
                 "lines may be missing where it was overwritten, re-created or repaired, "
                 f"just before line {where}"
             )
+        if self.state.lean_edit:
+            notes.append(LEAN_EDITED)
         if self.has_unexplained_lean():
             notes.append(
                 "it holds a lean file that no archive explains, so those lines are not the full ones"
@@ -215,7 +202,7 @@ class History:
         for chunk in self.chunks(self.offset_of_line(first)):
             if left is not None and (found := count_newlines(chunk)):
                 if found >= left:
-                    yield chunk[: _after_newlines([chunk], left)]
+                    yield chunk[: after_newlines([chunk], left)]
                     return
                 left -= found
             yield chunk
@@ -224,10 +211,10 @@ class History:
         """Where that line starts, or the history's size if it has no such line."""
         end = self.state.end
         if self.view.damage:
-            return _after_newlines(self.chunks(), number - 1)
+            return after_newlines(self.chunks(), number - 1)
         if self.view.archive and number - 1 <= end.lines:
             return offset_after_newline(self.view.archive, number - 1)
-        return end.size + _after_newlines(self.chunks(end.size), number - 1 - end.lines)
+        return end.size + after_newlines(self.chunks(end.size), number - 1 - end.lines)
 
     def offset_of_last(self, count: int) -> int:
         """Where the last `count` lines start."""
@@ -243,7 +230,7 @@ class History:
                 chunk = tail.read(start, stop - start)
                 offset -= len(chunk)
                 if (found := count_newlines(chunk)) >= newlines:
-                    return offset + _after_newlines([chunk], found - newlines + 1)
+                    return offset + after_newlines([chunk], found - newlines + 1)
                 newlines -= found
         return self.offset_of_line(max(1, self.state.end.lines - newlines + 2))
 

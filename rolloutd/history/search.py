@@ -12,10 +12,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.archive.lines import count_newlines
 from rolloutd.archive.record import Record
 from rolloutd.errors import UsageError
 from rolloutd.history.names import session_id
-from rolloutd.history.reader import History, count_newlines
+from rolloutd.history.reader import History
 
 _CONTEXT = 40  # characters on each side
 _CONTEXT_BYTES = 4 * _CONTEXT + 4

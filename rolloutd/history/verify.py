@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rolloutd.archive.lines import count_newlines
 from rolloutd.errors import DamagedError, RolloutdError, explain
 from rolloutd.history.identity import matches
-from rolloutd.history.reader import EDITED, History, count_newlines
-from rolloutd.history.view import Orphans
+from rolloutd.history.reader import EDITED, History
+from rolloutd.history.siblings import Siblings
 from rolloutd.pulse import Pulse
 
 
@@ -22,10 +23,10 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(source: Path, orphans: Orphans | None, pulse: Pulse) -> Verdict:
+def verify(source: Path, siblings: Siblings | None, pulse: Pulse) -> Verdict:
     verdict = Verdict(source)
     try:
-        with History(source, orphans) as history:
+        with History(source, siblings) as history:
             _check(history, verdict, pulse)
     except (OSError, RolloutdError) as error:
         verdict.ok, verdict.error = False, explain(error)

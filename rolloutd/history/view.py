@@ -3,52 +3,22 @@
 It changes nothing. Readers use its answer as it is; writers first make the disk agree with it.
 """
 
-import os
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from rolloutd.archive import transitions
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import NOTHING_ARCHIVED, Position, Stage, State
 from rolloutd.archive.transitions import Side
-from rolloutd.errors import DamagedError, RolloutdError
+from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
-from rolloutd.fs.disk import File
-from rolloutd.history.identity import CONVINCING, as_full_file, continuation, digest_of
-from rolloutd.history.names import Listing, Names, list_folder, names_for
+from rolloutd.fs.disk import File, Stamp
+from rolloutd.history.identity import as_full_file, continuation, digest_of
+from rolloutd.history.names import Names
 
-
-class Orphans:
-    """A folder's archives whose sources are missing: one may belong to a file that was renamed."""
-
-    def __init__(self, folder: Path, listing: Listing | None = None) -> None:
-        self._folder, self._names = folder, listing.orphans if listing else None
-
-    @cached_property
-    def _states(self) -> list[tuple[Names, State]]:
-        found = []
-        for name in list_folder(self._folder).orphans if self._names is None else self._names:
-            names = names_for(self._folder / name)
-            with suppress(OSError, RolloutdError), View(names) as view:
-                found.append((names, view.state))
-        return [(names, state) for names, state in found if state.source.offset]
-
-    def continued_by(self, source: File) -> Names | None:
-        """The one that this file continues. A short match counts only with the same mtime too."""
-        status = source.stat()
-        likely = [
-            (state.mtime_ns == status.st_mtime_ns, names)
-            for names, state in self._states
-            if state.source.offset <= status.st_size
-            and (state.source.offset >= CONVINCING or state.mtime_ns == status.st_mtime_ns)
-            and continuation(source, state.source)
-            and not os.path.lexists(names.source)
-            and names.archive.exists()
-        ]
-        best = [names for same_time, names in likely if same_time] or [names for _, names in likely]
-        return best[0] if len(best) == 1 else None
+if TYPE_CHECKING:
+    from rolloutd.history.siblings import Siblings
 
 
 class Rest(NamedTuple):
@@ -60,20 +30,23 @@ class Rest(NamedTuple):
 
 
 class View:
-    def __init__(self, names: Names, orphans: Orphans | None = None, *, write: bool = False) -> None:
+    def __init__(self, names: Names, siblings: "Siblings | None" = None, *, write: bool = False) -> None:
         self.names = names
         self.archive: Archive | None = None
         self.displaced: File | None = None
         self.unused: File | None = None  # a replacement that was never exchanged
-        self.former: Names | None = None  # the missing source whose archive this file continues
+        self.former: Names | None = None  # the name whose archive this file continues
+        self.heir: Names | None = None  # the renamed log that the archive under this name belongs to
         self._files = ExitStack()
         try:
             file = self._open(names.archive, write)
             self.source = self._open(names.source)
-            if file is None and self.source and orphans and (former := orphans.continued_by(self.source)):
+            if file is None and self.source and siblings and (former := siblings.former_of(self.source)):
                 self.former, file = former, self._open(former.archive, write)
             self.archive = Archive(file) if file else None
             self.state = self._resolve(self.recorded)
+            if siblings and self.source and not continuation(self.source, self.state.source):
+                self._leave_archive_to(siblings.heir_of(names))
             self.damage = self._find_damage()
         except BaseException:
             self.close()
@@ -99,8 +72,16 @@ class View:
     @property
     def has_pending_change(self) -> bool:
         """A change is under way or was interrupted."""
-        untidy = self.archive and (self.archive.is_torn or self.archive.is_short)
-        return bool(self.state.swap or self.recorded.swap or self.former or untidy)
+        return bool(self.state.swap or self.recorded.swap or self.former or self.heir or self.has_ragged_end)
+
+    @property
+    def has_ragged_end(self) -> bool:
+        return self.archive is not None and (self.archive.is_torn or self.archive.is_short)
+
+    def _leave_archive_to(self, heir: Names | None) -> None:
+        if heir:
+            self.heir, self.state = heir, NOTHING_ARCHIVED
+            self.archive = self.displaced = self.unused = None
 
     def attach_archive(self) -> None:
         """Open the archive that has just been started."""
@@ -153,7 +134,10 @@ class View:
         if self.source is None or not continuation(self.source, self.state.source):
             return False
         status = self.source.stat()
-        return 0 < status.st_size == self.state.source.offset and status.st_mtime_ns != self.state.mtime_ns
+        return (
+            0 < status.st_size == self.state.source.offset
+            and Stamp.of(status).mtime_ns != self.state.mtime_ns
+        )
 
     def unarchived(self) -> list[Rest]:
         """The files that may hold more of the history, oldest first."""

@@ -9,7 +9,8 @@ from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Session
 from rolloutd.changes.leftovers import sweep
 from rolloutd.changes.methods import is_suitable, policy_for, require_suitable, terms_for
-from rolloutd.errors import explain
+from rolloutd.errors import explain, is_disk_full
+from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.inventory import inspect, listings, take_inventory
@@ -112,7 +113,7 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
             "--idle-after 0s rotates those too."
         )
     if held := sum(each.outlook == Outlook.HELD for each in findings):
-        report.notes.append(f"Not rotated, since open for writing: {plural(held, 'session')}.")
+        report.notes.append(f"Not rotated, since open for writing or mounted: {plural(held, 'session')}.")
     return report
 
 
@@ -125,6 +126,10 @@ def compact(report: CompactReport, pulse: Pulse) -> None:
     jobs = report.jobs
     carry_out(jobs, pulse)
     report.errors += [explain(job.error) for job in jobs if job.error]
+    for plan in report.plans:
+        cramped = [job.action.facts for job in plan.jobs if is_disk_full(job.error)]
+        if advice := way_out(cramped, plan.watch):
+            report.errors.append(advice)
     if futile := sum(job.action.step == Step.ROTATE and not (job.result or job.error) for job in jobs):
         report.notes.append(
             f"{plural(futile, 'session')} archived but not rotated: "
@@ -141,7 +146,7 @@ def _errors(findings: list[Finding]) -> Iterator[str]:
             yield each.session.problem
         elif each.outlook == Outlook.HELD_AND_DUE:
             yield (
-                f"{each.session.path}: a process has it open for writing, so it is not rotated. "
+                f"{each.session.path}: it is {each.session.held}, so it is not rotated. "
                 "Try again when the agent is done."
             )
 

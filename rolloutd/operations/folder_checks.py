@@ -14,7 +14,7 @@ from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import OFFLOAD, PARTIAL, SWAP, Listing, names_for
 from rolloutd.history.view import View
 from rolloutd.planning.facts import Condition, Facts
-from rolloutd.planning.inventory import listings, members, take_inventory, why_empty
+from rolloutd.planning.inventory import listings, members, take_inventory, why_empty, with_checksums_checked
 from rolloutd.text import plural
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, Watch
@@ -45,7 +45,7 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         yield Check(ERROR, where, "this is a file", "Set `path` to its folder, and `pattern` to its name.")
         return
     if not watch.path.exists():
-        usual = watch.path == watch.profile.default_folder()
+        usual = watch.path in watch.profile.default_folders()
         yield Check(
             OK if usual else WARNING,
             where,
@@ -77,7 +77,7 @@ def _check_space(folder: Path) -> Iterator[Check]:
             WARNING,
             str(folder),
             f"only {free}",
-            "Run `rolloutd compact`, or `rolloutd prune`, which needs no space.",
+            "Run `rolloutd compact`. If there is too little room, it says how much it needs.",
         )
     else:
         yield Check(OK, str(folder), free)
@@ -113,7 +113,8 @@ def _check_filesystem(folder: Path) -> Iterator[Check]:
 
 
 def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
-    good = 0
+    sessions = [each if each.problem else with_checksums_checked(each) for each in sessions]
+    good = sum(bool(each.archive_bytes) and not each.problem for each in sessions)
     for each in sessions:
         if each.problem:
             yield Check(
@@ -129,14 +130,6 @@ def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
                 "deleted in the app, but its archive is left",
                 "`rolloutd prune --orphans` removes it.",
             )
-        if each.archive_bytes and not each.problem:
-            try:
-                with View(names_for(each.former or each.path)) as view:
-                    if view.archive:
-                        view.archive.check_frames()
-                good += 1
-            except (OSError, RolloutdError) as error:
-                yield Check(ERROR, str(each.path), "damaged", explain(error))
     yield Check(
         OK,
         str(watch.path),

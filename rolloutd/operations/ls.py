@@ -11,8 +11,8 @@ from rolloutd.errors import RolloutdError
 from rolloutd.history.deletions import Deletion, read_deletions
 from rolloutd.history.names import session_id
 from rolloutd.history.reader import History
+from rolloutd.history.siblings import Siblings
 from rolloutd.history.title import read_title
-from rolloutd.history.view import Orphans
 from rolloutd.operations.targets import Target
 from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.inventory import facts_of, inspect, listings
@@ -53,7 +53,7 @@ class Row:
             "id": self.id,
             "title": self.title,
             "profile": self.profile and self.profile.name,
-            "mtime": facts.mtime,
+            "mtime": facts.last_written,
             "lines": self.lines,
             "history_size": facts.history_size,
             "disk_size": facts.disk_bytes,
@@ -70,7 +70,7 @@ class Row:
 
 
 ORDERS: dict[str, Callable[[Row], Any]] = {
-    "age": lambda row: -row.facts.mtime,
+    "age": lambda row: -row.facts.last_written,
     "size": lambda row: -row.facts.disk_bytes,
     "history": lambda row: -row.facts.history_size,
     "lines": lambda row: -(row.lines or 0),
@@ -114,24 +114,24 @@ def list_sessions(targets: Sequence[Target], order: str, *, reverse: bool, count
     rows = []
     budget = float("inf") if count_all else _COUNTED_FOR_FREE
     for target in targets:
-        for source, orphans in target.members():
-            if row := _describe(source, orphans, budget):
+        for source, siblings in target.members():
+            if row := _describe(source, siblings, budget):
                 budget -= row.facts.lag if row.lines is not None else 0
                 rows.append(row)
     renamed = {row.facts.former for row in rows}
-    rows = [row for row in rows if row.facts.path not in renamed]
+    rows = [row for row in rows if row.facts.stamp or row.facts.path not in renamed]
     return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse))
 
 
-def _describe(source: Path, orphans: Orphans, budget: float) -> Row | None:
+def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
     row = None
-    with suppress(OSError, RolloutdError), History(source, orphans) as history:
+    with suppress(OSError, RolloutdError), History(source, siblings) as history:
         row, state = Row(facts_of(history.view), history.profile()), history.state
         row.title = state.title if state.sealed else state.title or read_title(history)
         row.unexplained_lean = history.has_unexplained_lean()
         if row.facts.lag <= budget and not row.facts.damaged:
             row.lines = history.count_lines()
-    if row is None and (facts := inspect(source, orphans)):
+    if row is None and (facts := inspect(source, siblings)):
         return Row(facts)
     return row
 

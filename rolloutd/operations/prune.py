@@ -9,6 +9,8 @@ from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Session
 from rolloutd.changes.methods import policy_for
 from rolloutd.errors import explain
+from rolloutd.fs import disk
+from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action
 from rolloutd.planning.inventory import members, take_inventory
@@ -16,7 +18,7 @@ from rolloutd.planning.planner import make_plan
 from rolloutd.planning.quotas import cut_off
 from rolloutd.profiles.profile import Limits
 from rolloutd.text import local_time, short_path
-from rolloutd.units import Amount
+from rolloutd.units import Amount, MiB
 
 
 class Rules(NamedTuple):
@@ -81,6 +83,8 @@ def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> P
         chosen = (each for each in plan.actions if not target.only or each.facts.path in target.only)
         report.jobs += [Job(Session(each.facts.path, watch), each) for each in chosen]
         report.warnings += plan.unmet
+        if plan.unmet and disk.free_space(watch.path) < MiB and (advice := way_out(sessions, watch)):
+            report.warnings.append(advice)
         if sessions and limits.max_age is not None:
             report.notes.append(
                 f"In {short_path(watch.path)}, age counts back from the newest session, "

@@ -7,7 +7,7 @@ from rolloutd.changes.batch import carry_out_one
 from rolloutd.changes.edit import Session
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
-from rolloutd.history.view import Orphans
+from rolloutd.history.siblings import Siblings
 from rolloutd.operations.targets import target_for
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.facts import Facts
@@ -17,7 +17,7 @@ from rolloutd.watch import Watch, refuse_guarded
 
 
 def facts_for(source: Path) -> Facts:
-    return inspect(source, Orphans(source.parent)) or Facts(source)
+    return inspect(source, Siblings(source.parent)) or Facts(source)
 
 
 def session_to_change(source: Path, watches: Sequence[Watch]) -> Session:

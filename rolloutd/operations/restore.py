@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.restore import check_restorable, is_whole, restore_to
+from rolloutd.changes.restore import check_restorable, restore_to
+from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.reader import EDITED, History
 from rolloutd.operations.request import request
 from rolloutd.planning.actions import Step
@@ -30,7 +31,12 @@ def restore(
     with History(source) as history:
         size = check_restorable(history, output)
         warnings = [EDITED] if EDITED in history.warnings() else []
-        if history.generation_start:
+        if history.state.lean_edit or has_fresh_edit(history):
+            warnings.append(
+                "its lean file was edited, and the full file does not have that edit: "
+                "the archive still holds the text as it was"
+            )
+        if full_file(history)[0][0]:
             warnings.append(
                 "the agent has overwritten this file before. "
                 "This is its latest content; `rolloutd cat` has all of it"

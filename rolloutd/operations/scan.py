@@ -13,7 +13,7 @@ from rolloutd.operations.compact import plan_target
 from rolloutd.operations.targets import Target, targets_to_read
 from rolloutd.planning.estimate import IMAGES
 from rolloutd.planning.survey import Finding, Outlook, estimate, savings
-from rolloutd.profiles import GENERIC, generic, pi_desktop
+from rolloutd.profiles import GENERIC, PROFILES, generic, pi_desktop
 from rolloutd.system.client import ask
 from rolloutd.text import quoted
 from rolloutd.units import MiB, format_size
@@ -143,9 +143,14 @@ def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path) -> ScanR
 
 def _unwatched(watches: Sequence[Watch]) -> list[Target]:
     openclaw = Watch.with_defaults(generic.OPENCLAW.default_folder() or Path(), generic.OPENCLAW)
+    other_builds = [
+        Watch.with_defaults(Path.home() / home / profile.folder, profile)
+        for profile in PROFILES.values()
+        for home in profile.other_homes
+    ]
     return [
         Target(each, known=each is not openclaw)
-        for each in (*known_watches(), openclaw)
+        for each in {each.path: each for each in (*other_builds, *known_watches(), openclaw)}.values()
         if not any(watch.reaches(each.path) for watch in watches)
     ]
 

@@ -53,7 +53,10 @@ def _program() -> list[str]:
 
 def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
     """The service gets no shell's variables, but must see the same folders as this command."""
-    names = ["XDG_CONFIG_HOME", *(profile.home_variable for profile in PROFILES.values())]
+    names = [
+        "XDG_CONFIG_HOME",
+        *(name for each in PROFILES.values() for name in (each.home_variable, *each.other_variables)),
+    ]
     variables = {name: os.environ[name] for name in names if os.environ.get(name)}
     return variables | {f"ROLLOUTD_{name.upper()}": str(path) for name, path in chosen.items() if path}
 

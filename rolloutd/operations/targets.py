@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
 from rolloutd.history.names import is_source_name, list_folder, names_for, source_of
-from rolloutd.history.view import Orphans, View
+from rolloutd.history.siblings import Siblings
+from rolloutd.history.view import View
 from rolloutd.operations.lookup import find_session
 from rolloutd.planning.inventory import members
 from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
@@ -22,7 +23,7 @@ class Target(NamedTuple):
     only: frozenset[Path] | None = None  # the files that were named, if not the whole folder
     known: bool = True  # False where the profile is a mere fallback
 
-    def members(self) -> Iterator[tuple[Path, Orphans]]:
+    def members(self) -> Iterator[tuple[Path, Siblings]]:
         return members(self.watch, self.only)
 
 

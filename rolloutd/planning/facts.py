@@ -5,6 +5,7 @@ from enum import Enum, StrEnum, auto
 from pathlib import Path
 
 from rolloutd.fs.disk import Stamp
+from rolloutd.fs.writers import Hold
 
 
 class Condition(StrEnum):
@@ -32,6 +33,7 @@ class Continuity(Enum):
 class Facts:
     path: Path
     mtime: float = 0  # the source's last
+    newest_archived: float | None = None  # the latest mtime that the archive has seen
     stamp: Stamp | None = None  # None where the source is missing
     source_bytes: int = 0  # allocated, with any displaced file
     archive_bytes: int = 0  # allocated
@@ -46,18 +48,23 @@ class Facts:
     dropped: bool = False  # the source is missing because a quota removed it
     pinned: bool = False
     restored: bool = False
-    held: bool = False  # open for writing
+    held: Hold | None = None
     stuck: bool = False  # lossless work on it has just failed, and is not worth waiting for
     problem: str = ""  # why it is left alone altogether
     damaged: bool = False
     unreadable: bool = False
     profile: str = ""  # the one that last changed it
     generation: int = 1
-    former: Path | None = None  # the missing source whose archive it continues
+    former: Path | None = None  # the name whose archive it continues
 
     @property
     def size(self) -> int:
         return self.stamp.size if self.stamp else 0
+
+    @property
+    def last_written(self) -> float:
+        """What its age counts from. An old copy put over the log does not move it back."""
+        return self.mtime if self.newest_archived is None else max(self.mtime, self.newest_archived)
 
     @property
     def disk_bytes(self) -> int:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rolloutd.errors import RolloutdError, UnknownVersionError, explain
+from rolloutd import clock
+from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
 from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
 from rolloutd.history.names import Listing, Names, is_pinned, names_for, walk
-from rolloutd.history.view import Orphans, View
+from rolloutd.history.siblings import Siblings
+from rolloutd.history.view import View
 from rolloutd.planning.facts import Continuity, Facts
 from rolloutd.profiles import owner_of
 from rolloutd.watch import Watch
@@ -23,29 +25,29 @@ def listings(watch: Watch) -> Iterator[Listing]:
     return (listing for listing in walk(watch.path, watch.recursive) if belongs_to(watch, listing.folder))
 
 
-def members(watch: Watch, only: frozenset[Path] | None = None) -> Iterator[tuple[Path, Orphans]]:
+def members(watch: Watch, only: frozenset[Path] | None = None) -> Iterator[tuple[Path, Siblings]]:
     """The watch's sessions by source path, or just those named."""
     for listing in listings(watch):
-        orphans = Orphans(listing.folder, listing)
+        siblings = Siblings(listing.folder, listing)
         for name in sorted(listing.sessions):
             if watch.matches(name) if only is None else listing.folder / name in only:
-                yield listing.folder / name, orphans
+                yield listing.folder / name, siblings
 
 
-def take_inventory(sessions: Iterable[tuple[Path, Orphans]]) -> list[Facts]:
-    return without_renamed([facts for path, orphans in sessions if (facts := inspect(path, orphans))])
+def take_inventory(sessions: Iterable[tuple[Path, Siblings]]) -> list[Facts]:
+    return without_renamed([facts for path, siblings in sessions if (facts := inspect(path, siblings))])
 
 
 def without_renamed(sessions: list[Facts]) -> list[Facts]:
     """An archive whose source was renamed belongs to the session of the new name."""
     claimed = {each.former for each in sessions if each.former}
-    return [each for each in sessions if each.path not in claimed]
+    return [each for each in sessions if each.stamp or each.path not in claimed]
 
 
-def inspect(source: Path, orphans: Orphans | None = None) -> Facts | None:
+def inspect(source: Path, siblings: Siblings | None = None) -> Facts | None:
     names = names_for(source)
     try:
-        with View(names, orphans) as view:
+        with View(names, siblings) as view:
             return facts_of(view) if view.exists else None
     except (OSError, RolloutdError) as error:
         unreadable = isinstance(error, OSError | UnknownVersionError)
@@ -83,15 +85,19 @@ def facts_of(view: View) -> Facts:
     size = source.st_size if source else 0
     problem = ""
     if view.damage:
-        problem = f"{names.archive}: damaged ({view.damage}). Run `rolloutd verify` on it."
+        problem = _damage_report(names, view.damage)
     for path, status in ((names.source, source), (names.archive, archive)):
         if status and (reason := disk.why_not_ours(status)):
             problem = f"{path}: {reason}."
     aside = view.displaced.stat() if view.displaced else None
     recorded_mtime = state.mtime_ns / 1e9 if state.mtime_ns or not archive else archive.st_mtime
+    newest = max(state.newest_ns, state.mtime_ns) / 1e9
+    if archive and newest > clock.now():  # or a clock that was once wrong would protect it for ever
+        newest = archive.st_mtime
     return Facts(
         names.source,
         mtime=source.st_mtime if source else max(recorded_mtime, aside.st_mtime if aside else 0),
+        newest_archived=newest if archive else None,
         stamp=source and Stamp.of(source),
         source_bytes=disk.allocated(source) + disk.allocated(aside),
         archive_bytes=disk.allocated(archive),
@@ -114,12 +120,30 @@ def facts_of(view: View) -> Facts:
     )
 
 
+def _damage_report(names: Names, cause: str) -> str:
+    return f"{names.archive}: damaged ({cause}). Run `rolloutd verify` on it."
+
+
+def with_checksums_checked(session: Facts) -> Facts:
+    """Damage in the middle of an archive shows only when all of it is read."""
+    names = names_for(session.former or session.path)
+    try:
+        with View(names) as view:
+            if view.archive:
+                view.archive.check_frames()
+    except DamagedError as error:
+        return replace(session, problem=_damage_report(names, error.cause), damaged=True)
+    except (OSError, RolloutdError) as error:
+        return replace(session, problem=explain(error), unreadable=True)
+    return session
+
+
 def why_empty(watch: Watch, found: list[Listing]) -> str | None:
     """A hint that a watch without sessions is looking in the wrong place, or for the wrong names."""
     names = [name for listing in found for name in listing.sessions]
     hopeful = any(name.endswith(".jsonl") for name in names) or (
         not watch.recursive and any(each.subfolders for each in found)
     )
-    if hopeful and watch.path != watch.profile.default_folder() and not any(map(watch.matches, names)):
+    if hopeful and watch.path not in watch.profile.default_folders() and not any(map(watch.matches, names)):
         return f"No file here matches {watch.pattern}. Check the watch's path, pattern and recursive."
     return None

@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     limit = policy.limits.max_dir_size
-    sessions = sorted(sessions, key=lambda each: (each.mtime, each.path))
+    sessions = sorted(sessions, key=lambda each: (each.last_written, each.path))
     protected = quotas.protections(sessions, policy.limits, now)
     removals = quotas.expired(sessions, protected, policy, now) if policy.removes else []
     gone = {action.facts.path for action in removals}
@@ -52,7 +52,7 @@ def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy
 
 def _why_it_stays(session: Facts, policy: Policy) -> str:
     if session.held:
-        return "a process holds it open for writing"
+        return f"it is {session.held}"
     if session.restored:
         return "it was restored"
     if session.problem or session.stuck:

@@ -8,6 +8,7 @@ from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk, writers
 from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
+from rolloutd.planning.inventory import with_checksums_checked
 from rolloutd.planning.plan import Plan, plan
 from rolloutd.planning.policy import Policy
 from rolloutd.pulse import Pulse, no_pulse
@@ -53,7 +54,23 @@ def make_plan(
     limit = policy.limits.max_dir_size
     over = limit is not None and sum(each.disk_bytes for each in sessions) > limit
     probe_all = over or draft.unmet or any(each.step in REMOVALS for each in draft.actions)
-    held = writers.open_among(
+    held = writers.held_among(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
-    return plan([replace(each, held=True) if each.path in held else each for each in sessions], policy, now)
+    sessions = [replace(each, held=held[each.path]) if each.path in held else each for each in sessions]
+    return _sparing_the_damaged(sessions, policy, now, pulse)
+
+
+def _sparing_the_damaged(sessions: list[Facts], policy: Policy, now: float, pulse: Pulse) -> Plan:
+    """Reads the archives that would lose something, and plans again around any that is damaged."""
+    checked: dict[Path, Facts] = {}
+    while True:
+        result = plan([checked.get(each.path, each) for each in sessions], policy, now)
+        doomed = [
+            each.facts for each in result.actions if each.step in REMOVALS and each.facts.path not in checked
+        ]
+        for each in doomed:
+            checked[each.path] = with_checksums_checked(each)
+            pulse(0)
+        if not any(checked[each.path].problem for each in doomed):
+            return result

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.facts import Condition, Facts
-from rolloutd.planning.policy import Policy, is_idle
+from rolloutd.planning.policy import Policy
 from rolloutd.profiles.profile import Limits
 from rolloutd.units import HOUR, format_duration, format_size
 
@@ -13,7 +13,7 @@ Protections = dict[Facts, str]
 
 def _dated(sessions: Sequence[Facts], now: float) -> list[Facts]:
     """Those whose time can be believed."""
-    return [each for each in sessions if each.mtime <= now and not each.problem]
+    return [each for each in sessions if each.last_written <= now and not each.problem]
 
 
 def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protections:
@@ -25,12 +25,12 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
         if each.problem:
             reasons[each] = each.condition
         elif each.held:
-            reasons[each] = "open for writing"
+            reasons[each] = each.held
         elif each.pinned:
             reasons[each] = "pinned"
         elif each.restored:
             reasons[each] = "restored"
-        elif each.pending_change or each.mtime > now or not is_idle(each, idle_after, now):
+        elif each.pending_change or now - each.last_written < idle_after:
             reasons[each] = f"changed within {format_duration(idle_after)}"
         elif each in newest:
             reasons[each] = f"among the {limits.keep_last} newest"
@@ -39,7 +39,7 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
 
 def cut_off(sessions: Sequence[Facts], max_age: float, now: float) -> float:
     """Age counts back from the newest session, not from the clock."""
-    return max((each.mtime for each in _dated(sessions, now)), default=0) - max_age
+    return max((each.last_written for each in _dated(sessions, now)), default=0) - max_age
 
 
 def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, now: float) -> list[Action]:
@@ -50,7 +50,7 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
         left_behind = each.condition == Condition.ORPHAN and not policy.terms.source_may_go
         if policy.removes_orphans and left_behind and not (each.pinned or each.pending_change):
             actions.append(Action(Step.DELETE, each, Rule.ORPHAN, "its conversation was deleted in the app"))
-        elif max_age is not None and each not in protected and each.mtime < oldest_kept:
+        elif max_age is not None and each not in protected and each.last_written < oldest_kept:
             reason = f"it is over {format_duration(max_age)} older than the newest session"
             actions.append(Action(Step.DELETE, each, Rule.MAX_AGE, reason))
     return actions

@@ -56,7 +56,7 @@ def _obstacle(session: Facts, policy: Policy) -> Outlook:
         return Outlook.RESTORED
     if not session.held:
         return Outlook.NOT_IDLE
-    if_closed = due_step(replace(session, held=False), policy, clock.now())
+    if_closed = due_step(replace(session, held=None), policy, clock.now())
     due = is_oversized(session, policy) or (if_closed and if_closed.step == Step.ROTATE)
     return Outlook.HELD_AND_DUE if due else Outlook.HELD
 

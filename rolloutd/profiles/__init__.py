@@ -1,8 +1,8 @@
 """What rolloutd knows about each agent. docs/agents.md says how to add one."""
 
-import os
 from pathlib import Path
 
+from rolloutd.fs.place import Place
 from rolloutd.profiles import claude_code, codex, generic, magic_agent, pi_desktop, zcode
 from rolloutd.profiles.profile import Profile
 
@@ -15,9 +15,9 @@ PROFILES: dict[str, Profile] = {
 
 def owner_of(folder: Path) -> Profile | None:
     """The agent whose own folder this is or lies in, wherever links lead."""
-    spellings = {Path(os.path.abspath(folder)), Path(os.path.realpath(folder))}
+    place = Place(folder)
     strictest_first = sorted(PROFILES.values(), key=lambda profile: not profile.observe_only)
-    return next((each for each in strictest_first if any(map(each.owns, spellings))), None)
+    return next((each for each in strictest_first if each.owns(place)), None)
 
 
 def guardian_of(folder: Path) -> Profile | None:

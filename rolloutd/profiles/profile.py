@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from rolloutd.fs.place import Place
 from rolloutd.profiles.messages import Message, read_messages
 from rolloutd.units import HOUR
 
@@ -79,29 +80,50 @@ class Profile:
     title: Callable[[list[bytes]], str] | None = None  # None takes the first user message
     has_growing_text: bool = False  # each streamed event repeats its item's text so far
 
+    # More about where its files are.
+    locate: Callable[[], list[Path]] | None = None  # its folders, where `home_variable` does not move them
+    other_variables: tuple[str, ...] = ()  # those that `locate` reads
+    other_homes: tuple[str, ...] = ()  # of other builds, which only `scan` looks in
+
     @property
     def default_method(self) -> str | None:
         return None if self.observe_only else "lean"
 
     def default_folder(self) -> Path | None:
-        return self._homes()[0] / self.folder if self.home else None
+        return next(iter(self.default_folders()), None)
+
+    def default_folders(self) -> list[Path]:
+        if not self.home:
+            return []
+        chosen, usual = self._homes()[:-1], self._homes()[-1:]
+        located = self.locate() if self.locate else []
+        folders = [*located, *(home / self.folder for home in (chosen if located else chosen or usual))]
+        distinct: dict[str, Path] = {}
+        for each in folders:
+            distinct.setdefault(os.path.realpath(each), each)
+        return list(distinct.values())
 
     def _homes(self) -> list[Path]:
         chosen = os.environ.get(self.home_variable)
         homes = [Path(chosen).expanduser().absolute()] if chosen else []
         return [*homes, Path.home() / self.home]
 
-    def owns(self, folder: Path) -> bool:
+    def owns(self, place: Place) -> bool:
         if not self.home:
             return False
-        if f"/{self.home}/{self.folder}/" in f"{folder}/":
-            return True
-        if self.landmark and folder.name == self.folder and os.path.lexists(folder.parent / self.landmark):
-            return True
-        logs = [home / self.folder for home in self._homes()]
+        for folder in place.spellings:
+            if f"/{self.home}/{self.folder}/" in f"{folder}/":
+                return True
+            if (
+                self.landmark
+                and folder.name == self.folder
+                and os.path.lexists(folder.parent / self.landmark)
+            ):
+                return True
+        homes = self._homes()
+        roots = [*(home / self.folder for home in homes), *(self.locate() if self.locate else ())]
         # Nothing in the home of an agent that is only observed is ours to alter.
-        roots = [*logs, *self._homes()] if self.observe_only else logs
-        return any(folder.is_relative_to(os.path.realpath(root)) for root in roots)
+        return any(map(place.lies_in, [*roots, *homes] if self.observe_only else roots))
 
     def looks_like(self, head: bytes) -> bool:
         return bool(self.signature) and all(part in head for part in self.signature)

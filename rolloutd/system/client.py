@@ -36,3 +36,10 @@ def ask(path: Path, command: str) -> dict[str, Any]:
     if not reply.get("ok"):
         raise (ConfigError if reply.get("code") == "bad_config" else RolloutdError)(reply.get("error"))
     return reply
+
+
+def answers(path: Path) -> bool:
+    try:
+        return bool(ask(path, "ping"))
+    except (OSError, RolloutdError):
+        return False

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from rolloutd import clock
@@ -94,8 +95,14 @@ class Launchd:
         return Path.home() / "Library/LaunchAgents" / f"{self._LABEL}.plist"
 
     @property
-    def _service(self) -> str:
-        return f"gui/{os.getuid()}/{self._LABEL}"
+    def _domains(self) -> tuple[str, str]:
+        return f"gui/{os.getuid()}", f"user/{os.getuid()}"
+
+    @cached_property
+    def _domain(self) -> str:
+        """The first exists only while the user is logged in at the screen, so not over SSH alone."""
+        gui, background = self._domains
+        return background if _call("launchctl", "print", gui).returncode else gui
 
     def render(self, program: Sequence[str], environment: Mapping[str, str]) -> bytes:
         agent = plistlib.loads(_template(f"launchd/{self._LABEL}.plist"))
@@ -103,6 +110,8 @@ class Launchd:
         agent["ProgramArguments"] = [*program, *map(os.path.expanduser, arguments[arguments.index("run") :])]
         if environment:
             agent["EnvironmentVariables"] = dict(environment)
+        if self._domain == self._domains[1]:
+            agent["LimitLoadToSessionType"] = "Background"
         try:
             return plistlib.dumps(agent)
         except ValueError:
@@ -113,22 +122,22 @@ class Launchd:
 
     def start(self) -> None:
         self.stop()
-        _require("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self.path))
+        _require("launchctl", "bootstrap", self._domain, str(self.path))
 
     def stop(self) -> None:
-        _call("launchctl", "bootout", self._service)
-        for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
-            if _call("launchctl", "print", self._service).returncode:
-                break
-            clock.sleep(0.1)
+        for service in (f"{domain}/{self._LABEL}" for domain in self._domains):
+            _call("launchctl", "bootout", service)
+            for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
+                if _call("launchctl", "print", service).returncode:
+                    break
+                clock.sleep(0.1)
 
     def removed(self) -> None:
         """launchd keeps no copy to forget."""
 
     def state(self) -> str:
-        return (
-            "active" if "state = running" in _call("launchctl", "print", self._service).stdout else "inactive"
-        )
+        reports = (_call("launchctl", "print", f"{domain}/{self._LABEL}").stdout for domain in self._domains)
+        return "active" if any("state = running" in each for each in reports) else "inactive"
 
 
 ServiceManager = Systemd | Launchd

@@ -1,7 +1,9 @@
-"""The limits of a Unix socket's address."""
+"""Where the daemon's socket is, and the limits of its address."""
 
 import os
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.errors import UsageError
@@ -17,3 +19,31 @@ def socket_address(path: Path) -> bytes:
             "Choose a shorter one with --socket or ROLLOUTD_SOCKET."
         )
     return address
+
+
+def default_socket() -> Path:
+    import platformdirs
+
+    with warnings.catch_warnings(action="ignore"):  # it has a sound fallback for a missing XDG_RUNTIME_DIR
+        return platformdirs.user_runtime_path("rolloutd") / "rolloutd.sock"
+
+
+def _signpost() -> Path:
+    """It depends on HOME alone, since a service and a shell may differ in every other variable."""
+    return Path.home() / ".local/state/rolloutd/socket"
+
+
+def leave_signpost(socket: Path) -> None:
+    with suppress(OSError):
+        _signpost().parent.mkdir(0o700, parents=True, exist_ok=True)
+        _signpost().unlink(missing_ok=True)
+        _signpost().symlink_to(socket)
+
+
+def usual_socket() -> Path:
+    """Where a daemon that was given no --socket listens."""
+    return (
+        _signpost().readlink()
+        if os.path.islink(_signpost()) and os.path.exists(_signpost())
+        else default_socket()
+    )

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -126,3 +128,33 @@ def test_permissions_show_in_status_until_they_are_mended(folder, what):
         path.chmod(0o700)
         eventually(lambda: is_rotated(source))
     assert history(source) == DATA
+
+
+@pytest.mark.parametrize("way", ["free a little", "use another disk"])
+def test_a_disk_with_no_space_at_all_has_a_way_out(small_disk, tmp_path, way):
+    source = small_disk / "model-io-a b.jsonl"
+    data = write_log(source, workload("zcode", 40))
+    fill(small_disk)
+    said = cli("compact", small_disk, expect=1).stderr
+    assert "prune" not in said
+    assert "enough to start" in cli("prune", small_disk, "--max-size", "1MiB", "--yes", expect=3).stderr
+    if way == "free a little":
+        needed = float(re.search(r"about ([\d.]+) MiB is enough", said)[1]) * (1 << 20)
+        assert needed < len(data) / 4
+        os.truncate(small_disk / "filler", (small_disk / "filler").stat().st_size - int(needed))
+        cli("compact", small_disk)
+    else:
+        (tmp_path / "spare").mkdir()
+        variables = {"SPARE": tmp_path / "spare", "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+        subprocess.run(said.partition("and run: ")[2], shell=True, check=True, env=os.environ | variables)
+    assert history(source) == data and shutil.disk_usage(small_disk).free > 0.8 * len(data)
+
+
+@pytest.mark.parametrize("seconds", [1 << 40, -(1 << 40)])
+def test_an_absurd_mtime_breaks_nothing(small_disk, seconds):
+    source = small_disk / NAME
+    write_log(source, DATA)
+    os.utime(source, (seconds, seconds))
+    for command in (["compact"], ["ls"], ["scan"], ["prune", "--older-than", "1d", "-n"], ["restore"]):
+        cli(*command, source)
+    assert source.read_bytes() == DATA and source.stat().st_mtime == seconds

@@ -10,6 +10,7 @@ from tests.support.scenarios import (
     FIRST,
     NAME,
     NEXT,
+    OF_TWO_LOGS,
     SCENARIOS,
     SECOND,
     crash_outcomes,
@@ -20,9 +21,9 @@ from tests.support.scenarios import (
 from tests.support.viewer import view
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", SCENARIOS | OF_TWO_LOGS)
 def test_the_history_survives(tmp_path, scenario):
-    for source, agent_writes in crash_outcomes(tmp_path, *SCENARIOS[scenario]):
+    for source, agent_writes in crash_outcomes(tmp_path, *(SCENARIOS | OF_TWO_LOGS)[scenario]):
         expected = FIRST + SECOND + NEXT * agent_writes
         if agent_writes:
             append(source, NEXT)

@@ -1,8 +1,10 @@
 """Mixes what agents do with what rolloutd does, and holds the history to a model after every step."""
 
 import os
+import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -19,13 +21,21 @@ from hypothesis.stateful import (
 )
 
 from rolloutd import clock
+from rolloutd.changes.batch import Job, carry_out
+from rolloutd.changes.methods import policy_for
 from rolloutd.errors import BusyError, NotFoundError, RefusedError
-from rolloutd.history.identity import CONVINCING
+from rolloutd.history.deletions import read_deletions
+from rolloutd.history.identity import CONVINCING, has_mark
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
+from rolloutd.planning.inventory import members, take_inventory
+from rolloutd.planning.planner import make_plan
+from rolloutd.profiles.profile import Limits
 from tests.support import acts
 from tests.support.faults import Crash, LateWriter, Point, intercepted
-from tests.support.logs import append, message, request
+from tests.support.logs import DAY, append, message, request
+
+MAX_AGE = 30 * DAY
 
 
 class Sessions(RuleBasedStateMachine):
@@ -39,8 +49,12 @@ class Sessions(RuleBasedStateMachine):
         self.session = acts.session_for(self.source, profile)
         self.history = b""
         self.safe = 0  # how much of the history no longer depends on the source
-        self.generation_start = 0
+        self.full_file = b""  # what `restore` must give; None where that is left open
         self.rest_of_line = b""
+        self.written = []  # (where in the history a write ended, when)
+        self.rolled = {}  # the histories of the logs that were rolled away
+        self.backup = self.planned = None
+        self.deletions = 0
         self.held = self.late_writer = None
         self.just_renamed = False
         self.write(6)
@@ -57,8 +71,23 @@ class Sessions(RuleBasedStateMachine):
 
     def put(self, data):
         self.held.write(data) if self.held else append(self.source, data)
-        self.history += data
+        self.wrote(self.source, data)
         self.late_writer = None
+
+    def wrote(self, path, data, when=None):
+        when = when or clock.now()
+        os.utime(path, (when, when))
+        self.history += data
+        self.full_file = None if self.full_file is None else self.full_file + data
+        self.written.append((len(self.history), when))
+
+    def replaced_by(self, data, when=None):
+        """What was not archived has gone with the old file."""
+        self.history, self.full_file = self.history[: self.safe], b"" if data else None
+        self.written = [each for each in self.written if each[0] <= self.safe]
+        self.rest_of_line, self.late_writer = b"", None
+        if data:
+            self.wrote(self.source, data, when)
 
     @rule(amount=st.integers(1, 6))
     def write(self, amount):
@@ -81,8 +110,9 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def write_late(self):
         data, self.rest_of_line = self.rest_of_line + self.lines(1), b""
-        self.late_writer.write(data)
-        self.history += data
+        with self.late_writer.open() as file:
+            file.write(data)
+        self.wrote(file.name, data)
         self.safe = len(self.history)
 
     @precondition(lambda self: not self.held and not self.just_renamed and self.can_tell_a_reset())
@@ -100,8 +130,7 @@ class Sessions(RuleBasedStateMachine):
             (self.folder / "new").rename(self.source)
         elif data:
             self.source.write_bytes(data)
-        self.history, self.generation_start = self.history[: self.safe] + data, self.safe if data else None
-        self.rest_of_line, self.late_writer = b"", None
+        self.replaced_by(data)
 
     def can_tell_a_reset(self):
         """Any file continues an empty one."""
@@ -119,6 +148,79 @@ class Sessions(RuleBasedStateMachine):
             return not opened.view.archive or (
                 opened.state.source.offset >= CONVINCING and opened.tails[-1].continues
             )
+
+    @precondition(lambda self: not self.held and self.is_at_rest() and self.safe and self.can_be_adopted())
+    @rule()
+    def roll(self):
+        self.rolled[self.source.rename(self.folder / f"rolled-{next(self.numbers)}.jsonl")] = self.history
+        self.forget_everything()
+        self.write(2)
+
+    def forget_everything(self):
+        self.history, self.safe, self.full_file, self.rest_of_line = b"", 0, b"", b""
+        self.written, self.late_writer, self.backup = [], None, None
+
+    # The user.
+
+    def is_at_rest(self):
+        if not self.source.exists():
+            return False
+        with History(self.source) as opened:
+            return not opened.view.has_pending_change and opened.tails[-1].continues
+
+    @rule(days=st.sampled_from([1, 40]))
+    def wait(self, days):
+        clock.sleep(days * DAY)
+
+    @precondition(lambda self: self.is_at_rest())
+    @rule()
+    def back_up(self):
+        place = Path(tempfile.mkdtemp(dir=self.root))
+        files = [shutil.copy2(each, place) for each in self.session.names[:2] if each.exists()]
+        model = {name: getattr(self, name) for name in ("history", "safe", "full_file", "rest_of_line")}
+        self.backup = files, model | {"written": list(self.written)}
+
+    @precondition(
+        lambda self: self.backup and not self.held and self.is_at_rest() and len(self.backup[0]) == 2
+    )
+    @rule(order=st.permutations([0, 1]), tailed_between=st.booleans())
+    def restore_the_backup(self, order, tailed_between):
+        files, model = self.backup
+        for path in self.session.names[:2]:
+            path.unlink(missing_ok=True)
+        for index in order:
+            shutil.copy2(files[index], self.session.names[index])
+            if tailed_between and index == order[0]:
+                acts.tail(self.session)
+        vars(self).update(model, written=list(model["written"]), late_writer=None)
+
+    @precondition(
+        lambda self: self.backup and not self.held and self.is_at_rest() and self.can_tell_a_reset()
+    )
+    @rule()
+    def copy_an_old_version_in(self):
+        old = Path(self.backup[0][0])
+        data, state = old.read_bytes(), acts.state_of(self.source)
+        # One that the archive recognises continues it, which other rules cover.
+        continues = data.startswith(self.source.read_bytes()[: state.source.offset])
+        if data and not continues and not data.startswith(self.history[state.start.size : self.safe]):
+            shutil.copy2(old, self.source)
+            self.replaced_by(data, old.stat().st_mtime)
+            self.full_file, self.rest_of_line = None, self.backup[1]["rest_of_line"]
+
+    @precondition(lambda self: not self.held and self.is_at_rest() and self.has_a_current_lean_file())
+    @rule()
+    def edit_the_lean_file(self):
+        full_file = self.full_file
+        self.source.write_bytes(data := self.source.read_bytes().replace(b"Be brief", b"Be brief!"))
+        self.replaced_by(data)
+        self.full_file = full_file
+
+    def has_a_current_lean_file(self):
+        with History(self.source) as opened:
+            state, archived = opened.state, opened.size == opened.state.end.size
+            marked = state.source.covers is not None and has_mark(opened.view.source)
+            return marked and archived and not (state.mid_line or state.lacks_lines)
 
     # rolloutd.
 
@@ -172,8 +274,8 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def restore(self):
         with suppress(RefusedError):
-            if self.act(lambda: acts.restore(self.session) or True) and self.generation_start is not None:
-                assert self.source.read_bytes() == self.history[self.generation_start :]
+            if self.act(lambda: acts.restore(self.session) or True) and self.full_file is not None:
+                assert self.source.read_bytes() == self.full_file
 
     @precondition(lambda self: self.safe and self.source.exists())
     @rule(step=st.sampled_from([Step.DROP, Step.DROP, Step.DELETE]))
@@ -181,7 +283,36 @@ class Sessions(RuleBasedStateMachine):
         if self.act(lambda: acts.removal(self.session, step)() is None):
             assert not self.held and not self.source.exists()
             if step == Step.DELETE:
-                self.history, self.safe, self.generation_start, self.rest_of_line = b"", 0, 0, b""
+                self.deletions += 1
+                self.forget_everything()
+
+    @rule()
+    def plan_by_age(self):
+        newest = self.folder / "newest.jsonl"
+        newest.touch()
+        os.utime(newest, (clock.now(), clock.now()))
+        watch = self.session.watch
+        policy = replace(policy_for(watch), limits=Limits(max_age=MAX_AGE, keep_last=0), lossless=False)
+        actions = make_plan(take_inventory(members(replace(watch, pattern="*.jsonl"))), watch, policy).actions
+        ours = [Job(self.session, each) for each in actions if each.facts.path == self.source]
+        self.planned = ours and (ours[0], clock.now() - MAX_AGE)
+
+    @precondition(lambda self: self.planned and self.planned[0].session is self.session)
+    @rule()
+    def carry_that_out(self):
+        (job, cut_off), self.planned = self.planned, None
+        self.act(lambda: carry_out([job]))
+        if job.error is None:
+            assert read_deletions(self.folder)[-1].rule == "max_age"
+            assert all(when < cut_off for _, when in self.written)
+            self.deletions += 1
+            self.forget_everything()
+
+    @invariant()
+    def no_line_leaves_without_a_true_record(self):
+        """With the rule above, and with the history being exact between deletions."""
+        assert sum(each.action == "delete" for each in read_deletions(self.folder)) == self.deletions
+        assert all(acts.history(path) == history for path, history in self.rolled.items())
 
     @invariant()
     def the_history_is_exact(self):
@@ -197,4 +328,6 @@ def test_the_history_follows_the_model(tmp_path, request, leases):
         request.getfixturevalue("no_leases")
     Sessions.root = tmp_path
     examples = int(os.environ.get("MODEL_EXAMPLES", 120 if leases else 40))
-    run_state_machine_as_test(Sessions, settings=settings(max_examples=examples, stateful_step_count=40))
+    seeded = "MODEL_EXAMPLES" not in os.environ  # a longer search takes fresh seeds
+    chosen = settings(max_examples=examples, stateful_step_count=40, derandomize=seeded)
+    run_state_machine_as_test(Sessions, settings=chosen)

@@ -10,6 +10,7 @@ from rolloutd.archive import record
 from rolloutd.changes.settle import settle
 from rolloutd.errors import BusyError, DamagedError
 from rolloutd.fs import disk, writers
+from rolloutd.fs.renames import Flag
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
 from rolloutd.planning.policy import Pace
@@ -300,11 +301,9 @@ def test_without_leases_a_file_must_be_quiet_and_closed(session, no_leases, fast
 
 
 def test_without_exchange_the_source_is_only_archived(session, monkeypatch):
-    rename_with = disk._rename_with
+    rename_with = disk.rename_with
     monkeypatch.setattr(
-        disk,
-        "_rename_with",
-        lambda *paths, **flags: flags["linux_flag"] != 2 and rename_with(*paths, **flags),
+        disk, "rename_with", lambda old, new, flag: flag != Flag.EXCHANGE and rename_with(old, new, flag)
     )
     assert "cannot exchange" in cli("compact", session.names.source, expect=1).stderr
     assert session.names.source.read_bytes() == FIRST and temporaries(session.names.folder) == []

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -229,3 +230,22 @@ def test_without_leases_it_tails_at_once_and_rotates_only_when_quiet(folder):
         age(source, 120)
         eventually(lambda: is_rotated(source))
     assert history(source) == DATA and temporaries(folder) == []
+
+
+def test_why_it_cannot_start_reaches_the_log_file(folder, tmp_path):
+    configure({"path": folder, "max_age": "5m"})
+    assert acts.process("run", "--log-file", tmp_path / "log").returncode == 2
+    assert "max_age" in (tmp_path / "log").read_text()
+
+
+def test_a_tree_too_deep_to_watch_is_polled(folder):
+    configure({"path": folder, "recursive": True})
+    deepen = "import os\nfor _ in range(2100): os.mkdir('d'); os.chdir('d')"
+    subprocess.run([sys.executable, "-c", deepen], cwd=folder, check=True)
+    try:
+        with daemon() as running:
+            append(folder / "d/model-io-a.jsonl", DATA)
+            eventually(lambda: is_archived(folder / "d/model-io-a.jsonl", DATA))
+            eventually(lambda: "left out" in str(running.folder()["warnings"]))
+    finally:
+        subprocess.run(["rm", "-rf", folder / "d"], check=True)

@@ -1,17 +1,22 @@
 import json
 import os
 import re
+import shutil
 import socket
+import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rolloutd.daemon.protocol import answer
+from rolloutd.system.sockets import default_socket
 from tests.support import acts
 from tests.support.acts import cli
 from tests.support.daemon import daemon
+from tests.support.waiting import eventually
 
 
 def connect(path):
@@ -71,3 +76,31 @@ def test_a_bad_socket_path_gets_a_clear_error(tmp_path):
 def test_any_request_gets_one_json_line(line):
     reply = answer(line, {"ping": dict})
     assert reply.count(b"\n") == 1 and json.loads(reply)["ok"] is False
+
+
+@pytest.mark.parametrize("whole_folder", [False, True])
+def test_a_deleted_socket_is_made_again_and_still_keeps_a_second_daemon_out(whole_folder):
+    with daemon() as running:
+        shutil.rmtree(running.socket.parent) if whole_folder else running.socket.unlink()
+        eventually(running.status)
+        assert b"already running" in acts.process("run").stderr
+
+
+def test_a_shell_finds_a_service_that_has_other_variables(monkeypatch):
+    places = Path(os.environ["ROLLOUTD_SOCKET"]).parents[1]
+    monkeypatch.delenv("ROLLOUTD_SOCKET")
+    for name in ("service", "shell"):
+        (places / name).mkdir(0o700)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(places / "service"))
+    with subprocess.Popen([*acts.COMMAND, "run"], stderr=subprocess.DEVNULL) as service:
+        try:
+            monkeypatch.setenv("XDG_RUNTIME_DIR", str(places / "shell"))
+            eventually(lambda: cli("status", expect=None).exit_code == 0)
+            assert b"already running" in acts.process("run").stderr
+        finally:
+            service.terminate()
+
+
+def test_without_a_login_session_the_socket_has_a_folder_that_can_be_made(monkeypatch):
+    monkeypatch.setattr("platformdirs.unix.getuid", lambda: 3_999_999)
+    assert not default_socket().is_relative_to("/run/user")

@@ -1,35 +1,15 @@
 """The worker in this process, where minutes can pass at once."""
 
 import fcntl
-from contextlib import contextmanager
-from dataclasses import replace
 
-from rolloutd.daemon.folder import Folder
 from rolloutd.daemon.status import folder_status
-from rolloutd.daemon.worker import Worker
-from rolloutd.profiles.profile import Limits
+from rolloutd.profiles import PROFILES
 from tests.support import acts
-from tests.support.faults import LateWriter
+from tests.support.faults import LateWriter, intercepted
 from tests.support.logs import DAY, append, conversation, message, request, write_log
+from tests.support.worker import run_for, working
 
 DATA = b"".join(conversation(20))
-
-
-@contextmanager
-def working(source, beat=lambda: None, **limits):
-    worker = Worker(beat)
-    folder = Folder(replace(acts.session_for(source).watch, limits=Limits(**limits)), lambda: None)
-    worker.folders = [folder]
-    try:
-        yield worker, folder
-    finally:
-        folder.events.close()
-
-
-def run_for(worker, fast_clock, seconds):
-    until = fast_clock.skipped + seconds
-    while fast_clock.skipped < until:
-        fast_clock.sleep(worker.step() + 0.01)
 
 
 def test_a_lock_that_is_never_released_is_not_health(folder, fast_clock):
@@ -103,3 +83,19 @@ def test_an_idle_file_is_rotated_soon_after_its_writer_closes_it(folder, fast_cl
             run_for(worker, fast_clock, 20)
         run_for(worker, fast_clock, 10)
     assert acts.state_of(source).source.lean_size
+
+
+def test_two_daemons_with_different_profiles_come_to_rest(folder, fast_clock):
+    source, exchanges = folder / "model-io-a.jsonl", []
+    write_log(source, DATA)
+    generic = {"profile": PROFILES["generic"]}
+    with (
+        working(source) as (first, one),
+        working(source, watch=generic) as (second, other),
+        intercepted(lambda name, _: name == "exchange" and exchanges.append(name)),
+    ):
+        for _ in range(8):
+            run_for(first, fast_clock, 65)
+            run_for(second, fast_clock, 65)
+        assert "second daemon" in str(one.warnings + other.warnings)
+    assert len(exchanges) == 2 and acts.history(source) == DATA

@@ -1,12 +1,17 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
 
 from rolloutd.changes import ledger
+from rolloutd.config import known_watches
 from rolloutd.history.deletions import RECORD_NAME, read_deletions
+from rolloutd.operations import prune as operation
+from rolloutd.operations.targets import targets_to_change
+from rolloutd.units import Amount
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
 from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, write_log
@@ -146,3 +151,59 @@ def test_a_lean_file_that_has_grown_a_little_is_archived_and_dropped_rather_than
     done = cli_json("prune", "--max-size", f"{on_disk(folder) - 50_000}B", "--yes")["actions"]
     assert [(each["action"], each["path"]) for each in done] == [("drop-lean", str(sessions[0]))]
     assert history(sessions[0]) == before + NEW_LINE
+
+
+@pytest.mark.parametrize("then", ["nothing", "compact", "delete the log"])
+def test_an_old_copy_put_over_a_log_does_not_make_the_session_old(sessions, tmp_path, then):
+    source = sessions[0]
+    shutil.copy2(source, tmp_path / "copy")
+    append(source, NEW_LINE)
+    acts.tail(acts.session_for(source))
+    shutil.copy2(tmp_path / "copy", source)
+    if then != "nothing":
+        cli("compact", source)
+    if then == "delete the log":
+        source.unlink()
+    cli("prune", "--older-than", "30d", "--keep-last", 0, "--yes")
+    assert NEW_LINE in history(source) and not archive_of(sessions[1]).exists()
+    assert cli_json("ls")["sessions"][0]["path"] == str(source)
+
+
+def test_a_date_that_was_once_in_the_future_does_not_protect_for_ever(sessions, fast_clock):
+    for seconds in (-3650 * DAY, 71 * DAY):
+        age(sessions[0], seconds)
+        acts.tail(acts.session_for(sessions[0]))
+    fast_clock.sleep(DAY)
+    cli("prune", "--max-size", "1B", "--keep-last", 0, "--yes")
+    assert not archive_of(sessions[0]).exists()
+
+
+def gain_lines_and_lose_the_log_again(source):
+    append(source, NEW_LINE)
+    acts.tail(acts.session_for(source))
+    source.unlink()
+
+
+def rot(source):
+    data = bytearray(archive_of(source).read_bytes())
+    data[len(data) // 2] ^= 4
+    archive_of(source).write_bytes(data)
+
+
+@pytest.mark.parametrize("change", [gain_lines_and_lose_the_log_again, rot])
+def test_an_archive_that_changes_while_prune_asks_is_kept(sessions, change):
+    sessions[0].unlink()
+    rules = operation.Rules(older_than=Amount(55 * DAY))
+    report = operation.plan_pruning(targets_to_change([], known_watches(), None), rules, dry_run=False)
+    change(sessions[0])
+    operation.prune(report)
+    assert [archive_of(path).exists() for path in sessions[:2]] == [True, False] and len(report.errors) == 1
+
+
+def test_a_session_that_is_damaged_in_the_middle_is_planned_around(folder, sessions):
+    rot(sessions[0])
+    before = snapshot(folder)
+    for rule in (("--older-than", "55d"), ("--max-size", f"{on_disk(folder) // 2}B")):
+        planned = [each["path"] for each in cli_json("prune", *rule, "--yes", expect=None)["actions"]]
+        assert planned and str(sessions[0]) not in planned
+    assert all(snapshot(folder)[path] == before[path] for path in (sessions[0], archive_of(sessions[0])))

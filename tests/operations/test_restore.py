@@ -95,3 +95,23 @@ def test_a_copy_that_is_cut_short_is_cleared_away_or_reported(folder, source, nu
     assert partial.name.startswith(output.name) and (partial.name in cli("doctor").stdout) == partial.exists()
     cli("restore", source, "-o", output)
     assert set(folder.iterdir()) == {*before, output}
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+@pytest.mark.parametrize("replacement", [b"REDACTED!", b"gone"])
+def test_an_edited_lean_file_still_gives_the_full_one(source, tmp_path, replacement, compacted):
+    cli("compact")
+    later = conversation(28, first=24)
+    source.write_bytes(source.read_bytes().replace(b"answer 10", replacement))
+    if compacted:
+        cli("compact", source)
+    append(source, b"".join(later[:2]))
+    if compacted:
+        cli("compact", source)
+        assert replacement in source.read_bytes() and "no archive explains" not in cli("cat", source).stderr
+    append(source, b"".join(later[2:]))
+    said = cli("restore", source, "-o", tmp_path / "full").stderr
+    cli("restore", source)
+    assert source.read_bytes() == (tmp_path / "full").read_bytes() == b"".join([*LINES, *later])
+    assert replacement in history(source) and "already" in cli("restore", source).stdout
+    assert "still holds the text as it was" in said or not compacted

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.fs.disk import Stamp
+from rolloutd.fs.writers import Hold
 from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.plan import plan
@@ -32,7 +33,7 @@ def folders(draw, raw=rarely):
                 lag=size * is_raw,
                 unexamined=size * is_raw,
                 pinned=draw(rarely),
-                held=draw(rarely) and size > 0,
+                held=Hold.OPEN if draw(rarely) and size > 0 else None,
                 restored=draw(rarely),
             )
         )

@@ -54,6 +54,15 @@ def renamed(session):
     other.names.source.rename(session.names.source)
 
 
+def rolled(session):
+    renamed(session)
+    append(session.names.source.with_name("model-io-old.jsonl"), b"{}\n")
+
+
+def tail_the_new_log(session):
+    acts.tail(session_for(session.names.source.with_name("model-io-old.jsonl")))
+
+
 SCENARIOS = {
     "first tail": (raw, acts.tail),
     "later tail": (tailed, acts.tail),
@@ -66,6 +75,7 @@ SCENARIOS = {
     "drop the lean file": (rotated, lambda session: acts.removal(session, Step.DROP)()),
     "adoption": (renamed, acts.tail),
 }
+OF_TWO_LOGS = {"a rolled log": (rolled, tail_the_new_log)}
 
 
 def crash_outcomes(tmp_path, prepare, operation):

@@ -2,6 +2,7 @@ import os
 import plistlib
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,10 @@ def program_in(folder):
     return [str(folder / "rolloutd")]
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="needs systemd")
+@pytest.mark.skipif(
+    sys.platform != "linux" or not (shutil.which("systemd-analyze") or os.environ.get("CI")),
+    reason="needs systemd",
+)
 @pytest.mark.parametrize("name", [None, *ODD_FOLDERS, "new\nline"])
 def test_systemd_accepts_the_unit(tmp_path, name):
     unit = tmp_path / "rolloutd.service"
@@ -39,7 +43,7 @@ def test_systemd_accepts_the_unit(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ODD_FOLDERS)
-def test_plistlib_reads_the_agent(home, name):
+def test_plistlib_reads_the_agent(home, name, manager_calls):
     agent = plistlib.loads(Launchd().render([f"/{name}/rolloutd"], {"ROLLOUTD_CONFIG": name}))
     log = str(home / "Library/Logs/rolloutd/rolloutd.log")
     assert agent["ProgramArguments"] == [f"/{name}/rolloutd", "run", "--log-file", log]
@@ -52,7 +56,8 @@ def manager_calls(tmp_path, monkeypatch):
     """Stand-ins for the service managers, which must not be touched on the machine that runs the tests."""
     for name in ("systemctl", "launchctl"):
         (tmp_path / name).write_text(
-            f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\necho active\n[ "$1" != print ]\n'
+            f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\necho active\n'
+            '[ "$1" != print ] || [ "$2" = "$DOMAIN" ]\n'
         )
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -61,7 +66,8 @@ def manager_calls(tmp_path, monkeypatch):
 
 def test_install_says_what_it_will_do_and_uninstall_what_is_left(folder, manager_calls):
     path, dry = service_manager().path, cli("service", "install", "--dry-run")
-    assert not path.exists() and not manager_calls.exists()
+    assert not path.exists() and not (manager_calls.exists() and "bootstrap" in manager_calls.read_text())
+    assert sys.platform == "darwin" or not manager_calls.exists()
     said = cli("service", "install").stdout
     assert path.read_bytes() == dry.stdout_bytes and os.environ["ROLLOUTD_SOCKET"] in dry.stdout
     assert "delete the oldest sessions beyond 2.0 GiB" in said and "~/.codex/sessions: only observe" in said
@@ -70,3 +76,13 @@ def test_install_says_what_it_will_do_and_uninstall_what_is_left(folder, manager
     cli("compact")
     said = cli("service", "uninstall").stdout
     assert not path.exists() and "1 session" in said and "rolloutd restore" in said
+
+
+@pytest.mark.parametrize("domain", ["gui", "user"])
+def test_launchd_gets_the_domain_that_exists(manager_calls, monkeypatch, domain):
+    monkeypatch.setenv("DOMAIN", f"{domain}/{os.getuid()}")
+    manager = Launchd()
+    agent = plistlib.loads(manager.render(["/rolloutd"], {}))
+    manager.start()
+    assert f"bootstrap {domain}/{os.getuid()} " in manager_calls.read_text()
+    assert agent.get("LimitLoadToSessionType") == {"gui": None, "user": "Background"}[domain]

@@ -3,6 +3,7 @@
 from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.profiles.zcode.conversation import read_messages, read_title
 from rolloutd.profiles.zcode.lean import ZCodeLean
+from rolloutd.profiles.zcode.places import STORAGE_VARIABLE, log_folders
 from rolloutd.units import GiB, MiB
 
 PROFILE = Profile(
@@ -18,4 +19,7 @@ PROFILE = Profile(
     lean=ZCodeLean,
     messages=read_messages,
     title=read_title,
+    locate=log_folders,
+    other_variables=(STORAGE_VARIABLE,),
+    other_homes=(".zcode-beta",),
 )

@@ -1,0 +1,89 @@
+"""Which archive in a folder belongs to which log, after logs were renamed.
+
+An archive follows its log to a new name. If another file has taken the old name, as when a logger rolls
+its files, it does so only to a name with the same extension: any other would take it out of the watch.
+"""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.archive.state import State
+from rolloutd.errors import RolloutdError
+from rolloutd.fs import disk
+from rolloutd.fs.disk import File
+from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for
+from rolloutd.history.names import ARCHIVE, Listing, Names, list_folder, names_for, stem_for
+from rolloutd.history.view import View
+
+
+class _Deserted(NamedTuple):
+    """An archive whose log is no longer under its name."""
+
+    names: Names
+    state: State
+
+
+class Siblings:
+    def __init__(self, folder: Path, listing: Listing | None = None) -> None:
+        self._folder, self._given = folder, listing
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return self._given or list_folder(self._folder)
+
+    @cached_property
+    def _deserted(self) -> list[_Deserted]:
+        names = (
+            names_for(self._folder / name) for name in self._listing.archived if self._may_have_left(name)
+        )
+        return [found for each in names if (found := _if_deserted(each))]
+
+    def _may_have_left(self, name: str) -> bool:
+        """Cheaply: it is missing, or has changed since its archive last did."""
+        source, archive = (disk.lstat(f"{self._folder}/{each}") for each in (name, stem_for(name) + ARCHIVE))
+        return source is None or (archive is not None and source.st_ctime_ns >= archive.st_mtime_ns)
+
+    def former_of(self, source: File) -> Names | None:
+        """The one archive that this file, which has none, continues."""
+        stamp = source.stamp()
+        likely = [
+            (each.state.mtime_ns == stamp.mtime_ns, each.names)
+            for each in self._deserted
+            if each.state.source.offset <= stamp.size and _has_moved_to(each, source, stamp)
+        ]
+        best = [names for same_time, names in likely if same_time] or [names for _, names in likely]
+        return best[0] if len(best) == 1 else None
+
+    def heir_of(self, names: Names) -> Names | None:
+        """Where the log has gone that this archive accounts for."""
+        now = Siblings(self._folder)  # an older listing may be from before the rename
+        for name in sorted(now._listing.sessions - now._listing.archived):
+            with suppress(OSError, RolloutdError):
+                if file := disk.open_file(self._folder / name):
+                    with file:
+                        if not disk.why_not_ours(file.stat()) and now.former_of(file) == names:
+                            return names_for(file.path)
+        return None
+
+
+def _if_deserted(names: Names) -> _Deserted | None:
+    with suppress(OSError, RolloutdError), View(names) as view:
+        if view.state.source.offset and not continuation(view.source, view.state.source):
+            return _Deserted(names, view.state)
+    return None
+
+
+def _has_moved_to(deserted: _Deserted, file: File, stamp: disk.Stamp) -> bool:
+    names, cursor = deserted.names, deserted.state.source
+    recognised = deserted.state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, cursor)
+    if not ((recognised or cursor.offset >= CONVINCING) and continuation(file, cursor)):
+        return False
+    if os.path.lexists(names.source):
+        # A mere copy, made before the agent started the log anew, must not take the history away.
+        mere_copy = not recognised and stamp.size == cursor.offset
+        if mere_copy or file.path.suffix != names.source.suffix:
+            return False
+    return _if_deserted(names) is not None

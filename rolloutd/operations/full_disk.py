@@ -1,0 +1,34 @@
+"""What to do on a disk too full to compact anything."""
+
+import shlex
+
+from rolloutd.planning.facts import Facts
+from rolloutd.planning.survey import Finding, Outlook, estimate
+from rolloutd.text import quoted
+from rolloutd.units import MiB, format_size
+from rolloutd.watch import Watch
+
+
+def way_out(sessions: list[Facts], watch: Watch) -> str | None:
+    """Names the log that needs the least room, of those that would then make room for the next."""
+    findings = [Finding(each, Outlook.NOW) for each in sessions if not each.problem]
+    estimate(findings, watch.profile)
+    hopeful = [each for each in findings if each.frees]
+    if not hopeful:
+        return None
+    best = min(hopeful, key=lambda each: (each.frees < min(map(_room_for, hopeful)), _room_for(each)))
+    path, name = best.session.path, shlex.quote(best.session.path.name)
+    return (
+        f"The disk is full, and about {format_size(_room_for(best))} is enough to start: "
+        f"compacting {path.name} then frees about {format_size(best.frees)}. "
+        "Move any file of that size away, "
+        "and run `rolloutd compact`. "
+        "Or quit the agent, set SPARE to an empty folder on another disk, and run: "
+        f'mv {quoted(path)}* "$SPARE" && rolloutd compact "$SPARE"/{name} --profile {watch.profile.name} '
+        f'--idle-after 0s; mv "$SPARE"/{name}* {quoted(path.parent)}'
+    )
+
+
+def _room_for(finding: Finding) -> int:
+    """Twice what stays, since a lean file is spooled before it is written."""
+    return max(MiB, 2 * (finding.session.size - finding.frees))
