@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -60,8 +61,12 @@ def archive_of(source):
     return source.with_name(source.name + ".delta.zst")
 
 
-def on_disk(folder):
-    return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+def on_disk(folder, pattern="*"):
+    total = 0
+    for path in folder.glob(pattern):
+        with suppress(FileNotFoundError):  # a daemon may be at work there
+            total += path.stat().st_blocks * 512
+    return total
 
 
 def row(*cells):

@@ -1,7 +1,6 @@
 """`zcode-messy` appended line by line under a daemon with `max_file_size = "16MiB"`."""
 
 import time
-from contextlib import suppress
 
 from benchmarks.bench import check_replay, heading, on_disk, row
 from benchmarks.service import daemon, wait_until_done
@@ -20,8 +19,7 @@ def run(bench):
             for line in lines:
                 with source.open("ab") as file:
                     file.write(line)
-                with suppress(FileNotFoundError):
-                    largest = max(largest, on_disk(folder))
+                largest = max(largest, on_disk(folder))
                 time.sleep(pause)
             took = time.perf_counter() - began
             wait_until_done(1)

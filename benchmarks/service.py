@@ -36,13 +36,15 @@ def wait_until_done(sessions):
         calm = calm + 1 if done else 0
 
 
+def start_daemon(bench, folder, settings="", profile="zcode", program=ROLLOUTD):
+    (bench.root / "watch.toml").write_text(f'[[watch]]\npath = "{folder}"\nprofile = "{profile}"\n{settings}')
+    command = f"exec {program} run --config {q(bench.root / 'watch.toml')} --log-file {q(bench.root / 'log')}"
+    return subprocess.Popen(["bash", "-c", command])
+
+
 @contextmanager
-def daemon(bench, folder, settings=""):
-    (bench.root / "watch.toml").write_text(f'[[watch]]\npath = "{folder}"\nprofile = "zcode"\n{settings}')
-    command = (
-        f"exec {ROLLOUTD} run --config {q(bench.root / 'watch.toml')} --log-file {q(bench.root / 'log')}"
-    )
-    process = subprocess.Popen(["bash", "-c", command])
+def daemon(*arguments, **options):
+    process = start_daemon(*arguments, **options)
     try:
         yield psutil.Process(process.pid)
     finally:

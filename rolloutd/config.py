@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd.errors import ConfigError, UsageError, explain
-from rolloutd.profiles import PROFILES, guardian_of, owner_of
+from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
 from rolloutd.profiles.profile import Profile
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
-from rolloutd.watch import Mode, Watch
+from rolloutd.watch import HeldOpen, Mode, Watch
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,7 @@ _LIMIT_PARSERS: dict[str, Callable[[object], Any]] = {
     "max_file_size": _size,
     "idle_after": _duration,
     "max_dir_size": _size,
+    "max_archive_size": _size,
     "max_age": _duration,
     "keep_last": _at_least(0),
 }
@@ -168,6 +169,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "profile": _choice(PROFILES),
     "mode": lambda value: Mode(_choice(list(Mode))(value)),
     "method": _text,
+    "held_open": lambda value: HeldOpen(_choice(list(HeldOpen))(value)),
     "pattern": _pattern,
     "recursive": _flag,
     "keep_lines": _at_least(0),
@@ -194,6 +196,8 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
             f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.'
         )
     limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
+    if values.get("held_open") == HeldOpen.DIVERT and profile is not GENERIC:
+        raise ConfigError(f'{where} held_open = "divert" is for the generic profile alone. Leave it out.')
     if "method" in values:
         _check_method(values["method"], profile, where)
     return [

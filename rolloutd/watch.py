@@ -18,6 +18,11 @@ class Mode(StrEnum):
     MANAGE = "manage"
 
 
+class HeldOpen(StrEnum):
+    WAIT = "wait"
+    DIVERT = "divert"
+
+
 @dataclass(frozen=True)
 class Watch:
     path: Path
@@ -29,6 +34,7 @@ class Watch:
     limits: Limits
     warn_at: tuple[int, ...]
     keep_lines: int = 1
+    held_open: HeldOpen = HeldOpen.WAIT
 
     @classmethod
     def with_defaults(cls, path: Path, profile: Profile) -> Self:
@@ -37,6 +43,10 @@ class Watch:
         return cls(
             path, profile, mode, method, profile.pattern, profile.recursive, profile.limits, profile.warn_at
         )
+
+    @property
+    def diverts(self) -> bool:
+        return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
 
     def matches(self, name: str) -> bool:
         ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)

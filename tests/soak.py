@@ -10,20 +10,25 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from pathlib import Path
 from threading import Event
 
 from rolloutd.history.deletions import read_deletions
-from tests.support.acts import COMMAND, history, process
+from rolloutd.history.reader import History
+from tests.support.acts import COMMAND, process
 from tests.support.logs import message, request, temporaries
 
 LINES_A_SESSION = 60
+DIVERT = 'held_open = "divert"'
+KINDS = [("zcode", ""), ("generic", ""), ("generic", DIVERT), ("generic", 'max_archive_size = "24KiB"')]
 
 
 def line(session, number):
@@ -31,18 +36,29 @@ def line(session, number):
     return request(number, [message(1000 * session + each, 200) for each in range(first, number + 1)])
 
 
-def expected(session, count):
-    return b"".join(line(session, number) for number in range(count))
+def expected(session, count, trimmed=0):
+    return b"".join(line(session, number) for number in range(trimmed, count))
+
+
+def assert_prefix(session, data, trimmed):
+    assert expected(session, trimmed + data.count(b"\n") + 1, trimmed).startswith(data), session
+
+
+def read(path):
+    """Its history, and how many lines were trimmed before that."""
+    with History(path) as opened:
+        return b"".join(opened.chunks()), opened.first.lines
 
 
 def path_of(folder, session):
     return folder / f"model-io-{session}.jsonl"
 
 
-def write(folder, slots, seed, stop):
+def write(folder, slots, seed, stop, never_closes):
     """An agent with several sessions going. It leaves a count of each one's lines."""
     rng = random.Random(seed)
     counts, going = dict.fromkeys(range(slots), 0), list(range(slots))
+    descriptors = {}
     while not stop.is_set():
         session = going.pop(0)
         lines = [line(session, counts[session] + each) for each in range(rng.randint(1, 3))]
@@ -51,13 +67,18 @@ def write(folder, slots, seed, stop):
         cuts = sorted(rng.sample(range(len(data)), rng.choice([0, 0, 1, 30])))
         pieces = [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
         holds = rng.random() < 0.3
+        if never_closes and session not in descriptors:
+            descriptors[session] = path_of(folder, session).open(rng.choice(["ab", "wb"]), buffering=0)
         for group in [pieces] if holds else [[piece] for piece in pieces]:
-            with path_of(folder, session).open("ab", buffering=0) as file:
+            kept = descriptors.get(session)
+            with nullcontext(kept) if kept else path_of(folder, session).open("ab", buffering=0) as file:
                 for piece in group:
                     file.write(piece)
                     time.sleep(0.002 * holds)
             time.sleep(0.003)
         if counts[session] >= LINES_A_SESSION:
+            if session in descriptors:
+                descriptors.pop(session).close()
             session = len(counts)
             counts[session] = 0
         going.append(session)
@@ -76,11 +97,11 @@ class Lane:
             Counter(),
             options.sessions,
         )
-        profile = ("zcode", "generic")[number % 2]
+        profile, self.extra = KINDS[number % len(KINDS)]
         settings = (
             f'path = "{self.folder}"\nprofile = "{profile}"\nmax_file_size = "4KiB"\nidle_after = "30s"\n'
         )
-        (self.root / "config.toml").write_text(f"[[watch]]\n{settings}")
+        (self.root / "config.toml").write_text(f"[[watch]]\n{settings}{self.extra}")
         self.places = ["--config", str(self.root / "config.toml"), "--socket", str(self.root / "s")]
         self.last_read = {}
 
@@ -105,16 +126,17 @@ class Lane:
         result = process(*arguments, *self.places)
         assert result.returncode in allowed and b"Traceback" not in result.stderr, (arguments, result.stderr)
         self.tally[arguments[0]] += 1
-        return result.stdout
+        return result
 
     def run_commands(self, stop):
         while not stop.wait(self.rng.uniform(2, 6)):
             newest = max((int(path.stem.split("-")[2]) for path in self.folder.glob("*.jsonl")), default=0)
-            data = self.command("cat", path_of(self.folder, newest))
-            assert expected(newest, data.count(b"\n") + 1).startswith(data), newest
+            result = self.command("cat", path_of(self.folder, newest))
+            start = re.search(rb"starts at line (\d+)", result.stderr)
+            assert_prefix(newest, result.stdout, int(start[1]) - 1 if start else 0)
             if self.rng.random() < 0.3:
                 report = json.loads(
-                    self.command("compact", "--idle-after", "0s", "--json", allowed=(0, 1, 3))
+                    self.command("compact", "--idle-after", "0s", "--json", allowed=(0, 1, 3)).stdout
                 )
                 assert all("agent" in each or "kept changing" in each for each in report["errors"]), report[
                     "errors"
@@ -127,9 +149,9 @@ class Lane:
         """Whatever may be deleted is read in full first."""
         for path in self.folder.glob("*.jsonl"):
             session = int(path.stem.split("-")[2])
-            data = history(path)
-            assert expected(session, data.count(b"\n") + 1).startswith(data), path
-            self.last_read[session] = len(data)
+            data, trimmed = read(path)
+            assert_prefix(session, data, trimmed)
+            self.last_read[session] = trimmed + data.count(b"\n")
         self.command("prune", "--older-than", "90s", "--yes", allowed=(0, 3))
 
     def rotations(self):
@@ -138,17 +160,26 @@ class Lane:
     def finish(self):
         self.command("compact", "--idle-after", "0s")
         self.command("verify")
-        deleted = {each.path.name for each in read_deletions(self.folder)}
+        record = read_deletions(self.folder)
+        deleted = {each.path.name for each in record if each.action == "delete"}
         for session, count in json.loads((self.root / "counts.json").read_text()).items():
-            path, data = path_of(self.folder, session), expected(int(session), count)
+            path = path_of(self.folder, session)
             if path.name in deleted:
-                assert count >= LINES_A_SESSION and self.last_read[int(session)] == len(data), path
+                assert count >= LINES_A_SESSION and self.last_read[int(session)] == count, path
             elif count:
-                assert history(path) == data, path
+                data, trimmed = read(path)
+                assert data == expected(int(session), count, trimmed), path
+                assert not trimmed or any(
+                    each.path == path and f" to {trimmed} went" in each.reason for each in record
+                )
             self.tally.update(sessions=1, lines=count, deleted=int(path.name in deleted))
         assert temporaries(self.folder) == []
         assert not any(word in self.log() for word in ("Traceback", " error ", "new generation")), (
             self.root / "log"
+        )
+        self.tally["trims"] = sum(each.action == "trim" for each in record)
+        self.tally["rotations under a writer that never closes"] = self.log().count(" rotated ") * (
+            self.extra == DIVERT
         )
         self.tally["rotations after a late write"] = self.log().count('rule="late_write"')
 
@@ -164,7 +195,10 @@ def main():
     lanes = [Lane(root, number, options) for number in range(options.daemons)]
     stop, stop_writing = Event(), multiprocessing.Event()
     writers = [
-        multiprocessing.Process(target=write, args=(lane.folder, lane.slots, lane.rng.random(), stop_writing))
+        multiprocessing.Process(
+            target=write,
+            args=(lane.folder, lane.slots, lane.rng.random(), stop_writing, lane.extra == DIVERT),
+        )
         for lane in lanes
     ]
     for writer in writers:

@@ -107,10 +107,11 @@ def test_an_offloaded_transcript_is_put_back(tmp_path, name):
 def test_a_pin_still_binds_and_the_record_of_deletions_goes_on(tmp_path, fast_clock):
     folder = shutil.copytree(RELEASE / "pruned", tmp_path / "logs")
     fast_clock.skipped += 100 * 365 * DAY
-    cli("prune", folder, "--max-size", "22KiB", "--keep-last", 0, "--yes")
+    write_log(folder / "model-io-later.jsonl", conversation(1), idle_for=-50 * 365 * DAY)
+    cli("prune", folder, "--older-than", "1d", "--keep-last", 0, "--yes")
     assert history(folder / "model-io-pinned.jsonl") == b"".join(conversation(6))
     record = cli_json("ls", folder, "--deleted")["deleted"]
     assert [(each["session"], each["rule"]) for each in record] == [
-        ("model-io-newest.jsonl", "max_dir_size"),
+        ("model-io-newest.jsonl", "max_age"),
         ("model-io-deleted.jsonl", "max_age"),
     ]

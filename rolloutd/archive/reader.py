@@ -1,44 +1,20 @@
-"""Reads an archive. It changes nothing, needs no lock, and sees the commits that were there at opening.
+"""Reads an archive's records, as they stood at opening. It changes nothing, and needs no lock.
 
-Opening reads only the head and the last state. Whatever is wrong becomes a DamagedError that names the
-first line that cannot be given; no unchecked byte is ever returned.
+Whatever is wrong becomes a DamagedError that names the first line that cannot be given; no unchecked byte is
+ever returned.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
-from zlib import crc32
 
 from rolloutd.archive import frames, record
+from rolloutd.archive.blocks import BAD_FRAME, BAD_LABEL, Block, BlockFile
 from rolloutd.archive.fold import fold
-from rolloutd.archive.frames import FIRST_LABEL, LABEL_SIZE, PREAMBLE_SIZE, PREAMBLES, Head, Label
 from rolloutd.archive.recent import Base, Recent
 from rolloutd.archive.record import BadRecordError, Record
-from rolloutd.archive.state import NOTHING_ARCHIVED, Position, State
-from rolloutd.archive.state_record import UnknownFeatureError, parse_state
-from rolloutd.errors import DamagedError, UnknownVersionError
+from rolloutd.archive.state import Landmark, Part, Position
 from rolloutd.fs.disk import File
-
-_VERSIONS = {preamble: version for version, preamble in PREAMBLES.items()}
-_BAD_FRAME = "a frame is cut short or fails its checksum"
-
-
-class Block(NamedTuple):
-    """A label and its frame."""
-
-    at: int
-    label: Label
-    start: Position
-
-    @property
-    def stop(self) -> int:
-        return self.at + LABEL_SIZE + self.label.packed
-
-    @property
-    def end(self) -> Position:
-        if self.label.kind == frames.STATE:
-            return self.start
-        return self.start.plus(self.label.records, self.label.lines, self.label.size)
 
 
 class Piece(NamedTuple):
@@ -48,128 +24,92 @@ class Piece(NamedTuple):
     record: Record
     data: bytes
 
+    @property
+    def end(self) -> Position:
+        return self.start.plus(1, self.record.lines, self.record.size)
 
-class Archive:
-    def __init__(self, file: File) -> None:
-        self.file = file
-        self.state = NOTHING_ARCHIVED
-        self.version = 1
-        self.length = FIRST_LABEL  # up to the end of the last whole commit
+
+class Archive(BlockFile):
+    def __init__(self, file: File, open_part: Callable[[Part], File | None] = lambda _: None) -> None:
+        super().__init__(file)
+        # Opened now, so that a trim cannot take them from under a reader.
+        self.part_files = {part: open_part(part) for part in self.state.live_parts}
         self._blocks: list[Block] | None = None
-        self._unpacked: tuple[int, list[bytes], bool] = (-1, [], False)
-        self.head = self._read_head()
-        self.file_size = file.size()  # taken after the head, which a writer updates last
-        self._find_last_commit()
+        self._recent_blocks: list[Block] | None = None
+        self._unpacked: tuple[Block | None, list[bytes], bool] = (None, [], False)
 
-    def _read_head(self) -> Head | None:
-        for _ in range(3):  # a read can overlap the head's rewriting
-            start = self.file.read(0, FIRST_LABEL)
-            version = _VERSIONS.get(start[:PREAMBLE_SIZE])
-            if version and (head := frames.parse_head(start[PREAMBLE_SIZE:])):
-                self.version = version
-                return head
-        if version is None and (claimed := frames.version_of(self.file.read(0, 256 << 10))) not in (None, 1):
-            raise self._too_new(f"has a layout of format version {claimed}")
-        return None
-
-    def _too_new(self, what: str) -> UnknownVersionError:
-        return UnknownVersionError(
-            f"{self.file.path}: this archive {what}, which this rolloutd does not know. "
-            "Upgrade rolloutd; the file was left untouched."
-        )
-
-    def _find_last_commit(self) -> None:
-        if self.head and self.head.state_at and self.head.length <= self.file_size:
-            block = next(self._walk(self.head.state_at, Position()), None)
-            if block and block.stop == self.head.length and (state := self._read_state(block)):
-                self.state, self.length = state, block.stop
-        for block in self._walk(self.length, self.state.end):
-            if block.label.kind == frames.STATE:
-                state = self._read_state(block)
-                if state is None or state.end != block.start:
-                    return
-                self.state, self.length = state, block.stop
-            elif not self.is_whole(block):
-                return
-
-    def _walk(self, at: int, position: Position) -> Iterator[Block]:
-        while at < self.file_size and (label := frames.parse_label(self.file.read(at, LABEL_SIZE))):
-            if label.kind not in (frames.RECORDS, frames.STATE):  # or it would be cut off as a torn end
-                raise self._too_new(f"has a frame of kind {label.kind}")
-            block = Block(at, label, position)
-            yield block
-            at, position = block.stop, block.end
-
-    def _read_state(self, block: Block) -> State | None:
-        if block.label.kind != frames.STATE:
-            return None
-        spelled, whole = frames.unpack(block.label, self._packed(block))
-        try:
-            return parse_state(spelled[0]) if whole and spelled else None
-        except ValueError:
-            return None
-        except UnknownFeatureError as error:
-            raise self._too_new(f"requires the feature {', '.join(error.args)}") from None
-
-    def _packed(self, block: Block) -> bytes:
-        return self.file.read(block.at + LABEL_SIZE, block.label.packed)
-
-    def is_whole(self, block: Block) -> bool:
-        return crc32(self._packed(block)) == block.label.crc
-
-    @property
-    def is_short(self) -> bool:
-        """Commits that once were on the disk can no longer be read."""
-        return self.head is None or self.length < self.head.length
-
-    @property
-    def is_torn(self) -> bool:
-        """Something follows the last whole commit."""
-        return self.file_size > self.length
-
-    def tail_has_records(self) -> bool:
-        return any(block.label.kind != frames.STATE for block in self._walk(self.length, self.state.end))
+    def own_blocks(self) -> list[Block]:
+        """The frames of records in its own file, as far as their labels can be read."""
+        return [block for block in self.walk() if block.has_records]
 
     def blocks(self) -> list[Block]:
-        """The frames of records, as far as their labels can be read."""
         if self._blocks is None:
-            walk = self._walk(FIRST_LABEL, Position())
-            self._blocks = [block for block in walk if block.label.kind != frames.STATE]
+            parts = (BlockFile(file) for file in self.part_files.values() if file)
+            earlier = [block for part in parts for block in part.walk() if block.has_records]
+            self._blocks = earlier + self.own_blocks()
         return self._blocks
+
+    def use_blocks(self, blocks: list[Block]) -> None:
+        """For a repair, which finds some that the labels do not lead to."""
+        self._blocks = blocks
+
+    def _blocks_around(self, field: int, value: int) -> list[Block]:
+        """The anchor spares a walk through the labels of a long life."""
+        anchor = self.state.anchor
+        if self._blocks is not None or anchor is None or value < anchor.position[field]:
+            return self.blocks()
+        if self._recent_blocks is None:
+            self._recent_blocks = [block for block in self.walk(anchor) if block.has_records]
+        return self._recent_blocks
 
     def forget(self) -> None:
         """Drop what was read, after the file has changed or to save memory."""
-        self._blocks, self._unpacked = None, (-1, [], False)
+        self._blocks, self._recent_blocks, self._unpacked = None, None, (None, [], False)
 
-    def reread(self) -> None:
-        """Make sure that all of it is on the disk, and check it from there."""
+    def reread(self, *, only_new: bool = False) -> None:
+        """Make sure that it is on the disk, and check it from there: all of it, or from its anchor on."""
         self.file.sync()
         self.file.forget()
         self.forget()
-        self.check_frames()
+        if only_new:
+            self.check_own_frames(self.state.anchor)
+        else:
+            self.check_frames()
+
+    def check_frames(self) -> None:
+        for part in self.state.live_parts:
+            self.check_part(part)
+        self.check_own_frames()
+
+    def check_part(self, part: Part) -> None:
+        file = self.part_files[part]
+        stored = file and BlockFile(file)
+        if not stored or stored.is_short or (stored.state.first, stored.state.end) != (part.start, part.end):
+            raise self.damage(part.start, f"its part {part.tag} is missing or unreadable")
+        stored.check_own_frames()
 
     def spelled_records(self, block: Block) -> tuple[list[bytes], bool]:
-        if self._unpacked[0] != block.at:
-            self._unpacked = (-1, [], False)  # never two large frames in memory
-            self._unpacked = (block.at, *frames.unpack(block.label, self._packed(block)))
+        if self._unpacked[0] != block:
+            self._unpacked = (None, [], False)  # never two large frames in memory
+            self._unpacked = (block, *frames.unpack(block.label, block.packed()))
         return self._unpacked[1:]
 
-    def damage(self, position: Position, cause: str) -> DamagedError:
-        return DamagedError(self.file.path, position.lines + 1, cause)
-
     def _block_of(self, number: int) -> Block:
-        blocks = self.blocks()
+        blocks = self._blocks_around(0, number)
         index = bisect_right(blocks, number, key=lambda block: block.start.records) - 1
         if index < 0 or number >= blocks[index].end.records:
-            raise BadRecordError("a frame's label is missing or unreadable")
+            raise BadRecordError(BAD_LABEL)
         return blocks[index]
 
-    def _fetch(self, number: int) -> Record:
+    def spelled(self, number: int) -> bytes:
         block = self._block_of(number)
         spelled, _ = self.spelled_records(block)
         if number - block.start.records >= len(spelled):
-            raise BadRecordError(_BAD_FRAME)
-        return record.parse(spelled[number - block.start.records], number)
+            raise BadRecordError(BAD_FRAME)
+        return spelled[number - block.start.records]
+
+    def _fetch(self, number: int) -> Record:
+        return record.parse(self.spelled(number), number)
 
     def load(self, number: int) -> bytes:
         """One record's bytes."""
@@ -179,15 +119,25 @@ class Archive:
         except BadRecordError as error:
             raise self.damage(self.locate("records", number), str(error)) from None
 
+    def start_of_chain(self, number: int) -> Landmark | None:
+        """The frame from which on that record can be rebuilt, if it is in the archive's own file."""
+        try:
+            while (base := self._fetch(number).base) is not None:
+                number = base
+            block = self._block_of(number)
+        except BadRecordError as error:
+            raise self.damage(self.locate("records", number), str(error)) from None
+        return Landmark(block.at, block.start) if block.file is self.file else None
+
     def locate(self, count: str, value: int) -> Position:
-        """The last record boundary whose `count` (a field of Position) is at most `value`."""
+        """The last record boundary whose `count` (a field of Position) is at most `value`, or the first."""
         field = Position._fields.index(count)
         if self.state.end[field] <= value:
             return self.state.end
-        blocks = self.blocks()
+        blocks = self._blocks_around(field, value)
         index = bisect_right(blocks, value, key=lambda block: block.start[field]) - 1
         if index < 0:
-            return Position()
+            return self.state.first
         position = blocks[index].start
         spelled, whole = self.spelled_records(blocks[index])
         if not whole:  # in a damaged frame only checked records can be counted
@@ -223,23 +173,12 @@ class Archive:
 
     def chunks(self, offset: int) -> Iterator[bytes]:
         """The history from that byte on."""
-        for piece in self.pieces(self.locate("size", offset) if offset else Position()):
+        first = self.state.first
+        for piece in self.pieces(self.locate("size", offset) if offset > first.size else first):
             if data := piece.data[max(0, offset - piece.start.size) :]:
                 yield data
 
     def salvage(self) -> Iterator[Piece]:
         """Every record that can be read, committed or not, until the first that cannot."""
         blocks = self.blocks()
-        return self.pieces(Position(), blocks[-1].end.records if blocks else 0)
-
-    def check_frames(self) -> None:
-        """Check every committed byte against its checksum, without unpacking anything."""
-        at, position = FIRST_LABEL, Position()
-        for block in self._walk(at, position):
-            if at >= self.length:
-                break
-            if not self.is_whole(block):
-                raise self.damage(position, _BAD_FRAME)
-            at, position = block.stop, block.end
-        if (at, position) != (self.length, self.state.end):
-            raise self.damage(position, "a frame's label is missing or unreadable")
+        return self.pieces(self.state.first, blocks[-1].end.records if blocks else 0)

@@ -18,6 +18,8 @@ class Base:
     size: int
     weight: int = 0  # bytes of deltas since its chain began
     depth: int = 0
+    start: int = 0  # in the history
+    sum: int = 0
     data: bytes | None = None  # None until needed, after a restart
 
 

@@ -187,3 +187,9 @@ def checked(record: Record, data: bytes) -> bytes:
     if len(data) != record.size or checksum(data, record.number, record.lines) != record.sum:
         raise BadRecordError("a record fails its checksum")
     return data
+
+
+def sum_of(spelled: bytes) -> int:
+    """The checksum of a record that has just been spelled."""
+    at = spelled.index(b'"sum":"') + len(b'"sum":"')
+    return int(spelled[at : at + 16], 16)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 
 from rolloutd.archive import frames, record
+from rolloutd.archive.blocks import Block
 from rolloutd.archive.frames import Frame
-from rolloutd.archive.reader import Archive, Block
+from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.errors import RefusedError
@@ -14,15 +15,15 @@ from rolloutd.fs.disk import Scratch
 
 def write_sealed(archive: Archive, scratch: Scratch, state: State, pulse: Callable[[int], None]) -> None:
     """Fill and sync the scratch file, and check from the disk that it holds the same records."""
-    archive.check_frames()
-    blocks = [block for block in archive.blocks() if block.stop <= archive.length]
+    archive.check_own_frames()
+    blocks = [block for block in archive.own_blocks() if block.stop <= archive.length]
     kept = _already_sealed(blocks)
     write_archive(scratch, _sealed_blocks(archive, blocks, kept, pulse), state)
     scratch.sync()
     scratch.forget()
     copy = Archive(scratch)
-    copy.check_frames()
-    new = copy.blocks()
+    copy.check_own_frames()
+    new = copy.own_blocks()
     pairs = zip_longest(_records(archive, blocks[kept:], pulse), _records(copy, new[kept:], pulse))
     same_labels = [block.label for block in blocks[:kept]] == [block.label for block in new[:kept]]
     if copy.state != state or not same_labels or any(before != after for before, after in pairs):

@@ -22,8 +22,33 @@ class Position(NamedTuple):
     def plus(self, records: int, lines: int, size: int) -> "Position":
         return Position(self.records + records, self.lines + lines, self.size + size)
 
+    def minus(self, other: "Position") -> "Position":
+        return self.plus(-other.records, -other.lines, -other.size)
+
 
 ORIGIN = Position()
+
+
+class Landmark(NamedTuple):
+    """A label's offset in its file, and the point in the history at which its frame begins."""
+
+    at: int
+    position: Position
+
+
+class Part(NamedTuple):
+    """A file beside the archive that holds a stretch of its older records."""
+
+    tag: str
+    start: Position
+    end: Position
+
+
+class Loose(NamedTuple):
+    """The commits since the archive was last packed."""
+
+    at: int = 0
+    commits: int = 0
 
 
 class Chain(NamedTuple):
@@ -33,6 +58,8 @@ class Chain(NamedTuple):
     size: int
     weight: int
     depth: int
+    start: int = 0  # in the history; with the record's checksum, this finds its bytes in the source
+    sum: int = 0  # 0 where that is not noted
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +72,7 @@ class Cursor:
     lean_sum: int = 0
     covers: int | None = None  # the lean part stands for the records before this; None if for nothing
     spans: tuple[tuple[int, int], ...] = ()
+    punched: int = 0  # in place of a lean part: so many bytes were verified, and may now be a hole
     unknown: Unknown = field(default_factory=dict)
 
     def advanced(self, first: int, stop: int, offset: int, edges: int) -> Self:
@@ -70,6 +98,7 @@ class Swap:
     sum: int = 0  # of the whole replacement
     restores: bool = False
     verified: tuple[int, ...] = ()  # the source's stamp when all of it was compared with the archive
+    diverted: bool = False  # a writer that never closes is left in the displaced file
     unknown: Unknown = field(default_factory=dict)
 
 
@@ -86,6 +115,10 @@ class LeanEdit(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class State:
     end: Position = ORIGIN
+    first: Position = ORIGIN  # what came before it was trimmed
+    parts: tuple[Part, ...] = ()
+    anchor: Landmark | None = None  # a live rotation needs nothing from before it
+    loose: Loose = Loose()  # noqa: RUF009
     mid_line: bool = False  # the history ends in the middle of a line
     start: Position = ORIGIN  # of the current generation
     generation: int = 1
@@ -117,7 +150,18 @@ class State:
     @property
     def requires(self) -> tuple[str, ...]:
         """The features without which a release would misread the archive."""
-        return ()
+        in_use = {"parts": self.own_start != ORIGIN, "holes": self.swap and self.swap.cursor.punched}
+        return tuple(name for name, used in in_use.items() if used)
+
+    @property
+    def live_parts(self) -> tuple[Part, ...]:
+        """The others were trimmed, and are listed until their files have gone."""
+        return tuple(part for part in self.parts if part.end > self.first)
+
+    @property
+    def own_start(self) -> Position:
+        """Where the records in the archive's own file begin."""
+        return self.parts[-1].end if self.parts else self.first
 
 
 NOTHING_ARCHIVED = State()

@@ -1,14 +1,28 @@
 """Spells a state as its line of JSON, and reads one back. No I/O. docs/format.md explains the keys."""
 
+import re
 from typing import Any, TypeVar
 
 import orjson
 
-from rolloutd.archive.state import Chain, Cursor, LeanEdit, Position, Stage, State, Swap
+from rolloutd.archive.state import (
+    ORIGIN,
+    Chain,
+    Cursor,
+    Landmark,
+    LeanEdit,
+    Loose,
+    Part,
+    Position,
+    Stage,
+    State,
+    Swap,
+)
 
 _T = TypeVar("_T")
 
-KNOWN_FEATURES: frozenset[str] = frozenset()
+KNOWN_FEATURES: frozenset[str] = frozenset({"parts", "holes"})
+PART_TAG = r"\d{12,19}-[0-9a-f]{16}"
 
 
 class UnknownFeatureError(Exception):
@@ -26,7 +40,7 @@ def spell_state(state: State) -> bytes:
         "mtime_ns": state.mtime_ns,
         "source": _spell_cursor(state.source),
         "swap": state.swap and _spell_swap(state.swap),
-        "threads": state.chains,
+        "threads": [chain[:4] for chain in state.chains],
         "late": state.lacks_lines,
         "tried": state.examined_size,
         "restored": state.restored,
@@ -37,7 +51,16 @@ def spell_state(state: State) -> bytes:
         "name": state.long_name.hex(),
     }
     optional = _those_set(
-        {"requires": state.requires, "newest_ns": state.newest_ns, "lean_edit": state.lean_edit}
+        {
+            "requires": state.requires,
+            "newest_ns": state.newest_ns,
+            "lean_edit": state.lean_edit,
+            "first": state.first != ORIGIN and state.first,
+            "parts": state.parts,
+            "anchor": state.anchor,
+            "loose": any(state.loose) and state.loose,
+            "places": any(chain.sum for chain in state.chains) and [chain[4:] for chain in state.chains],
+        }
     )
     record = {"state": {**always, **optional, **state.unknown}}
     return orjson.dumps(record, default=list, option=orjson.OPT_APPEND_NEWLINE)
@@ -55,6 +78,7 @@ def _spell_cursor(cursor: Cursor) -> dict[str, object]:
         "lean_sum": cursor.lean_sum,
         "covers": cursor.covers,
         "spans": cursor.spans,
+        **_those_set({"punched": cursor.punched}),
         **cursor.unknown,
     }
 
@@ -67,6 +91,7 @@ def _spell_swap(swap: Swap) -> dict[str, object]:
         "sum": swap.sum,
         "restores": swap.restores,
         "verified": swap.verified,
+        **_those_set({"diverted": swap.diverted}),
         **swap.unknown,
     }
 
@@ -88,7 +113,8 @@ def parse_state(spelled: bytes) -> State:
 
 def _state(data: dict[str, Any]) -> State:
     """Like `_cursor` and `_swap`, it takes out the keys that it knows. What is left is unknown."""
-    swap = data.pop("swap")
+    swap, anchor, chains = data.pop("swap"), data.pop("anchor", None), data.pop("threads")
+    places = data.pop("places", [(0, 0)] * len(chains))
     return State(
         end=_position(data.pop("end")),
         mid_line=_typed(data.pop("unfinished"), bool),
@@ -99,7 +125,11 @@ def _state(data: dict[str, Any]) -> State:
         mtime_ns=_typed(data.pop("mtime_ns"), int),
         source=_cursor(_typed(data.pop("source"), dict)),
         swap=None if swap is None else _swap(_typed(swap, dict)),
-        chains=tuple(Chain(*_counts(chain)) for chain in data.pop("threads")),
+        chains=tuple(_chain(chain, *place) for chain, place in zip(chains, places, strict=True)),
+        first=_position(data.pop("first", ORIGIN)),
+        parts=tuple(_part(*part) for part in data.pop("parts", ())),
+        anchor=None if anchor is None else _landmark(*anchor),
+        loose=Loose(*_counts(data.pop("loose", ()))),
         lacks_lines=_typed(data.pop("late"), bool),
         examined_size=_count(data.pop("tried")),
         restored=_typed(data.pop("restored"), bool),
@@ -112,6 +142,21 @@ def _state(data: dict[str, Any]) -> State:
         long_name=bytes.fromhex(_typed(data.pop("name"), str)),
         unknown=data,
     )
+
+
+def _chain(counts: Any, start: Any, checksum: Any) -> Chain:
+    record, size, weight, depth = _counts(counts)
+    return Chain(record, size, weight, depth, _count(start), _typed(checksum, int))
+
+
+def _part(tag: Any, start: Any, end: Any) -> Part:
+    if not re.fullmatch(PART_TAG, tag):  # it becomes part of a name that may be unlinked
+        raise ValueError("impossible part")
+    return Part(tag, _position(start), _position(end))
+
+
+def _landmark(at: Any, position: Any) -> Landmark:
+    return Landmark(_count(at), _position(position))
 
 
 def _lean_edit(stood_for: Any, resumes: Any) -> LeanEdit:
@@ -128,6 +173,7 @@ def _cursor(data: dict[str, Any]) -> Cursor:
         lean_sum=_typed(data.pop("lean_sum"), int),
         covers=None if covers is None else _count(covers),
         spans=tuple((_count(first), _count(stop)) for first, stop in data.pop("spans")),
+        punched=_count(data.pop("punched", 0)),
         unknown=data,
     )
 
@@ -144,6 +190,7 @@ def _swap(data: dict[str, Any]) -> Swap:
         sum=_typed(data.pop("sum"), int),
         restores=_typed(data.pop("restores"), bool),
         verified=tuple(_typed(each, int) for each in data.pop("verified")),
+        diverted=_typed(data.pop("diverted", False), bool),
         unknown=data,
     )
 

@@ -3,11 +3,23 @@
 No other code makes a new `State`. Whoever commits the result sees to it that the files agree with it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rolloutd.archive.state import Chain, Cursor, LeanEdit, Position, Stage, State, Swap
+from rolloutd.archive.state import (
+    Chain,
+    Cursor,
+    Landmark,
+    LeanEdit,
+    Loose,
+    Part,
+    Position,
+    Stage,
+    State,
+    Swap,
+)
 
 _GAPS_KEPT = 16
 
@@ -112,11 +124,19 @@ def exchanged(state: State, swap: Swap) -> State:
     return replace(
         state,
         source=swap.cursor,
-        swap=Swap(Stage.EXCHANGED, swap.name, state.source, verified=swap.verified, unknown=swap.unknown),
+        swap=replace(swap, stage=Stage.EXCHANGED, cursor=state.source, sum=0, restores=False),
         lacks_lines=False,
         examined_size=swap.cursor.lean_size,
         restored=swap.restores,
     )
+
+
+def punched(state: State) -> State:
+    """All that is archived of the displaced file has been verified, and may be freed."""
+    assert state.swap
+    cursor = state.swap.cursor
+    freed = Cursor(cursor.offset, cursor.edges, punched=cursor.offset, unknown=cursor.unknown)
+    return replace(_new_epoch(state), swap=replace(state.swap, cursor=freed, verified=()))
 
 
 def settled(state: State) -> State:
@@ -162,12 +182,53 @@ def dropped(state: State) -> State:
 # The archive is written.
 
 
-def committed(state: State, profile: str, long_name: bytes) -> State:
-    return replace(state, sealed=False, profile=profile, long_name=long_name)
+def committed(state: State, profile: str, long_name: bytes, length: int) -> State:
+    """It is about to be appended to an archive of that length."""
+    loose = Loose(length if state.sealed else state.loose.at, state.loose.commits + 1)
+    return replace(state, sealed=False, profile=profile, long_name=long_name, loose=loose)
 
 
-def sealed(state: State, title: str) -> State:
-    return replace(state, sealed=True, title=title)
+def anchored(state: State, anchor: Landmark | None) -> State:
+    return replace(state, anchor=anchor)
+
+
+def _rewritten(state: State) -> State:
+    """Offsets into the old file mean nothing in the new one."""
+    return replace(state, anchor=None, loose=Loose(), sealed=True)
+
+
+def sealed(state: State, title: str, *, idle: bool) -> State:
+    chains = tuple(Chain(*chain[:4]) for chain in state.chains) if idle else state.chains
+    return replace(_rewritten(state), title=title, chains=chains)
+
+
+# The archive is trimmed.
+
+
+def of_part(part: Part) -> State:
+    """The state that ends a part's own file."""
+    return State(first=part.start, start=part.start, end=part.end, sealed=True)
+
+
+def cut_into(state: State, parts: Sequence[Part]) -> State:
+    """No new record may copy from a part, since that will go first."""
+    chains = tuple(chain for chain in state.chains if chain.record >= parts[-1].end.records)
+    return replace(_rewritten(state), parts=(*state.parts, *parts), chains=chains)
+
+
+def trimmed(state: State, first: Position) -> State:
+    edit = state.lean_edit
+    return replace(
+        _new_epoch(state),
+        first=first,
+        start=max(state.start, first),
+        gaps=tuple(line for line in state.gaps if line > first.lines + 1),
+        lean_edit=edit if edit and all(start >= first for start, _ in edit.stood_for) else None,
+    )
+
+
+def parts_unlinked(state: State) -> State:
+    return replace(state, parts=state.live_parts)
 
 
 # A damaged archive is repaired.
@@ -175,12 +236,13 @@ def sealed(state: State, title: str) -> State:
 
 def salvaged(damaged: State, end: Position, mid_line: bool) -> State:
     """A new archive has the good records, and accounts for no file yet."""
-    return State(
-        end=end,
-        mid_line=mid_line,
-        newest_ns=max(damaged.newest_ns, damaged.mtime_ns),
-        unknown=damaged.unknown,
-    )
+    newest_ns, first = max(damaged.newest_ns, damaged.mtime_ns), damaged.first
+    return State(end, first, start=first, mid_line=mid_line, newest_ns=newest_ns, unknown=damaged.unknown)
+
+
+def unharmed(damaged: State) -> State:
+    """Every record was salvaged, into a single file."""
+    return replace(_rewritten(damaged), parts=())
 
 
 def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
@@ -188,9 +250,11 @@ def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
     return replace(state, source=cursor, restored=restored)
 
 
-def lines_lost(state: State, mtime_ns: int, displaced: Swap | None, has_source: bool) -> State:
+def lines_lost(
+    state: State, damage: Position, mtime_ns: int, displaced: Swap | None, has_source: bool
+) -> State:
     """Whatever files are left start a new generation. With none, `restore` can still give the good lines."""
-    state = replace(touched(state, mtime_ns), gaps=(state.end.lines + 1,))
+    state = replace(touched(state, mtime_ns), gaps=tuple(sorted({damage.lines + 1, state.end.lines + 1})))
     if displaced:
         stage = Stage.EXCHANGED if displaced.name else Stage.SET_ASIDE
         state = replace(state, swap=Swap(stage, displaced.name, Cursor()))

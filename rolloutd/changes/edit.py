@@ -54,6 +54,8 @@ class Edit:
 
     def __init__(self, session: Session, pulse: Pulse) -> None:
         self.session, self.names, self.watch, self.pulse = session, session.names, session.watch, pulse
+        self.only_new = False  # whether checks of the archive may start at its anchor
+        self.may_divert = False
         self.view = self._open()
         if self.view.archive and self.view.has_ragged_end:
             archive = self.view.archive.file.path
@@ -74,6 +76,9 @@ class Edit:
         assert self.view.archive, "nothing has been committed"
         return self.view.archive
 
+    def reread(self) -> None:
+        self.archive.reread(only_new=self.only_new)
+
     def reopen(self) -> None:
         self.view.close()
         self.view = View(self.names, write=True)
@@ -92,6 +97,10 @@ class Edit:
         elif view.former:
             with suppress(FileNotFoundError, FileExistsError):
                 disk.rename_new(view.former.pin, self.names.pin)
+            for part in self.state.parts:
+                with suppress(FileNotFoundError):
+                    disk.rename_new(view.former.part(part), self.names.part(part))
+                disk.sync_folder(folder)
             disk.rename_new(view.former.archive, self.names.archive)
             disk.sync_folder(folder)
             self.reopen()
@@ -106,12 +115,17 @@ class Edit:
         if view.state != view.recorded or view.has_ragged_end or renamed:
             disk.sync_folder(folder)
             self.commit(view.state)
+        if trimmed := set(self.state.parts) - set(self.state.live_parts):
+            for part in trimmed:
+                disk.unlink(self.names.part(part))
+            disk.sync_folder(folder)
+            self.commit(transitions.parts_unlinked(self.state))
         if other_profile:
             self.commit(transitions.lean_form_changed(self.state))
 
-    def signed(self, state: State) -> State:
+    def signed(self, state: State, length: int) -> State:
         long_name = os.fsencode(self.names.source.name) if self.names.is_shortened else b""
-        return transitions.committed(state, self.watch.profile.name, long_name)
+        return transitions.committed(state, self.watch.profile.name, long_name, length)
 
     def require_own_archive(self) -> None:
         """The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place."""
@@ -126,6 +140,6 @@ class Edit:
                 scratch.publish(self.names.archive)
             self.view.attach_archive()
         self.require_own_archive()
-        state = self.signed(state)
+        state = self.signed(state, self.archive.length)
         writer.commit(self.archive, state, block)
         self.view.state = state

@@ -4,6 +4,7 @@ A plan is old by the time that it is carried out, so the action's preconditions 
 lock. `advance` never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from rolloutd import clock
@@ -14,19 +15,24 @@ from rolloutd.changes.methods import METHODS, policy_for
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
+from rolloutd.changes.settle import is_diverted
 from rolloutd.changes.swap import Rewrite
+from rolloutd.changes.trim import trim
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import names_for
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
-from rolloutd.planning.inventory import facts_of
-from rolloutd.planning.lossless import is_oversized, still_due
+from rolloutd.planning.inventory import facts_of, packing_of
+from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
+from rolloutd.planning.quotas import is_due_for_trim
 from rolloutd.pulse import Pulse, no_pulse
+from rolloutd.units import MiB
 from rolloutd.watch import refuse_guarded
 
 PATIENCE = 5  # waits in a row, after which someone is evidently still using the displaced file
+_SEALED_IN_PASSING = MiB  # a larger archive waits for the plan
 
 
 class Answer(NamedTuple):
@@ -41,31 +47,26 @@ DONE = Answer()
 def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, resident: bool = False) -> Answer:
     """A `resident` caller, the daemon, never waits for the lock, and will be there to finish a rotation."""
     names = session.names
-    refuse_guarded(names.source, names.folder, session.watch)
-    if action.step == Step.PIN:
-        pins.pin(names)
-        return DONE
-    if action.step == Step.UNPIN:
-        pins.unpin(names, names_for(action.facts.former) if action.facts.former else None)
-        return DONE
+    if action.step in (Step.PIN, Step.UNPIN):
+        return _set_pin(session, action)
     if action.step in REMOVALS:
         with folder_lock(names.folder, wait=not resident):
             return _remove(session, action, pulse)
     with session.edit(pulse, wait=not resident, damaged_too=action.step == Step.REPAIR) as edit:
+        policy = policy_for(session.watch, resident=resident)
+        edit.only_new, edit.may_divert = resident and not action.idle, policy.diverts
         if action.step == Step.REPAIR:
             return Answer(result=repair(edit))
-        if action.step == Step.ARCHIVE and not action.idle:  # tailing waits for nothing
+        # These two wait for no displaced file, since a busy log always has one.
+        if action.step == Step.ARCHIVE and not action.idle:
             ingest(edit)
+            _seal_if_loose(edit, _SEALED_IN_PASSING)
             return DONE
-        assert session.watch.method
-        method = METHODS[session.watch.method]
-        if action.step != Step.FINISH:
-            method.check(edit)
-        if wait := _settle(edit, method):
-            return Answer(action, wait)
-        if action.rule == Rule.REQUEST:
-            return _on_request(edit, method, action)
-        return _as_planned(edit, method, action, resident)
+        if action.step == Step.TRIM:
+            limit = policy.limits.max_archive_size
+            due = limit is not None and is_due_for_trim(facts_of(edit.view), policy)
+            return Answer(result=trim(edit, limit or 0) if due else None)
+        return _with_method(edit, action, policy, resident)
 
 
 def abandon(session: Session, action: Action, *, resident: bool = False) -> None:
@@ -81,6 +82,17 @@ def still_in_use(session: Session) -> BusyError:
     )
 
 
+def _set_pin(session: Session, action: Action) -> Answer:
+    """Without opening the session, so that one can be pinned whatever is wrong with it."""
+    names, former = session.names, action.facts.former
+    refuse_guarded(names.source, names.folder, session.watch)
+    if action.step == Step.PIN:
+        pins.pin(names)
+    else:
+        pins.unpin(names, names_for(former) if former else None)
+    return DONE
+
+
 def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
     try:
         if not action.begun:
@@ -94,9 +106,33 @@ def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
     return DONE
 
 
+def _with_method(edit: Edit, action: Action, policy: Policy, resident: bool) -> Answer:
+    assert edit.watch.method
+    method = METHODS[edit.watch.method]
+    if action.step != Step.FINISH:
+        method.check(edit)
+    if not (wait := _settle(edit, method)):
+        if action.rule == Rule.REQUEST:
+            return _on_request(edit, method, action)
+        return _as_planned(edit, method, action, policy, resident)
+    if not is_diverted(edit):
+        return Answer(action, wait)
+    if action.rule == Rule.REQUEST:
+        raise still_in_use(edit.session)
+    _seal_if_loose(edit)
+    return Answer(action._replace(step=Step.FINISH, idle=False), wait) if resident else DONE
+
+
+def _seal_if_loose(edit: Edit, longest: float = float("inf")) -> None:
+    packing, state = packing_of(edit.view), edit.state
+    if packing and packing.length <= longest and is_loose(packing, state.end.size - state.first.size):
+        seal(edit, idle=False)
+
+
 def _settle(edit: Edit, method: Method) -> float:
     wait = method.settle(edit)
-    edit.session.waits = edit.session.waits + 1 if wait else 0
+    as_intended = edit.may_divert and is_diverted(edit)
+    edit.session.waits = edit.session.waits + 1 if wait and not as_intended else 0
     return wait
 
 
@@ -113,12 +149,14 @@ def _on_request(edit: Edit, method: Method, action: Action) -> Answer:
     return _to_be_finished(edit, method, action, result) if result else DONE
 
 
-def _as_planned(edit: Edit, method: Method, planned: Action, resident: bool) -> Answer:
-    policy, source = policy_for(edit.watch), edit.view.source
+def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, resident: bool) -> Answer:
+    source, facts = edit.view.source, facts_of(edit.view)
     must_be_idle = not policy.terms.archives_live and planned.step in (Step.ARCHIVE, Step.ROTATE)
     if must_be_idle and source and (source.stamp() != planned.facts.stamp or writers.is_open(source)):
         raise BusyError(f"{source.path}: the agent is using it again. Try again when it is idle.")
-    due = still_due(planned, facts_of(edit.view), policy, clock.now())
+    if policy.diverts and source:
+        facts = replace(facts, held=writers.held_among([source.path]).get(source.path))
+    due = still_due(planned, facts, policy, clock.now())
     if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, resident))):
         return _to_be_finished(edit, method, due, result)
     if due and due.step == Step.ARCHIVE:
@@ -126,10 +164,15 @@ def _as_planned(edit: Edit, method: Method, planned: Action, resident: bool) -> 
     # The daemon will see a live session again; a command that has rotated one may not.
     if (due and due.idle) or (planned.step == Step.FINISH and not resident):
         seal(edit)
+    elif due and due.step == Step.SEAL:
+        seal(edit, idle=False)
     return DONE
 
 
 def _pace(due: Action, policy: Policy, resident: bool) -> Pace:
     if not policy.terms.rotates_live:
         return Pace.GIVE_WAY
-    return Pace.INSIST if resident and is_oversized(due.facts, policy) else Pace.CARRY_OVER
+    if due.facts.held:
+        return Pace.DIVERT
+    pressing = is_oversized(due.facts, policy) and is_worth_rotating(due.facts)
+    return Pace.INSIST if resident and pressing else Pace.CARRY_OVER

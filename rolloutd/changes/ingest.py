@@ -5,13 +5,14 @@ overwritten meanwhile never enter the history. A file that does not continue sta
 """
 
 import os
+from typing import NamedTuple
 
 from rolloutd.archive import transitions
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.lines import split_lines
-from rolloutd.archive.record import MAX_SIZE
-from rolloutd.archive.state import Cursor, Position
+from rolloutd.archive.record import MAX_SIZE, checksum
+from rolloutd.archive.state import Chain, Cursor, Position
 from rolloutd.archive.transitions import Lines, Side, cursor_of
 from rolloutd.changes.edit import Edit
 from rolloutd.errors import BusyError
@@ -29,7 +30,8 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
     # Measure the source first and commit it last. A writer that moved on from the displaced file to the
     # source has finished with the displaced file, so its lines stay in order.
     status = source.stat() if source else None
-    ingest_displaced(edit)
+    stands_still = status is None or status.st_size == edit.state.source.offset
+    ingest_displaced(edit, whole_lines=stands_still and bool(edit.state.swap and edit.state.swap.diverted))
     if source is None or status is None:
         return
     edges = _continue_source(edit, source, status)
@@ -49,19 +51,21 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
     _append(edit, source, edges, stop, mtime_ns)
 
 
-def ingest_displaced(edit: Edit) -> None:
-    """All of it, unfinished line included: the rest of that line may be in the source."""
+def ingest_displaced(edit: Edit, *, whole_lines: bool = False) -> None:
+    """By default an unfinished line too: the rest of that line may be in the source."""
     file, swap = edit.view.displaced, edit.state.swap
     if file and swap:
         edges = continuation(file, swap.cursor) or start_generation(edit, file)
-        _append(edit, file, edges, file.size(), file.stamp().mtime_ns)
+        stamp, offset = file.stamp(), cursor_of(edit.state, Side.DISPLACED).offset
+        stop = _last_line_end(file, offset, stamp.size) if whole_lines else stamp.size
+        _append(edit, file, edges, stop, stamp.mtime_ns)
 
 
 def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
     """Whether the archive, read back from the disk, gives every accounted byte of the file."""
     if cursor.offset == 0:
         return True
-    edit.archive.reread()
+    edit.reread()
     return matches(edit.archive, file, cursor, edit.pulse)
 
 
@@ -97,6 +101,25 @@ def _last_line_end(file: File, start: int, stop: int) -> int:
     return start
 
 
+class _Bases(NamedTuple):
+    """Where an encoder that has just been made finds the lines that it may copy from."""
+
+    edit: Edit
+    file: File
+
+    def from_source(self, chain: Chain) -> bytes | None:
+        """They lie as far from the file's archived end as from the history's, unless it was rotated since."""
+        state = self.edit.state
+        at = cursor_of(state, _side_of(self.edit, self.file)).offset - (state.end.size - chain.start)
+        if not chain.sum or at < 0 or chain.size > MAX_SIZE:
+            return None
+        data = self.file.read(at, chain.size)
+        return data if checksum(data, chain.record, int(data.endswith(b"\n"))) == chain.sum else None
+
+    def from_archive(self, chain: Chain) -> bytes:
+        return self.edit.archive.load(chain.record)
+
+
 def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> Edges:
     session, state = edit.session, edit.state
     offset = cursor_of(state, _side_of(edit, file)).offset
@@ -106,10 +129,10 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
     if cached and (cached[0].end, cached[0].chains) == (state.end, state.chains):
         encoder = cached[1]
     else:
-        encoder = Encoder(state.end.records, state.chains)
+        encoder = Encoder(state.end, state.chains)
     frame, seen = Frame(), edges
     lines = split_lines(file.chunks(offset, stop), MAX_SIZE)
-    for spelled, data, newlines in encoder.encode(lines, lambda number: edit.archive.load(number)):
+    for spelled, data, newlines in encoder.encode(lines, _Bases(edit, file)):
         frame.add(spelled, len(data), newlines)
         seen = seen.then(data)
         edit.pulse(len(data))

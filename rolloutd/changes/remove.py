@@ -14,6 +14,7 @@ from rolloutd.changes.ingest import ingest, reproduces
 from rolloutd.errors import BusyError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
 from rolloutd.history.names import is_pinned
+from rolloutd.history.view import View
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.inventory import facts_of
 
@@ -74,7 +75,10 @@ def finish_removal(session: Session, action: Action) -> None:
         with suppress(OSError), session.edit() as edit:
             edit.commit(transitions.dropped(edit.state))
     elif not os.path.lexists(names.source):
-        disk.unlink(names.archive)
+        with View(names) as view:
+            parts = [names.part(part) for part in view.recorded.parts]
+        for path in (names.archive, *parts):
+            disk.unlink(path)
         disk.sync_folder(names.folder)
     if not recorded:
         try:

@@ -1,20 +1,24 @@
 """The way forward for a damaged session. The damaged archive is kept, under another name.
 
 A new archive gets the records before the damage. If that is all of them, or the source holds them all,
-the session simply continues. Otherwise the source is archived as it stands, as a new generation, since
-it is all that is left of the lost lines.
+the session simply continues. Otherwise it also gets those beyond that can still be rebuilt, and the source is
+archived as it stands, as a new generation, since it is all that is left of the lost lines.
 """
 
 import os
 from contextlib import suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.archive import transitions
+from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
+from rolloutd.archive.lines import split_lines
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import Cursor, State
+from rolloutd.archive.record import MAX_SIZE
+from rolloutd.archive.salvage import beyond
+from rolloutd.archive.state import Cursor, Position, State
 from rolloutd.archive.writer import commit, start_archive
 from rolloutd.changes.edit import Edit
 from rolloutd.errors import DamagedError
@@ -35,8 +39,10 @@ def repair(edit: Edit) -> Repair:
         start_archive(scratch)
         fresh = Archive(scratch)
         _copy_good_records(edit, fresh)
-        whole = _unharmed_state(edit, fresh)
-        commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh)))
+        good, whole = fresh.state.end, _unharmed_state(edit, fresh)
+        if whole is None:
+            _add_what_lies_beyond(edit, fresh)
+        commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, good), fresh.length))
         stem = stem_for(names.archive.name, room=16)
         choices = (names.folder / f"{stem}.damaged-{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
@@ -45,7 +51,7 @@ def repair(edit: Edit) -> Repair:
             copy.extend(edit.archive.file.chunks(0, edit.archive.file.size()))
             copy.publish(kept_as)
         scratch.publish(names.archive, replace=True)
-    return Repair(kept_as, fresh.state.end.lines, whole is not None)
+    return Repair(kept_as, fresh.state.end.lines - fresh.state.first.lines, whole is not None)
 
 
 def _copy_good_records(edit: Edit, fresh: Archive) -> None:
@@ -56,6 +62,7 @@ def _copy_good_records(edit: Edit, fresh: Archive) -> None:
             mid_line = not piece.data.endswith(b"\n")
             edit.pulse(len(piece.data))
     good = iter(extents)
+    commit(fresh, transitions.salvaged(edit.state, edit.state.first, False))
     for block in edit.archive.blocks():
         frame = Frame()
         spelled, _ = edit.archive.spelled_records(block)
@@ -63,17 +70,16 @@ def _copy_good_records(edit: Edit, fresh: Archive) -> None:
             frame.add(record, *extent)
         if not frame.records:
             break
-        end = fresh.state.end.plus(frame.records, frame.lines, frame.size)
-        commit(fresh, transitions.salvaged(edit.state, end, mid_line), frame.finish())
+        _commit_frame(edit, fresh, frame, mid_line=mid_line)
 
 
 def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
     view, end, head = edit.view, fresh.state.end, edit.archive.head
     if end == edit.state.end and end.records and not (head and edit.archive.is_short):
-        return view.recorded  # the damage was between the records
+        return transitions.unharmed(view.recorded)  # the damage was between the records
     if (
         view.source
-        and not view.displaced
+        and not (view.displaced or edit.state.first.records)
         and view.source.size() >= max(end.size, head.history_size if head else 1)
     ):
         cursor = Cursor(end.size, Edges.read(view.source, end.size).digest, spans=((0, end.records),))
@@ -82,9 +88,31 @@ def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
     return None
 
 
-def _state_after_loss(edit: Edit, fresh: Archive) -> State:
+def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> None:
+    """The records get new numbers, so they are encoded again."""
+    start = fresh.state.end
+    apart = [b"\n"] if fresh.state.mid_line else []  # or half a line would be joined to a stranger
+    chunks = beyond(edit.archive, start)
+    if (first := next(chunks, None)) is None:
+        return
+    frame, encoder = Frame(), Encoder(start)
+    for spelled, data, lines in encoder.encode(split_lines(chain(apart, [first], chunks), MAX_SIZE)):
+        if frame.full:
+            frame = _commit_frame(edit, fresh, frame, mid_line=False)
+        frame.add(spelled, len(data), lines)
+        edit.pulse(len(data))
+    _commit_frame(edit, fresh, frame, mid_line=not data.endswith(b"\n"))
+
+
+def _commit_frame(edit: Edit, fresh: Archive, frame: Frame, *, mid_line: bool) -> Frame:
+    end = fresh.state.end.plus(frame.records, frame.lines, frame.size)
+    commit(fresh, transitions.salvaged(edit.state, end, mid_line), frame.finish())
+    return Frame()
+
+
+def _state_after_loss(edit: Edit, fresh: Archive, damage: Position) -> State:
     view, old = edit.view, edit.state
     mtime_ns = old.mtime_ns or edit.archive.file.stamp().mtime_ns
     return transitions.lines_lost(
-        fresh.state, mtime_ns, old.swap if view.displaced else None, bool(view.source)
+        fresh.state, damage, mtime_ns, old.swap if view.displaced else None, bool(view.source)
     )

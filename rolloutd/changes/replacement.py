@@ -13,7 +13,14 @@ from rolloutd.archive import transitions
 from rolloutd.archive.state import Cursor, Position, Stage, Swap
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import ingest
-from rolloutd.changes.swap import Rewrite, is_replaceable, is_untouched, require_quiet, try_exchange
+from rolloutd.changes.swap import (
+    Rewrite,
+    is_in_place,
+    is_replaceable,
+    is_untouched,
+    require_quiet,
+    try_exchange,
+)
 from rolloutd.errors import BusyError
 from rolloutd.fs import mounts, writers
 from rolloutd.fs.disk import File, Scratch, Stamp
@@ -67,11 +74,7 @@ def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
         status = source.stat()
         ingest(edit, to_end=True)
         require_quiet(source)
-        if mounts.is_mounted(source):
-            raise BusyError(
-                f"{source.path}: it is {writers.Hold.MOUNTED}, so it is only archived. "
-                "Mount its folder instead."
-            )
+        _require_unmounted(source)
         if edit.state.source.offset >= status.st_size and not writers.is_open(source):
             return status
         clock.sleep(0.01)
@@ -93,15 +96,31 @@ def _is_between_writes(source: File) -> bool:
     return False
 
 
+def _require_unmounted(source: File) -> None:
+    if mounts.is_mounted(source):
+        raise BusyError(
+            f"{source.path}: it is {writers.Hold.MOUNTED}, so it is only archived. Mount its folder instead."
+        )
+
+
+def archive_open_source(edit: Edit, source: File) -> os.stat_result:
+    status = source.stat()
+    ingest(edit)
+    _require_unmounted(source)
+    return status
+
+
 def _is_archived_and_untouched(edit: Edit, source: File, status: os.stat_result) -> bool:
     return status.st_size == edit.state.source.offset and is_untouched(source, status)
 
 
 class _ArchiveJournal:
-    def __init__(self, edit: Edit, new: Replacement, verified: tuple[int, ...], restores: bool) -> None:
+    def __init__(
+        self, edit: Edit, new: Replacement, verified: tuple[int, ...], restores: bool, diverts: bool = False
+    ) -> None:
         self._edit, self._new = edit, new
         self._name = f"{OWN_PREFIX}-{secrets.token_hex(8)}{SWAP}"
-        self.swap = Swap(Stage.INTENDED, self._name, new.cursor, new.sum, restores, verified)
+        self.swap = Swap(Stage.INTENDED, self._name, new.cursor, new.sum, restores, verified, diverts)
 
     def intend(self) -> Path:
         self._edit.commit(transitions.intended(self._edit.state, self.swap, self._new.stamp().mtime_ns))
@@ -131,6 +150,8 @@ def swap_in(
     """Exchange the source, which stood at `status`, for the replacement. `settle` finishes the job."""
     source, generation = edit.view.source, edit.state.generation
     assert source
+    if pace == Pace.DIVERT:
+        return _divert(edit, new, source)
     may_insist = pace == Pace.INSIST and not writers.caution(source).quiet_before
     for attempt in range(_ATTEMPTS):
         far_behind = source.size() - status.st_size > _MOST_CARRIED  # copying that much would fill the disk
@@ -149,6 +170,17 @@ def swap_in(
             break
         new.add_history(reached, edit.state.end)
     raise BusyError(f"{source.path}: it kept changing, so it was left in place. Try again.")
+
+
+def _divert(edit: Edit, new: Replacement, source: File) -> Rewrite:
+    """Whatever its writer adds from now on is a late write."""
+    new.require_holes()
+    size, journal = source.size(), _ArchiveJournal(edit, new, (), restores=False, diverts=True)
+    if not _exchange(
+        edit, new, source, journal, lambda: is_in_place(source) and not mounts.is_mounted(source)
+    ):
+        raise BusyError(f"{source.path}: it was moved or mounted meanwhile, so it was left in place.")
+    return Rewrite(size, new.length)
 
 
 def _exchange(

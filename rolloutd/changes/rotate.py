@@ -6,7 +6,13 @@ from contextlib import suppress
 from rolloutd.archive import transitions
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import start_generation
-from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in, trusted_stamp
+from rolloutd.changes.replacement import (
+    Replacement,
+    archive_closed_source,
+    archive_open_source,
+    swap_in,
+    trusted_stamp,
+)
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import BusyError
 from rolloutd.fs.disk import File
@@ -30,12 +36,12 @@ def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
 
 
 def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite | None:
-    status = archive_closed_source(edit, source)
+    status = archive_open_source(edit, source) if pace == Pace.DIVERT else archive_closed_source(edit, source)
     if edit.view.archive is None:
         return None
-    verified = trusted_stamp(status)
+    verified = () if pace == Pace.DIVERT else trusted_stamp(status)
     edit.session.encoder = None  # its lines would double the memory in use
-    edit.archive.reread()
+    edit.reread()
     with Replacement(edit) as new:
         lines = _verified_input(edit, source)
         new.add_lean(content(edit, lines))

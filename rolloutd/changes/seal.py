@@ -1,4 +1,4 @@
-"""Seals an idle session's archive, and notes its title there so that listing it needs no unpacking."""
+"""Seals a session's archive, and notes its title there so that listing it needs no unpacking."""
 
 from rolloutd.archive import transitions
 from rolloutd.archive.seal import write_sealed
@@ -8,12 +8,16 @@ from rolloutd.history.reader import History
 from rolloutd.history.title import read_title
 
 
-def seal(edit: Edit) -> None:
-    if edit.view.archive is None or edit.state.sealed or edit.state.swap:
+def seal(edit: Edit, *, idle: bool = True) -> None:
+    state = edit.state
+    if edit.view.archive is None or state.sealed or (state.swap and not state.swap.diverted):
         return
     edit.session.encoder = None
-    with History(edit.names.source) as history:
-        state = transitions.sealed(edit.state, edit.state.title or read_title(history))
+    title = state.title
+    if not title or not state.first.lines:  # one from an earlier, shorter history may be a stopgap
+        with History(edit.names.source) as history:
+            title = read_title(history)
+    state = transitions.sealed(state, title, idle=idle)
     with disk.Scratch(edit.names.scratch) as scratch:
         write_sealed(edit.archive, scratch, state, edit.pulse)
         edit.require_own_archive()

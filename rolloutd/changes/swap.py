@@ -47,9 +47,13 @@ def require_quiet(source: File) -> None:
         )
 
 
+def is_in_place(source: File) -> bool:
+    """It is still the user's own file under that name."""
+    return source.is_at(source.path) and not disk.why_not_ours(source.stat())
+
+
 def is_replaceable(source: File) -> bool:
-    """Nobody holds it, and it is still the user's own file under that name."""
-    return not writers.hold_on(source) and source.is_at(source.path) and not disk.why_not_ours(source.stat())
+    return not writers.hold_on(source) and is_in_place(source)
 
 
 def is_untouched(source: File, status: os.stat_result) -> bool:

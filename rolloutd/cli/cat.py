@@ -41,5 +41,9 @@ def cat(session: str, lines: Range | None) -> None:
     with History(source_for(session)) as history:
         for warning in history.warnings():
             complain(f"{history.view.names.source}: {warning}.")
-        if not write_bytes(history.line_range(*lines) if lines else history.chunks()) and lines:
+        if (
+            not write_bytes(history.line_range(*lines) if lines else history.chunks())
+            and lines
+            and lines[0] > history.first.lines
+        ):
             complain(f"{history.view.names.source}: it has only {plural(history.count_lines(), 'line')}.")

@@ -59,7 +59,11 @@ def _say_sessions(report: SessionList) -> None:
             "?" if row.lines is None else f"{row.lines:,}",
             format_size(row.facts.history_size),
             format_size(row.facts.disk_bytes),
-            row.facts.condition + ",pinned" * row.facts.pinned + ",gap" * row.has_gap,
+            row.facts.condition
+            + ",pinned" * row.facts.pinned
+            + ",gap" * row.has_gap
+            + ",trimmed" * (row.first_line > 1)
+            + ",diverted" * row.facts.diverted,
             row.title,
         )
         for name, row in zip(_short_ids(rows), rows, strict=True)
@@ -74,7 +78,7 @@ def _say_sessions(report: SessionList) -> None:
             f"{plural(left, 'archive')} outlived a conversation deleted in the app. "
             "`rolloutd prune --orphans` removes such archives."
         )
-    if any(row.facts.pending_change for row in rows):
+    if any(row.facts.pending_change and not row.facts.diverted for row in rows):
         say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")
     for row in rows:
         if row.facts.problem:

@@ -1,4 +1,5 @@
 import sys
+from collections import Counter
 from pathlib import Path
 
 import click
@@ -82,14 +83,14 @@ def prune(
 
 
 def _summary(actions: list[Action]) -> str:
-    deleted = sum(each.step == Step.DELETE for each in actions)
-    parts = [f"{plural(deleted, 'session')} for good"] * bool(deleted)
-    parts += [f"{plural(len(actions) - deleted, 'lean file')} (their archives stay)"] * (
-        deleted < len(actions)
-    )
-    return (
-        f"This deletes {' and '.join(parts)}, and frees {format_size(sum(each.frees for each in actions))}."
-    )
+    count = Counter(each.step for each in actions)
+    phrases = {
+        Step.DELETE: f"{plural(count[Step.DELETE], 'session')} for good",
+        Step.TRIM: f"the oldest lines of {plural(count[Step.TRIM], 'session')}",
+        Step.DROP: f"{plural(count[Step.DROP], 'lean file')} (their archives stay)",
+    }
+    what = " and ".join(phrase for step, phrase in phrases.items() if count[step])
+    return f"This deletes {what}, and frees {format_size(sum(each.frees for each in actions))}."
 
 
 def _confirm(yes: bool) -> None:

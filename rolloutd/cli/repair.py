@@ -27,14 +27,14 @@ def repair(session: str, dry_run: bool) -> None:
     elif result is None:
         say(
             f"Would start a new archive with {plural(first_bad_line - 1, 'good line')}, "
-            "and keep the damaged one. Later lines would survive only as far as the source has "
-            "them: in lean form, if it was rotated."
+            "and keep the damaged one. Later lines would survive where they do not copy from the damage, "
+            "or as far as the source has them: in lean form, if it was rotated."
         )
     else:
         rest = (
             "No line is lost."
             if result.complete
-            else "Later lines survive only as far as the source has them."
+            else "The others survive only as far as the source has them."
         )
         say(f"The new archive has {plural(result.good_lines, 'good line')}. {rest}")
         say(f"The damaged archive is kept as {short_path(result.kept_as)}.")

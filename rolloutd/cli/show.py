@@ -28,6 +28,7 @@ def show(session: str, full: bool, as_json: bool) -> None:
     with History(source_for(session)) as history:
         for message in history.profile().messages(history.lines()):
             shown += 1
+            message.line += history.first.lines
             for name, count in _tokens(message).items():
                 totals[name] = totals.get(name, 0) + count
             if as_json:

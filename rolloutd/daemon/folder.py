@@ -2,7 +2,6 @@
 
 import heapq
 import os
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from rolloutd import clock
 from rolloutd.changes.edit import Session
 from rolloutd.changes.executor import PATIENCE
 from rolloutd.changes.methods import policy_for
+from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
@@ -59,7 +59,7 @@ class Tracked:
     session: Session | None = None
     used_at: float = 0
     lagging_since: float | None = None
-    looked: Key = ()  # the key when it was last tailed
+    tailed_at: Key = ()  # the key when it was last tailed
     attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
     arrived_at: float | None = None  # while it is a file that no archive accounts for
@@ -106,11 +106,12 @@ def _inode(key: Key) -> object:
 
 class Folder:
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
-        self.watch, self.policy = watch, policy_for(watch)
+        self.watch, self.policy = watch, policy_for(watch, resident=True)
         self.events = Events(watch, wake)
         self.sessions: dict[str, Tracked] = {}
         self.polled: list[str] = []
-        self.queue: deque[Action] = deque()
+        self.agenda = Agenda()
+        self.to_tail: list[str] = []  # found lagging by a plan, not by an event
         self.waiting: dict[str, Waiting] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = False
@@ -121,6 +122,23 @@ class Folder:
         self.locked_since: float | None = None
         self.last_error: dict[str, Any] | None = None
         self.deletions: list[Deletion] = []
+
+    @property
+    def scan_due(self) -> float:
+        return min(self.next_scan, self.earliest_plan) if self.events.needs_rescan else self.next_scan
+
+    def scan_soon(self) -> None:
+        self.next_scan = min(self.next_scan, max(self.earliest_plan, clock.monotonic()))
+
+    def changed_among_polled(self) -> list[str]:
+        """Also those whose last change could not be tailed."""
+        archives = self.watch.mode != Mode.OBSERVE
+        return [
+            path
+            for path in self.polled
+            if not (tracked := self.sessions.get(path))
+            or _key(path) != (tracked.tailed_at if archives else tracked.key)
+        ]
 
     def is_being_removed(self, path: str) -> bool:
         return path in self.waiting and self.waiting[path].action.step in REMOVALS
@@ -146,10 +164,10 @@ class Folder:
                 pulse(0)
         for path in missing:
             self.refresh(path)
-        entries = [
-            each for listing in found if RECORD_NAME in listing.own for each in read_deletions(listing.folder)
-        ]
-        self.deletions = sorted(entries, key=lambda entry: entry.time)[-_DELETIONS_SHOWN:]
+        self.deletions = []
+        for listing in found:
+            if RECORD_NAME in listing.own:
+                self.read_deletions_in(listing.folder)
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
@@ -162,10 +180,18 @@ class Folder:
         self.scanned = True
         return found
 
-    def refresh(self, path: str, *, force: bool = False, replaced: int = 0) -> Tracked | None:
+    def refresh(
+        self, path: str, *, force: bool = False, siblings: Siblings | None = None, replaced: int = 0
+    ) -> Tracked | None:
         if path not in self.sessions and not belongs_to(self.watch, Path(path).parent):
             return None
-        return self._update(path, _key(path), None, force=force, replaced=replaced)
+        return self._update(path, _key(path), siblings, force=force, replaced=replaced)
+
+    def read_deletions_in(self, folder: Path) -> None:
+        others = [each for each in self.deletions if each.path.parent != folder]
+        self.deletions = sorted(others + read_deletions(folder), key=lambda each: each.time)[
+            -_DELETIONS_SHOWN:
+        ]
 
     def poll_too(self, path: str) -> None:
         if path not in self.polled:
@@ -193,7 +219,7 @@ class Folder:
         else:
             # Reading every orphan is dear, and only a file that is new here can have been renamed.
             known = tracked.siblings if tracked and _inode(tracked.key) == _inode(key) else None
-            siblings = siblings or known or Siblings(source.parent)
+            siblings = known or siblings or Siblings(source.parent)
             facts = inspect(source, siblings)
         if facts is None:
             self.sessions.pop(path, None)

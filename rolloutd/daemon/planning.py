@@ -1,30 +1,33 @@
-"""Turns the shared quota plan into a folder's queue and warnings, and decides when to plan again."""
+"""Turns the shared quota plan into a folder's agenda and warnings, and decides when to plan again."""
 
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from rolloutd import clock
+from rolloutd.daemon.agenda import Queue
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
+from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import without_renamed
+from rolloutd.planning.lossless import PAUSE, is_tailable
 from rolloutd.planning.planner import make_plan
 from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
 
 
-def replan(folder: Folder, pulse: Pulse) -> None:
+def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
     began, watch = clock.monotonic(), folder.watch
     warnings = []
-    folder.queue.clear()
     folder.next_plan = began + RESCAN_EVERY
-    if watch.mode != Mode.OBSERVE and not folder.scan_error:
-        warnings = _fill_queue(folder, pulse)
+    if watch.mode == Mode.OBSERVE or folder.scan_error:
+        folder.agenda.clear()
+    else:
+        warnings = _fill_agenda(folder, pulse, after_scan)
         folder.next_plan = min([folder.next_plan, *_deadlines(folder)])
         with suppress(OSError):
             if disk.is_nearly_full(watch.path):
@@ -49,15 +52,15 @@ def replan(folder: Folder, pulse: Pulse) -> None:
             log.warning(warning, folder=watch.path)
     folder.warnings = warnings
     now = clock.monotonic()
-    folder.earliest_plan = now + min(10, max(0.25, 20 * (now - began)))  # planning never crowds out work
+    folder.earliest_plan = now + min(3, max(0.25, 20 * (now - began)))  # planning never crowds out work
     folder.next_plan = max(folder.next_plan, folder.earliest_plan)
 
 
-def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
+def _fill_agenda(folder: Folder, pulse: Pulse, after_scan: bool) -> list[str]:
     tracked = {each.facts.path: each for each in folder.sessions.values()}
     sessions = without_renamed([_with_failures(each) for each in tracked.values()])
     # Until a removal is over, its bytes would count against the sessions that are to stay.
-    removing = any(map(folder.is_being_removed, folder.waiting))
+    removing = folder.agenda.has(Queue.REMOVALS) or any(map(folder.is_being_removed, folder.waiting))
     policy = replace(folder.policy, removes=False) if removing else folder.policy
     plan = make_plan(sessions, folder.watch, policy, pulse)
     before = {each.path: each for each in sessions}
@@ -72,12 +75,20 @@ def _fill_queue(folder: Folder, pulse: Pulse) -> list[str]:
                 None,
             )  # reading it again would tell the same
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
-    folder.queue = deque(sorted(ready, key=lambda action: action.idle))  # sessions in use come first
+    folder.to_tail += [str(each.facts.path) for each in ready if _is_tailing(each, folder)]
+    if not after_scan and any(each.step in REMOVALS for each in ready):
+        folder.scan_soon()  # nothing is removed on the word of a cache
+        ready = [each for each in ready if each.step not in REMOVALS]
+    folder.agenda.renew(each for each in ready if not _is_tailing(each, folder))
     if not ready:
         folder.locked_since = None
     if any(each.held for each in plan.sessions):
         folder.plan_soon(5)  # closing a file changes nothing that we would notice
     return [] if removing else plan.unmet
+
+
+def _is_tailing(action: Action, folder: Folder) -> bool:
+    return action.step == Step.ARCHIVE and not action.idle and is_tailable(action.facts, folder.policy)
 
 
 def _with_failures(tracked: Tracked) -> Facts:
@@ -91,6 +102,8 @@ def _deadlines(folder: Folder) -> Iterator[float]:
     for tracked in folder.sessions.values():
         if idle_after is not None and (left := tracked.facts.mtime + idle_after - wall) > 0:
             yield now + left
+        if tracked.facts.lacks_lines and not tracked.facts.diverted and wall - tracked.facts.mtime < PAUSE:
+            yield now + PAUSE
         yield from (each.until for each in tracked.backoffs.values() if each.until > now)
 
 

@@ -162,6 +162,11 @@ class Daemon:
             problems.append(
                 f"The worker has made no progress for {silent:.0f} s. Check the disk, then restart it."
             )
+        if (waited := self._worker.longest_wait()) > _STALLED_AFTER:
+            problems.append(
+                f"Work that is due has waited for {waited:.0f} s. That passes after a large backlog; "
+                "if it lasts, the disk is too slow for this many logs."
+            )
         if all(each["watching"] == "missing" for each in folders):
             problems.append(
                 "None of the watched folders exists, so there is nothing to do. Check the configuration."

@@ -24,6 +24,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
     skipped = [
         {"path": each.facts.path, "reason": reason} for each in tracked if (reason := _why_skipped(each))
     ]
+    diverted = {str(each.facts.path) for each in tracked if each.facts.diverted}
     locked_for = clock.monotonic() - (folder.locked_since or clock.monotonic())
     obstacle = folder.scan_error or (_LOCKED_OUT if locked_for > _LONGEST_LOCK else "")
     limit = watch.limits.max_dir_size
@@ -46,7 +47,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "lag_seconds": round(
             max((clock.monotonic() - (each.lagging_since or 0) for each in lagging), default=0), 1
         ),
-        "queued": len(folder.queue) + len(folder.waiting),
+        "queued": len(folder.agenda) + len(set(folder.waiting) - diverted),
         "skipped_count": len(skipped),
         "skipped": skipped[:_LISTED],
         "failing": bool(obstacle) or any(each.is_failing for each in tracked),

@@ -13,10 +13,12 @@ from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError
 from rolloutd.planning.actions import REMOVALS, Action, Step
+from rolloutd.planning.quotas import is_due_for_trim
 from rolloutd.pulse import Pulse
 from rolloutd.system.process import release_memory
 
 _SLOW = 1.0
+_PLAN_WHILE_DIVERTED = 10.0
 _LOCK_RETRY = 0.25
 _KEEP_LINES_FOR = 20.0  # seconds
 _MOST_WARM_SESSIONS = 8
@@ -49,11 +51,14 @@ class Steps:
         action = folder.waiting.pop(path).action
         if path in folder.sessions:
             self._run(folder, path, action, pulse)
-        folder.plan_soon()
+        tracked = folder.sessions.get(path)
+        # A diverted writer is looked at all the time, and mostly that changes nothing for the plan.
+        routine = tracked and tracked.facts.diverted and not is_due_for_trim(tracked.facts, folder.policy)
+        folder.plan_soon(_PLAN_WHILE_DIVERTED if routine else 0)
 
     def start(self, folder: Folder, action: Action, pulse: Pulse) -> None:
         path = str(action.facts.path)
-        if folder.refresh(path) and path not in folder.waiting:
+        if folder.refresh(path) and (path not in folder.waiting or action.step == Step.TRIM):
             self._run(folder, path, action, pulse)
             folder.plan_soon()
 
@@ -127,6 +132,9 @@ def _take_answer(folder: Folder, session: Session, action: Action, answer: Answe
             )
         if session.waits == PATIENCE + 1:
             log.warning("rotation unfinished", reason=str(still_in_use(session)))
+    elif action.step == Step.TRIM and isinstance(result := answer.result, Rewrite):
+        log.warning("trimmed", session=path, size=result.size_before - result.size_after, rule=action.rule)
+        folder.read_deletions_in(path.parent)
     elif action.step in REMOVALS:
         log.warning(
             "removed",
@@ -136,13 +144,13 @@ def _take_answer(folder: Folder, session: Session, action: Action, answer: Answe
             rule=action.rule,
             reason=action.reason,
         )
-        folder.next_scan = min(folder.next_scan, folder.earliest_plan)
+        folder.scan_soon()
 
 
 def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, seconds: float) -> None:
     if isinstance(error, LockedError):
         folder.locked_since = folder.locked_since or clock.monotonic()
-        folder.queue.clear()
+        folder.agenda.clear()
         folder.plan_soon(_LOCK_RETRY)
         return
     failures = tracked.backoffs[step].failures + 1 if step in tracked.backoffs else 1

@@ -1,29 +1,26 @@
-"""The daemon's one worker: tails live sessions first, and works through each folder's plan in between.
+"""The daemon's one worker. It shares its time between tailing and everything else.
 
-Long steps call `pulse` many times a second. That is where live sessions get tailed during a backlog,
-where the watchdog is fed, and where a stop or a reload breaks in. Every step is safe to abandon there.
+Long steps call `pulse` many times a second. That is where live sessions get tailed, where the watchdog is
+fed, and where a stop or a reload breaks in. Every step is safe to abandon there. After each turn at tailing,
+the other work has half as long to itself, and its kinds take turns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from rolloutd import clock
 from rolloutd.changes.leftovers import sweep
-from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
+from rolloutd.daemon.agenda import Queue
+from rolloutd.daemon.folder import RESCAN_EVERY, Folder
 from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
+from rolloutd.daemon.tailing import POLL_EVERY, Tailer
 from rolloutd.errors import LockedError
-from rolloutd.planning.actions import REMOVALS
-from rolloutd.planning.lossless import is_oversized
-from rolloutd.planning.policy import is_idle
 from rolloutd.pulse import no_pulse
-from rolloutd.units import MiB
 from rolloutd.watch import Mode
 
-_POLL_EVERY = 1.0
-_TAIL_EVERY = 0.2  # lines that come closer together share a commit
-_LIVE_LAG = 64 * MiB  # more than this is a backlog, and waits its turn
-_PLAN_AFTER_CHANGE = 10.0
+_TAILING_TURN = 0.2  # seconds
 
 
 class Worker:
@@ -32,93 +29,79 @@ class Worker:
         self.folders: list[Folder] = []
         self.steps = Steps()
         self._beat = beat
+        self._tailer = Tailer(self.steps, beat)
         self._turn = 0
-        self._next_tail = self._next_poll = 0.0
+        self._reserved_until = 0.0
 
     def step(self) -> float:
-        """Do the most urgent piece of work. Returns how long there is nothing to do, events aside."""
+        """Do the next piece of work. Returns how long there is nothing to do, events aside."""
         self._pulse(0)
-        for _ in self.folders:
-            self._turn = (self._turn + 1) % len(self.folders)
-            if self._work_on(self.folders[self._turn]):
+        chores = [chore for folder in self.folders for chore in self._chores(folder)]
+        for _ in chores:
+            self._turn = (self._turn + 1) % len(chores)
+            if chores[self._turn]():
                 return 0
+        self._reserved_until = 0
         self.steps.cool_down()
-        due = [self._next_poll]
+        due = [self._tailer.next_due(self.folders)]
         for folder in self.folders:
-            due += (folder.next_plan, folder.next_scan, *(each.until for each in folder.waiting.values()))
-            due += [self._next_tail] if folder.events.pending else []
-            due += [folder.earliest_plan] if folder.events.needs_rescan else []
-        return max(0.01, min(due) - clock.monotonic())
+            due += (folder.next_plan, folder.scan_due, *(each.until for each in folder.waiting.values()))
+        return max(0.001, min(due) - clock.monotonic())
+
+    def longest_wait(self) -> float:
+        """How long some work that is due has gone undone. Any thread may ask."""
+        since = [self._tailer.waiting_since()]
+        for folder in self.folders:
+            since += (folder.agenda.waiting_since(), folder.next_scan, folder.next_plan)
+            since += (each.until for each in list(folder.waiting.values()))
+        now = clock.monotonic()
+        return now - min([now, *filter(None, since)])
 
     def finish_rotations(self, patience: float) -> None:
         """Before a clean exit, so that no displaced file sits on its gigabytes until the next start."""
         deadline = clock.monotonic() + patience
         for folder in self.folders:
             for path, (when, _) in sorted(folder.waiting.items(), key=lambda item: item[1].until):
-                if max(when, clock.monotonic()) < deadline:
+                if max(when, clock.monotonic()) < deadline and path in folder.waiting:
                     clock.sleep(max(0, when - clock.monotonic()))
                     self.steps.resume(folder, path, no_pulse)
             self.steps.abandon(folder)
 
     def _pulse(self, _: int) -> None:
         self._beat()
-        now = clock.monotonic()
-        if now < self._next_tail:
-            return
-        if polling := now >= self._next_poll:
-            self._next_poll = now + _POLL_EVERY
-        for folder in self.folders:
-            if polling:
-                folder.events.rearm()
-            changed = folder.events.take()
-            for path in {*changed, *(folder.polled if polling else ())}:
-                in_hand = path in self.steps.busy or folder.is_being_removed(path)
-                if not in_hand and (tracked := folder.refresh(path, replaced=changed[path])):
-                    self._tail(folder, path, tracked)
-                if path in changed:
-                    folder.poll_too(path)
-            if changed:
-                self._next_tail = now + _TAIL_EVERY
+        began = clock.monotonic()
+        if began >= self._reserved_until:
+            self._tailer.run(self.folders, _TAILING_TURN)
+            now = clock.monotonic()
+            self._reserved_until = now + max(0.005, min(now - began, 1) / 2)
 
-    def _tail(self, folder: Folder, path: str, tracked: Tracked) -> None:
-        watch, limits = folder.watch, folder.watch.limits
-        if watch.mode == Mode.OBSERVE:
-            return
-        if tracked.looked != tracked.key:
-            facts = tracked.facts
-            small = facts.needs_archiving and facts.lag <= _LIVE_LAG
-            live = small and folder.policy.terms.archives_live and not facts.problem
-            if not live or self.steps.tail(folder, path, lambda _: self._beat()):
-                tracked.looked = tracked.key
-            folder.plan_soon(min(limits.idle_after or _PLAN_AFTER_CHANGE, _PLAN_AFTER_CHANGE))
-            facts = tracked.facts
-            if (
-                is_oversized(facts, folder.policy)
-                or facts.lag > _LIVE_LAG
-                or is_idle(facts, limits.idle_after, clock.now())
-            ):
-                folder.plan_soon()
+    def _chores(self, folder: Folder) -> Iterator[Callable[[], bool]]:
+        """Each does one piece of its kind of work if any is due, and says whether it did."""
+        yield partial(self._look_around, folder)
+        yield partial(self._resume, folder)
+        yield from (partial(self._start, folder, queue) for queue in Queue)
 
-    def _work_on(self, folder: Folder) -> bool:
+    def _look_around(self, folder: Folder) -> bool:
         now = clock.monotonic()
-        if path := next((path for path, each in folder.waiting.items() if each.until <= now), None):
-            self.steps.resume(folder, path, self._pulse)
-        elif now >= folder.next_scan or (folder.events.needs_rescan and now >= folder.earliest_plan):
+        if now >= folder.scan_due:
             self._scan(folder)
         elif now >= folder.next_plan:
-            self._plan(folder)
-        elif not folder.queue:
-            return False
-        elif folder.queue[0].step in REMOVALS:
-            self._scan(folder)  # nothing is removed on the word of a cache
-            removals = [each for each in folder.queue if each.step in REMOVALS]
-            folder.queue.clear()
-            for action in removals:
-                self.steps.start(folder, action, self._pulse)
-                self._pulse(0)
+            self._plan(folder, after_scan=False)
         else:
-            self.steps.start(folder, folder.queue.popleft(), self._pulse)
+            return False
         return True
+
+    def _resume(self, folder: Folder) -> bool:
+        path = min(folder.waiting, key=lambda each: folder.waiting[each].until, default=None)
+        if path is None or folder.waiting[path].until > clock.monotonic():
+            return False
+        self.steps.resume(folder, path, self._pulse)
+        return True
+
+    def _start(self, folder: Folder, queue: Queue) -> bool:
+        if due := folder.agenda.has(queue):
+            self.steps.start(folder, folder.agenda.take(queue), self._pulse)
+        return due
 
     def _scan(self, folder: Folder) -> None:
         began = clock.monotonic()
@@ -130,18 +113,19 @@ class Worker:
         except Exception as error:
             listings = []
             folder.scan_error = folder.scan_error or folder.failed("scan failed", error)
-        for listing in listings if folder.watch.mode != Mode.OBSERVE else ():
-            with suppress(LockedError, OSError):
-                sweep(listing, wait=False)
+        if folder.watch.mode != Mode.OBSERVE:
+            for listing in listings:
+                with suppress(LockedError, OSError):
+                    sweep(listing, wait=False)
         now = clock.monotonic()
         often = folder.events.method == "polling" or folder.scan_error
-        folder.next_scan = now + (max(_POLL_EVERY, 20 * (now - began)) if often else RESCAN_EVERY)
-        self._plan(folder)
+        folder.next_scan = now + (max(POLL_EVERY, 20 * (now - began)) if often else RESCAN_EVERY)
+        self._plan(folder, after_scan=True)
 
-    def _plan(self, folder: Folder) -> None:
+    def _plan(self, folder: Folder, after_scan: bool) -> None:
         try:
-            replan(folder, self._pulse)
+            replan(folder, self._pulse, after_scan=after_scan)
         except Exception as error:
             folder.scan_error = folder.failed("planning failed", error)
-            folder.queue.clear()
+            folder.agenda.clear()
             folder.next_plan = clock.monotonic() + RESCAN_EVERY

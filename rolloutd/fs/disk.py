@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rolloutd.errors import RefusedError
+from rolloutd.fs.holes import punch_hole
 from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
 
 CHUNK = 256 << 10  # small enough to stay in the CPU's cache between reading and using it
@@ -94,6 +95,27 @@ class File:
             os.ftruncate(self.fd, size)
         except OSError as error:
             raise self._named(error) from None
+
+    def punch(self, start: int, stop: int) -> None:
+        """Free the whole blocks in that range. They read as zeros afterwards, and the size stays."""
+        block = self.stat().st_blksize
+        start, stop = -(-start // block) * block, stop // block * block
+        if start < stop and (writable := open_file(self.path, write=True)):
+            with writable:
+                if os.path.samestat(writable.stat(), self.stat()):
+                    punch_hole(writable.fd, start, stop - start, self.path)
+
+    def require_holes(self) -> None:
+        """For a file that is open for writing. It tries beyond the end, where there is nothing to free."""
+        block = self.stat().st_blksize
+        try:
+            punch_hole(self.fd, (self.size() // block + 1) * block, block, self.path)
+        except OSError as error:
+            if error.errno in {errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}:
+                raise RefusedError(
+                    f"{self.path.parent}: this filesystem cannot punch holes, so diverting would free "
+                    'nothing. Set held_open = "wait".'
+                ) from None
 
     def sync(self) -> None:
         try:

@@ -92,7 +92,9 @@ def compare(
         yield LEAN_PART, chunk
     if cursor.lean_size and hasher.intdigest() != cursor.lean_sum:
         raise MismatchError
-    offset = cursor.lean_size
+    offset = cursor.lean_size + cursor.punched
+    if any(first < archive.state.first.records for first, _ in cursor.spans):
+        raise MismatchError  # a log that was away while its lines were trimmed
     starts = [first for first, _ in cursor.spans] + ([] if since is None else [since])
     first_needed = archive.locate("records", min(starts, default=archive.state.end.records))
     for piece in archive.pieces(first_needed):

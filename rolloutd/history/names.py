@@ -10,6 +10,8 @@ from typing import NamedTuple
 import xxhash
 
 from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import Part
+from rolloutd.archive.state_record import PART_TAG
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 
@@ -19,6 +21,8 @@ OWN_PREFIX = ".rolloutd"
 DEEPEST = 64
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
+_PART = re.compile(rf"\.part-{PART_TAG}$")
+_PART_ROOM = 52
 _DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
 
 
@@ -35,6 +39,10 @@ class Names(NamedTuple):
     @property
     def scratch(self) -> Path:
         return disk.scratch_beside(self.source)
+
+    def part(self, part: Part) -> Path:
+        """It ends like an archive, so that whatever backs those up takes it along."""
+        return self.folder / f"{stem_for(self.source.name, _PART_ROOM)}.part-{part.tag}{ARCHIVE}"
 
     @property
     def is_shortened(self) -> bool:
@@ -80,13 +88,16 @@ def source_of(path: Path) -> Path:
     path = Path(os.path.abspath(path))
     if path.is_symlink() and not os.path.lexists(names_for(path).archive):
         path = Path(os.path.realpath(path))
-    stem = path.name.removesuffix(ARCHIVE)
+    stem = _PART.sub("", path.name.removesuffix(ARCHIVE))
     return path.with_name(source_name(path.parent, stem)) if stem and stem != path.name else path
 
 
 def is_source_name(name: str) -> bool:
     return not (
-        name.startswith(OWN_PREFIX) or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL)) or _DAMAGED.search(name)
+        name.startswith(OWN_PREFIX)
+        or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
+        or _DAMAGED.search(name)
+        or _PART.search(name)
     )
 
 
@@ -97,6 +108,7 @@ class Listing:
     folder: Path
     sessions: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
     archived: set[str] = field(default_factory=set)  # those of them that have an archive
+    parts: set[str] = field(default_factory=set)
     pins: set[str] = field(default_factory=set)
     own: list[str] = field(default_factory=list)  # rolloutd's temporary and bookkeeping files
     subfolders: list[str] = field(default_factory=list)
@@ -117,6 +129,8 @@ def list_folder(folder: Path) -> Listing:
             listing.subfolders.append(name)
         elif name.startswith(OWN_PREFIX) or name.endswith(PARTIAL):
             listing.own.append(name)
+        elif name.endswith(ARCHIVE) and _PART.search(name.removesuffix(ARCHIVE)):
+            listing.parts.add(name)
         elif name.endswith(ARCHIVE):
             listing.archived.add(source_name(folder, name.removesuffix(ARCHIVE)))
         elif name.endswith(ASIDE):

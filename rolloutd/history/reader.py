@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from rolloutd import clock
 from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
 from rolloutd.archive.reader import Archive, Piece
-from rolloutd.archive.state import Position
 from rolloutd.errors import BusyError, DamagedError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.history.identity import Edges, is_edited_lean, matches, says_it_is_lean
 from rolloutd.history.names import Names, names_for
-from rolloutd.history.siblings import Siblings
+from rolloutd.history.siblings import Siblings, siblings_of
+from rolloutd.history.tail import Tail
 from rolloutd.history.view import Rest, View
 from rolloutd.profiles import PROFILES, guess, owner_of
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
@@ -33,31 +33,10 @@ _ATTEMPTS = 500
 _owner_for_reading = lru_cache(16)(owner_of)
 
 
-class Tail(NamedTuple):
-    """The part of a file that is not archived yet."""
-
-    file: File
-    start: int
-    stop: int
-    edges: Edges
-    continues: bool
-
-    def chunks(self, skip: int = 0) -> Iterator[bytes]:
-        at = self.start + skip
-        while at < self.stop:
-            chunk = self.read(at, min(4 * CHUNK, self.stop - at))
-            at += len(chunk)
-            yield chunk
-
-    def read(self, at: int, size: int) -> bytes:
-        chunk = self.file.read(at, size)
-        if len(chunk) != size or Edges.read(self.file, self.stop) != self.edges:
-            raise BusyError(f"{self.file.path}: it was overwritten while being read. Try again.")
-        return chunk
-
-
 def offset_after_newline(archive: Archive, count: int) -> int:
-    start = archive.locate("lines", count - 1) if count else Position()
+    if count <= archive.state.first.lines:
+        return archive.state.first.size
+    start = archive.locate("lines", count - 1)
     return start.size + after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
 
 
@@ -71,12 +50,12 @@ class History:
     def __init__(self, source: Path, siblings: Siblings | None = None) -> None:
         names = names_for(source)
         for attempt in range(_ATTEMPTS):
-            before = _files_now(names)
-            self.view = View(names, siblings or Siblings(names.folder))
+            self._opened_at = _files_now(names)
+            self.view = View(names, siblings or siblings_of(names))
             # The source is measured before the displaced file, as `ingest` does.
             files = self.view.unarchived()
             self.tails = [self._tail(*each) for each in reversed(files)][::-1]
-            if self._is_steady(files) and _files_now(names) == before:
+            if self._is_steady(files) and _files_now(names) == self._opened_at:
                 break
             self.view.close()
             clock.sleep(min(attempt, 20) / 1000)
@@ -87,7 +66,8 @@ class History:
                 f"{source}: no such file, and no archive of it. `rolloutd ls` lists the sessions."
             )
         self.state = self.view.state
-        self.size = self.state.end.size + sum(tail.stop - tail.start for tail in self.tails)
+        self.first = self.state.first  # offsets and line numbers count what was trimmed before it
+        self.size = self.state.end.size + sum(tail.size for tail in self.tails)
 
     def _is_steady(self, files: list[Rest]) -> bool:
         """No file was moved or overwritten while it was being measured."""
@@ -99,10 +79,21 @@ class History:
             and files == self.view.unarchived()
         )
 
-    @staticmethod
-    def _tail(file: File, start: int, continues: bool) -> Tail:
+    def _tail(self, file: File, start: int, continues: bool) -> Tail:
         size = file.size()
-        return Tail(file, start, size, Edges.read(file, size), continues)
+        return Tail(file, start, size, Edges.read(file, size), continues, self._read_later)
+
+    def _read_later(self, tail: Tail, at: int, size: int) -> bytes | None:
+        names = self.view.names
+        if tail.file.is_at(names.source) or _files_now(names) == self._opened_at:
+            return None
+        end = self.size if tail is self.tails[-1] else self.state.end.size + tail.size
+        known, start = tail.edges.tail[-tail.size :], end - (tail.stop - at)
+        with History(names.source) as later:
+            data = b"".join(later.chunks(start, start + size))
+            if len(data) != size or b"".join(later.chunks(end - len(known), end)) != known:
+                raise tail.overwritten()
+        return data
 
     def __enter__(self) -> Self:
         return self
@@ -118,7 +109,7 @@ class History:
         start, offset = self.state.start.size, self.state.end.size
         for tail in self.tails:
             start = start if tail.continues else offset
-            offset += tail.stop - tail.start
+            offset += tail.size
         return start
 
     def has_unexplained_lean(self) -> bool:
@@ -130,6 +121,10 @@ class History:
     def warnings(self) -> list[str]:
         """What makes this history less than the whole story."""
         notes = []
+        if self.first.lines:
+            notes.append(
+                f"its history starts at line {self.first.lines + 1}, since max_archive_size took those before"
+            )
         gaps = [*self.state.gaps, *(self.state.end.lines + 1 for tail in self.tails if not tail.continues)]
         if gaps:
             where = ", ".join(map(str, sorted(set(gaps))))
@@ -164,13 +159,14 @@ class History:
             yield from archive.salvage()
             raise self.view.damage_error()
         if archive:
-            yield from archive.pieces(Position())
+            yield from archive.pieces(self.first)
             try:
                 archive.check_frames()
             except DamagedError as error:
                 raise archive.damage(self.state.end, error.cause) from None  # every line was good
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        start = max(start, self.first.size)
         if stop is not None and start >= stop:
             return
         for chunk in self._chunks_from(start):
@@ -181,7 +177,7 @@ class History:
             yield chunk
 
     def _chunks_from(self, offset: int) -> Iterator[bytes]:
-        if offset == 0 or self.view.damage:
+        if offset == self.first.size or self.view.damage:
             for piece in self.pieces():
                 if data := piece.data[max(0, offset - piece.start.size) :]:
                     yield data
@@ -190,7 +186,7 @@ class History:
         skip = offset - self.state.end.size
         for tail in self.tails:
             yield from tail.chunks(max(0, skip))
-            skip -= tail.stop - tail.start
+            skip -= tail.size
 
     def lines(self) -> Iterator[bytes]:
         """Line by line. One too long to parse comes as its end alone, which keeps the numbering."""
@@ -198,7 +194,10 @@ class History:
         return (piece for piece in pieces if piece[-1] == 10 or len(piece) < LONGEST_PARSED_LINE - 4)
 
     def line_range(self, first: int, last: int | None) -> Iterator[bytes]:
+        first = max(first, self.first.lines + 1)
         left = None if last is None else last - first + 1
+        if left is not None and left < 1:
+            return
         for chunk in self.chunks(self.offset_of_line(first)):
             if left is not None and (found := count_newlines(chunk)):
                 if found >= left:
@@ -211,7 +210,7 @@ class History:
         """Where that line starts, or the history's size if it has no such line."""
         end = self.state.end
         if self.view.damage:
-            return after_newlines(self.chunks(), number - 1)
+            return self.first.size + after_newlines(self.chunks(), max(0, number - 1 - self.first.lines))
         if self.view.archive and number - 1 <= end.lines:
             return offset_after_newline(self.view.archive, number - 1)
         return end.size + after_newlines(self.chunks(end.size), number - 1 - end.lines)
@@ -242,5 +241,6 @@ class History:
         return self.state.mid_line
 
     def count_lines(self) -> int:
+        """The number of its last line."""
         newlines = sum(count_newlines(chunk) for tail in self.tails for chunk in tail.chunks())
         return self.state.end.lines + newlines + self.ends_mid_line()

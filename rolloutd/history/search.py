@@ -145,7 +145,7 @@ def _stretches(history: History) -> Iterator[_Stretch]:
         yield from ((piece.data, piece.record if piece.record.copies else None) for piece in history.pieces())
         yield from ((chunk, None) for tail in history.tails for chunk in tail.chunks())
 
-    line, size = 1, 0
+    line, size = history.first.lines + 1, 0
     held: list[bytes] = []
     for data, record in parts():
         if record and not held and data[-1] == 10:

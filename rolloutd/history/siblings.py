@@ -6,15 +6,17 @@ its files, it does so only to a name with the same extension: any other would ta
 
 import os
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd import clock
 from rolloutd.archive.state import State
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
-from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for
+from rolloutd.fs.lock import LOCK_NAME
+from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for, says_it_is_lean
 from rolloutd.history.names import ARCHIVE, Listing, Names, list_folder, names_for, stem_for
 from rolloutd.history.view import View
 
@@ -87,3 +89,26 @@ def _has_moved_to(deserted: _Deserted, file: File, stamp: disk.Stamp) -> bool:
         if mere_copy or file.path.suffix != names.source.suffix:
             return False
     return _if_deserted(names) is not None
+
+
+def siblings_of(names: Names) -> Siblings | None:
+    """For reading a single session, where a listing of its whole folder would be most of the work."""
+    if os.path.lexists(names.archive):
+        return Siblings(names.folder)  # which lists nothing unless the log was replaced
+    if not os.path.lexists(names.folder / LOCK_NAME) and not _is_lean(names.source):
+        return None  # rolloutd has never archived anything here
+    changed = os.stat(names.folder).st_mtime_ns
+    may_change_unseen = abs(clock.now() - changed / 1e9) < 2  # timestamps tick coarsely
+    return Siblings(names.folder) if may_change_unseen else _as_of(names.folder, changed)
+
+
+@lru_cache(4)
+def _as_of(folder: Path, _mtime_ns: int) -> Siblings:
+    return Siblings(folder)
+
+
+def _is_lean(path: Path) -> bool:
+    if file := disk.open_file(path):
+        with file:
+            return says_it_is_lean(file)
+    return False

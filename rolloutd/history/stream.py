@@ -15,7 +15,7 @@ class HistoryIO(io.RawIOBase):
     def __init__(self, history: History) -> None:
         self.name = str(history.view.names.source)
         self._history = history
-        self._position = 0
+        self._first, self._position = history.first.size, 0
         self._chunks: Iterator[bytes] | None = None
         self._rest = memoryview(b"")
 
@@ -28,7 +28,7 @@ class HistoryIO(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not self._rest:
             # After an error the next read must fail too, not look like the end of the file.
-            chunks, self._chunks = self._chunks or self._history.chunks(self._position), None
+            chunks, self._chunks = self._chunks or self._history.chunks(self._first + self._position), None
             self._rest = memoryview(next(chunks, b""))
             self._chunks = chunks
         size = min(len(buffer), len(self._rest))
@@ -38,14 +38,14 @@ class HistoryIO(io.RawIOBase):
         return size
 
     def readall(self) -> bytes:
-        data = b"".join(self._history.chunks(self._position))
+        data = b"".join(self._history.chunks(self._first + self._position))
         self.seek(len(data), os.SEEK_CUR)
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END and self._history.view.damage:
             raise self._history.view.damage_error()
-        target = offset + (0, self._position, self._history.size)[whence]
+        target = offset + (0, self._position, self._history.size - self._first)[whence]
         if target < 0:
             raise ValueError(f"negative seek position {target}")
         if target != self._position:

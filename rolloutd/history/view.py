@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from rolloutd.archive import transitions
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import NOTHING_ARCHIVED, Position, Stage, State
+from rolloutd.archive.state import NOTHING_ARCHIVED, Part, Stage, State
 from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
@@ -43,7 +43,7 @@ class View:
             self.source = self._open(names.source)
             if file is None and self.source and siblings and (former := siblings.former_of(self.source)):
                 self.former, file = former, self._open(former.archive, write)
-            self.archive = Archive(file) if file else None
+            self.archive = Archive(file, self._open_part) if file else None
             self.state = self._resolve(self.recorded)
             if siblings and self.source and not continuation(self.source, self.state.source):
                 self._leave_archive_to(siblings.heir_of(names))
@@ -72,7 +72,14 @@ class View:
     @property
     def has_pending_change(self) -> bool:
         """A change is under way or was interrupted."""
-        return bool(self.state.swap or self.recorded.swap or self.former or self.heir or self.has_ragged_end)
+        return bool(
+            self.state.swap
+            or self.recorded.swap
+            or self.former
+            or self.heir
+            or self.has_ragged_end
+            or self.state.parts != self.state.live_parts
+        )
 
     @property
     def has_ragged_end(self) -> bool:
@@ -91,6 +98,18 @@ class View:
     def _open(self, path: Path, write: bool = False) -> File | None:
         file = disk.open_file(path, write=write)
         return file and self._files.enter_context(file)
+
+    def _open_part(self, part: Part) -> File | None:
+        """After a rename, the parts move to the new name one by one."""
+        paths = (names.part(part) for names in (self.former, self.names) if names)
+        return next(filter(None, map(self._open, paths)), None)
+
+    @property
+    def oldest_needed(self) -> int:
+        """No trim may take this record: the last, or the first that a log is yet to be compared with."""
+        state = self.state
+        cursors = [state.source] * bool(self.source) + ([state.swap.cursor] if state.swap else [])
+        return min([state.end.records - 1, *(first for cursor in cursors for first, _ in cursor.spans)])
 
     def _resolve(self, state: State) -> State:
         swap = state.swap
@@ -152,6 +171,8 @@ class View:
     def _find_damage(self) -> str | None:
         """A torn or missing tail is harmless only where the files still hold those bytes."""
         archive = self.archive
+        if archive and not all(archive.part_files.values()):
+            return "one of its parts is missing"
         if archive is None or not (archive.is_short or (archive.is_torn and archive.tail_has_records())):
             return None
         if archive.head is None:
@@ -173,10 +194,10 @@ class View:
     def damage_error(self) -> DamagedError:
         """Reads what can be read, to name the first line that cannot."""
         assert self.archive and self.damage
-        reached = Position()
+        reached = self.archive.state.first
         try:
             for piece in self.archive.salvage():
-                reached = piece.start.plus(1, piece.record.lines, piece.record.size)
+                reached = piece.end
         except DamagedError as error:
             return error
         return self.archive.damage(reached, self.damage)

@@ -10,6 +10,7 @@ from rolloutd.changes.edit import Session
 from rolloutd.changes.leftovers import sweep
 from rolloutd.changes.methods import is_suitable, policy_for, require_suitable, terms_for
 from rolloutd.errors import explain, is_disk_full
+from rolloutd.fs.writers import Hold
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
@@ -90,7 +91,7 @@ def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
     watch, members, named = target.watch, dict(target.members()), target.only is not None
     if idle_after or (named and terms_for(watch).archives_live):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
-    policy = replace(policy_for(watch), removes=False, rotates_restored=named)
+    policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
     plan = make_plan(take_inventory(members.items()), watch, policy, explain=watch.mode == Mode.MANAGE)
     jobs = [Job(Session(each.facts.path, watch, members[each.facts.path]), each) for each in plan.actions]
     return TargetPlan(watch, survey(plan, policy), jobs)
@@ -105,7 +106,7 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
             estimate(plan.findings, plan.watch.profile)
     before = sum(each.session.disk_bytes for each in findings)
     report = CompactReport(plans, dry_run, before, before - savings(findings, Outlook.NOW))
-    report.errors = list(_errors(findings))
+    report.errors = [error for plan in plans for error in _errors(plan)]
     report.notes = [note for plan in plans for note in _notes(plan)]
     if recent := sum(each.outlook == Outlook.NOT_IDLE for each in findings):
         report.notes.append(
@@ -140,14 +141,15 @@ def compact(report: CompactReport, pulse: Pulse) -> None:
         report.size_after += (after.disk_bytes if after else 0) - job.action.facts.disk_bytes
 
 
-def _errors(findings: list[Finding]) -> Iterator[str]:
-    for each in findings:
+def _errors(plan: TargetPlan) -> Iterator[str]:
+    divert = ', or set held_open = "divert" for the daemon' * terms_for(plan.watch).can_divert
+    for each in plan.findings:
         if each.session.problem:
             yield each.session.problem
         elif each.outlook == Outlook.HELD_AND_DUE:
             yield (
                 f"{each.session.path}: it is {each.session.held}, so it is not rotated. "
-                "Try again when the agent is done."
+                f"Try again when the agent is done{divert if each.session.held == Hold.OPEN else ''}."
             )
 
 

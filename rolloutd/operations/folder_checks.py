@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -139,11 +140,13 @@ def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
 
 def _check_leftovers(found: list[Listing], sessions: list[Facts]) -> Iterator[Check]:
     busy = "If nothing is at work on it now, `rolloutd compact` finishes this."
-    claimed = set()
+    claimed: set[str | None] = set()
     for facts in sessions:
-        if facts.pending_change and not facts.problem:
-            with View(names_for(facts.former or facts.path)) as view:
-                claimed.add(view.recorded.swap and view.recorded.swap.name)
+        if facts.pending_change or facts.part_bytes:
+            with suppress(OSError, RolloutdError), View(names_for(facts.former or facts.path)) as view:
+                claimed.add(view.recorded.swap.name if view.recorded.swap else None)
+                claimed |= {view.names.part(part).name for part in view.recorded.parts}
+        if facts.pending_change and not (facts.problem or facts.diverted):
             yield Check(WARNING, str(facts.path), "a change to it is unfinished", busy)
     for listing in found:
         for path in leftovers(listing):
@@ -153,6 +156,11 @@ def _check_leftovers(found: list[Listing], sessions: list[Facts]) -> Iterator[Ch
                 "a half-written temporary file",
                 "It is safe to delete when rolloutd is not at work.",
             )
+        for name in sorted(listing.parts - claimed):
+            remedy = (
+                "A crash or a repair may have left it. `zstd -dc` shows what it holds; then move it away."
+            )
+            yield Check(WARNING, str(listing.folder / name), "a part that no archive names", remedy)
         for name in listing.own:
             if name.endswith(SWAP) and name not in claimed:
                 remedy = (

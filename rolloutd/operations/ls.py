@@ -29,6 +29,7 @@ class Row:
     profile: Profile | None = None
     title: str = ""
     lines: int | None = None
+    first_line: int = 1
     unexplained_lean: bool = False
 
     @property
@@ -55,6 +56,7 @@ class Row:
             "profile": self.profile and self.profile.name,
             "mtime": facts.last_written,
             "lines": self.lines,
+            "first_line": self.first_line,
             "history_size": facts.history_size,
             "disk_size": facts.disk_bytes,
             "source_size": facts.source_bytes,
@@ -65,6 +67,7 @@ class Row:
             "left_behind": self.left_behind,
             "unexplained_lean": self.unexplained_lean,
             "unfinished": facts.pending_change,
+            "diverted": facts.diverted,
             "problem": facts.problem or None,
         }
 
@@ -128,9 +131,10 @@ def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
     with suppress(OSError, RolloutdError), History(source, siblings) as history:
         row, state = Row(facts_of(history.view), history.profile()), history.state
         row.title = state.title if state.sealed else state.title or read_title(history)
+        row.first_line = history.first.lines + 1
         row.unexplained_lean = history.has_unexplained_lean()
         if row.facts.lag <= budget and not row.facts.damaged:
-            row.lines = history.count_lines()
+            row.lines = history.count_lines() - history.first.lines
     if row is None and (facts := inspect(source, siblings)):
         return Row(facts)
     return row

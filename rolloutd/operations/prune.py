@@ -8,11 +8,12 @@ from rolloutd import clock
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Session
 from rolloutd.changes.methods import policy_for
+from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import explain
 from rolloutd.fs import disk
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
-from rolloutd.planning.actions import Action
+from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.quotas import cut_off
@@ -34,6 +35,7 @@ class Rules(NamedTuple):
             limits = replace(
                 limits,
                 max_age=self.older_than.value if self.older_than else None,
+                max_archive_size=None,
                 max_dir_size=self.max_size.value if self.max_size else None,
             )
         return limits if self.keep_last is None else replace(limits, keep_last=self.keep_last)
@@ -56,7 +58,7 @@ class PruneReport:
 
     @property
     def freed(self) -> int:
-        return 0 if self.dry_run else sum(job.action.frees for job in self.jobs if not job.error)
+        return 0 if self.dry_run else sum(_freed_by(job) for job in self.jobs if not job.error)
 
     def to_json(self) -> dict[str, object]:
         results = [
@@ -69,6 +71,12 @@ class PruneReport:
             "freed": self.freed,
             "warnings": self.warnings,
         }
+
+
+def _freed_by(job: Job) -> int:
+    if job.action.step != Step.TRIM:
+        return job.action.frees
+    return job.result.size_before - job.result.size_after if isinstance(job.result, Rewrite) else 0
 
 
 def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> PruneReport:

@@ -36,7 +36,9 @@ def restore(
                 "its lean file was edited, and the full file does not have that edit: "
                 "the archive still holds the text as it was"
             )
-        if full_file(history)[0][0]:
+        if full_file(history)[0][0] == history.first.size > 0:
+            warnings.append(f"max_archive_size took the lines before line {history.first.lines + 1}")
+        elif full_file(history)[0][0]:
             warnings.append(
                 "the agent has overwritten this file before. "
                 "This is its latest content; `rolloutd cat` has all of it"

@@ -72,6 +72,7 @@ def describe(watch: Watch) -> str:
     past = [f"{format_size(limits.max_dir_size)} compacted"] if limits.max_dir_size is not None else []
     past += [f"{format_duration(limits.max_age)} of age"] if limits.max_age is not None else []
     shrink = f"shrink files {' or '.join(when)}" if when else "archive"
-    return f"{where}: {shrink}; " + (
-        f"delete the oldest sessions beyond {' or '.join(past)}" if past else "delete nothing"
-    )
+    deletions = [f"the oldest sessions beyond {' or '.join(past)}"] if past else []
+    if limits.max_archive_size is not None:
+        deletions.append(f"a session's oldest lines beyond {format_size(limits.max_archive_size)}")
+    return f"{where}: {shrink}; delete {', and '.join(deletions) or 'nothing'}"

@@ -13,6 +13,7 @@ class Step(StrEnum):
     SEAL = "seal"
     DROP = "drop-lean"
     DELETE = "delete"
+    TRIM = "trim"
     # No plan has these: only the user asks for them.
     RESTORE = "restore"
     REPAIR = "repair"
@@ -27,10 +28,12 @@ class Rule(StrEnum):
     MAX_FILE_SIZE = "max_file_size"
     IDLE_AFTER = "idle_after"
     MAX_DIR_SIZE = "max_dir_size"
+    MAX_ARCHIVE_SIZE = "max_archive_size"
     MAX_AGE = "max_age"
     ORPHAN = "orphan"
     NEW_LINES = "new_lines"
     LATE_WRITE = "late_write"
+    OVERHEAD = "overhead"
     RECOVERY = "recovery"
     REQUEST = "request"
 
@@ -42,6 +45,7 @@ class Action(NamedTuple):
     reason: str
     idle: bool = True
     begun: bool = False  # a removal whose source has been set aside
+    excess: int = 0  # about what a trim frees
 
     @classmethod
     def requested(cls, step: Step, facts: Facts) -> Self:
@@ -54,7 +58,9 @@ class Action(NamedTuple):
     @property
     def frees(self) -> int:
         """Known beforehand only for a removal."""
-        return {Step.DROP: self.facts.source_bytes, Step.DELETE: self.facts.disk_bytes}.get(self.step, 0)
+        return {Step.DROP: self.facts.source_bytes, Step.DELETE: self.facts.disk_bytes}.get(
+            self.step, self.excess
+        )
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -63,5 +69,5 @@ class Action(NamedTuple):
             "rule": self.rule,
             "reason": self.reason,
             "disk_size": self.facts.disk_bytes,
-            "frees": self.frees if self.step in REMOVALS else None,
+            "frees": self.frees if self.step in (*REMOVALS, Step.TRIM) else None,
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from rolloutd.fs.disk import Stamp
 from rolloutd.fs.writers import Hold
@@ -29,6 +30,15 @@ class Continuity(Enum):
     REPLACED = auto()
 
 
+class Packing(NamedTuple):
+    """How an archive's own file has grown since it was last sealed."""
+
+    length: int
+    sealed_length: int
+    commits: int
+    commit_overhead: int  # the labels and the state of one
+
+
 @dataclass(frozen=True, slots=True)
 class Facts:
     path: Path
@@ -37,6 +47,9 @@ class Facts:
     stamp: Stamp | None = None  # None where the source is missing
     source_bytes: int = 0  # allocated, with any displaced file
     archive_bytes: int = 0  # allocated
+    packing: Packing | None = None  # None where the archive is sealed, or there is none
+    part_bytes: int = 0  # of `archive_bytes`, those in its parts
+    trimmable: bool = False  # no log is still to be compared with its oldest records
     history_size: int = 0
     lean_size: int = 0  # how much of the source is a lean file
     lag: int = 0  # bytes not archived yet
@@ -44,7 +57,7 @@ class Facts:
     unexamined: int = 0  # bytes that no rotation has looked at
     lacks_lines: bool = False  # the source lacks lines that the history has
     pending_change: bool = False  # one is under way or was interrupted
-    sealed: bool = True  # also where there is no archive
+    diverted: bool = False  # that change lasts as long as its writer keeps the displaced file open
     dropped: bool = False  # the source is missing because a quota removed it
     pinned: bool = False
     restored: bool = False
@@ -69,6 +82,10 @@ class Facts:
     @property
     def disk_bytes(self) -> int:
         return self.source_bytes + self.archive_bytes
+
+    @property
+    def sealed(self) -> bool:
+        return self.packing is None
 
     @property
     def needs_archiving(self) -> bool:

@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import clock
+from rolloutd.archive.frames import LABEL_SIZE
 from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
 from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
 from rolloutd.history.names import Listing, Names, is_pinned, names_for, walk
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
-from rolloutd.planning.facts import Continuity, Facts
+from rolloutd.planning.facts import Continuity, Facts, Packing
 from rolloutd.profiles import owner_of
 from rolloutd.watch import Watch
+
+_RECORD_OVERHEAD = 64  # what a record's own frame costs, and its keys, which one alone cannot compress
 
 
 def belongs_to(watch: Watch, folder: Path) -> bool:
@@ -94,21 +97,32 @@ def facts_of(view: View) -> Facts:
     newest = max(state.newest_ns, state.mtime_ns) / 1e9
     if archive and newest > clock.now():  # or a clock that was once wrong would protect it for ever
         newest = archive.st_mtime
+    diverted = bool(aside and state.swap and state.swap.diverted)
+    mtimes = [
+        source.st_mtime if source else recorded_mtime,
+        *([aside.st_mtime] if aside and (diverted or not source) else []),
+    ]
+    parts = view.archive.part_files.values() if view.archive else ()
+    part_bytes = sum(disk.allocated(file.stat()) for file in parts if file)
+    oldest_end = state.live_parts[0].end.records if state.live_parts else state.first.records + 1
     return Facts(
         names.source,
-        mtime=source.st_mtime if source else max(recorded_mtime, aside.st_mtime if aside else 0),
+        mtime=max(mtimes),
         newest_archived=newest if archive else None,
         stamp=source and Stamp.of(source),
         source_bytes=disk.allocated(source) + disk.allocated(aside),
-        archive_bytes=disk.allocated(archive),
-        history_size=state.end.size + lag,
+        archive_bytes=disk.allocated(archive) + part_bytes,
+        history_size=state.end.size - state.first.size + lag,
         lean_size=state.source.lean_size if continues else 0,
         lag=lag,
         continuity=continuity,
         unexamined=max(0, size - state.examined_size) if continues else size,
         lacks_lines=state.lacks_lines and continues,
         pending_change=view.has_pending_change,
-        sealed=state.sealed or archive is None,
+        diverted=diverted,
+        packing=packing_of(view),
+        part_bytes=part_bytes,
+        trimmable=oldest_end <= view.oldest_needed,
         dropped=source is None and state.source.offset == 0,
         pinned=is_pinned(names, view.former),
         restored=state.restored,
@@ -118,6 +132,14 @@ def facts_of(view: View) -> Facts:
         generation=state.generation,
         former=view.former and view.former.source,
     )
+
+
+def packing_of(view: View) -> Packing | None:
+    archive, loose = view.archive, view.state.loose
+    if archive is None or view.state.sealed:
+        return None
+    state_size = archive.head.length - archive.head.state_at if archive.head and archive.head.state_at else 0
+    return Packing(archive.length, loose.at, loose.commits, state_size + LABEL_SIZE + _RECORD_OVERHEAD)
 
 
 def _damage_report(names: Names, cause: str) -> str:

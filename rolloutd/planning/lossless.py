@@ -2,20 +2,28 @@
 
 from dataclasses import replace
 
+from rolloutd.fs.writers import Hold
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Facts
+from rolloutd.planning.facts import Facts, Packing
 from rolloutd.planning.policy import Policy, is_idle
-from rolloutd.units import format_duration, format_size
+from rolloutd.units import KiB, MiB, format_duration, format_size
+
+PAUSE = 2.0  # seconds without a write, after which a rotation will hardly meet another
+_CHEAP_TO_REWRITE = MiB
+_LIVE_LAG = 64 * MiB  # more than this is a backlog, and waits its turn
+_ALLOWANCE = 4 * KiB  # by which a live archive may exceed its history
 
 
 def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = False) -> Action | None:
     if session.problem:
         return None
     idle = is_idle(session, policy.limits.idle_after, now)
-    if _may_rotate(session, policy, idle) and (why := _why_rotate(session, policy, idle, folder_is_over)):
+    if _may_rotate(session, policy, idle) and (why := _why_rotate(session, policy, now, folder_is_over)):
         return Action(Step.ROTATE, session, *why, idle)
     if session.pending_change:
         return Action(Step.FINISH, session, Rule.RECOVERY, "a change to it is unfinished", idle)
+    if not idle and session.packing and is_loose(session.packing, session.history_size):
+        return Action(Step.SEAL, session, Rule.OVERHEAD, "its many small commits take too much room", idle)
     if session.needs_archiving and (idle or policy.terms.archives_live):
         return Action.tail(session)._replace(idle=idle)
     if idle and not session.sealed:
@@ -25,11 +33,31 @@ def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = 
 
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:
     """What is left of a planned action, given newer facts. Only a late write adds a rotation to it."""
+    if (planned.step, planned.rule) == (Step.SEAL, Rule.MAX_DIR_SIZE):
+        return planned
     policy = replace(policy, rotates_restored=planned.step == Step.ROTATE and planned.facts.restored)
     due = due_step(session, policy, now, folder_is_over=planned.rule == Rule.MAX_DIR_SIZE)
     if due and due.step == Step.ROTATE and planned.step != Step.ROTATE and due.rule != Rule.LATE_WRITE:
         return due_step(session, replace(policy, rotates=False), now)
     return due
+
+
+def is_loose(packing: Packing, history_size: int) -> bool:
+    """Each sealing waits for overhead in proportion to the archive, so their cost a line stays level."""
+    overhead = packing.commits * packing.commit_overhead
+    if packing.length + 2 * packing.commit_overhead > history_size + _ALLOWANCE:
+        return overhead >= max(2 * KiB, packing.length // 16)
+    return overhead >= max(64 * KiB, packing.length // 4)
+
+
+def is_tailable(session: Facts, policy: Policy) -> bool:
+    """It has new lines, and few enough to be archived in passing."""
+    few = session.needs_archiving and session.lag <= _LIVE_LAG
+    return few and policy.terms.archives_live and not session.problem
+
+
+def is_worth_rotating(session: Facts) -> bool:
+    return 4 * session.unexamined >= session.size > 0
 
 
 def is_oversized(session: Facts, policy: Policy) -> bool:
@@ -38,20 +66,31 @@ def is_oversized(session: Facts, policy: Policy) -> bool:
 
 def _may_rotate(session: Facts, policy: Policy, idle: bool) -> bool:
     kept_whole = session.restored and not policy.rotates_restored
-    in_reach = session.stamp is not None and not (session.held or session.stuck or kept_whole)
+    held = session.held and not (policy.diverts and session.held == Hold.OPEN)
+    in_reach = session.stamp is not None and not (held or session.diverted or session.stuck or kept_whole)
     return policy.rotates and in_reach and (idle or policy.terms.rotates_live)
 
 
-def _why_rotate(session: Facts, policy: Policy, idle: bool, folder_is_over: bool) -> tuple[Rule, str] | None:
-    limits = policy.limits
-    worthwhile = 4 * session.unexamined >= session.size > 0
-    if session.lacks_lines:
+def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool) -> tuple[Rule, str] | None:
+    limits, worthwhile = policy.limits, is_worth_rotating(session)
+    idle = is_idle(session, limits.idle_after, now)
+    # Under a writer that never pauses, each rotation ends in the late write that calls for the next.
+    timely = idle or worthwhile or session.size <= _CHEAP_TO_REWRITE or now - session.mtime >= PAUSE
+    if session.lacks_lines and timely and not session.held:
         return Rule.LATE_WRITE, "it lacks lines that were written during a rotation"
     if worthwhile and is_oversized(session, policy):
         return Rule.MAX_FILE_SIZE, f"it is over {format_size(limits.max_file_size or 0)}"
     if session.unexamined and idle:
         wait = limits.idle_after
         return Rule.IDLE_AFTER, f"it is unchanged for {format_duration(wait)}" if wait else "asked for now"
+    cap = limits.max_archive_size
+    if (
+        worthwhile
+        and cap is not None
+        and session.archive_bytes > cap
+        and not (session.trimmable or session.pinned)
+    ):
+        return Rule.MAX_ARCHIVE_SIZE, f"its archive is over {format_size(cap)}"
     if worthwhile and folder_is_over:
         return Rule.MAX_DIR_SIZE, f"the folder is over {format_size(limits.max_dir_size or 0)}"
     return None

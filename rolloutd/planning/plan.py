@@ -6,6 +6,7 @@ Lossless steps come first. While one is pending for an idle session, nothing is 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rolloutd.fs.writers import Hold
 from rolloutd.planning import quotas
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.facts import Facts
@@ -30,14 +31,50 @@ def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     over = limit is not None and sum(each.disk_bytes for each in rest) > limit
     steps = [step for each in rest if policy.lossless and (step := due_step(each, policy, now, over))]
     steps.sort(key=lambda action: action.rule == Rule.MAX_DIR_SIZE)
-    hopeful = [each for each in steps if each.step != Step.ARCHIVE and not each.facts.stuck]
-    if over and policy.removes and not any(action.idle for action in hopeful):
+    if over and policy.lossless and policy.removes:
+        steps = _with_sealing(steps, quotas.worth_sealing(rest, protected, policy))
+    trims = quotas.trims(rest, policy) if policy.trims else []
+    hopeful = [
+        each for each in steps if each.step != Step.ARCHIVE and not (each.facts.stuck or each.facts.diverted)
+    ]
+    trimming = any(each.excess and each.facts.trimmable and not each.facts.stuck for each in trims)
+    if over and policy.removes and not trimming and not any(action.idle for action in hopeful):
         removals += quotas.over_size(rest, protected, policy)
     unmet = _files_over_limit(rest, steps, policy) if policy.rotates and policy.lossless else []
-    left = sum(each.disk_bytes for each in sessions) - sum(action.frees for action in removals)
+    unmet += _archives_over_limit(rest, steps + trims, policy) if policy.trims else []
+    left = sum(each.disk_bytes for each in sessions) - sum(action.frees for action in removals + trims)
     if limit is not None and left > limit and not hopeful:
-        unmet.append(_folder_over_limit(rest, removals, protected, left, limit))
-    return Plan(sessions, steps + removals, unmet)
+        unmet.append(_folder_over_limit(rest, removals, protected, left, policy))
+    return Plan(sessions, steps + trims + removals, unmet)
+
+
+def _with_sealing(steps: list[Action], sessions: list[Facts]) -> list[Action]:
+    """Sealing goes before tailing, or a log that is never idle would never have its turn."""
+    busy = {each.facts.path for each in steps if each.step != Step.ARCHIVE or each.idle}
+    reason = "the folder is over its limit"
+    seals = {
+        each.path: Action(Step.SEAL, each, Rule.MAX_DIR_SIZE, reason, False)
+        for each in sessions
+        if each.path not in busy
+    }
+    return [*(each for each in steps if each.facts.path not in seals), *seals.values()]
+
+
+def _archives_over_limit(sessions: list[Facts], actions: list[Action], policy: Policy) -> list[str]:
+    limit = policy.limits.max_archive_size
+    if limit is None or not policy.rotates:
+        return []
+    in_hand = {each.facts.path for each in actions if each.step in (Step.TRIM, Step.ROTATE, Step.FINISH)}
+    return [
+        f"max_archive_size of {format_size(limit)} cannot be met for {each.path.name}: "
+        + (
+            "it is pinned."
+            if each.pinned
+            else f"its lines stay until the log is rotated, and {_why_it_stays(each, policy)}."
+        )
+        for each in sessions
+        if each.archive_bytes > limit and each.path not in in_hand
+    ]
 
 
 def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy) -> list[str]:
@@ -52,7 +89,10 @@ def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy
 
 def _why_it_stays(session: Facts, policy: Policy) -> str:
     if session.held:
-        return f"it is {session.held}"
+        may_divert = session.held == Hold.OPEN and policy.terms.can_divert
+        return (
+            f"it is {session.held}" + ' (held_open = "divert" lets the daemon rotate it anyway)' * may_divert
+        )
     if session.restored:
         return "it was restored"
     if session.problem or session.stuck:
@@ -63,20 +103,22 @@ def _why_it_stays(session: Facts, policy: Policy) -> str:
 
 
 def _folder_over_limit(
-    sessions: list[Facts], removals: list[Action], protected: quotas.Protections, left: int, limit: int
+    sessions: list[Facts], removals: list[Action], protected: quotas.Protections, left: int, policy: Policy
 ) -> str:
     removed = {action.facts for action in removals}
     staying = sorted((each for each in sessions if each not in removed), key=lambda each: -each.disk_bytes)
     causes = [
         f"{each.path.name} ({format_size(each.disk_bytes)}, "
-        f"{protected.get(each) or ('compacted' if each.is_compacted else 'not compacted')})"
+        f"{protected.get(each.path) or ('compacted' if each.is_compacted else 'not compacted')})"
         for each in staying[:3]
     ]
-    if any(not each.is_compacted and each not in protected for each in staying):
+    if any(not each.is_compacted and each.path not in protected for each in staying):
         remedy = "Run `rolloutd compact`: only lean files and archives count towards deletion."
+    elif policy.limits.max_archive_size is None:
+        remedy = "Raise the limit, lift what protects these, or bound each session with max_archive_size."
     else:
-        remedy = "Raise the limit, or lift what protects these."
+        remedy = "Raise the limit, lift what protects these, or lower max_archive_size."
     return (
-        f"The folder's limit of {format_size(limit)} (max_dir_size) cannot be met: "
+        f"The folder's limit of {format_size(policy.limits.max_dir_size or 0)} (max_dir_size) cannot be met: "
         f"{format_size(left)} stays. Largest: {', '.join(causes)}. {remedy}"
     )

@@ -13,6 +13,7 @@ class Terms(NamedTuple):
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
+    can_divert: bool = False
     needs_bytes: bytes = b""  # a file without them has nothing to gain
     source_may_go: bool = True  # otherwise no quota drops it, and its absence means that the user deleted it
 
@@ -23,6 +24,7 @@ class Pace(Enum):
     GIVE_WAY = auto()
     CARRY_OVER = auto()  # its new lines join the replacement
     INSIST = auto()  # and if it never pauses, its latest lines become late writes
+    DIVERT = auto()  # it keeps the file open, and is left to write into the displaced one
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Policy:
     rotates_restored: bool = False  # only for a file that the user names
     lossless: bool = True  # `prune` takes no lossless steps
     removes: bool = True  # and `compact` no others
+    diverts: bool = False  # rotates a file that is held open; only the daemon does
+    trims: bool = True
     removes_orphans: bool = False
 
 

@@ -1,6 +1,8 @@
 """Which sessions a quota removes, and which it never does. Pure. The sessions come oldest first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.facts import Condition, Facts
@@ -8,7 +10,10 @@ from rolloutd.planning.policy import Policy
 from rolloutd.profiles.profile import Limits
 from rolloutd.units import HOUR, format_duration, format_size
 
-Protections = dict[Facts, str]
+Protections = dict[Path, str]
+
+PARTS_A_LIMIT = 8
+_BLOCK = 4096
 
 
 def _dated(sessions: Sequence[Facts], now: float) -> list[Facts]:
@@ -23,17 +28,17 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
     reasons: Protections = {}
     for each in sessions:
         if each.problem:
-            reasons[each] = each.condition
+            reasons[each.path] = each.condition
         elif each.held:
-            reasons[each] = each.held
+            reasons[each.path] = each.held
         elif each.pinned:
-            reasons[each] = "pinned"
+            reasons[each.path] = "pinned"
         elif each.restored:
-            reasons[each] = "restored"
+            reasons[each.path] = "restored"
         elif each.pending_change or now - each.last_written < idle_after:
-            reasons[each] = f"changed within {format_duration(idle_after)}"
+            reasons[each.path] = f"changed within {format_duration(idle_after)}"
         elif each in newest:
-            reasons[each] = f"among the {limits.keep_last} newest"
+            reasons[each.path] = f"among the {limits.keep_last} newest"
     return reasons
 
 
@@ -50,7 +55,7 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
         left_behind = each.condition == Condition.ORPHAN and not policy.terms.source_may_go
         if policy.removes_orphans and left_behind and not (each.pinned or each.pending_change):
             actions.append(Action(Step.DELETE, each, Rule.ORPHAN, "its conversation was deleted in the app"))
-        elif max_age is not None and each not in protected and each.last_written < oldest_kept:
+        elif max_age is not None and each.path not in protected and each.last_written < oldest_kept:
             reason = f"it is over {format_duration(max_age)} older than the newest session"
             actions.append(Action(Step.DELETE, each, Rule.MAX_AGE, reason))
     return actions
@@ -59,24 +64,75 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
 def counted(session: Facts) -> int:
     """Its bytes that no lossless step can free."""
     source = session.source_bytes if session.is_compacted else min(session.lean_size, session.source_bytes)
-    return session.archive_bytes + source
+    return _counted_archive(session) + source
+
+
+def _counted_archive(session: Facts) -> int:
+    """How much sealing frees is known only afterwards, so none of what came since the last time counts."""
+    if session.packing is None:
+        return session.archive_bytes
+    sealed = -(-session.packing.sealed_length // _BLOCK) * _BLOCK
+    return min(session.archive_bytes, session.part_bytes + sealed)
+
+
+def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Facts]:
+    """Those whose unsealed bytes stand in the way of a removal that may well be due."""
+    if not over_size([replace(each, packing=None) for each in sessions], protected, policy):
+        return []
+    return [
+        each
+        for each in sessions
+        if each.archive_bytes - _counted_archive(each) >= max(2 * _BLOCK, each.archive_bytes // 8)
+        and not (each.problem or each.pending_change)
+    ]
+
+
+def needs_parts(session: Facts, limit: int) -> bool:
+    """From half the limit on, so that the copy that this takes still fits within it."""
+    own = session.archive_bytes - session.part_bytes
+    return session.archive_bytes > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
+
+
+def is_due_for_trim(session: Facts, policy: Policy) -> bool:
+    limit = policy.limits.max_archive_size
+    if limit is None or not policy.rotates or session.problem or session.pinned or session.restored:
+        return False
+    over = session.archive_bytes > limit and session.trimmable
+    return over or (policy.lossless and needs_parts(session, limit))
+
+
+def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
+    limit = policy.limits.max_archive_size or 0
+    reason = f"its archive may take {format_size(limit)}"
+    return [
+        Action(
+            Step.TRIM, each, Rule.MAX_ARCHIVE_SIZE, reason, False, excess=max(0, each.archive_bytes - limit)
+        )
+        for each in sessions
+        if is_due_for_trim(each, policy)
+    ]
 
 
 def over_size(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Action]:
     """Lean files first, then whole sessions. Nothing, if the protected ones alone exceed the limit."""
     limit = policy.limits.max_dir_size
-    if limit is None or sum(each.disk_bytes for each in sessions if each in protected) > limit:
+    if limit is None or sum(each.disk_bytes for each in sessions if each.path in protected) > limit:
         return []
     excess = sum(counted(each) for each in sessions if not each.problem) - limit
     reason = f"the folder is over {format_size(limit)} even when compacted"
-    candidates = [each for each in sessions if each not in protected and counted(each)]
+    candidates = [each for each in sessions if each.path not in protected and counted(each)]
     actions = {}
     for each in candidates:
-        if excess > 0 and policy.terms.source_may_go and 0 < each.archive_bytes < counted(each):
+        if (
+            excess > 0
+            and policy.terms.source_may_go
+            and each.archive_bytes
+            and _counted_archive(each) < counted(each)
+        ):
             actions[each] = Action(Step.DROP, each, Rule.MAX_DIR_SIZE, reason)
-            excess -= counted(each) - each.archive_bytes
+            excess -= counted(each) - _counted_archive(each)
     for each in candidates:
         if excess > 0:
-            excess -= each.archive_bytes if each in actions else counted(each)
+            excess -= _counted_archive(each) if each in actions else counted(each)
             actions[each] = Action(Step.DELETE, each, Rule.MAX_DIR_SIZE, reason)
     return [actions[each] for each in candidates if each in actions]

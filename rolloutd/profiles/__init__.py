@@ -15,15 +15,17 @@ PROFILES: dict[str, Profile] = {
 
 def owner_of(folder: Path) -> Profile | None:
     """The agent whose own folder this is or lies in, wherever links lead."""
-    place = Place(folder)
-    strictest_first = sorted(PROFILES.values(), key=lambda profile: not profile.observe_only)
-    return next((each for each in strictest_first if each.owns(place)), None)
+    return _first_owner(folder, sorted(PROFILES.values(), key=lambda profile: not profile.observe_only))
 
 
 def guardian_of(folder: Path) -> Profile | None:
     """The folder's owner, if that agent needs its files as they are."""
-    owner = owner_of(folder)
-    return owner if owner and owner.observe_only else None
+    return _first_owner(folder, [profile for profile in PROFILES.values() if profile.observe_only])
+
+
+def _first_owner(folder: Path, profiles: list[Profile]) -> Profile | None:
+    place = Place(folder)
+    return next((each for each in profiles if each.owns(place)), None)
 
 
 def guess(head: bytes) -> Profile:

@@ -24,6 +24,7 @@ class Limits:
     max_dir_size: int | None = None
     max_age: float | None = None
     keep_last: int = 3
+    max_archive_size: int | None = None
 
 
 class Spool(Protocol):
@@ -116,12 +117,15 @@ class Profile:
                 return True
             if (
                 self.landmark
-                and folder.name == self.folder
-                and os.path.lexists(folder.parent / self.landmark)
+                and os.path.basename(folder) == self.folder
+                and os.path.lexists(Path(folder).parent / self.landmark)
             ):
                 return True
         homes = self._homes()
-        roots = [*(home / self.folder for home in homes), *(self.locate() if self.locate else ())]
+        roots: list[str | Path] = [
+            *(f"{home}/{self.folder}" for home in homes),
+            *(self.locate() if self.locate else ()),
+        ]
         # Nothing in the home of an agent that is only observed is ours to alter.
         return any(map(place.lies_in, [*roots, *homes] if self.observe_only else roots))
 

@@ -25,7 +25,7 @@ def related_lines(draw):
 
 
 def encode(lines):
-    encoded = Encoder().encode(lines, load=None)
+    encoded = Encoder().encode(lines)
     return [record.parse(each.spelled, number) for number, each in enumerate(encoded)]
 
 

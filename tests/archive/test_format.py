@@ -18,7 +18,11 @@ from tests.support.logs import append, conversation, noise, snapshot, workload, 
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
-RELEASED = json.loads((FIXTURES / "format-1/histories.json").read_text())
+RELEASED = [
+    (version, name, digest)
+    for version in ("format-1", "format-2")
+    for name, digest in json.loads((FIXTURES / version / "histories.json").read_text()).items()
+]
 
 
 def unpacked(archive):
@@ -30,8 +34,9 @@ def unpacked(archive):
 def recover(tmp_path, source):
     script = re.search(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(), re.DOTALL)[1]
     (tmp_path / "recover.py").write_text(script)
+    records = b"".join(map(unpacked, [*sorted(tmp_path.glob(f"*/{source.name}.part-*")), archive_of(source)]))
     command = [sys.executable, "-I", "-S", tmp_path / "recover.py", source]
-    return subprocess.run(command, input=unpacked(archive_of(source)), capture_output=True, check=True).stdout
+    return subprocess.run(command, input=records, capture_output=True, check=True).stdout
 
 
 def test_stock_zstd_and_the_documented_script_give_the_history(tmp_path):
@@ -55,11 +60,12 @@ def test_stock_zstd_and_the_documented_script_give_the_history(tmp_path):
     assert recover(tmp_path, session.names.source) == b"".join(parts) + b" and not archived yet\n"
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_archives_of_format_1_stay_readable_and_writable(tmp_path, name):
-    source = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy") / name
+@pytest.mark.parametrize(("version", "name", "digest"), RELEASED)
+def test_stored_archives_stay_readable_and_writable(tmp_path, version, name, digest):
+    source = shutil.copytree(FIXTURES / version, tmp_path / "copy") / name
     before = history(source)
-    assert hashlib.sha256(before).hexdigest() == RELEASED[name]
+    assert hashlib.sha256(before).hexdigest() == digest
+    assert name == "mid-rotation.jsonl" or recover(tmp_path, source) == before
     append(source, b'{"more":true}\n')
     cli("compact", source, "--idle-after", "0s")
     cli("verify", source)

@@ -71,7 +71,9 @@ class Sessions(RuleBasedStateMachine):
 
     def put(self, data):
         self.held.write(data) if self.held else append(self.source, data)
-        self.wrote(self.source, data)
+        self.wrote(self.held.fileno() if self.held else self.source, data)
+        if self.held and not os.path.samestat(os.fstat(self.held.fileno()), self.source.stat()):
+            self.safe = len(self.history)  # it is in the displaced file
         self.late_writer = None
 
     def wrote(self, path, data, when=None):
@@ -155,6 +157,7 @@ class Sessions(RuleBasedStateMachine):
         self.rolled[self.source.rename(self.folder / f"rolled-{next(self.numbers)}.jsonl")] = self.history
         self.forget_everything()
         self.write(2)
+        self.just_renamed = True
 
     def forget_everything(self):
         self.history, self.safe, self.full_file, self.rest_of_line = b"", 0, b"", b""
@@ -265,6 +268,13 @@ class Sessions(RuleBasedStateMachine):
     @rule(crash_at=crashes)
     def rotate(self, crash_at):
         self.act(lambda: acts.rotate_fully(self.session), crash_at)
+
+    @precondition(lambda self: self.held and self.profile == "generic")
+    @rule(crash_at=crashes)
+    def divert(self, crash_at):
+        self.act(lambda: acts.divert(acts.diverting(self.source)), crash_at)
+        if not os.path.samestat(os.fstat(self.held.fileno()), self.source.stat()):
+            self.safe = len(self.history)
 
     @rule(crash_at=crashes)
     def seal(self, crash_at):

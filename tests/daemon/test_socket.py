@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolloutd.daemon.protocol import answer
-from rolloutd.system.sockets import default_socket
 from tests.support import acts
 from tests.support.acts import cli
 from tests.support.daemon import daemon
@@ -101,6 +101,9 @@ def test_a_shell_finds_a_service_that_has_other_variables(monkeypatch):
             service.terminate()
 
 
-def test_without_a_login_session_the_socket_has_a_folder_that_can_be_made(monkeypatch):
-    monkeypatch.setattr("platformdirs.unix.getuid", lambda: 3_999_999)
-    assert not default_socket().is_relative_to("/run/user")
+def test_without_a_login_session_the_socket_has_a_folder_that_can_be_made():
+    code = (
+        "import os; os.getuid = os.geteuid = lambda: 3_999_999\n"
+        "from rolloutd.system.sockets import default_socket; print(default_socket())"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", code]).startswith(b"/run/user")

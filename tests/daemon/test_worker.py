@@ -68,7 +68,7 @@ def test_a_rotation_planned_before_a_restore_does_not_undo_it(folder, fast_clock
     write_log(source, DATA)
     acts.tail(acts.session_for(source))
     with working(source) as (worker, watched):
-        while not watched.queue:
+        while not watched.agenda:
             worker.step()
         acts.cli("restore", source)
         run_for(worker, fast_clock, 10)

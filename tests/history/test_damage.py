@@ -20,7 +20,7 @@ from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.forgery import forge
 from tests.support.logs import append, conversation, noise, snapshot, workload, write_log
 
-LINES = [b"%d %b\n" % (n, b"the same old thing " * (40 + n)) for n in range(6)]
+LINES = [b"%d %b\n" % (n, b"the same old thing " * (40 + n)) for n in range(4)]
 DATA = b"".join(LINES)
 
 

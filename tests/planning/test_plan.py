@@ -124,7 +124,10 @@ def test_age_counts_from_the_newest_session_not_the_clock(sessions, policy):
 
 
 def test_a_full_folder_rotates_recent_sources_early_oldest_first():
-    sessions = [Facts(Path(f"{n}"), NOW - n, Stamp(n, 50, 0), 50, lag=50, unexamined=50) for n in range(3)]
+    sessions = [
+        Facts(Path(f"{n}"), NOW - n, stamp=Stamp(n, 50, 0), source_bytes=50, lag=50, unexamined=50)
+        for n in range(3)
+    ]
     actions = plan(sessions, Policy(Limits(max_dir_size=100)), NOW).actions
     assert [(each.step, each.facts.path.name, each.rule) for each in actions] == [
         (Step.ROTATE, name, "max_dir_size") for name in "210"

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 from click.testing import CliRunner
 
 from rolloutd.changes import ingest, seal
 from rolloutd.changes.batch import Job, carry_out, carry_out_one
 from rolloutd.changes.edit import Session
-from rolloutd.changes.executor import PATIENCE, still_in_use
+from rolloutd.changes.executor import PATIENCE, advance, still_in_use
 from rolloutd.changes.methods import METHODS
 from rolloutd.cli import cli as group
 from rolloutd.history.reader import History
@@ -18,7 +19,7 @@ from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.policy import Pace
 from rolloutd.profiles import PROFILES
 from rolloutd.pulse import no_pulse, pause
-from rolloutd.watch import Watch
+from rolloutd.watch import HeldOpen, Watch
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
 
@@ -79,6 +80,19 @@ def settle(session):
             return
         pause(wait, no_pulse)
     raise still_in_use(session)
+
+
+def diverting(path):
+    session = session_for(path, "generic")
+    limits = replace(session.watch.limits, max_file_size=8192, idle_after=None)
+    session.watch = replace(session.watch, held_open=HeldOpen.DIVERT, limits=limits)
+    return session
+
+
+def divert(session):
+    """One turn of the daemon's at a log that is held open."""
+    action = Action(Step.ROTATE, facts_for(session.names.source), Rule.MAX_FILE_SIZE, "", idle=False)
+    return advance(session, action, resident=True)
 
 
 def restore(session):

@@ -8,7 +8,7 @@ import pytest
 
 from rolloutd.fs import disk
 
-FILE_CHANGES = ("write", "truncate", "sync")
+FILE_CHANGES = ("write", "truncate", "sync", "punch")
 FOLDER_CHANGES = ("create", "unlink", "rename", "rename_new", "exchange")
 
 

@@ -26,7 +26,16 @@ def terms_for(watch: Watch) -> Terms:
     return METHODS[watch.method].terms(watch.profile) if watch.method else Terms()
 
 
-def policy_for(watch: Watch) -> Policy:
+def policy_for(watch: Watch, *, resident: bool = False) -> Policy:
     manages = watch.mode == Mode.MANAGE
     archives = watch.mode != Mode.OBSERVE
-    return Policy(watch.limits, terms_for(watch), rotates=manages, lossless=archives, removes=manages)
+    terms, diverts = terms_for(watch), resident and watch.diverts
+    return Policy(
+        watch.limits,
+        terms,
+        rotates=manages,
+        lossless=archives,
+        removes=manages,
+        trims=manages,
+        diverts=diverts and terms.can_divert,
+    )

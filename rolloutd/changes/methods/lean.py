@@ -26,6 +26,7 @@ class Lean(Method):
         return Terms(
             archives_live=not profile.idle_only,
             rotates_live=not profile.idle_only,
+            can_divert=profile.lean is None,
             needs_bytes=profile.only_with,
             source_may_go=not profile.shown_to_user,
         )

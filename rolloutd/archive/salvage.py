@@ -1,0 +1,63 @@
+"""Finds the records that can still be rebuilt beyond a damaged place.
+
+A live rotation checks only what is new, so good lines may have been archived, and freed, after old damage.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rolloutd.archive import record
+from rolloutd.archive.blocks import Block, BlockFile
+from rolloutd.archive.frames import LABEL_START
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import ORIGIN, Landmark, Position
+from rolloutd.errors import DamagedError
+from rolloutd.fs.disk import CHUNK
+
+
+def beyond(archive: Archive, damage: Position) -> Iterator[bytes]:
+    files = [*(BlockFile(file) for file in archive.part_files.values() if file), archive]
+    blocks = sorted((block for each in files for block in _all_blocks(each)), key=lambda block: block.start)
+    archive.use_blocks(blocks)
+    for start, stop in _good_stretches(archive, blocks, damage):
+        with suppress(DamagedError):
+            yield from (piece.data for piece in archive.pieces(start, stop))
+
+
+def _all_blocks(file: BlockFile) -> Iterator[Block]:
+    """After a broken label, their places in the history are counted back from the next state."""
+    row = list(file.walk())
+    yield from (block for block in row if block.has_records)
+    at = row[-1].stop if row else file.beginning.at
+    while (found := _next_label(file, at + 1)) is not None:
+        row = list(file.walk(Landmark(found, ORIGIN)))
+        shifts = (state.end.minus(block.start) for block in row if (state := file.read_state(block)))
+        if shift := next(shifts, None):
+            yield from (block._replace(start=block.start.plus(*shift)) for block in row if block.has_records)
+        at = row[-1].stop - 1 if row else found
+
+
+def _next_label(file: BlockFile, start: int) -> int | None:
+    for at in range(start, file.file_size, CHUNK):
+        if (found := file.file.read(at, CHUNK + len(LABEL_START)).find(LABEL_START)) >= 0:
+            return at + found
+    return None
+
+
+def _good_stretches(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
+    """Records in whole frames whose chains do not pass through what is lost."""
+    good: set[int] = set()
+    stretches: list[tuple[Position, int]] = []
+    for block in blocks:
+        if block.start.records < damage.records or not block.is_whole():
+            continue
+        position = block.start
+        with suppress(record.BadRecordError):
+            for spelled in archive.spelled_records(block)[0]:
+                each = record.parse(spelled, position.records)
+                if each.base is None or each.base < damage.records or each.base in good:
+                    good.add(each.number)
+                    joins = stretches and stretches[-1][1] == each.number
+                    stretches.append((stretches.pop()[0] if joins else position, each.number + 1))
+                position = position.plus(1, each.lines, each.size)
+    return stretches

@@ -1,0 +1,128 @@
+"""Keeps one archive within `max_archive_size`: its older records move to parts, and the oldest parts go.
+
+A part is a small archive of its own that never changes and copies from no other, so deleting one touches
+nothing else. The order is record, commit, unlink; recovery unlinks what a committed state has given up.
+"""
+
+from collections.abc import Iterator
+
+from rolloutd import clock
+from rolloutd.archive import frames, record, transitions
+from rolloutd.archive.frames import Frame
+from rolloutd.archive.reader import Archive, Piece
+from rolloutd.archive.state import Part, Position, State
+from rolloutd.archive.writer import write_archive
+from rolloutd.changes import ledger
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.swap import Rewrite
+from rolloutd.fs import disk
+from rolloutd.history.deletions import Deletion
+from rolloutd.history.identity import digest_of
+from rolloutd.history.names import is_pinned
+from rolloutd.planning.actions import Rule, Step
+from rolloutd.planning.inventory import facts_of
+from rolloutd.planning.quotas import PARTS_A_LIMIT, needs_parts
+from rolloutd.units import format_size
+
+
+def trim(edit: Edit, limit: int) -> Rewrite | None:
+    """None where nothing was deleted."""
+    before = facts_of(edit.view).archive_bytes
+    dropped = _drop_oldest(edit, limit)  # first, to make room
+    if needs_parts(facts_of(edit.view), limit):
+        _cut(edit, max(1, limit // PARTS_A_LIMIT))
+        dropped |= _drop_oldest(edit, limit)
+    return Rewrite(before, facts_of(edit.view).archive_bytes) if dropped else None
+
+
+def _drop_oldest(edit: Edit, limit: int) -> bool:
+    excess, going = facts_of(edit.view).archive_bytes - limit, []
+    freed, needed = 0, edit.view.oldest_needed
+    for part in edit.state.live_parts:
+        if freed >= excess or part.end.records > needed:
+            break
+        edit.archive.check_part(part)
+        going.append(part)
+        freed += disk.allocated(disk.lstat(edit.names.part(part)))
+    if not going or is_pinned(edit.names):
+        return False
+    start, end = going[0].start, going[-1].end
+    reason = f"lines {start.lines + 1} to {end.lines} went, since its archive was over {format_size(limit)}"
+    lost = end.size - start.size
+    ledger.record(
+        Deletion(edit.names.source, Step.TRIM, freed, lost, clock.now(), Rule.MAX_ARCHIVE_SIZE, reason)
+    )
+    edit.commit(transitions.trimmed(edit.state, end))
+    edit.reopen()
+    edit.recover()
+    return True
+
+
+def _cut(edit: Edit, part_size: int) -> None:
+    """Move the records of the archive's own file to parts, but for a last stretch too small to be one."""
+    edit.session.encoder = None
+    parts, start = [], edit.state.own_start
+    stretch = _Stretch(start, part_size)
+    for piece in edit.archive.pieces(start):
+        stretch.add(edit.archive, piece)
+        edit.pulse(len(piece.data))
+        if stretch.size >= part_size and not stretch.open_records and piece.data.endswith(b"\n"):
+            blocks = stretch.blocks()
+            part = Part(f"{stretch.start.lines + 1:012}-{digest_of(blocks):016x}", stretch.start, piece.end)
+            _write(edit, blocks, transitions.of_part(part), part)
+            parts.append(part)
+            stretch = _Stretch(piece.end, part_size)
+    if parts:
+        _write(edit, stretch.blocks(), transitions.cut_into(edit.state, parts), None)
+        edit.reopen()
+
+
+class _Stretch:
+    """Frames of records that copy from nothing before `start`."""
+
+    def __init__(self, start: Position, part_size: int) -> None:
+        self.start, self.size = start, 0
+        self._frame_size = min(part_size // 2, frames.FRAME_TARGET)
+        self._frame, self._blocks = Frame(), list[bytes]()
+
+    @property
+    def open_records(self) -> int:
+        return self._frame.records
+
+    def add(self, archive: Archive, piece: Piece) -> None:
+        number, size, lines, _, base, *_ = piece.record
+        if base is not None and base < self.start.records:
+            self._frame.add(record.spell_run(piece.data, number, lines, piece.data), size, lines)
+        else:
+            self._frame.add(archive.spelled(number), size, lines)
+        if self._frame.unpacked >= self._frame_size:
+            self._close_frame()
+
+    def _close_frame(self) -> None:
+        self._blocks.append(self._frame.finish())
+        self._frame, self.size = Frame(), self.size + len(self._blocks[-1])
+
+    def blocks(self) -> list[bytes]:
+        if self._frame.records:
+            self._close_frame()
+        return self._blocks
+
+
+def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> None:
+    """A part's name follows from its content, so one left by a crash is simply written again."""
+    with disk.Scratch(edit.names.scratch) as scratch:
+        write_archive(scratch, blocks, state)
+        scratch.sync()
+        scratch.forget()
+        copy = Archive(scratch)
+        copy.check_own_frames()
+        for _ in _rebuilt(copy, state):
+            edit.pulse(0)
+        edit.require_own_archive()
+        scratch.publish(edit.names.part(part) if part else edit.names.archive, replace=True)
+
+
+def _rebuilt(copy: Archive, state: State) -> Iterator[Piece]:
+    if copy.state != state:
+        raise copy.damage(state.own_start, "its copy read back wrongly")
+    return copy.pieces(state.own_start)

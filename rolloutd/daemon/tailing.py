@@ -1,0 +1,97 @@
+"""Notices which logs have changed, and archives their new lines in the order in which they were noticed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rolloutd import clock
+from rolloutd.daemon.arrivals import hold_off
+from rolloutd.daemon.folder import Folder, Tracked
+from rolloutd.daemon.steps import Steps
+from rolloutd.history.siblings import Siblings
+from rolloutd.planning.lossless import is_oversized, is_tailable
+from rolloutd.planning.policy import is_idle
+from rolloutd.planning.quotas import is_due_for_trim
+from rolloutd.watch import Mode
+
+POLL_EVERY = 1.0
+_COLLECT_EVERY = 0.2  # lines that come closer together share a commit
+_PLAN_AFTER_CHANGE = 10.0
+
+
+@dataclass(slots=True)
+class _Ticket:
+    due: float
+    siblings: Siblings  # shared by the files that were noticed together, so that one listing serves them all
+    replaced: int = 0
+
+
+class Tailer:
+    def __init__(self, steps: Steps, beat: Callable[[], None]) -> None:
+        self._steps, self._beat = steps, beat
+        self._tickets: dict[tuple[Folder, str], _Ticket] = {}
+        self._next_collect = self._next_poll = 0.0
+
+    def next_due(self, folders: list[Folder]) -> float:
+        noticed = [self._next_collect for folder in folders if folder.events.pending or folder.to_tail]
+        return min([self._next_poll, *noticed, *(each.due for each in self._tickets.values())])
+
+    def waiting_since(self) -> float | None:
+        return min((each.due for each in list(self._tickets.values())), default=None)
+
+    def run(self, folders: list[Folder], seconds: float) -> None:
+        """It stops after about that long, and the next run carries on."""
+        began = clock.monotonic()
+        if began >= self._next_collect:
+            self._collect(folders, began)
+        for key in [key for key, ticket in self._tickets.items() if ticket.due <= began]:
+            if key[0] in folders:
+                self._look_at(*key, self._tickets[key])
+            if self._tickets[key].due <= began:
+                del self._tickets[key]
+            if clock.monotonic() - began > seconds:
+                break
+
+    def _collect(self, folders: list[Folder], now: float) -> None:
+        if polling := now >= self._next_poll:
+            self._next_poll = now + POLL_EVERY
+        for folder in folders:
+            if polling:
+                folder.events.rearm()
+            changed, planned = folder.events.take(), folder.to_tail
+            folder.to_tail = []
+            listings: dict[Path, Siblings] = {}
+            for path in (*changed, *planned, *(folder.changed_among_polled() if polling else ())):
+                parent = Path(path).parent
+                siblings = listings.setdefault(parent, Siblings(parent))
+                ticket = self._tickets.setdefault((folder, path), _Ticket(now, siblings))
+                ticket.siblings = siblings
+                ticket.replaced += changed.get(path, 0)
+            for path in changed:
+                folder.poll_too(path)
+            if changed or planned:
+                self._next_collect = now + _COLLECT_EVERY
+
+    def _look_at(self, folder: Folder, path: str, ticket: _Ticket) -> None:
+        if path in self._steps.busy or folder.is_being_removed(path):
+            return
+        tracked = folder.refresh(path, siblings=ticket.siblings, replaced=ticket.replaced)
+        ticket.replaced = 0
+        if tracked is None or folder.watch.mode == Mode.OBSERVE or tracked.tailed_at == tracked.key:
+            return
+        live, seen = is_tailable(tracked.facts, folder.policy), tracked.key
+        if live and (wait := hold_off(folder, tracked)):
+            ticket.due = clock.monotonic() + wait
+        elif not live or self._steps.tail(folder, path, lambda _: self._beat()):
+            tracked.tailed_at = seen  # not the key after it, which may show a line that came too late
+        _plan_for(folder, tracked, backlog=not live and tracked.facts.lag > 0)
+
+
+def _plan_for(folder: Folder, tracked: Tracked, backlog: bool) -> None:
+    facts, policy = tracked.facts, folder.policy
+    idle_after = policy.limits.idle_after
+    over = is_oversized(facts, policy) or is_due_for_trim(facts, policy)
+    if over or (backlog and policy.terms.archives_live) or is_idle(facts, idle_after, clock.now()):
+        folder.plan_soon()
+    else:
+        folder.plan_soon(min(idle_after or _PLAN_AFTER_CHANGE, _PLAN_AFTER_CHANGE))
