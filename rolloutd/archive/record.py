@@ -99,6 +99,12 @@ def extent(spelled: bytes) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def copies_from_before(number: int, spelled: bytes, first: int) -> bool:
+    """Whether its base is a record before that one, without reading its text."""
+    head = _HEAD_PATTERN.match(spelled)
+    return not head or (bool(head[4]) and number - int(head[4]) < first)
+
+
 def parse(spelled: bytes, number: int) -> Record:
     head = _HEAD_PATTERN.match(spelled)
     if not head or not spelled.endswith(b'"}\n'):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rolloutd import clock
 from rolloutd.archive import frames, record, transitions
+from rolloutd.archive.blocks import Block
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.state import Part, Position, State
@@ -23,6 +24,8 @@ from rolloutd.planning.actions import Rule, Step
 from rolloutd.planning.inventory import facts_of
 from rolloutd.planning.quotas import PARTS_A_LIMIT, needs_parts
 from rolloutd.units import format_size
+
+_WORTH_KEEPING = 128 << 10
 
 
 def trim(edit: Edit, limit: int) -> Rewrite | None:
@@ -61,15 +64,17 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
 def _cut(edit: Edit, part_size: int) -> None:
     """Move the records of the archive's own file to parts, but for a last stretch too small to be one."""
     edit.session.encoder = None
-    parts, start = [], edit.state.own_start
-    stretch = _Stretch(start, part_size)
-    for piece in edit.archive.pieces(start):
-        stretch.add(edit.archive, piece)
+    archive, parts, start = edit.archive, [], edit.state.own_start
+    stretch, blocks = _Stretch(start, part_size), {block.start: block for block in archive.own_blocks()}
+    for piece in archive.pieces(start):
+        if block := blocks.get(piece.start):
+            stretch.offer(archive, block)
+        stretch.add(archive, piece)
         edit.pulse(len(piece.data))
-        if stretch.size >= part_size and not stretch.open_records and piece.data.endswith(b"\n"):
-            blocks = stretch.blocks()
-            part = Part(f"{stretch.start.lines + 1:012}-{digest_of(blocks):016x}", stretch.start, piece.end)
-            _write(edit, blocks, transitions.of_part(part), part)
+        if stretch.size >= part_size and stretch.ends_at(piece.end) and piece.data.endswith(b"\n"):
+            packed = stretch.blocks()
+            part = Part(f"{stretch.start.lines + 1:012}-{digest_of(packed):016x}", stretch.start, piece.end)
+            _write(edit, packed, transitions.of_part(part), part)
             parts.append(part)
             stretch = _Stretch(piece.end, part_size)
     if parts:
@@ -82,14 +87,28 @@ class _Stretch:
 
     def __init__(self, start: Position, part_size: int) -> None:
         self.start, self.size = start, 0
+        self._part_size, self._copied_until = part_size, 0
         self._frame_size = min(part_size // 2, frames.FRAME_TARGET)
         self._frame, self._blocks = Frame(), list[bytes]()
 
-    @property
-    def open_records(self) -> int:
-        return self._frame.records
+    def ends_at(self, end: Position) -> bool:
+        """Its frames are closed, and reach no further."""
+        return not self._frame.records and self._copied_until <= end.records
+
+    def offer(self, archive: Archive, block: Block) -> None:
+        """A frame of a good size is taken as it is, since packing it again is most of the work."""
+        if not _WORTH_KEEPING <= block.label.packed <= self._part_size // 2:
+            return
+        numbered = enumerate(archive.spelled_records(block)[0], block.start.records)
+        if block.is_whole() and not any(
+            record.copies_from_before(*each, self.start.records) for each in numbered
+        ):
+            self.blocks().append(block.file.read(block.at, block.stop - block.at))
+            self.size, self._copied_until = self.size + block.stop - block.at, block.end.records
 
     def add(self, archive: Archive, piece: Piece) -> None:
+        if piece.start.records < self._copied_until:
+            return
         number, size, lines, _, base, *_ = piece.record
         if base is not None and base < self.start.records:
             self._frame.add(record.spell_run(piece.data, number, lines, piece.data), size, lines)

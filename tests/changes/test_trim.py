@@ -119,6 +119,25 @@ def test_a_missing_part_is_damage_and_a_repair_keeps_the_others(source, gone):
     assert history(source) == b"".join([*LINES[gone : lost.start.lines], *LINES[lost.end.lines :], lean])
 
 
+def test_large_frames_move_as_they_are_unless_they_copy_from_an_earlier_part(tmp_path, monkeypatch):
+    monkeypatch.setattr("rolloutd.changes.trim._WORTH_KEEPING", 1000)
+    source = tmp_path / "logs/a.jsonl"
+    configure({"path": source.parent, "profile": "generic", "max_archive_size": "400KiB"})
+    source.parent.mkdir()
+    for first in range(0, len(LINES), 2):
+        append(source, b"".join(LINES[first : first + 2]))
+        acts.tail(acts.session_for(source))
+    acts.rotate_fully(acts.session_for(source))
+    before = archive_of(source).read_bytes()
+    cli("prune", "--yes")
+    newest = parts_of(source)[-1].read_bytes()
+    assert (
+        assert_exact_and_recorded(source, LINES)
+        and newest[-3000:-1000] in before
+        and newest[100:999] not in before
+    )
+
+
 def test_a_pin_binds_it(source):
     cli("pin", source)
     assert "pinned" in cli("prune", "--yes", expect=3).stderr and history(source) == b"".join(LINES)
