@@ -4,12 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import chart, compaction, endless, limits, live, load, reading, scale, service
+from benchmarks import chart, compaction, endless, limits, live, load, mount, reading, scale, service
 from benchmarks.bench import Bench
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compaction, reading, live, service, load, endless, limits, scale, chart)
+    for module in (compaction, reading, mount, live, service, load, endless, limits, scale, chart)
 }
 
 

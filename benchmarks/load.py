@@ -122,7 +122,8 @@ def tail_costs(bench, label, line):
         excess = max(excess, archive_of(source).stat().st_size - size)
     output(f"set -o pipefail; {ROLLOUTD} cat {q(source)} | cmp - {q(source)}")
     results = (
-        f"{name} {median(costs[50 + odd : 150 : 2]) * 1e3:.1f} and {median(costs[20_000 + odd :: 2]) * 1e3:.1f} ms"
+        f"{name} {median(costs[50 + odd : 150 : 2]) * 1e3:.1f} "
+        f"and {median(costs[20_000 + odd :: 2]) * 1e3:.1f} ms"
         for odd, name in enumerate(("cold", "warm"))
     )
     row(

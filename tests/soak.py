@@ -28,7 +28,13 @@ from tests.support.logs import message, request, temporaries
 
 LINES_A_SESSION = 60
 DIVERT = 'held_open = "divert"'
-KINDS = [("zcode", ""), ("generic", ""), ("generic", DIVERT), ("generic", 'max_archive_size = "24KiB"')]
+KINDS = [
+    ("zcode", ""),
+    ("generic", ""),
+    ("generic", DIVERT),
+    ("generic", 'max_archive_size = "24KiB"'),
+    ("zcode", 'method = "empty"'),
+]
 
 
 def line(session, number):
@@ -186,7 +192,13 @@ class Lane:
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__.splitlines()[0])
-    for name, default in (("kills", 50), ("rotations", 500), ("daemons", 4), ("sessions", 14), ("seed", 1)):
+    for name, default in (
+        ("kills", 50),
+        ("rotations", 500),
+        ("daemons", len(KINDS)),
+        ("sessions", 14),
+        ("seed", 1),
+    ):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     root, began = Path(tempfile.mkdtemp(prefix="soak-")), time.monotonic()

@@ -20,7 +20,10 @@ def test_only_transitions_make_a_state():
 
 
 def test_reading_and_planning_never_write():
-    assert files_with(WRITES, "rolloutd/history", "rolloutd/planning", "rolloutd/profiles") == set()
+    assert (
+        files_with(WRITES, "rolloutd/history", "rolloutd/planning", "rolloutd/profiles", "rolloutd/mount")
+        == set()
+    )
     assert files_with(WRITES, "rolloutd/changes")
 
 

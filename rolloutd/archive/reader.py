@@ -94,6 +94,12 @@ class Archive(BlockFile):
             self._unpacked = (block, *frames.unpack(block.label, block.packed()))
         return self._unpacked[1:]
 
+    @property
+    def unpacked_size(self) -> int:
+        """Of the frame that it holds in memory."""
+        block = self._unpacked[0]
+        return block.label.unpacked if block else 0
+
     def _block_of(self, number: int) -> Block:
         blocks = self._blocks_around(0, number)
         index = bisect_right(blocks, number, key=lambda block: block.start.records) - 1

@@ -112,6 +112,17 @@ class LeanEdit(NamedTuple):
     resumes: Position | None = None  # where the agent's own lines go on; None until the edit is archived
 
 
+class Resets(NamedTuple):
+    """What is known of the gaps where an agent has said how long the file was that it overwrote."""
+
+    missing: int = 0  # bytes, in all
+    losses: tuple[tuple[int, int], ...] = ()  # the latest: the line, and the bytes missing before it
+    left_at: int | None = (
+        None  # how much of the overwritten file was archived, until a new first line is read
+    )
+    last: int = 0  # the hash of the latest such line, by which an old copy of it is known
+
+
 @dataclass(frozen=True, slots=True)
 class State:
     end: Position = ORIGIN
@@ -122,7 +133,8 @@ class State:
     mid_line: bool = False  # the history ends in the middle of a line
     start: Position = ORIGIN  # of the current generation
     generation: int = 1
-    gaps: tuple[int, ...] = ()  # the lines at which the latest generations begin
+    gaps: tuple[int, ...] = ()  # the latest lines before which others may be missing
+    resets: Resets = Resets()  # noqa: RUF009
     epoch: int = 0  # rises whenever the source stops holding what it held
     mtime_ns: int = 0
     newest_ns: int = 0  # the latest mtime seen, where the source now has an earlier one
@@ -131,6 +143,7 @@ class State:
     chains: tuple[Chain, ...] = ()
     lacks_lines: bool = False  # the source lacks lines that the history has, until it is rotated again
     examined_size: int = 0  # the source's size when a rotation last had nothing more to gain
+    emptied: bool = False  # rotation left an empty file
     restored: bool = False
     sealed: bool = False
     unexplained_lean: bool = False  # a lean file that no archive explained was archived as it stood

@@ -14,6 +14,7 @@ from rolloutd.archive.state import (
     Loose,
     Part,
     Position,
+    Resets,
     Stage,
     State,
     Swap,
@@ -57,6 +58,8 @@ def spell_state(state: State) -> bytes:
             "lean_edit": state.lean_edit,
             "first": state.first != ORIGIN and state.first,
             "parts": state.parts,
+            "resets": state.resets != Resets() and state.resets,
+            "emptied": state.emptied,
             "anchor": state.anchor,
             "loose": any(state.loose) and state.loose,
             "places": any(chain.sum for chain in state.chains) and [chain[4:] for chain in state.chains],
@@ -135,6 +138,8 @@ def _state(data: dict[str, Any]) -> State:
         restored=_typed(data.pop("restored"), bool),
         sealed=_typed(data.pop("sealed"), bool),
         unexplained_lean=_typed(data.pop("marked"), bool),
+        resets=_resets(*data.pop("resets", Resets())),
+        emptied=_typed(data.pop("emptied", False), bool),
         newest_ns=_typed(data.pop("newest_ns", 0), int),
         lean_edit=_lean_edit(*data.pop("lean_edit")) if "lean_edit" in data else None,
         profile=_typed(data.pop("profile"), str),
@@ -157,6 +162,11 @@ def _part(tag: Any, start: Any, end: Any) -> Part:
 
 def _landmark(at: Any, position: Any) -> Landmark:
     return Landmark(_count(at), _position(position))
+
+
+def _resets(missing: Any, losses: Any, left_at: Any, last: Any) -> Resets:
+    pairs = tuple((_count(line), _count(size)) for line, size in losses)
+    return Resets(_count(missing), pairs, None if left_at is None else _count(left_at), _typed(last, int))
 
 
 def _lean_edit(stood_for: Any, resumes: Any) -> LeanEdit:

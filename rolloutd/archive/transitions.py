@@ -42,6 +42,13 @@ class Lines(NamedTuple):
     unexplained_lean: bool
 
 
+class Reset(NamedTuple):
+    """What a log's first line says about the file that the agent overwrote with it."""
+
+    size_before: int
+    line_hash: int
+
+
 def cursor_of(state: State, side: Side) -> Cursor:
     return state.swap.cursor if state.swap and side == Side.DISPLACED else state.source
 
@@ -69,6 +76,20 @@ def appended(state: State, side: Side, lines: Lines) -> State:
     return replace(state, source=cursor)
 
 
+def first_line_read(state: State, reset: Reset | None) -> State:
+    """Of a source that nothing is archived of yet. A reset closes its gap, or tells its size."""
+    resets, left_at = state.resets._replace(left_at=None), state.resets.left_at
+    missing = reset.size_before - (left_at or 0) if reset else -1
+    if reset is None or missing < 0 or reset.line_hash == resets.last:
+        return replace(state, resets=resets)
+    gaps, line = state.gaps if left_at is None else state.gaps[:-1], state.end.lines + 1
+    if missing:
+        gaps = (*gaps, line)[-_GAPS_KEPT:]
+        losses = (*resets.losses, (line, missing))[-_GAPS_KEPT:]
+        resets = resets._replace(missing=resets.missing + missing, losses=losses)
+    return replace(state, gaps=gaps, resets=resets._replace(last=reset.line_hash))
+
+
 def touched(state: State, mtime_ns: int) -> State:
     return _has_seen(replace(state, mtime_ns=mtime_ns), state.mtime_ns)
 
@@ -93,7 +114,8 @@ def new_generation(state: State, side: Side) -> State:
         # The source's lean part now stands for an earlier generation.
         swap = replace(state.swap, cursor=Cursor(), verified=())
         return replace(state, swap=swap, source=replace(state.source, covers=None), lacks_lines=True)
-    return replace(state, source=Cursor(), lacks_lines=False)
+    resets = state.resets._replace(left_at=state.source.offset)
+    return replace(state, source=Cursor(), lacks_lines=False, emptied=False, resets=resets)
 
 
 def lean_file_edited(state: State) -> State:
@@ -109,7 +131,7 @@ def edit_archived(state: State) -> State:
 
 def put_back_by_hand(state: State, cursor: Cursor) -> State:
     """The source is the full file again, without rolloutd's doing."""
-    return replace(_new_epoch(state), source=cursor, lacks_lines=False, examined_size=0)
+    return replace(_new_epoch(state), source=cursor, lacks_lines=False, examined_size=0, emptied=False)
 
 
 # The source is replaced.
@@ -127,6 +149,7 @@ def exchanged(state: State, swap: Swap) -> State:
         swap=replace(swap, stage=Stage.EXCHANGED, cursor=state.source, sum=0, restores=False),
         lacks_lines=False,
         examined_size=swap.cursor.lean_size,
+        emptied=swap.cursor.covers is not None and swap.cursor.lean_size == 0,
         restored=swap.restores,
     )
 
@@ -176,7 +199,7 @@ def set_aside(state: State) -> State:
 def dropped(state: State) -> State:
     """There is no source, and a file that appears under its name is of the same generation."""
     source = Cursor(covers=state.end.records)
-    return replace(_new_epoch(state), source=source, examined_size=0, lacks_lines=False)
+    return replace(_new_epoch(state), source=source, examined_size=0, lacks_lines=False, emptied=False)
 
 
 # The archive is written.

@@ -19,6 +19,7 @@ from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.fs.disk import CHUNK, File, Stamp
 from rolloutd.history.full_file import end_of_edited_lines
+from rolloutd.history.gaps import reset_in
 from rolloutd.history.identity import Edges, continuation, is_edited_lean, matches, says_it_is_lean
 
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
@@ -150,6 +151,7 @@ def _commit(
 ) -> None:
     side = _side_of(edit, file)
     offset = cursor_of(edit.state, side).offset
+    reset = reset_in(file, frame.size, edit.watch.profile) if offset == 0 else None
     if (Edges.read(file, offset), Edges.read(file, offset + frame.size)) != edges:
         raise BusyError(f"{edit.names.source}: it was overwritten while being read. Try again.")
     lines = Lines(
@@ -160,4 +162,7 @@ def _commit(
         mtime_ns=mtime_ns,
         unexplained_lean=offset == 0 and says_it_is_lean(file),
     )
-    edit.commit(transitions.appended(edit.state, side, lines), frame.finish())
+    state = edit.state
+    if side == Side.SOURCE and offset == 0:
+        state = transitions.first_line_read(state, reset)
+    edit.commit(transitions.appended(state, side, lines), frame.finish())

@@ -17,6 +17,7 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import BusyError
 from rolloutd.fs.disk import File
 from rolloutd.history.identity import LEAN_PART, MismatchError, compare
+from rolloutd.history.reader import offset_after_newline
 from rolloutd.planning.policy import Pace
 
 Content = Callable[[Edit, Iterator[bytes]], Iterable[bytes]]
@@ -33,6 +34,20 @@ def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
             return _rotate(edit, source, content, pace)
         start_generation(edit, source)  # it was edited between its edges
     raise BusyError(f"{source.path}: it is being overwritten. Try again.")
+
+
+def last_lines(count: int) -> Content:
+    """An unfinished line stays too, since the agent will append the rest of it."""
+
+    def content(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
+        for _ in lines:  # first, so that two of the archive's frames are never in memory together
+            pass
+        state = edit.state
+        if count or state.mid_line:
+            start = offset_after_newline(edit.archive, max(0, state.end.lines - count))
+            yield from edit.archive.chunks(max(start, state.start.size))
+
+    return content
 
 
 def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite | None:

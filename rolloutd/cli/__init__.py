@@ -15,7 +15,7 @@ from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, explain
 from rolloutd.system.process import reuse_large_buffers
 
 _SECTIONS = {
-    "Look": ("scan", "ls", "show", "grep", "cat", "tail"),
+    "Look": ("scan", "ls", "show", "grep", "cat", "tail", "mount"),
     "Shrink and manage": ("compact", "restore", "prune", "pin", "unpin", "offload"),
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "demo", "completion"),

@@ -23,7 +23,9 @@ from rolloutd.units import Amount, format_size
 @click.command()
 @paths_argument
 @profile_option
-@click.option("--method", metavar="M", help="Shrink by this method instead of the configured one.")
+@click.option(
+    "--method", metavar="M", help="Shrink by this method instead of the configured one: lean or empty."
+)
 @duration_option("--idle-after", "Rotate files unchanged for this long, such as 10min or 0s.")
 @dry_run_option
 @json_option

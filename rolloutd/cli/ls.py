@@ -73,6 +73,12 @@ def _say_sessions(report: SessionList) -> None:
     say(f"{plural(len(rows), 'session')}: {history} of history in {on_disk} on disk.", bold=True)
     if any(row.lines is None and not row.facts.problem for row in rows):
         say("?: not archived yet, so counting means reading it all. --count does that.")
+    for name, row in zip(_short_ids(rows), rows, strict=True):
+        if row.missing_size:
+            say(
+                f"{name}: {row.missing_size:,} bytes are missing, "
+                "which the agent overwrote before they were archived."
+            )
     if left := sum(row.left_behind for row in rows):
         say(
             f"{plural(left, 'archive')} outlived a conversation deleted in the app. "

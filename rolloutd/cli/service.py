@@ -1,12 +1,16 @@
+import os
+from pathlib import Path
+
 import click
 
 from rolloutd.cli.options import chosen_path, config, dry_run_option, locations
 from rolloutd.cli.output import complain, say, write_bytes
 from rolloutd.errors import ConfigError
 from rolloutd.operations import service as operation
-from rolloutd.system.service import service_manager
+from rolloutd.system.service import Role, ServiceManager, service_manager
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
+from rolloutd.watch import Watch
 
 
 @click.group()
@@ -17,45 +21,75 @@ def service() -> None:
     \b
     Examples:
       rolloutd service install --dry-run
+      rolloutd service install --mount ~/agent-logs
       rolloutd service uninstall
     """
 
 
 @service.command()
+@click.option(
+    "--mount", metavar="DIR", type=click.Path(readable=False), help="Also keep `rolloutd mount DIR` running."
+)
 @dry_run_option
 @locations
-def install(dry_run: bool) -> None:
+def install(mount: str | None, dry_run: bool) -> None:
     """Install the systemd user unit or launchd agent, and start it."""
-    manager, watches = service_manager(), config().watches
-    content = operation.service_file(manager, {name: chosen_path(name) for name in ("config", "socket")})
+    daemon, watches = service_manager(), config().watches
+    chosen = {name: chosen_path(name) for name in ("config", "socket")}
+    files = {daemon: operation.service_file(daemon, chosen)}
+    if mount is not None:
+        manager, point = service_manager(Role.MOUNT), Path(os.path.abspath(mount))
+        _check_mount(point, watches)
+        files[manager] = operation.service_file(manager, chosen, str(point))
+    plans = [
+        *map(operation.describe, watches),
+        *[f"{mount}: show the full files there"] * (mount is not None),
+    ]
     if dry_run:
-        complain(
-            f"This would be written to {manager.path}. The service would:", *map(operation.describe, watches)
-        )
-        write_bytes([content])
+        where = " and ".join(str(manager.path) for manager in files)
+        complain(f"This would be written to {where}. The service would:", *plans)
+        write_bytes(files.values())
         return
     say("The service will:")
-    for watch in watches:
-        say(f"  {operation.describe(watch)}")
-    operation.write_service_file(manager, content)
-    say(f"Wrote {short_path(manager.path)}.")
-    manager.start()
-    say(f"Started. `rolloutd status` shows how it is doing, and `{manager.logs}` its log.", bold=True)
+    for plan in plans:
+        say(f"  {plan}")
+    if operation.may_confuse_readers(watches):
+        say(
+            "After a rotation, tools that keep byte offsets count lines twice or stall, and ZCode's exporter "
+            "splits conversations. Point them at the mount (--mount DIR), "
+            'or set method = "empty".'
+        )
+    for manager, content in files.items():
+        operation.write_service_file(manager, content)
+        say(f"Wrote {short_path(manager.path)}.")
+        manager.start()
+    say(f"Started. `rolloutd status` shows how it is doing, and `{daemon.logs}` its log.", bold=True)
+
+
+def _check_mount(point: Path, watches: tuple[Watch, ...]) -> None:
+    from rolloutd.mount.serve import check_for_service
+
+    check_for_service(point, watches)
+
+
+def _remove(manager: ServiceManager, dry_run: bool) -> None:
+    if dry_run:
+        say(f"Would stop the service and remove {short_path(manager.path)}.")
+    else:
+        operation.remove_service(manager)
+        say(f"Stopped the service and removed {short_path(manager.path)}.")
 
 
 @service.command()
 @dry_run_option
 @locations
 def uninstall(dry_run: bool) -> None:
-    """Stop and remove the service. Archives stay."""
-    manager = service_manager()
-    if not manager.path.exists():
-        say(f"The service is not installed ({short_path(manager.path)} does not exist).")
-    elif dry_run:
-        say(f"Would stop the service and remove {short_path(manager.path)}.")
-    else:
-        operation.remove_service(manager)
-        say(f"Stopped the service and removed {short_path(manager.path)}.")
+    """Stop and remove the service, and the mount's. Archives stay."""
+    installed = [manager for manager in map(service_manager, Role) if manager.path.exists()]
+    if not installed:
+        say(f"The service is not installed ({short_path(service_manager().path)} does not exist).")
+    for manager in installed:
+        _remove(manager, dry_run)
     try:
         watches = config().watches
     except ConfigError as error:

@@ -39,9 +39,17 @@ def _say_verdicts(report: VerifyReport) -> None:
         if each.ok:
             size = f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
             details = [size if each.archived else "no archive yet", *each.notes]
-            say(f"ok  {short_path(each.path)}  ({'; '.join(details)})")
+            say(f"{'gap' if each.may_lack_lines else 'ok '} {short_path(each.path)}  ({'; '.join(details)})")
         else:
             complain(each.error)
-    outcome = f"{report.failed:,} failed" if report.failed else "all good"
-    summary = f"{plural(report.checked, 'archive')} checked: {outcome}."
+    summary = f"{plural(report.checked, 'archive')} checked: {_outcome(report)}."
     say(summary if report.checked else "No archives to check.", bold=True)
+
+
+def _outcome(report: VerifyReport) -> str:
+    sound = f"{report.failed:,} failed" if report.failed else "none is damaged"
+    if missing := sum(each.missing_size for each in report.verdicts):
+        return f"{sound}, but {missing:,} bytes were overwritten before they were archived"
+    if gaps := sum(each.may_lack_lines for each in report.verdicts):
+        return f"{sound}, but {plural(gaps, 'session')} may lack lines"
+    return sound if report.failed else "all good"

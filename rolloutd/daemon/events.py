@@ -37,6 +37,7 @@ class Events(events.FileSystemEventHandler):
         self._identity: tuple[str, int, int] | None = None
         self._lock = threading.Lock()
         self._changed: Counter[str] = Counter()
+        self.urgent: set[str] = set()  # logs that their agent will overwrite with its next line
         self.needs_rescan = False
         self.failure = ""  # why the folder is being polled
 
@@ -103,8 +104,25 @@ class Events(events.FileSystemEventHandler):
                 relative, replaced = relative.removesuffix(ARCHIVE).removesuffix(PIN), 0
             name = os.path.basename(relative)
             if name and is_source_name(name) and self._watch.matches(name):
-                with self._lock:
-                    first = not self._changed
-                    self._changed[os.path.join(self._watch.path, relative)] += replaced
-                if first:
-                    self._wake()
+                self._note(os.path.join(self._watch.path, relative), replaced)
+
+    def _note(self, path: str, replaced: int) -> None:
+        urgent = self._is_about_to_be_reset(path)
+        with self._lock:
+            first = not self._changed
+            self._changed[path] += replaced
+            if urgent:
+                self.urgent.add(path)
+        if first or urgent:
+            self._wake()
+
+    def _is_about_to_be_reset(self, path: str) -> bool:
+        size = self._watch.profile.reset_size
+        with suppress(OSError):
+            return size is not None and os.lstat(path).st_size >= size
+        return False
+
+    def take_urgent(self) -> set[str]:
+        with self._lock:
+            urgent, self.urgent = self.urgent, set()
+        return urgent

@@ -39,12 +39,20 @@ class Tailer:
     def waiting_since(self) -> float | None:
         return min((each.due for each in list(self._tickets.values())), default=None)
 
+    def run_urgent(self, folders: list[Folder]) -> None:
+        """These cannot wait for their turn: the agent's next request would take their last line away."""
+        for folder in folders:
+            if folder.events.urgent:
+                for path in folder.events.take_urgent():
+                    self._look_at(folder, path, _Ticket(0, Siblings(Path(path).parent)))
+
     def run(self, folders: list[Folder], seconds: float) -> None:
         """It stops after about that long, and the next run carries on."""
         began = clock.monotonic()
         if began >= self._next_collect:
             self._collect(folders, began)
         for key in [key for key, ticket in self._tickets.items() if ticket.due <= began]:
+            self.run_urgent(folders)
             if key[0] in folders:
                 self._look_at(*key, self._tickets[key])
             if self._tickets[key].due <= began:

@@ -69,6 +69,7 @@ class Worker:
 
     def _pulse(self, _: int) -> None:
         self._beat()
+        self._tailer.run_urgent(self.folders)
         began = clock.monotonic()
         if began >= self._reserved_until:
             self._tailer.run(self.folders, _TAILING_TURN)

@@ -18,6 +18,7 @@ from rolloutd.fs import disk
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
 SWAP, OFFLOAD, PARTIAL = ".swap", ".offload", ".rolloutd-partial"
 OWN_PREFIX = ".rolloutd"
+MOUNT_MARKER = ".rolloutd-mount"  # at the top of our own mount, which shows sessions but has none
 DEEPEST = 64
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
@@ -144,6 +145,8 @@ def list_folder(folder: Path) -> Listing:
 
 
 def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
+    if any(os.path.lexists(each / MOUNT_MARKER) for each in Path(os.path.realpath(folder)).parents):
+        return
     waiting = [folder]
     while waiting:
         current = waiting.pop()
@@ -153,6 +156,8 @@ def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
             if current == folder:
                 raise
             listing = Listing(current, unreadable=error.strerror or str(error))
+        if MOUNT_MARKER in listing.own:
+            continue
         if listing.subfolders and recursive and len(current.parts) - len(folder.parts) >= DEEPEST:
             listing = Listing(current, unreadable=f"its subfolders lie over {DEEPEST} deep")
         yield listing

@@ -4,7 +4,7 @@ It takes no lock and repairs nothing. Opening retries until it has seen all the 
 from then on it reads through its own descriptors, so a rotation cannot disturb it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -16,12 +16,13 @@ from rolloutd.archive.reader import Archive, Piece
 from rolloutd.errors import BusyError, DamagedError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
+from rolloutd.history.gaps import Gaps, gaps_in
 from rolloutd.history.identity import Edges, is_edited_lean, matches, says_it_is_lean
 from rolloutd.history.names import Names, names_for
 from rolloutd.history.siblings import Siblings, siblings_of
-from rolloutd.history.tail import Tail
+from rolloutd.history.tail import TAIL_CHUNK, Tail
 from rolloutd.history.view import Rest, View
-from rolloutd.profiles import PROFILES, guess, owner_of
+from rolloutd.profiles import GENERIC, PROFILES, guess, owner_of
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
@@ -118,6 +119,11 @@ class History:
             says_it_is_lean(file) and not is_edited_lean(file, self.state) for file in unarchived
         )
 
+    def gaps(self) -> Gaps:
+        """The profile, which may be dear to tell, matters only for a log with nothing archived."""
+        unread = any(tail.start == 0 < tail.stop for tail in self.tails) and not self.view.damage
+        return gaps_in(self.state, self.tails, self.view.source, self.profile() if unread else GENERIC)
+
     def warnings(self) -> list[str]:
         """What makes this history less than the whole story."""
         notes = []
@@ -125,13 +131,7 @@ class History:
             notes.append(
                 f"its history starts at line {self.first.lines + 1}, since max_archive_size took those before"
             )
-        gaps = [*self.state.gaps, *(self.state.end.lines + 1 for tail in self.tails if not tail.continues)]
-        if gaps:
-            where = ", ".join(map(str, sorted(set(gaps))))
-            notes.append(
-                "lines may be missing where it was overwritten, re-created or repaired, "
-                f"just before line {where}"
-            )
+        notes += self.gaps().notes()
         if self.state.lean_edit:
             notes.append(LEAN_EDITED)
         if self.has_unexplained_lean():
@@ -177,16 +177,24 @@ class History:
             yield chunk
 
     def _chunks_from(self, offset: int) -> Iterator[bytes]:
-        if offset == self.first.size or self.view.damage:
-            for piece in self.pieces():
-                if data := piece.data[max(0, offset - piece.start.size) :]:
-                    yield data
-        elif self.view.archive:
-            yield from self.view.archive.chunks(offset)
-        skip = offset - self.state.end.size
+        return (data[max(0, offset - start) :] for start, data in self.stretches(offset))
+
+    def stretches(self, offset: int) -> Iterator[tuple[int, bytes]]:
+        """Whole records and chunks with their offsets, from the one that holds this byte on."""
+        archive, end = self.view.archive, self.state.end.size
+        pieces: Iterable[Piece] = ()
+        if offset <= self.first.size or self.view.damage:
+            pieces = self.pieces()
+        elif archive:
+            pieces = archive.pieces(archive.locate("size", offset))
+        yield from ((each.start.size, each.data) for each in pieces if each.end.size > offset)
         for tail in self.tails:
-            yield from tail.chunks(max(0, skip))
-            skip -= tail.size
+            at = max(0, offset - end) // TAIL_CHUNK * TAIL_CHUNK
+            if offset < end + tail.size:
+                for chunk in tail.chunks(at):
+                    yield end + at, chunk
+                    at += len(chunk)
+            end += tail.size
 
     def lines(self) -> Iterator[bytes]:
         """Line by line. One too long to parse comes as its end alone, which keeps the numbering."""

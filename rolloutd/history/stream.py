@@ -2,11 +2,11 @@
 
 import io
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rolloutd.history.names import source_of
+from rolloutd.history.random_access import RandomAccess
 from rolloutd.history.reader import History
 from rolloutd.system.process import reuse_large_buffers
 
@@ -16,8 +16,7 @@ class HistoryIO(io.RawIOBase):
         self.name = str(history.view.names.source)
         self._history = history
         self._first, self._position = history.first.size, 0
-        self._chunks: Iterator[bytes] | None = None
-        self._rest = memoryview(b"")
+        self._access = RandomAccess(history)
 
     def readable(self) -> bool:
         return True
@@ -26,16 +25,10 @@ class HistoryIO(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._rest:
-            # After an error the next read must fail too, not look like the end of the file.
-            chunks, self._chunks = self._chunks or self._history.chunks(self._first + self._position), None
-            self._rest = memoryview(next(chunks, b""))
-            self._chunks = chunks
-        size = min(len(buffer), len(self._rest))
-        buffer[:size] = self._rest[:size]
-        self._rest = self._rest[size:]
-        self._position += size
-        return size
+        data = self._access.read(self._first + self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
     def readall(self) -> bytes:
         data = b"".join(self._history.chunks(self._first + self._position))
@@ -48,8 +41,7 @@ class HistoryIO(io.RawIOBase):
         target = offset + (0, self._position, self._history.size - self._first)[whence]
         if target < 0:
             raise ValueError(f"negative seek position {target}")
-        if target != self._position:
-            self._position, self._chunks, self._rest = target, None, memoryview(b"")
+        self._position = target
         return target
 
     def close(self) -> None:

@@ -7,6 +7,8 @@ from rolloutd.errors import BusyError
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.history.identity import Edges
 
+TAIL_CHUNK = 4 * CHUNK
+
 
 class Tail(NamedTuple):
     file: File
@@ -23,7 +25,7 @@ class Tail(NamedTuple):
     def chunks(self, skip: int = 0) -> Iterator[bytes]:
         at = self.start + skip
         while at < self.stop:
-            chunk = self.read(at, min(4 * CHUNK, self.stop - at))
+            chunk = self.read(at, min(TAIL_CHUNK, self.stop - at))
             at += len(chunk)
             yield chunk
 

@@ -20,6 +20,8 @@ class Verdict:
     history_size: int = 0
     first_bad_line: int | None = None
     error: str | None = None
+    may_lack_lines: bool = False
+    missing_size: int = 0
     notes: list[str] = field(default_factory=list)
 
 
@@ -37,6 +39,8 @@ def verify(source: Path, siblings: Siblings | None, pulse: Pulse) -> Verdict:
 def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
     view, archive = history.view, history.view.archive
     verdict.notes = [] if view.damage else history.warnings()
+    gaps = history.gaps()
+    verdict.may_lack_lines, verdict.missing_size = gaps.any or history.has_unexplained_lean(), gaps.missing
     if archive is None:
         return
     verdict.archived = True

@@ -89,7 +89,7 @@ def with_method(targets: Sequence[Target], method: str) -> list[Target]:
 
 def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
     watch, members, named = target.watch, dict(target.members()), target.only is not None
-    if idle_after or (named and terms_for(watch).archives_live):
+    if idle_after or (named and terms_for(watch).rotates_live):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
     plan = make_plan(take_inventory(members.items()), watch, policy, explain=watch.mode == Mode.MANAGE)
@@ -159,7 +159,9 @@ def _notes(plan: TargetPlan) -> Iterator[str]:
         if each.outlook == Outlook.RESTORED:
             where = short_path(each.session.path)
             yield f"{where} was restored, and stays so until `compact` names the file."
-    if Outlook.NOW in outlooks and watch.profile.lean is None:
+    if Outlook.NOW in outlooks and terms_for(watch).leaves_nothing:
+        yield "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
+    elif Outlook.NOW in outlooks and watch.profile.lean is None:
         yield (
             f"A generic log keeps only its last {plural(watch.keep_lines, 'line')}. "
             "`rolloutd cat` and `restore` give them all."

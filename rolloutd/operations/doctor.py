@@ -9,7 +9,7 @@ from rolloutd.config import load_config
 from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, explain
 from rolloutd.operations.folder_checks import ERROR, OK, WARNING, Check, check_folder
 from rolloutd.system.client import ask
-from rolloutd.system.service import service_manager
+from rolloutd.system.service import Role, service_manager
 from rolloutd.text import plural, short_path
 
 
@@ -26,7 +26,7 @@ class DoctorReport(NamedTuple):
 
 
 def examine(config_path: Path | None, socket: Path) -> DoctorReport:
-    running = [_check_service(), *_check_daemon(socket)]
+    running = [_check_service(), *_check_mount(), *_check_daemon(socket)]
     try:
         config = load_config(config_path)
     except ConfigError as error:
@@ -54,6 +54,14 @@ def _check_service() -> Check:
             f"See `{manager.logs}`, then run `rolloutd service install` again.",
         )
     return Check(OK, "service", "installed and active")
+
+
+def _check_mount() -> Iterator[Check]:
+    manager = service_manager(Role.MOUNT)
+    if manager.path.exists() and (state := manager.state()) != "active":
+        yield Check(ERROR, "mount", f"installed, but {state}", "Run `rolloutd mount DIR` by hand to see why.")
+    elif manager.path.exists():
+        yield Check(OK, "mount", "installed and active")
 
 
 def _check_daemon(path: Path) -> Iterator[Check]:

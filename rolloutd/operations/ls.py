@@ -9,6 +9,7 @@ from typing import Any
 from rolloutd.changes.methods import terms_for
 from rolloutd.errors import RolloutdError
 from rolloutd.history.deletions import Deletion, read_deletions
+from rolloutd.history.gaps import Gaps
 from rolloutd.history.names import session_id
 from rolloutd.history.reader import History
 from rolloutd.history.siblings import Siblings
@@ -30,6 +31,7 @@ class Row:
     title: str = ""
     lines: int | None = None
     first_line: int = 1
+    gaps: Gaps | None = None
     unexplained_lean: bool = False
 
     @property
@@ -45,7 +47,11 @@ class Row:
 
     @property
     def has_gap(self) -> bool:
-        return self.facts.generation > 1 or self.unexplained_lean
+        return bool(self.gaps and self.gaps.any) or self.unexplained_lean
+
+    @property
+    def missing_size(self) -> int:
+        return self.gaps.missing if self.gaps else 0
 
     def to_json(self) -> dict[str, object]:
         facts = self.facts
@@ -64,6 +70,8 @@ class Row:
             "state": facts.condition,
             "pinned": facts.pinned,
             "generations": facts.generation,
+            "gap": self.has_gap,
+            "missing_size": self.missing_size,
             "left_behind": self.left_behind,
             "unexplained_lean": self.unexplained_lean,
             "unfinished": facts.pending_change,
@@ -132,6 +140,7 @@ def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
         row, state = Row(facts_of(history.view), history.profile()), history.state
         row.title = state.title if state.sealed else state.title or read_title(history)
         row.first_line = history.first.lines + 1
+        row.gaps = history.gaps()
         row.unexplained_lean = history.has_unexplained_lean()
         if row.facts.lag <= budget and not row.facts.damaged:
             row.lines = history.count_lines() - history.first.lines

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.changes.methods import terms_for
 from rolloutd.fs import disk
 from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.profiles import PROFILES
@@ -21,9 +22,9 @@ class Archived(NamedTuple):
     history_size: int
 
 
-def service_file(manager: ServiceManager, chosen: Mapping[str, Path | None]) -> bytes:
+def service_file(manager: ServiceManager, chosen: Mapping[str, Path | None], *operands: str) -> bytes:
     """`chosen` has the --config and --socket that were given."""
-    return manager.render(_program(), _environment(chosen))
+    return manager.render(_program(), _environment(chosen), *operands)
 
 
 def write_service_file(manager: ServiceManager, content: bytes) -> None:
@@ -61,13 +62,18 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
     return variables | {f"ROLLOUTD_{name.upper()}": str(path) for name, path in chosen.items() if path}
 
 
+def may_confuse_readers(watches: Sequence[Watch]) -> bool:
+    return any(each.mode == Mode.MANAGE and terms_for(each).rotates_live for each in watches)
+
+
 def describe(watch: Watch) -> str:
     limits, where = watch.limits, short_path(watch.path)
     if watch.mode == Mode.OBSERVE:
         return f"{where}: only observe"
     if watch.mode == Mode.ARCHIVE:
         return f"{where}: archive, and never alter the logs"
-    when = [f"over {format_size(limits.max_file_size)}"] if limits.max_file_size is not None else []
+    live = limits.max_file_size if terms_for(watch).rotates_live else None
+    when = [] if live is None else [f"over {format_size(live)}"]
     when += [f"idle for {format_duration(limits.idle_after)}"] if limits.idle_after is not None else []
     past = [f"{format_size(limits.max_dir_size)} compacted"] if limits.max_dir_size is not None else []
     past += [f"{format_duration(limits.max_age)} of age"] if limits.max_age is not None else []

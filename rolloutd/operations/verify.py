@@ -34,6 +34,8 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
         "history_size": verdict.history_size,
         "first_bad_line": verdict.first_bad_line,
         "error": verdict.error,
+        "gap": verdict.may_lack_lines,
+        "missing_size": verdict.missing_size,
         "notes": verdict.notes,
     }
 

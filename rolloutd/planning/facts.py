@@ -15,6 +15,7 @@ class Condition(StrEnum):
     RAW = "raw"
     ARCHIVED = "archived"
     LEAN = "lean"
+    EMPTIED = "emptied"
     RESTORED = "restored"
     ARCHIVE_ONLY = "archive-only"
     ORPHAN = "orphan"
@@ -59,6 +60,8 @@ class Facts:
     pending_change: bool = False  # one is under way or was interrupted
     diverted: bool = False  # that change lasts as long as its writer keeps the displaced file open
     dropped: bool = False  # the source is missing because a quota removed it
+    emptied: bool = False
+    mid_line: bool = False
     pinned: bool = False
     restored: bool = False
     held: Hold | None = None
@@ -104,6 +107,8 @@ class Facts:
             return Condition.ARCHIVE_ONLY if self.dropped else Condition.ORPHAN
         if self.restored:
             return Condition.RESTORED
+        if self.emptied:
+            return Condition.EMPTIED
         if self.lean_size:
             return Condition.LEAN
         return Condition.ARCHIVED if self.archive_bytes else Condition.RAW

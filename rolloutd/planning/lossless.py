@@ -14,6 +14,13 @@ _LIVE_LAG = 64 * MiB  # more than this is a backlog, and waits its turn
 _ALLOWANCE = 4 * KiB  # by which a live archive may exceed its history
 
 
+def as_the_method_sees_it(session: Facts, policy: Policy) -> Facts:
+    """Another method's lean file is not this one's last word. An unfinished line is any method's."""
+    if policy.terms.leaves_nothing and session.lean_size and not session.mid_line:
+        return replace(session, unexamined=session.size)
+    return session
+
+
 def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = False) -> Action | None:
     if session.problem:
         return None
@@ -33,6 +40,7 @@ def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = 
 
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:
     """What is left of a planned action, given newer facts. Only a late write adds a rotation to it."""
+    session = as_the_method_sees_it(session, policy)
     if (planned.step, planned.rule) == (Step.SEAL, Rule.MAX_DIR_SIZE):
         return planned
     policy = replace(policy, rotates_restored=planned.step == Step.ROTATE and planned.facts.restored)

@@ -10,7 +10,7 @@ from rolloutd.fs.writers import Hold
 from rolloutd.planning import quotas
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.facts import Facts
-from rolloutd.planning.lossless import due_step, is_oversized
+from rolloutd.planning.lossless import as_the_method_sees_it, due_step, is_oversized
 from rolloutd.planning.policy import Policy
 from rolloutd.units import format_size
 
@@ -23,7 +23,10 @@ class Plan(NamedTuple):
 
 def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     limit = policy.limits.max_dir_size
-    sessions = sorted(sessions, key=lambda each: (each.last_written, each.path))
+    sessions = sorted(
+        (as_the_method_sees_it(each, policy) for each in sessions),
+        key=lambda each: (each.last_written, each.path),
+    )
     protected = quotas.protections(sessions, policy.limits, now)
     removals = quotas.expired(sessions, protected, policy, now) if policy.removes else []
     gone = {action.facts.path for action in removals}
@@ -67,14 +70,22 @@ def _archives_over_limit(sessions: list[Facts], actions: list[Action], policy: P
     in_hand = {each.facts.path for each in actions if each.step in (Step.TRIM, Step.ROTATE, Step.FINISH)}
     return [
         f"max_archive_size of {format_size(limit)} cannot be met for {each.path.name}: "
-        + (
-            "it is pinned."
-            if each.pinned
-            else f"its lines stay until the log is rotated, and {_why_it_stays(each, policy)}."
-        )
+        f"{_why_its_archive_stays(each, policy)}."
         for each in sessions
         if each.archive_bytes > limit and each.path not in in_hand
     ]
+
+
+def _why_its_archive_stays(session: Facts, policy: Policy) -> str:
+    if session.pinned:
+        return "it is pinned"
+    if (
+        session.is_compacted
+        and not session.problem
+        and (session.lean_size or session.emptied or not session.size)
+    ):
+        return "its newest lines, which were stored together, alone take more"
+    return f"its lines stay until the log is rotated, and {_why_it_stays(session, policy)}"
 
 
 def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy) -> list[str]:

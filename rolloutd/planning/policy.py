@@ -13,6 +13,7 @@ class Terms(NamedTuple):
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
+    leaves_nothing: bool = False  # so a lean file is worth rotating too
     can_divert: bool = False
     needs_bytes: bytes = b""  # a file without them has nothing to gain
     source_may_go: bool = True  # otherwise no quota drops it, and its absence means that the user deleted it

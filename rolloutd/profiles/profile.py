@@ -81,6 +81,10 @@ class Profile:
     title: Callable[[list[bytes]], str] | None = None  # None takes the first user message
     has_growing_text: bool = False  # each streamed event repeats its item's text so far
 
+    # For an agent that overwrites its own logs.
+    reset_size: int | None = None  # it does so with the first line after a file has reached this size
+    size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
+
     # More about where its files are.
     locate: Callable[[], list[Path]] | None = None  # its folders, where `home_variable` does not move them
     other_variables: tuple[str, ...] = ()  # those that `locate` reads

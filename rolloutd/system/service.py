@@ -6,11 +6,22 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.errors import RolloutdError
+
+
+class Role(Enum):
+    """Each has a unit of its own, so that neither can take the other down."""
+
+    DAEMON = ("rolloutd", "run")
+    MOUNT = ("rolloutd-mount", "mount")
+
+    def __init__(self, unit: str, command: str) -> None:
+        self.unit, self.command = unit, command
 
 
 def _template(name: str) -> bytes:
@@ -51,48 +62,50 @@ def _command_line(words: Sequence[str]) -> str:
 
 
 class Systemd:
-    _UNIT = "rolloutd.service"
-    logs = "journalctl --user -u rolloutd"
+    def __init__(self, role: Role = Role.DAEMON) -> None:
+        self._unit, self.logs = f"{role.unit}.service", f"journalctl --user -u {role.unit}"
 
     @property
     def path(self) -> Path:
         return (
-            Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user" / self._UNIT
+            Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user" / self._unit
         )
 
-    def render(self, program: Sequence[str], environment: Mapping[str, str]) -> bytes:
+    def render(self, program: Sequence[str], environment: Mapping[str, str], *operands: str) -> bytes:
         lines = []
-        for line in _template(f"systemd/{self._UNIT}").decode().splitlines():
+        for line in _template(f"systemd/{self._unit}").decode().splitlines():
             key = line.partition("=")[0]
             if key in ("ExecStart", "ExecReload"):
-                line = f"{key}={_command_line([*program, line.split()[-1]])}"
+                line = f"{key}={_command_line([*program, line.split()[-1], *operands])}"
             lines.append(line)
-            if key == "ExecReload":
+            if key == "ExecStart":
                 lines += [f"Environment={_quote(f'{name}={value}')}" for name, value in environment.items()]
         return "\n".join([*lines, ""]).encode()
 
     def start(self) -> None:
-        for words in (["daemon-reload"], ["enable", self._UNIT], ["restart", self._UNIT]):
+        for words in (["daemon-reload"], ["enable", self._unit], ["restart", self._unit]):
             _require("systemctl", "--user", *words)
 
     def stop(self) -> None:
         if self.state() != "unknown":
-            _require("systemctl", "--user", "disable", "--now", self._UNIT)
+            _require("systemctl", "--user", "disable", "--now", self._unit)
 
     def removed(self) -> None:
         _call("systemctl", "--user", "daemon-reload")
 
     def state(self) -> str:
-        return _call("systemctl", "--user", "is-active", self._UNIT).stdout.strip() or "unknown"
+        return _call("systemctl", "--user", "is-active", self._unit).stdout.strip() or "unknown"
 
 
 class Launchd:
-    _LABEL = "local.rolloutd"
     logs = "tail ~/Library/Logs/rolloutd/rolloutd.log"
+
+    def __init__(self, role: Role = Role.DAEMON) -> None:
+        self._label, self._command = f"local.{role.unit}", role.command
 
     @property
     def path(self) -> Path:
-        return Path.home() / "Library/LaunchAgents" / f"{self._LABEL}.plist"
+        return Path.home() / "Library/LaunchAgents" / f"{self._label}.plist"
 
     @property
     def _domains(self) -> tuple[str, str]:
@@ -104,10 +117,14 @@ class Launchd:
         gui, background = self._domains
         return background if _call("launchctl", "print", gui).returncode else gui
 
-    def render(self, program: Sequence[str], environment: Mapping[str, str]) -> bytes:
-        agent = plistlib.loads(_template(f"launchd/{self._LABEL}.plist"))
+    def render(self, program: Sequence[str], environment: Mapping[str, str], *operands: str) -> bytes:
+        agent = plistlib.loads(_template(f"launchd/{self._label}.plist"))
         arguments = agent["ProgramArguments"]
-        agent["ProgramArguments"] = [*program, *map(os.path.expanduser, arguments[arguments.index("run") :])]
+        agent["ProgramArguments"] = [
+            *program,
+            *map(os.path.expanduser, arguments[arguments.index(self._command) :]),
+            *operands,
+        ]
         if environment:
             agent["EnvironmentVariables"] = dict(environment)
         if self._domain == self._domains[1]:
@@ -125,7 +142,7 @@ class Launchd:
         _require("launchctl", "bootstrap", self._domain, str(self.path))
 
     def stop(self) -> None:
-        for service in (f"{domain}/{self._LABEL}" for domain in self._domains):
+        for service in (f"{domain}/{self._label}" for domain in self._domains):
             _call("launchctl", "bootout", service)
             for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
                 if _call("launchctl", "print", service).returncode:
@@ -136,12 +153,12 @@ class Launchd:
         """launchd keeps no copy to forget."""
 
     def state(self) -> str:
-        reports = (_call("launchctl", "print", f"{domain}/{self._LABEL}").stdout for domain in self._domains)
+        reports = (_call("launchctl", "print", f"{domain}/{self._label}").stdout for domain in self._domains)
         return "active" if any("state = running" in each for each in reports) else "inactive"
 
 
 ServiceManager = Systemd | Launchd
 
 
-def service_manager() -> ServiceManager:
-    return Launchd() if sys.platform == "darwin" else Systemd()
+def service_manager(role: Role = Role.DAEMON) -> ServiceManager:
+    return Launchd(role) if sys.platform == "darwin" else Systemd(role)

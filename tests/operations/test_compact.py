@@ -298,5 +298,5 @@ def test_scan_and_a_dry_run_agree(folder, how, named):
 
 def test_a_method_must_suit_the_profile(folder):
     write_log(folder / "model-io-a.jsonl", conversation(20))
-    assert "Use one of: lean" in cli("compact", "--method", "offload", expect=2).stderr
+    assert "Use one of: lean, empty" in cli("compact", "--method", "offload", expect=2).stderr
     assert cli_json("compact", "--method", "lean")["results"][0]["rotated"]

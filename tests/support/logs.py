@@ -83,3 +83,15 @@ def snapshot(folder):
 def temporaries(folder):
     names = (path.name for path in folder.iterdir())
     return sorted(name for name in names if name.startswith(".rolloutd-") or name.endswith(".deleting"))
+
+
+def reset_as_zcode(path, line):
+    """Overwrites the log with this line, as ZCode does once it is too large. Returns the line as written."""
+    mark = {
+        "maxFileBytes": 64 << 20,
+        "previousFileBytes": path.stat().st_size,
+        "reason": "session_file_size_limit",
+    }
+    written = line[:-2] + b',"modelIOReset":%b}\n' % compact_json(mark)
+    path.write_bytes(written)
+    return written

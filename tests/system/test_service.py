@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from rolloutd.system.service import Launchd, Systemd, service_manager
+from rolloutd.system.service import Launchd, Role, Systemd, service_manager
 from tests.support.acts import cli
 from tests.support.logs import conversation, write_log
+from tests.support.mounting import needs_fuse
 
 ROOT = Path(__file__).parents[2]
 ODD_FOLDERS = ["plain", "my tools 100%", "a$b 'c' \"d\" \\e", "汉字 <&>"]
@@ -35,7 +36,9 @@ def test_systemd_accepts_the_unit(tmp_path, name):
         )
     else:
         shutil.copy(ROOT / "systemd/rolloutd.service", unit)
-    command = ["systemd-analyze", "--user", "--recursive-errors=no", "verify", unit]
+    mount = tmp_path / "rolloutd-mount.service"
+    mount.write_bytes(Systemd(Role.MOUNT).render(["/usr/bin/env"], {}, f"/{name}"))
+    command = ["systemd-analyze", "--user", "--recursive-errors=no", "verify", unit, mount]
     result = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"XDG_RUNTIME_DIR": str(tmp_path)}
     )
@@ -86,3 +89,21 @@ def test_launchd_gets_the_domain_that_exists(manager_calls, monkeypatch, domain)
     manager.start()
     assert f"bootstrap {domain}/{os.getuid()} " in manager_calls.read_text()
     assert agent.get("LimitLoadToSessionType") == {"gui": None, "user": "Background"}[domain]
+
+
+@needs_fuse
+def test_the_mount_gets_a_unit_of_its_own(home, manager_calls):
+    said = cli("service", "install", "--mount", home / "full logs").stdout
+    unit = service_manager(Role.MOUNT).path
+    assert str(home / "full logs") in unit.read_text() and "rolloutd-mount" in manager_calls.read_text()
+    assert "count lines twice" in said and "mount" not in service_manager().path.read_text().replace(
+        str(home), ""
+    )
+    assert plistlib.loads(Launchd(Role.MOUNT).render(["/r"], {}, "/<&>"))["ProgramArguments"] == [
+        "/r",
+        "mount",
+        "/<&>",
+    ]
+    assert "not empty" in cli("service", "install", "--mount", home, expect=1).stderr
+    cli("service", "uninstall")
+    assert not unit.exists() and not service_manager().path.exists()

@@ -1,13 +1,15 @@
 """The ways of shrinking a session. docs/design.md says how to add one."""
 
-from rolloutd.changes.methods import lean, offload
+from rolloutd.changes.methods import empty, lean, offload
 from rolloutd.changes.methods.method import Method
 from rolloutd.errors import UsageError
 from rolloutd.planning.policy import Policy, Terms
 from rolloutd.profiles.profile import Profile
 from rolloutd.watch import Mode, Watch
 
-METHODS: dict[str, Method] = {method.name: method for method in (lean.Lean(), offload.Offload())}
+METHODS: dict[str, Method] = {
+    method.name: method for method in (lean.Lean(), empty.Empty(), offload.Offload())
+}
 
 
 def is_suitable(name: str, profile: Profile) -> bool:

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from rolloutd.archive.lines import split_lines
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
-from rolloutd.changes.rotate import rotate
+from rolloutd.changes.rotate import last_lines, rotate
 from rolloutd.changes.swap import Rewrite
 from rolloutd.fs.spool import FileSpool
-from rolloutd.history.reader import offset_after_newline
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
 
@@ -32,15 +31,9 @@ class Lean(Method):
         )
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
-        return rotate(edit, _lean_form if edit.watch.profile.lean else _last_lines, pace)
-
-
-def _last_lines(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
-    for _ in lines:  # first, so that two of the archive's frames are never in memory together
-        pass
-    state = edit.state
-    start = offset_after_newline(edit.archive, max(0, state.end.lines - edit.watch.keep_lines))
-    yield from edit.archive.chunks(max(start, state.start.size))
+        return rotate(
+            edit, _lean_form if edit.watch.profile.lean else last_lines(edit.watch.keep_lines), pace
+        )
 
 
 def _lean_form(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:

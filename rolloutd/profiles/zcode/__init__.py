@@ -4,6 +4,7 @@ from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.profiles.zcode.conversation import read_messages, read_title
 from rolloutd.profiles.zcode.lean import ZCodeLean
 from rolloutd.profiles.zcode.places import STORAGE_VARIABLE, log_folders
+from rolloutd.profiles.zcode.resets import RESET_SIZE, size_before_reset
 from rolloutd.units import GiB, MiB
 
 PROFILE = Profile(
@@ -19,6 +20,8 @@ PROFILE = Profile(
     lean=ZCodeLean,
     messages=read_messages,
     title=read_title,
+    reset_size=RESET_SIZE,
+    size_before_reset=size_before_reset,
     locate=log_folders,
     other_variables=(STORAGE_VARIABLE,),
     other_homes=(".zcode-beta",),

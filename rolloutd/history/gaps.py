@@ -1,0 +1,66 @@
+"""Where a history may lack lines, and how much it lacks where the agent has said how long its file was."""
+
+from typing import NamedTuple
+
+import xxhash
+
+from rolloutd.archive import transitions
+from rolloutd.archive.lines import after_newlines
+from rolloutd.archive.state import State
+from rolloutd.archive.transitions import Reset, Side
+from rolloutd.fs.disk import File
+from rolloutd.history.identity import has_mark
+from rolloutd.history.tail import Tail
+from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
+from rolloutd.units import format_size
+
+_LINE_END = 1024
+
+
+class Gaps(NamedTuple):
+    unmeasured: list[int]  # each just before that line
+    measured: list[tuple[int, int]]  # the line, and the bytes missing before it
+    missing: int  # in all, also where the place is no longer known
+
+    @property
+    def any(self) -> bool:
+        return bool(self.unmeasured or self.missing)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.unmeasured:
+            where = ", ".join(map(str, self.unmeasured))
+            notes.append(
+                "lines may be missing where it was overwritten, re-created or repaired, "
+                f"just before line {where}"
+            )
+        if self.missing:
+            places = ", ".join(f"{format_size(size)} before line {line}" for line, size in self.measured)
+            notes.append(
+                f"{self.missing:,} bytes are missing, which the agent overwrote before they were archived"
+                + f" ({places})" * bool(places)
+            )
+        return notes
+
+
+def reset_in(file: File, stop: int, profile: Profile) -> Reset | None:
+    """What the file's first line says about the file that it overwrote. A lean file's is old news."""
+    if profile.size_before_reset is None or has_mark(file):
+        return None
+    end = after_newlines(file.chunks(0, min(stop, LONGEST_PARSED_LINE)), 1)
+    ending = file.read(max(0, end - _LINE_END), min(end, _LINE_END))
+    size = profile.size_before_reset(ending)
+    return None if size is None else Reset(size, xxhash.xxh3_64_intdigest(ending))
+
+
+def gaps_in(state: State, tails: list[Tail], source: File | None, profile: Profile) -> Gaps:
+    """As they will be recorded once the tails are archived."""
+    for tail in tails:
+        side = Side.SOURCE if tail.file is source else Side.DISPLACED
+        if not tail.continues:
+            state = transitions.new_generation(state, side)
+        if side == Side.SOURCE and tail.start == 0 < tail.stop:
+            state = transitions.first_line_read(state, reset_in(tail.file, tail.stop, profile))
+    measured = [each for each in state.resets.losses if each[0] > state.first.lines]
+    unmeasured = sorted(set(state.gaps) - {line for line, _ in measured})
+    return Gaps(unmeasured, measured, state.resets.missing)

@@ -1,0 +1,160 @@
+"""A session as a file in which no byte ever moves, for as long as the mount lasts.
+
+A history itself can lose two things: lines that the agent overwrites before they are archived, and its oldest
+lines, to `max_archive_size`. Readers hold offsets beyond both. So the mount keeps their room, and fills it
+with the lines that it had shown if it still has them, and otherwise with blank lines.
+"""
+
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd.errors import NotFoundError, RolloutdError
+from rolloutd.fs import disk
+from rolloutd.history.names import names_for
+from rolloutd.history.reader import History
+from rolloutd.planning.inventory import facts_of
+
+_LONGEST_COPY = 16 << 20
+_BLANK_LINE = b" " * 4095 + b"\n"
+
+
+@dataclass
+class Allowance:
+    """The memory that all files share for copies of lines that are not archived."""
+
+    left: int = 64 << 20
+
+
+class _Splice(NamedTuple):
+    at: int  # in the history
+    size: int
+    lines: bytes | None
+
+
+class FromHistory(NamedTuple):
+    offset: int
+    size: int
+
+
+class GrowingFile:
+    def __init__(self, source: Path, allowance: Allowance) -> None:
+        self.names, self._allowance = names_for(source), allowance
+        self.mtime_ns = 0
+        self.unreadable_beyond = False  # reading on from its end is an error, not the end
+        self.version = 0  # rises with every change
+        self.life = 0  # rises when it becomes another file altogether
+        self._followed = False
+        self._seen: tuple[object, ...] | None = None
+        self._displaced: Path | None = None
+        self._origin = self._first = self._archived = self._end = self._generation = 0
+        self._unarchived: bytes | None = None
+        self._splices: list[_Splice] = []
+
+    @property
+    def size(self) -> int:
+        return self._end - self._origin + sum(each.size for each in self._splices)
+
+    def follow(self) -> None:
+        """Someone reads it, so what they are shown is worth a copy."""
+        if not self._followed:
+            self._followed, self._seen = True, None
+
+    def refresh(self) -> None:
+        """Raises NotFoundError once the session has gone."""
+        displaced = self._displaced and disk.stamp(self._displaced)
+        stamps = disk.stamp(self.names.source), disk.stamp(self.names.archive)
+        if self._seen == (*stamps, displaced.size if displaced else None):
+            return
+        try:
+            with History(self.names.source) as history:
+                self._take_in(history)
+                file = history.view.displaced
+                self._displaced = file.path if file else None
+                self._seen = (*stamps, history.tails[0].stop if file else None)
+        except NotFoundError:
+            self._start_over(0)
+            raise
+        except (OSError, RolloutdError):
+            self.unreadable_beyond, self._seen = True, None
+        self.version += 1
+
+    def locate(self, offset: int, size: int) -> bytes | FromHistory:
+        """What lies at that offset, up to the next change of kind. Nothing, at the end."""
+        at, stop = self._origin + offset, self._end
+        for splice in self._splices:
+            if at < splice.at:
+                stop = splice.at
+                break
+            if (skip := at - splice.at) < splice.size:
+                return splice.lines[skip : skip + size] if splice.lines else _blanks(splice.size - skip, size)
+            at -= splice.size
+        if at < self._first:
+            return _blanks(min(stop, self._first) - at, size)
+        return FromHistory(at, min(size, stop - at)) if at < stop else b""
+
+    def _take_in(self, history: History) -> None:
+        archived, archive = history.state.end.size, history.view.archive
+        self.unreadable_beyond = bool(history.view.damage)
+        if archive and history.view.damage:
+            self._end = max(self._end, history.size, archive.head.history_size if archive.head else 0)
+            return
+        if archived < self._archived:
+            self._start_over(history.first.size)
+        elif not self._archived:  # until it has an archive, it is just the plain file
+            self._origin = history.first.size
+        elif (kept := self._kept_until(history)) < self._end:
+            self._keep_room_for_the_rest(kept)
+        self._first, self._archived, self._end = history.first.size, archived, history.size
+        self._generation = _generation_of(history)
+        self._copy_unarchived(history)
+        facts = facts_of(history.view)
+        self.mtime_ns = (
+            facts.stamp.mtime_ns if facts.stamp and not facts.diverted else round(facts.mtime * 1e9)
+        )
+
+    def _start_over(self, origin: int) -> None:
+        self._allowance.left += len(self._unarchived or b"") + sum(
+            len(each.lines or b"") for each in self._splices
+        )
+        self._origin = self._first = self._end = origin
+        self._archived, self._unarchived, self._splices, self._seen = 0, None, [], None
+        self.life += 1
+
+    def _kept_until(self, history: History) -> int:
+        """How much of what has been shown the history still has."""
+        if self._unarchived is not None and history.first.size <= self._archived:
+            now, same = b"".join(history.chunks(self._archived, self._end)), 0
+            for line in BytesIO(self._unarchived):
+                if not now.startswith(line, same):
+                    break
+                same += len(line)
+            return self._archived + same
+        if _generation_of(history) > self._generation:
+            return max(self._archived, history.generation_start)
+        return self._end if history.size >= self._end else history.state.end.size
+
+    def _keep_room_for_the_rest(self, kept: int) -> None:
+        lines = self._unarchived and self._unarchived[kept - self._archived :]
+        if lines and not lines.endswith(b"\n"):
+            lines += b"\n"
+        self._allowance.left -= len(lines or b"")
+        self._splices.append(_Splice(kept, len(lines) if lines else self._end - kept, lines or None))
+
+    def _copy_unarchived(self, history: History) -> None:
+        self._allowance.left += len(self._unarchived or b"")
+        self._unarchived, size = None, self._end - self._archived
+        if self._followed and self._archived and 0 < size <= min(_LONGEST_COPY, self._allowance.left):
+            self._unarchived = b"".join(history.chunks(self._archived))
+            self._allowance.left -= len(self._unarchived)
+
+
+def _generation_of(history: History) -> int:
+    return history.state.generation + sum(not tail.continues for tail in history.tails)
+
+
+def _blanks(left: int, size: int) -> bytes:
+    """From a stretch of blank lines that ends, with a newline, so many bytes on."""
+    size, skip = min(size, left), -left % len(_BLANK_LINE)
+    return (_BLANK_LINE * ((skip + size) // len(_BLANK_LINE) + 1))[skip : skip + size]

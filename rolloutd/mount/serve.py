@@ -1,0 +1,53 @@
+"""Checks the mount point, and serves the mount until it is told to stop."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rolloutd.errors import RefusedError
+from rolloutd.history.names import MOUNT_MARKER
+from rolloutd.mount.filesystem import Filesystem
+from rolloutd.mount.tree import Tree
+from rolloutd.system import fuse
+from rolloutd.watch import Watch
+
+
+def tree_for(point: Path, watches: Sequence[Watch]) -> Tree:
+    """The mount must never look into itself, or it would wait for its own answer."""
+    real = Path(os.path.realpath(point))
+    for watch in watches:
+        if watch.recursive and watch.reaches(real) and Path(os.path.realpath(watch.path)) != real:
+            raise RefusedError(
+                f"{point}: this lies in the watched folder {watch.path}. Choose a place outside it."
+            )
+    return Tree([watch for watch in watches if not Path(os.path.realpath(watch.path)).is_relative_to(real)])
+
+
+def require_empty(point: Path) -> None:
+    """A mount hides whatever lies under it."""
+    names = os.listdir(point) if point.exists() else []
+    if MOUNT_MARKER in names:
+        raise RefusedError(
+            f"{point}: rolloutd is already mounted here. Stop that one, or choose another folder."
+        )
+    if names:
+        raise RefusedError(
+            f"{point}: this folder is not empty, and a mount would hide its files. Choose another."
+        )
+
+
+def check_for_service(point: Path, watches: Sequence[Watch]) -> None:
+    """What would stop the service where nobody sees it. A mount that is there now is about to be replaced."""
+    fuse.require_fuse()
+    tree_for(point, watches)
+    if os.path.isdir(point) and not (point / MOUNT_MARKER).exists():
+        require_empty(point)
+
+
+def serve(point: Path, watches: Sequence[Watch], on_ready: Callable[[Tree], None]) -> None:
+    fuse.require_fuse()
+    fuse.clear_stale_mount(point)
+    tree = tree_for(point, watches)
+    require_empty(point)
+    point.mkdir(0o700, parents=True, exist_ok=True)
+    fuse.run(Filesystem(tree, lambda: on_ready(tree)), point)

@@ -1,0 +1,64 @@
+"""Which folder or session a path in the mount stands for.
+
+An agent's usual folder appears as it lies in the agent's home, under the profile's name, so that a tool can
+be pointed at it with the variable that it already has. Any other watch appears under its folder's name.
+"""
+
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from rolloutd.history.names import is_source_name, list_folder
+from rolloutd.planning.inventory import belongs_to
+from rolloutd.watch import Watch
+
+ROOT = PurePosixPath("/")
+
+
+class Place(NamedTuple):
+    watch: Watch
+    path: Path  # the real one
+
+    @property
+    def is_folder(self) -> bool:
+        if self.path == self.watch.path:
+            return True
+        reached = self.watch.recursive and os.path.isdir(self.path) and not os.path.islink(self.path)
+        return reached and belongs_to(self.watch, self.path)
+
+    @property
+    def may_be_session(self) -> bool:
+        return is_source_name(self.path.name) and self.watch.matches(self.path.name)
+
+    def names(self) -> list[str]:
+        listing = list_folder(self.path)
+        folders = [name for name in listing.subfolders if Place(self.watch, self.path / name).is_folder]
+        return sorted([*folders, *filter(self.watch.matches, listing.sessions)])
+
+
+class Tree:
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        self.roots: dict[PurePosixPath, Watch] = {}
+        for watch in sorted(watches, key=lambda each: not _is_usual(each)):
+            profile = watch.profile
+            wanted = f"/{profile.name}/{profile.folder if _is_usual(watch) else watch.path.name or 'root'}"
+            choices = (PurePosixPath(wanted + f"-{number}" * (number > 1)) for number in count(1))
+            self.roots[
+                next(each for each in choices if not self.leading_to_watches(each) and each not in self.roots)
+            ] = watch
+
+    def leading_to_watches(self, folder: PurePosixPath) -> list[str]:
+        """The entries of a folder that exists only in the mount."""
+        return sorted({root.parts[len(folder.parts)] for root in self.roots if folder in root.parents})
+
+    def place(self, path: PurePosixPath) -> Place | None:
+        for root, watch in self.roots.items():
+            if path.parts[: len(root.parts)] == root.parts:
+                return Place(watch, watch.path.joinpath(*path.parts[len(root.parts) :]))
+        return None
+
+
+def _is_usual(watch: Watch) -> bool:
+    return watch.path == watch.profile.default_folder()

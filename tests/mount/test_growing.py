@@ -1,0 +1,68 @@
+"""What the mount shows, without FUSE."""
+
+import pytest
+
+from rolloutd.mount import readers
+from rolloutd.mount.growing import Allowance, GrowingFile
+from rolloutd.mount.readers import Readers
+from tests.support import acts
+from tests.support.acts import cli
+from tests.support.daemon import configure
+from tests.support.logs import append, conversation, noise, reset_as_zcode, write_log
+
+LINES = conversation(12)
+
+
+def followed(source, allowance=None):
+    file = GrowingFile(source, allowance or Allowance())
+    file.follow()
+    file.refresh()
+    return file
+
+
+def whole(file, serving=None):
+    return (serving or Readers()).read(1, file, 0, 1 << 30)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("then", ["reset", "delete"])
+def test_lines_that_were_shown_and_then_lost_keep_their_room(folder, has_room, then):
+    source, serving = folder / "model-io-a.jsonl", Readers()
+    write_log(source, LINES[:5])
+    acts.tail(acts.session_for(source))
+    append(source, b"".join(LINES[5:8]))
+    file = followed(source, Allowance() if has_room else Allowance(0))
+    before = whole(file, serving)
+    later = reset_as_zcode(source, LINES[8]) if then == "reset" else source.unlink() or b""
+    for _ in range(2):
+        shown = whole(file, serving)
+        lost = shown[len(b"".join(LINES[:5])) : len(before)]
+        assert shown == b"".join([*LINES[:5], lost, later]) and file.size == len(shown)
+        assert lost == b"".join(LINES[5:8]) if has_room else lost.isspace() and lost.endswith(b"\n")
+        acts.tail(acts.session_for(source))
+
+
+def test_a_trim_moves_no_offset(tmp_path):
+    source, lines = tmp_path / "logs/a.jsonl", [noise(n, 40_000).encode() + b"\n" for n in range(30)]
+    configure({"path": source.parent, "profile": "generic", "max_archive_size": "100KiB"})
+    data = write_log(source, lines)
+    cli("compact")
+    file = followed(source)
+    cli("prune", "--yes")
+    shown, kept = whole(file), acts.history(source)
+    assert len(shown) == len(data) > len(kept) and shown.lstrip() == kept == whole(followed(source))
+
+
+def test_readers_give_up_their_memory_and_still_read_right(folder, monkeypatch):
+    monkeypatch.setattr(readers, "_MEMORY", 1_000_000)
+    source, serving = folder / "model-io-a.jsonl", Readers()
+    data = write_log(source, LINES)
+    cli("compact")
+    file = followed(source)
+    for offset in range(0, len(data), 30_000):
+        assert all(
+            serving.read(handle, file, offset, 30_000) == data[offset : offset + 30_000]
+            for handle in range(20)
+        )
+        assert sum(each.access.memory for each in serving._at_hand.values()) <= 1_000_000
+    assert len(serving._at_hand) < 20
