@@ -44,10 +44,16 @@ class Archive(BlockFile):
 
     def blocks(self) -> list[Block]:
         if self._blocks is None:
-            parts = (BlockFile(file) for file in self.part_files.values() if file)
-            earlier = [block for part in parts for block in part.walk() if block.has_records]
-            self._blocks = earlier + self.own_blocks()
+            rows = (file.walk(start) for file, start in self.files())
+            self._blocks = [block for row in rows for block in row if block.has_records]
         return self._blocks
+
+    def files(self) -> Iterator[tuple[BlockFile, Landmark]]:
+        """Each with its place in the history, which a part with a damaged state does not know itself."""
+        for part, file in self.part_files.items():
+            if file:
+                yield BlockFile(file), Landmark(frames.FIRST_LABEL, part.start)
+        yield self, self.beginning
 
     def use_blocks(self, blocks: list[Block]) -> None:
         """For a repair, which finds some that the labels do not lead to."""

@@ -16,19 +16,19 @@ from rolloutd.fs.disk import CHUNK
 
 
 def beyond(archive: Archive, damage: Position) -> Iterator[bytes]:
-    files = [*(BlockFile(file) for file in archive.part_files.values() if file), archive]
-    blocks = sorted((block for each in files for block in _all_blocks(each)), key=lambda block: block.start)
+    found = (block for file, start in archive.files() for block in _all_blocks(file, start))
+    blocks = sorted(found, key=lambda block: block.start)
     archive.use_blocks(blocks)
     for start, stop in _good_stretches(archive, blocks, damage):
         with suppress(DamagedError):
             yield from (piece.data for piece in archive.pieces(start, stop))
 
 
-def _all_blocks(file: BlockFile) -> Iterator[Block]:
+def _all_blocks(file: BlockFile, start: Landmark) -> Iterator[Block]:
     """After a broken label, their places in the history are counted back from the next state."""
-    row = list(file.walk())
+    row = list(file.walk(start))
     yield from (block for block in row if block.has_records)
-    at = row[-1].stop if row else file.beginning.at
+    at = row[-1].stop if row else start.at
     while (found := _next_label(file, at + 1)) is not None:
         row = list(file.walk(Landmark(found, ORIGIN)))
         shifts = (state.end.minus(block.start) for block in row if (state := file.read_state(block)))

@@ -162,6 +162,12 @@ def punched(state: State) -> State:
     return replace(_new_epoch(state), swap=replace(state.swap, cursor=freed, verified=()))
 
 
+def displaced_cut_short(state: State, rest: Cursor) -> State:
+    """A power cut took the end of a punched file. The archive was synced, and has those lines."""
+    assert state.swap
+    return replace(_new_epoch(state), swap=replace(state.swap, cursor=rest, verified=()))
+
+
 def settled(state: State) -> State:
     """The second file is gone: a replacement that was not used, or a displaced file that was unlinked."""
     return replace(state, swap=None)
@@ -280,5 +286,7 @@ def lines_lost(
     state = replace(touched(state, mtime_ns), gaps=tuple(sorted({damage.lines + 1, state.end.lines + 1})))
     if displaced:
         stage = Stage.EXCHANGED if displaced.name else Stage.SET_ASIDE
-        state = replace(state, swap=Swap(stage, displaced.name, Cursor()))
+        state = replace(
+            state, swap=Swap(stage, displaced.name, displaced.cursor, diverted=displaced.diverted)
+        )
     return replace(state, start=state.end, generation=2) if has_source or displaced else state

@@ -13,7 +13,7 @@ from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
-from rolloutd.history.names import names_for
+from rolloutd.history.names import is_pinned, names_for
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
 from rolloutd.pulse import Pulse, no_pulse
@@ -95,8 +95,12 @@ class Edit:
                 pass  # opening it moves the archive there
             self.reopen()
         elif view.former:
-            with suppress(FileNotFoundError, FileExistsError):
-                disk.rename_new(view.former.pin, self.names.pin)
+            if is_pinned(view.former):
+                with suppress(FileExistsError):
+                    disk.create(self.names.pin).close()
+                if not os.path.lexists(view.former.source):  # a rolled log's successor stays pinned too
+                    disk.sync_folder(folder)
+                    disk.unlink(view.former.pin)
             for part in self.state.parts:
                 with suppress(FileNotFoundError):
                     disk.rename_new(view.former.part(part), self.names.part(part))

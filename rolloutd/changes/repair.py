@@ -7,6 +7,7 @@ archived as it stands, as a new generation, since it is all that is left of the 
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from rolloutd.archive.writer import commit, start_archive
 from rolloutd.changes.edit import Edit
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
-from rolloutd.history.identity import Edges, matches
+from rolloutd.history.identity import Edges, matches, past_its_holes
 from rolloutd.history.names import stem_for
 
 
@@ -113,6 +114,7 @@ def _commit_frame(edit: Edit, fresh: Archive, frame: Frame, *, mid_line: bool) -
 def _state_after_loss(edit: Edit, fresh: Archive, damage: Position) -> State:
     view, old = edit.view, edit.state
     mtime_ns = old.mtime_ns or edit.archive.file.stamp().mtime_ns
-    return transitions.lines_lost(
-        fresh.state, damage, mtime_ns, old.swap if view.displaced else None, bool(view.source)
-    )
+    swap = None
+    if view.displaced and old.swap:
+        swap = replace(old.swap, cursor=past_its_holes(view.displaced, old.swap.cursor))
+    return transitions.lines_lost(fresh.state, damage, mtime_ns, swap, bool(view.source))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from rolloutd.archive import transitions
+from rolloutd.archive.lines import count_newlines
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import reproduces, start_generation
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
@@ -12,7 +13,7 @@ from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.identity import continuation, says_it_is_lean
-from rolloutd.history.names import PARTIAL, names_for, stem_for
+from rolloutd.history.names import PARTIAL, is_in_own_mount, names_for, stem_for
 from rolloutd.history.reader import History
 from rolloutd.planning.policy import Pace
 from rolloutd.pulse import Pulse
@@ -36,6 +37,10 @@ def check_restorable(history: History, output: Path | None) -> int:
     if view.damage:
         raise view.damage_error()
     size = sum(stop - start for start, stop in full_file(history))
+    if is_in_own_mount(output or view.names.source):
+        raise RefusedError(
+            f"{output or view.names.source}: this lies in rolloutd's own mount. Name a real place."
+        )
     if output and any(map(os.path.lexists, names_for(output))):
         raise RefusedError(
             f"{output}: it or its archive exists, and restore never replaces a file. "
@@ -49,9 +54,23 @@ def check_restorable(history: History, output: Path | None) -> int:
         )
     if view.source and is_whole(history) and says_it_is_lean(view.source):
         raise RefusedError(f"{view.names.source}: this is a lean file, and {_where_its_lines_are(history)}")
+    if not output and _outlasts_its_history(history):
+        raise RefusedError(
+            f"{view.names.source}: max_archive_size took its oldest lines, and this lean file is all that is "
+            "left of them, so it stays. Restore the rest elsewhere, with -o FILE."
+        )
     if output or not is_whole(history):
         _require_space(output or view.names.source, size)
     return size
+
+
+def _outlasts_its_history(history: History) -> bool:
+    state, source = history.state, history.view.source
+    if source is None or not state.first.records or state.start != state.first:
+        return False
+    return (
+        sum(map(count_newlines, source.chunks(0, state.source.offset))) > state.end.lines - state.first.lines
+    )
 
 
 def _where_its_lines_are(history: History) -> str:

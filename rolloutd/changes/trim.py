@@ -26,6 +26,7 @@ from rolloutd.planning.quotas import PARTS_A_LIMIT, needs_parts
 from rolloutd.units import format_size
 
 _WORTH_KEEPING = 128 << 10
+_LARGEST_WIDENED = 64 << 20
 
 
 def trim(edit: Edit, limit: int) -> Rewrite | None:
@@ -33,7 +34,7 @@ def trim(edit: Edit, limit: int) -> Rewrite | None:
     before = facts_of(edit.view).archive_bytes
     dropped = _drop_oldest(edit, limit)  # first, to make room
     if needs_parts(facts_of(edit.view), limit):
-        _cut(edit, max(1, limit // PARTS_A_LIMIT))
+        _cut(edit, limit)
         dropped |= _drop_oldest(edit, limit)
     return Rewrite(before, facts_of(edit.view).archive_bytes) if dropped else None
 
@@ -49,6 +50,7 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
         freed += disk.allocated(disk.lstat(edit.names.part(part)))
     if not going or is_pinned(edit.names):
         return False
+    edit.archive.check_own_frames()
     start, end = going[0].start, going[-1].end
     reason = f"lines {start.lines + 1} to {end.lines} went, since its archive was over {format_size(limit)}"
     lost = end.size - start.size
@@ -61,25 +63,48 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
     return True
 
 
-def _cut(edit: Edit, part_size: int) -> None:
+def _cut(edit: Edit, limit: int) -> None:
     """Move the records of the archive's own file to parts, but for a last stretch too small to be one."""
     edit.session.encoder = None
-    archive, parts, start = edit.archive, [], edit.state.own_start
+    parts: list[Part] = []
+    try:
+        rest = _write_parts(edit, limit, parts)
+        if parts:
+            _write(edit, rest, transitions.cut_into(edit.state, parts), None)
+    except Exception:
+        if edit.archive.file.is_at(edit.names.archive):  # nothing names them, and the disk may be full
+            for part in parts:
+                disk.unlink(edit.names.part(part))
+        raise
+    if parts:
+        edit.reopen()
+
+
+def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
+    """Gives the frames that are left over.
+
+    A reader opens every part. So they are wider the further they lie beyond the limit, and stay few.
+    """
+    archive, start, part_size = edit.archive, edit.state.own_start, max(1, limit // PARTS_A_LIMIT)
     stretch, blocks = _Stretch(start, part_size), {block.start: block for block in archive.own_blocks()}
+    within_limit_from = archive.length - limit
+    began = at = record_size = 0.0
     for piece in archive.pieces(start):
         if block := blocks.get(piece.start):
             stretch.offer(archive, block)
+            at, record_size = block.at, block.label.packed / block.label.records
+        at += record_size  # about where this record ends in the file
         stretch.add(archive, piece)
         edit.pulse(len(piece.data))
-        if stretch.size >= part_size and stretch.ends_at(piece.end) and piece.data.endswith(b"\n"):
+        is_wide = 4 * (at - began) >= within_limit_from - began or stretch.size >= _LARGEST_WIDENED
+        is_full = is_wide and stretch.size >= part_size
+        if is_full and stretch.ends_at(piece.end) and piece.data.endswith(b"\n"):
             packed = stretch.blocks()
             part = Part(f"{stretch.start.lines + 1:012}-{digest_of(packed):016x}", stretch.start, piece.end)
             _write(edit, packed, transitions.of_part(part), part)
             parts.append(part)
-            stretch = _Stretch(piece.end, part_size)
-    if parts:
-        _write(edit, stretch.blocks(), transitions.cut_into(edit.state, parts), None)
-        edit.reopen()
+            stretch, began = _Stretch(piece.end, part_size), at
+    return stretch.blocks()
 
 
 class _Stretch:

@@ -34,7 +34,8 @@ def repair(session: str, dry_run: bool) -> None:
         rest = (
             "No line is lost."
             if result.complete
-            else "The others survive only as far as the source has them."
+            else "Any others survive only as far as the log has them. It is archived again as it stands, "
+            "so its lines may appear twice."
         )
         say(f"The new archive has {plural(result.good_lines, 'good line')}. {rest}")
         say(f"The damaged archive is kept as {short_path(result.kept_as)}.")

@@ -30,8 +30,14 @@ def follow(source: Path, count: int, on_reset: Callable[[], None]) -> Iterator[b
                     on_reset()
                     offset = history.generation_start
                     given = b"".join(history.chunks(max(0, offset - EDGE), offset))
-                for chunk in history.chunks(offset):
+                for chunk in history.chunks(offset, _settled_until(history)):
                     offset, given = offset + len(chunk), (given + chunk[-EDGE:])[-EDGE:]
                     yield chunk
                 seen = None if history.view.displaced else stamps
         clock.sleep(_INTERVAL)
+
+
+def _settled_until(history: History) -> int:
+    """A diverted writer's next lines go before whatever the source has gained, until that is archived."""
+    swap = history.state.swap
+    return history.state.end.size + history.tails[0].size if swap and swap.diverted else history.size

@@ -142,3 +142,11 @@ def as_full_file(archive: Archive, file: File) -> Cursor | None:
 def is_edited_lean(file: File, state: State) -> bool:
     """For a source that no longer continues its archive. An agent never starts a file with the mark."""
     return state.source.covers is not None and not state.mid_line and has_mark(file)
+
+
+def past_its_holes(file: File, cursor: Cursor) -> Cursor:
+    """Where to start again in a displaced file: what was punched out of it is zeros now, not lines."""
+    if not cursor.punched or bytes(EDGE) not in file.read(0, CHUNK):
+        return Cursor()
+    offset = min(cursor.punched, file.size())
+    return Cursor(offset, Edges.read(file, offset).digest, punched=offset)

@@ -144,8 +144,13 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
+def is_in_own_mount(path: Path) -> bool:
+    real = Path(os.path.realpath(path))
+    return any(os.path.lexists(each / MOUNT_MARKER) for each in (real, *real.parents))
+
+
 def walk(folder: Path, recursive: bool) -> Iterator[Listing]:
-    if any(os.path.lexists(each / MOUNT_MARKER) for each in Path(os.path.realpath(folder)).parents):
+    if is_in_own_mount(folder):
         return
     waiting = [folder]
     while waiting:

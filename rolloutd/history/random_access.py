@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+from rolloutd.errors import BusyError
 from rolloutd.history.reader import History
 
 _KEPT = 3
@@ -20,7 +21,13 @@ class RandomAccess:
     def memory(self) -> int:
         """About how much it holds, with the lines that its stream may still copy from."""
         archive = self.history.view.archive
-        return (archive.unpacked_size if archive else 0) + 3 * sum(len(data) for _, data in self._kept)
+        sizes = [len(data) for _, data in self._kept]
+        return (archive.unpacked_size if archive else 0) + sum(sizes) + max(sizes, default=0)
+
+    def keep_only_the_last(self) -> None:
+        """That is enough for reading forwards."""
+        while len(self._kept) > 1:
+            self._kept.popleft()
 
     def read(self, offset: int, size: int) -> memoryview:
         """It may give less than there is, but nothing only at the end."""
@@ -32,6 +39,8 @@ class RandomAccess:
         if stream is None or not self._reached <= offset < self._reached + _WORTH_READING_ON:
             stream = self.history.stretches(offset)
         for start, data in stream:
+            if offset < start:
+                raise BusyError(f"{self.history.view.names.source}: those lines were trimmed meanwhile.")
             if offset < start + len(data):
                 self._stream, self._reached = stream, start + len(data)
                 self._kept.append((start, data))

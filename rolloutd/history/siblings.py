@@ -1,11 +1,13 @@
 """Which archive in a folder belongs to which log, after logs were renamed.
 
 An archive follows its log to a new name. If another file has taken the old name, as when a logger rolls
-its files, it does so only to a name with the same extension: any other would take it out of the watch.
+its files, it does so only to a name that has the same extension and fits its agent's pattern: any other would
+take it out of the watch.
 """
 
 import os
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from rolloutd.fs.lock import LOCK_NAME
 from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for, says_it_is_lean
 from rolloutd.history.names import ARCHIVE, Listing, Names, list_folder, names_for, stem_for
 from rolloutd.history.view import View
+from rolloutd.profiles import GENERIC, PROFILES
 
 
 class _Deserted(NamedTuple):
@@ -86,7 +89,9 @@ def _has_moved_to(deserted: _Deserted, file: File, stamp: disk.Stamp) -> bool:
     if os.path.lexists(names.source):
         # A mere copy, made before the agent started the log anew, must not take the history away.
         mere_copy = not recognised and stamp.size == cursor.offset
-        if mere_copy or file.path.suffix != names.source.suffix:
+        profile = PROFILES.get(deserted.state.profile, GENERIC)
+        fits = profile is GENERIC or fnmatchcase(file.path.name, profile.pattern)
+        if mere_copy or not fits or file.path.suffix != names.source.suffix:
             return False
     return _if_deserted(names) is not None
 

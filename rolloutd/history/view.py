@@ -14,8 +14,9 @@ from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File, Stamp
-from rolloutd.history.identity import as_full_file, continuation, digest_of
+from rolloutd.history.identity import as_full_file, continuation, digest_of, past_its_holes
 from rolloutd.history.names import Names
+from rolloutd.profiles import GENERIC
 
 if TYPE_CHECKING:
     from rolloutd.history.siblings import Siblings
@@ -134,7 +135,11 @@ class View:
             self.unused = file
             return transitions.settled(state)
         self.displaced = file
-        return transitions.exchanged(state, swap) if intended else state
+        if intended:
+            return transitions.exchanged(state, swap)
+        if not continuation(file, swap.cursor) and (rest := past_its_holes(file, swap.cursor)).punched:
+            return transitions.displaced_cut_short(state, rest)
+        return state
 
     def _with_full_file(self, state: State) -> State:
         """A full file that was put back by hand is the history again, not more of it."""
@@ -142,6 +147,7 @@ class View:
             self.archive
             and self.source
             and not (state.source.offset and continuation(self.source, state.source))
+            and not _may_have_repeated_itself(self.source, state)
         ):
             with suppress(DamagedError):
                 if not self.archive.is_short and (cursor := as_full_file(self.archive, self.source)):
@@ -201,3 +207,9 @@ class View:
         except DamagedError as error:
             return error
         return self.archive.damage(reached, self.damage)
+
+
+def _may_have_repeated_itself(source: File, state: State) -> bool:
+    """A job can write the same output into the empty place that we left. Only a copy keeps the date."""
+    left_nothing = state.source.covers is not None and state.source.offset == 0
+    return left_nothing and state.profile == GENERIC.name and source.stamp().mtime_ns != state.mtime_ns

@@ -7,6 +7,7 @@ with the lines that it had shown if it still has them, and otherwise with blank 
 
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,11 +74,15 @@ class GrowingFile:
                 file = history.view.displaced
                 self._displaced = file.path if file else None
                 self._seen = (*stamps, history.tails[0].stop if file else None)
+                if history.view.damage:  # a missing part may come back
+                    self._seen = None
         except NotFoundError:
             self._start_over(0)
             raise
         except (OSError, RolloutdError):
             self.unreadable_beyond, self._seen = True, None
+        if self.unreadable_beyond and (stamp := stamps[0] or stamps[1]):
+            self.mtime_ns = stamp.mtime_ns
         self.version += 1
 
     def locate(self, offset: int, size: int) -> bytes | FromHistory:
@@ -97,15 +102,15 @@ class GrowingFile:
     def _take_in(self, history: History) -> None:
         archived, archive = history.state.end.size, history.view.archive
         self.unreadable_beyond = bool(history.view.damage)
+        if not self._end:
+            self._origin = self._first = history.first.size
         if archive and history.view.damage:
             self._end = max(self._end, history.size, archive.head.history_size if archive.head else 0)
             return
         if archived < self._archived:
             self._start_over(history.first.size)
-        elif not self._archived:  # until it has an archive, it is just the plain file
-            self._origin = history.first.size
-        elif (kept := self._kept_until(history)) < self._end:
-            self._keep_room_for_the_rest(kept)
+        elif self._archived and (kept := self._kept_until(history)) < self._end:
+            self._keep_room_for_the_rest(kept)  # until it has an archive, it is just the plain file
         self._first, self._archived, self._end = history.first.size, archived, history.size
         self._generation = _generation_of(history)
         self._copy_unarchived(history)
@@ -140,7 +145,14 @@ class GrowingFile:
         if lines and not lines.endswith(b"\n"):
             lines += b"\n"
         self._allowance.left -= len(lines or b"")
-        self._splices.append(_Splice(kept, len(lines) if lines else self._end - kept, lines or None))
+        # What was spliced in further on keeps its place among these lines.
+        later = [each for each in self._splices if each.at > kept]
+        del self._splices[len(self._splices) - len(later) :]
+        cuts = [0, *(each.at - kept for each in later), len(lines) if lines else self._end - kept]
+        for (start, stop), following in zip_longest(pairwise(cuts), later):
+            self._splices.append(_Splice(kept, stop - start, lines[start:stop] if lines else None))
+            if following:
+                self._splices.append(following._replace(at=kept))
 
     def _copy_unarchived(self, history: History) -> None:
         self._allowance.left += len(self._unarchived or b"")

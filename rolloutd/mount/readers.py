@@ -7,7 +7,7 @@ from rolloutd.history.random_access import RandomAccess
 from rolloutd.history.reader import History
 from rolloutd.mount.growing import FromHistory, GrowingFile
 
-_MEMORY = 192 << 20
+_MEMORY = 256 << 20
 _MOST_AT_HAND = 48  # each has a few files open
 _ATTEMPTS = 3
 
@@ -76,8 +76,11 @@ class Readers:
     def _make_room(self, handle: int) -> None:
         if handle in self._at_hand:
             self._at_hand[handle] = self._at_hand.pop(handle)
-        while len(self._at_hand) > 1 and (
-            len(self._at_hand) > _MOST_AT_HAND
-            or sum(each.access.memory for each in self._at_hand.values()) > _MEMORY
-        ):
+        if self._is_over():
+            for each in self._at_hand.values():
+                each.access.keep_only_the_last()
+        while len(self._at_hand) > 1 and (len(self._at_hand) > _MOST_AT_HAND or self._is_over()):
             self.close(next(iter(self._at_hand)))
+
+    def _is_over(self) -> bool:
+        return sum(each.access.memory for each in self._at_hand.values()) > _MEMORY

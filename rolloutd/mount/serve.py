@@ -16,11 +16,16 @@ def tree_for(point: Path, watches: Sequence[Watch]) -> Tree:
     """The mount must never look into itself, or it would wait for its own answer."""
     real = Path(os.path.realpath(point))
     for watch in watches:
-        if watch.recursive and watch.reaches(real) and Path(os.path.realpath(watch.path)) != real:
+        if Path(os.path.realpath(watch.path)).is_relative_to(real):
+            raise RefusedError(
+                f"{point}: a mount here would cover the watched folder {watch.path}, where an agent must be "
+                "able to write. Choose another place, or unset the variable that points there."
+            )
+        if watch.recursive and watch.reaches(real):
             raise RefusedError(
                 f"{point}: this lies in the watched folder {watch.path}. Choose a place outside it."
             )
-    return Tree([watch for watch in watches if not Path(os.path.realpath(watch.path)).is_relative_to(real)])
+    return Tree(watches)
 
 
 def require_empty(point: Path) -> None:
@@ -40,7 +45,7 @@ def check_for_service(point: Path, watches: Sequence[Watch]) -> None:
     """What would stop the service where nobody sees it. A mount that is there now is about to be replaced."""
     fuse.require_fuse()
     tree_for(point, watches)
-    if os.path.isdir(point) and not (point / MOUNT_MARKER).exists():
+    if os.path.exists(point) and not (point / MOUNT_MARKER).exists():
         require_empty(point)
 
 

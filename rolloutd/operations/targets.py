@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
-from rolloutd.history.names import is_source_name, list_folder, names_for, source_of
+from rolloutd.history.names import is_in_own_mount, is_source_name, list_folder, names_for, source_of
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
 from rolloutd.operations.lookup import find_session
@@ -76,6 +76,10 @@ def _merged(targets: list[Target]) -> list[Target]:
 
 def _resolved(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Path]:
     """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
+    for path in filter(is_in_own_mount, paths):
+        raise UsageError(
+            f"{path}: this lies in rolloutd's own mount. Name the session's id or its real folder."
+        )
     logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
     return [path if path.is_dir() else find_session(str(path), lambda: watches) for path in logs]
 

@@ -67,7 +67,11 @@ def _archives_over_limit(sessions: list[Facts], actions: list[Action], policy: P
     limit = policy.limits.max_archive_size
     if limit is None or not policy.rotates:
         return []
-    in_hand = {each.facts.path for each in actions if each.step in (Step.TRIM, Step.ROTATE, Step.FINISH)}
+    in_hand = {
+        each.facts.path
+        for each in actions
+        if each.step in (Step.TRIM, Step.ROTATE, Step.FINISH) and not _has_second_writer(each.facts)
+    }
     return [
         f"max_archive_size of {format_size(limit)} cannot be met for {each.path.name}: "
         f"{_why_its_archive_stays(each, policy)}."
@@ -94,11 +98,18 @@ def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy
     return [
         f"max_file_size of {limit} cannot be met for {each.path.name}: {_why_it_stays(each, policy)}."
         for each in sessions
-        if is_oversized(each, policy) and each.path not in rotating and not each.pending_change
+        if is_oversized(each, policy) and each.path not in rotating
+        if not each.pending_change or _has_second_writer(each)
     ]
 
 
+def _has_second_writer(session: Facts) -> bool:
+    return session.diverted and session.unexamined > 0
+
+
 def _why_it_stays(session: Facts, policy: Policy) -> str:
+    if _has_second_writer(session):
+        return "a diverted writer must close before another writer's lines can be rotated"
     if session.held:
         may_divert = session.held == Hold.OPEN and policy.terms.can_divert
         return (
@@ -108,6 +119,8 @@ def _why_it_stays(session: Facts, policy: Policy) -> str:
         return "it was restored"
     if session.problem or session.stuck:
         return "it cannot be rotated"
+    if session.unexamined and not policy.lossless:
+        return "that takes `rolloutd compact`"
     if session.unexamined and not policy.terms.rotates_live:
         return "it is not idle yet"
     return "rotation cannot make it much smaller"

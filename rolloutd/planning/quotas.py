@@ -88,9 +88,13 @@ def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Pol
 
 
 def needs_parts(session: Facts, limit: int) -> bool:
-    """From half the limit on, so that the copy that this takes still fits within it."""
+    """From half the limit on, so that the copy that this takes still fits within it.
+
+    Parts that are over the limit on their own cannot go yet, and more of them would only pile up.
+    """
     own = session.archive_bytes - session.part_bytes
-    return session.archive_bytes > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
+    wanted = session.archive_bytes > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
+    return wanted and session.part_bytes <= limit
 
 
 def is_due_for_trim(session: Facts, policy: Policy) -> bool:

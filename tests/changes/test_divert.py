@@ -8,6 +8,7 @@ import pytest
 from rolloutd.daemon.status import folder_status
 from rolloutd.errors import DamagedError, RefusedError
 from rolloutd.fs import disk
+from rolloutd.history.follow import follow
 from rolloutd.history.reader import History
 from rolloutd.watch import HeldOpen
 from tests.support import acts
@@ -136,3 +137,48 @@ def test_a_write_at_any_point_is_kept(tmp_path):
             writer.write(NEXT)
         assert_recovers_to(source, FIRST + SECOND + NEXT)
     writers.popitem()[1].close()
+
+
+def test_a_power_cut_that_takes_the_end_of_a_punched_file_adds_no_zeros(diverted):
+    session, writer = diverted
+    acts.divert(session)
+    writer.close()
+    os.truncate(displaced(session.names.folder), len(FIRST) + 100)
+    assert_recovers_to(session.names.source, FIRST + SECOND)
+
+
+def test_a_repair_leaves_the_writer_diverted_and_archives_no_hole(diverted):
+    session, writer = diverted
+    acts.divert(session)
+    with session.names.archive.open("r+b") as archive:
+        archive.seek(300)
+        archive.write(b"rot")
+    cli("repair", session.names.source)
+    writer.write(NEXT)
+    acts.divert(session)
+    assert acts.state_of(session.names.source).swap.diverted
+    assert NEXT in history(session.names.source) and 0 not in history(session.names.source)
+
+
+def test_following_shows_each_line_once_when_a_second_writer_uses_the_visible_file(diverted, monkeypatch):
+    session, writer = diverted
+    append(session.names.source, LINES[50])
+    steps = [lambda: writer.write(NEXT), lambda: acts.tail(session)]
+    monkeypatch.setattr("rolloutd.clock.sleep", lambda _: steps.pop(0)())
+    shown, resets = b"", []
+    for chunk in follow(session.names.source, 99, lambda: resets.append(1)):
+        if (shown := shown + chunk).endswith(NEXT + LINES[50]):
+            break
+    assert shown == FIRST + SECOND + NEXT + LINES[50] and not resets
+
+
+def test_a_second_writer_that_outgrows_the_limit_is_reported(tmp_path, fast_clock):
+    source = tmp_path / "a.jsonl"
+    write_log(source, LINES[:20], idle_for=0)
+    watch = {"held_open": HeldOpen.DIVERT}
+    with source.open("ab"), working(source, watch=watch, max_file_size=50_000) as (worker, watched):
+        run_for(worker, fast_clock, 5)
+        append(source, b"".join(LINES[20:40]))
+        noticed(watched, source)
+        run_for(worker, fast_clock, 30)
+        assert "a diverted writer must close" in watched.warnings[0]

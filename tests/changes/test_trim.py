@@ -1,5 +1,6 @@
 """`max_archive_size`: the oldest lines go, in whole parts, and each loss is recorded."""
 
+import errno
 import re
 import shutil
 from dataclasses import replace
@@ -14,12 +15,14 @@ from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history, json_lines
 from tests.support.daemon import configure
+from tests.support.faults import intercepted
 from tests.support.logs import (
     append,
     compact_json,
     conversation,
     message,
     noise,
+    request,
     snapshot,
     temporaries,
     write_log,
@@ -209,3 +212,38 @@ def test_an_append_at_any_point_is_kept(tmp_path, trimmed_once_and_grown):
         tmp_path, trimmed_once_and_grown, trim, lambda path: lambda: append(path, SMALL[8])
     ):
         assert_recovers(source, SMALL)
+
+
+def test_a_part_whose_state_is_damaged_keeps_its_place_in_the_history(source, gone):
+    part, lean = parts_of(source)[1], source.read_bytes()
+    part.write_bytes(part.read_bytes()[:-3] + b"rot")
+    cli("repair", source)
+    assert history(source) in (b"".join(LINES[gone:]), b"".join([*LINES[gone:], lean]))
+
+
+def test_restore_spares_a_lean_file_that_has_outlasted_the_trimmed_lines(folder):
+    source = folder / NAME
+    configure({"path": folder, "max_archive_size": "100KiB"})
+    write_log(source, [request(n, [message(0), message(n, 40_000)]) for n in range(1, 30)])
+    cli("compact")
+    cli("prune", "--yes")
+    lean = source.read_bytes()
+    assert "-o FILE" in cli("restore", source, expect=1).stderr and source.read_bytes() == lean
+
+
+def test_an_archive_far_over_its_limit_is_cut_into_few_parts(source):
+    made = []
+    with intercepted(lambda name, arguments: name == "rename" and made.append(arguments[1].name)):
+        trim(acts.session_for(source))
+    assert assert_exact_and_recorded(source, LINES) > 100 and len(made) < 25
+
+
+def test_a_cut_that_fails_leaves_no_part_behind(source):
+    def fill_the_disk(name, arguments):
+        if name == "write" and len(parts_of(source)) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = snapshot(source.parent)
+    with intercepted(fill_the_disk), pytest.raises(OSError, match="No space"):
+        trim(acts.session_for(source))
+    assert snapshot(source.parent) == before

@@ -1,12 +1,13 @@
 """A logger that rolls its own files."""
 
+import shutil
 import sys
 
 import pytest
 
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
-from tests.support.logs import append, noise, write_log
+from tests.support.logs import append, conversation, noise, write_log
 
 NEW = b'{"day":2}\n'
 
@@ -49,3 +50,20 @@ def test_a_copy_does_not_take_the_archive_of_a_log_that_goes_on(tmp_path):
     append(source, NEW)
     cli("compact", tmp_path / "copy.jsonl", "--profile", "generic")
     assert history(source) == data + NEW
+
+
+def test_a_copy_outside_the_agents_pattern_does_not_take_the_archive(folder):
+    source = folder / "model-io-a.jsonl"
+    data = write_log(source, conversation(9))
+    acts.tail(acts.session_for(source))
+    shutil.copy2(source, folder / "backup.jsonl")
+    source.write_bytes(NEW)
+    cli("compact", source)
+    assert history(source) == data + NEW
+
+
+def test_a_pin_covers_both_the_rolled_file_and_its_successor(tmp_path):
+    rolled(tmp_path, "app-1.jsonl", 2000)
+    (tmp_path / "app.jsonl.pin").touch()
+    cli("compact", tmp_path, "--profile", "generic")
+    assert [each["pinned"] for each in cli_json("ls", tmp_path)["sessions"]] == [True, True]

@@ -2,9 +2,12 @@
 
 import pytest
 
+from rolloutd.config import known_watches
+from rolloutd.errors import DamagedError, RefusedError
 from rolloutd.mount import readers
 from rolloutd.mount.growing import Allowance, GrowingFile
 from rolloutd.mount.readers import Readers
+from rolloutd.mount.serve import tree_for
 from tests.support import acts
 from tests.support.acts import cli
 from tests.support.daemon import configure
@@ -66,3 +69,54 @@ def test_readers_give_up_their_memory_and_still_read_right(folder, monkeypatch):
         )
         assert sum(each.access.memory for each in serving._at_hand.values()) <= 1_000_000
     assert len(serving._at_hand) < 20
+
+
+def test_a_file_that_was_shown_before_its_first_archive_keeps_its_start(tmp_path):
+    source, lines = tmp_path / "logs/a.jsonl", [noise(n, 40_000).encode() + b"\n" for n in range(30)]
+    configure({"path": source.parent, "profile": "generic", "max_archive_size": "100KiB"})
+    data = write_log(source, lines)
+    file = followed(source)
+    cli("compact")
+    cli("prune", "--yes")
+    assert len(whole(file)) == len(data)
+
+
+def test_two_losses_in_a_row_move_nothing_that_was_shown(folder):
+    source = folder / "model-io-a.jsonl"
+    write_log(source, LINES[:3])
+    acts.tail(acts.session_for(source))
+    append(source, b"".join(LINES[3:6]))
+    file = followed(source)
+    for kept in (5, 3):
+        before = whole(file)
+        source.write_bytes(b"".join([*LINES[:kept], LINES[kept + 6]]))
+        assert whole(file) == before + LINES[kept + 6]
+
+
+def test_a_missing_part_is_an_error_until_it_is_put_back(tmp_path):
+    source, lines = tmp_path / "logs/a.jsonl", [noise(n, 40_000).encode() + b"\n" for n in range(30)]
+    configure({"path": source.parent, "profile": "generic", "max_archive_size": "200KiB"})
+    write_log(source, lines)
+    cli("compact")
+    cli("prune", "--yes")
+    kept, part = acts.history(source), min(source.parent.glob("*.part-*"))
+    part.rename(tmp_path / "away")
+    file = followed(source)
+    with pytest.raises(DamagedError):
+        whole(file)
+    assert (file.size, file.mtime_ns) == (len(kept), source.stat().st_mtime_ns)
+    (tmp_path / "away").rename(part)
+    assert whole(file) == kept
+
+
+def test_a_mount_may_not_cover_a_watched_folder(home):
+    with pytest.raises(RefusedError, match="would cover"):
+        tree_for(home / ".codex", known_watches())
+
+
+def test_a_path_inside_the_mount_is_called_that(tmp_path, folder):
+    (tmp_path / "point/zcode").mkdir(parents=True)
+    (tmp_path / "point/.rolloutd-mount").touch()
+    write_log(folder / "model-io-a.jsonl", LINES)
+    assert "own mount" in cli("ls", tmp_path / "point/zcode", expect=2).stderr
+    assert "own mount" in cli("restore", "a.jsonl", "-o", tmp_path / "point/x", expect=1).stderr

@@ -158,8 +158,8 @@ def test_a_kill_harms_nothing_and_the_next_mount_recovers(folder, point):
 
 def test_it_never_watches_its_own_mount(home, folder, point, monkeypatch):
     write_log(folder / "model-io-a.jsonl", DATA)
-    monkeypatch.setenv("ZCODE_HOME", str(point / "zcode"))
     with mounted(point):
+        monkeypatch.setenv("ZCODE_HOME", str(point / "zcode"))
         assert [each["path"] for each in cli_json("ls")["sessions"]] == [str(folder / "model-io-a.jsonl")]
         configure({"path": point.parent, "profile": "generic", "recursive": True})
         assert cli_json("compact")["actions"] == []
@@ -167,8 +167,8 @@ def test_it_never_watches_its_own_mount(home, folder, point, monkeypatch):
 
 
 def test_it_hides_no_files(home):
-    (home / "mine.txt").touch()
-    assert "not empty" in refusal_to_mount(home)
+    write_log(home / "notes/mine.txt", b"")
+    assert "not empty" in refusal_to_mount(home / "notes")
 
 
 @pytest.mark.parametrize(

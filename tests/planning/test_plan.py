@@ -47,7 +47,8 @@ limits = st.builds(
     max_age=st.none() | st.integers(1, 60).map(lambda days: days * DAY),
     keep_last=st.integers(0, 3),
 )
-policies = st.builds(Policy, limits, st.builds(Terms, source_may_go=st.booleans()), lossless=st.booleans())
+terms = st.sampled_from([Terms(), Terms(source_may_go=False)])
+policies = st.builds(Policy, limits, terms, lossless=st.booleans())
 many = settings(max_examples=300)
 
 

@@ -88,3 +88,12 @@ def test_a_crash_at_any_point_loses_nothing(tmp_path):
 def test_an_append_at_any_point_is_kept(tmp_path):
     for source in at_every_point(tmp_path, raw, empty, lambda source: lambda: append(source, NEXT)):
         assert_recovers_to(source, FIRST + SECOND + NEXT)
+
+
+def test_a_job_that_writes_the_same_output_again_has_both_runs_kept(tmp_path):
+    source = tmp_path / "a.jsonl"
+    data = write_log(source, LINES)
+    for runs in (2, 3):
+        cli("compact", source, "--profile", "generic", "--method", "empty", "--idle-after", "0s")
+        append(source, data)
+        assert history(source) == data * runs
