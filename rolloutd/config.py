@@ -43,7 +43,11 @@ def load_config(path: Path | None) -> Config:
         path = default_config_path()
         if not os.path.lexists(path):
             return Config(path, False, known_watches())
-    data = _read_toml(path)
+    return parse_config(path, read_text(path))
+
+
+def parse_config(path: Path, text: str) -> Config:
+    data = _parse_toml(path, text)
     _refuse_unknown(data, ["watch"], f"{path}:")
     tables = data.get("watch", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -67,17 +71,22 @@ def _overlap(first: Watch, second: Watch) -> bool:
     return first.reaches(second.path) or second.reaches(first.path)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
-
+def read_text(path: Path) -> str:
     try:
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return tomllib.loads(re.sub("\r\n?", "\n", text))
     except OSError as error:
         raise ConfigError(explain(error)) from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+    return re.sub("\r\n?", "\n", text)
+
+
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(
             f'{path}: not valid TOML: {error}. Values with units need quotes, like "2GiB".'
@@ -200,6 +209,7 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
         raise ConfigError(f'{where} held_open = "divert" is for the generic profile alone. Leave it out.')
     if "method" in values:
         _check_method(values["method"], profile, where)
+        values.setdefault("mode", Mode.MANAGE)
     return [
         _guarded(replace(Watch.with_defaults(each, profile), limits=limits, **values)) for each in folders
     ]

@@ -79,6 +79,16 @@ class DamagedError(RolloutdError):
         )
 
 
+class DamagedPackedError(DamagedError):
+    """A `.jsonl.zst`. Its checksum is at its end, so no line of it can be vouched for."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: damaged ({self.cause}). Put back a copy from a backup; "
+            "`zstd -dc` on it gives whatever can still be read."
+        )
+
+
 def is_disk_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

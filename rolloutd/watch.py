@@ -1,7 +1,7 @@
 """A folder of logs, and how rolloutd treats it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Self
 
 from rolloutd.errors import RefusedError
 from rolloutd.profiles import guardian_of
+from rolloutd.profiles.elsewhere import needed_by
 from rolloutd.profiles.profile import Limits, Profile
+from rolloutd.text import short_path
 
 
 class Mode(StrEnum):
@@ -44,6 +46,14 @@ class Watch:
             path, profile, mode, method, profile.pattern, profile.recursive, profile.limits, profile.warn_at
         )
 
+    def with_method(self, method: str) -> Self:
+        """Choosing one for an agent that has none by default is what ends mere observing."""
+        return replace(self, method=method, mode=self.mode if self.method else Mode.MANAGE)
+
+    @property
+    def uses_vault(self) -> bool:
+        return self.method == "vault"
+
     @property
     def diverts(self) -> bool:
         return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
@@ -63,7 +73,22 @@ def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
     if guardian and not (watch.method and watch.profile is guardian):
         raise RefusedError(
             f"{path}: rolloutd only observes {guardian.label}'s files, which the app needs as they are. "
-            "`rolloutd scan` shows what takes the space, and what can be done about it."
+            + (
+                f"`rolloutd enable {guardian.name}` offers a safe way."
+                if guardian.opt_in
+                else "`rolloutd scan` shows what takes the space, and what can be done about it."
+            )
         )
     if watch.method is None:
         raise RefusedError(f"{path}: the {watch.profile.name} profile only observes, so nothing was changed.")
+
+
+def danger_in(watch: Watch) -> str:
+    """A warning for a watch that would shrink the files of an agent that rolloutd has no profile for."""
+    place = needed_by(watch.path) if watch.mode == Mode.MANAGE else None
+    if place is None:
+        return ""
+    return (
+        f"{place.agent} needs the files in {short_path(watch.path)} to resume. "
+        "A session that is shrunk there resumes without its history, until `rolloutd restore` puts that back."
+    )

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from rolloutd.fs import writers
 from rolloutd.profiles import PROFILES
+from rolloutd.profiles.elsewhere import PLACES
 from tests.support.clock import skip_waits
 
 settings.register_profile(
@@ -25,11 +26,18 @@ def home(tmp_path, monkeypatch):
         ):
             monkeypatch.delenv(name)
     for profile in PROFILES.values():
-        monkeypatch.delenv(profile.home_variable or "OPENCLAW_STATE_DIR", raising=False)
+        monkeypatch.delenv(profile.home_variable, raising=False)
+    for place in PLACES:
+        monkeypatch.delenv(place.variable, raising=False)
+    folders = os.environ["PATH"].split(os.pathsep)
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join(each for each in folders if not os.path.exists(f"{each}/codex"))
+    )
     home = tmp_path / "home"
     home.mkdir()
     short = tempfile.mkdtemp(prefix="rd", dir="/tmp")  # a socket's path must be short
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("TMPDIR", short)
     monkeypatch.setenv("ROLLOUTD_SOCKET", str(Path(short, "run", "s")))
     yield home
     shutil.rmtree(short)

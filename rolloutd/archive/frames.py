@@ -6,16 +6,12 @@ archive is under a checksum.
 
 import re
 import struct
-import sys
 from collections.abc import Iterator
 from io import BytesIO
 from typing import NamedTuple
 from zlib import crc32
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from rolloutd.zstd import zstd
 
 # zstd frames that hold the first record as it is, spelled out so that they never depend on the library.
 PREAMBLES = {

@@ -12,11 +12,11 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.changes.edit import Session
 from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.changes.methods import method_of
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RolloutdError, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
-from rolloutd.fs.lock import folder_lock
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.inventory import inspect
 from rolloutd.pulse import Pulse, no_pulse, pause
@@ -61,8 +61,8 @@ def carry_out(jobs: Sequence[Job], pulse: Pulse = no_pulse) -> None:
     removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
     with shared_scans():
         _run_lossless([job for job in jobs if job.action.step not in REMOVALS], pulse)
-        for folder, group in groupby(removals, lambda job: job.folder):
-            _run_removals(folder, list(group), pulse)
+        for _, group in groupby(removals, lambda job: job.folder):
+            _run_removals(list(group), pulse)
 
 
 def _run_lossless(jobs: list[Job], pulse: Pulse) -> None:
@@ -82,8 +82,10 @@ def _run_lossless(jobs: list[Job], pulse: Pulse) -> None:
     _drain(waiting, pulse)
 
 
-def _run_removals(folder: Path, jobs: list[Job], pulse: Pulse) -> None:
-    with folder_lock(folder):  # held throughout, since a daemon that found a source aside would put it back
+def _run_removals(jobs: list[Job], pulse: Pulse) -> None:
+    with jobs[
+        0
+    ].session.lock():  # held throughout, since a daemon that found a source aside would put it back
         try:
             _drain(jobs, pulse)
         finally:
@@ -132,11 +134,11 @@ def _attempt(job: Job, pulse: Pulse) -> tuple[Answer, Exception | None]:
 
 def _run_batch(batch: list[Job], pulse: Pulse) -> None:
     heavy = len(batch) > 50 or sum(job.action.facts.size for job in batch[1:]) > _WORTH_FORKING
-    if _workers() == 1 or not heavy:
+    if _workers() == 1 or not heavy or not method_of(batch[0].session.watch).runs_in_parallel:
         _advance_those_due(batch, pulse)
         return
     try:
-        with folder_lock(batch[0].folder):
+        with batch[0].session.lock():
             _run_forked(batch, pulse)
     except OSError as error:
         for job in batch:

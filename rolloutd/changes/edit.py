@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from rolloutd.archive import transitions, writer
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
+from rolloutd.changes.locks import lock_for
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
-from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import is_pinned, names_for
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
+from rolloutd.profiles import codex
 from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch, refuse_guarded
 
@@ -32,14 +33,21 @@ class Session:
         self.doomed: disk.Stamp | None = None  # its archive, as it stood when a removal began
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
 
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
+        lock = lock_for(self.names.folder, self.watch, wait=wait)
+        if self.watch.uses_vault:
+            self.names = names_for(self.names.source)  # the vault may have just been started
+        return lock
+
     @contextmanager
     def edit(
         self, pulse: Pulse = no_pulse, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
         refuse_guarded(self.names.source, self.names.folder, self.watch)
-        with folder_lock(self.names.folder, wait=wait):
+        with self.lock(wait=wait):
             edit = Edit(self, pulse)
             try:
+                edit.require_own_kind()
                 if not edit.view.damage:
                     edit.recover()
                 elif not damaged_too:
@@ -76,6 +84,16 @@ class Edit:
         assert self.view.archive, "nothing has been committed"
         return self.view.archive
 
+    def require_own_kind(self) -> None:
+        """No method may take over what another keeps in a different place or form."""
+        source, is_codex = self.names.source, self.watch.profile is codex.PROFILE
+        if self.names.is_vaulted and not self.watch.uses_vault:
+            raise RefusedError(f'{source}: its folder is kept in the vault. Give its watch method = "vault".')
+        if self.view.packed and not is_codex:
+            raise RefusedError(f"{source}: this is a compressed Codex rollout. Give it the codex profile.")
+        if self.view.archive and not self.names.is_vaulted and (is_codex or self.watch.uses_vault):
+            raise RefusedError(f"{source}: it has an archive beside it. Restore it, then move that away.")
+
     def reread(self) -> None:
         self.archive.reread(only_new=self.only_new)
 
@@ -85,8 +103,8 @@ class Edit:
 
     def recover(self) -> None:
         """Make the disk agree with what the view has worked out."""
-        view, folder, renamed = self.view, self.names.folder, self.view.former is not None
-        for file in filter(None, (view.source, view.archive.file if view.archive else None)):
+        view, folder, renamed = self.view, self.names.store, self.view.former is not None
+        for file in view.alterable:
             if reason := disk.why_not_ours(file.stat()):
                 raise RefusedError(f"{file.path}: {reason}.")
         other_profile = self.state.profile not in ("", self.watch.profile.name)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from rolloutd import clock
 from rolloutd.changes import pins, remove
 from rolloutd.changes.edit import Edit, Session
-from rolloutd.changes.ingest import ingest
-from rolloutd.changes.methods import METHODS, policy_for
+from rolloutd.changes.methods import method_of, policy_for
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
@@ -20,7 +19,6 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.changes.trim import trim
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
-from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import names_for
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.inventory import facts_of, packing_of
@@ -46,11 +44,10 @@ DONE = Answer()
 
 def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, resident: bool = False) -> Answer:
     """A `resident` caller, the daemon, never waits for the lock, and will be there to finish a rotation."""
-    names = session.names
     if action.step in (Step.PIN, Step.UNPIN):
         return _set_pin(session, action)
     if action.step in REMOVALS:
-        with folder_lock(names.folder, wait=not resident):
+        with session.lock(wait=not resident):
             return _remove(session, action, pulse)
     with session.edit(pulse, wait=not resident, damaged_too=action.step == Step.REPAIR) as edit:
         policy = policy_for(session.watch, resident=resident)
@@ -59,7 +56,7 @@ def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, reside
             return Answer(result=repair(edit))
         # These two wait for no displaced file, since a busy log always has one.
         if action.step == Step.ARCHIVE and not action.idle:
-            ingest(edit)
+            method_of(edit.watch).archive(edit, to_end=False)
             _seal_if_loose(edit, _SEALED_IN_PASSING)
             return DONE
         if action.step == Step.TRIM:
@@ -87,9 +84,9 @@ def _set_pin(session: Session, action: Action) -> Answer:
     names, former = session.names, action.facts.former
     refuse_guarded(names.source, names.folder, session.watch)
     if action.step == Step.PIN:
-        pins.pin(names)
+        pins.pin(session)
     else:
-        pins.unpin(names, names_for(former) if former else None)
+        pins.unpin(session, names_for(former) if former else None)
     return DONE
 
 
@@ -107,8 +104,7 @@ def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
 
 
 def _with_method(edit: Edit, action: Action, policy: Policy, resident: bool) -> Answer:
-    assert edit.watch.method
-    method = METHODS[edit.watch.method]
+    method = method_of(edit.watch)
     if action.step != Step.FINISH:
         method.check(edit)
     if not (wait := _settle(edit, method)):
@@ -160,7 +156,7 @@ def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, res
     if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, resident))):
         return _to_be_finished(edit, method, due, result)
     if due and due.step == Step.ARCHIVE:
-        ingest(edit, to_end=due.idle)
+        method.archive(edit, to_end=due.idle)
     # The daemon will see a live session again; a command that has rotated one may not.
     if (due and due.idle) or (planned.step == Step.FINISH and not resident):
         seal(edit)

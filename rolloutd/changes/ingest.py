@@ -40,7 +40,7 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
     if (
         to_end
         and stop < status.st_size
-        and not writers.is_open(source)
+        and (edit.names.is_vaulted or not writers.is_open(source))  # a probe may write beside the source
         and source.stamp() == Stamp.of(status)
     ):
         stop = status.st_size

@@ -2,17 +2,18 @@
 
 from pathlib import Path
 
+from rolloutd.changes.locks import lock_for
 from rolloutd.fs import disk
-from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import Listing
+from rolloutd.watch import Watch
 
 
 def leftovers(listing: Listing) -> list[Path]:
-    return [listing.folder / name for name in listing.own if name.endswith(".new")]
+    return [listing.store / name for name in listing.own if name.endswith(".new")]
 
 
-def sweep(listing: Listing, *, wait: bool = True) -> None:
+def sweep(listing: Listing, watch: Watch, *, wait: bool = True) -> None:
     if paths := leftovers(listing):
-        with folder_lock(listing.folder, wait=wait):
+        with lock_for(listing.folder, watch, wait=wait):
             for path in paths:
                 disk.unlink(path)

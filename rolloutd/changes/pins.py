@@ -1,22 +1,23 @@
-"""A pin is a file beside the source. It keeps the session from any quota and from `prune`."""
+"""A pin is a file beside the archive. It keeps the session from any quota, from `prune` and from `rm`."""
 
 from contextlib import suppress
 
+from rolloutd.changes.edit import Session
 from rolloutd.fs import disk
-from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import Names
 
 
-def pin(names: Names) -> None:
-    # Before the lock: a removal that holds it looks for the pin at its last moment.
+def pin(session: Session) -> None:
+    lock = session.lock()
+    # Before taking the lock: a removal that holds it looks for the pin at its last moment.
     with suppress(FileExistsError):
-        disk.create(names.pin).close()
-    with folder_lock(names.folder):
-        disk.sync_folder(names.folder)
+        disk.create(session.names.pin).close()
+    with lock:
+        disk.sync_folder(session.names.store)
 
 
-def unpin(names: Names, former: Names | None) -> None:
-    with folder_lock(names.folder):
-        for each in filter(None, (names, former)):
+def unpin(session: Session, former: Names | None) -> None:
+    with session.lock():
+        for each in filter(None, (session.names, former)):
             disk.unlink(each.pin)
-        disk.sync_folder(names.folder)
+        disk.sync_folder(session.names.store)

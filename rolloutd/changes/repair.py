@@ -45,7 +45,7 @@ def repair(edit: Edit) -> Repair:
             _add_what_lies_beyond(edit, fresh)
         commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, good), fresh.length))
         stem = stem_for(names.archive.name, room=16)
-        choices = (names.folder / f"{stem}.damaged-{number}" for number in count(1))
+        choices = (names.store / f"{stem}.damaged-{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
         # A copy, so that the archive's name never stands empty, whenever we are stopped.
         with disk.Scratch(disk.scratch_beside(kept_as)) as copy:

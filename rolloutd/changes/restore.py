@@ -13,7 +13,7 @@ from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.identity import continuation, says_it_is_lean
-from rolloutd.history.names import PARTIAL, is_in_own_mount, names_for, stem_for
+from rolloutd.history.names import PARTIAL, exists, is_in_own_mount, names_for, stem_for
 from rolloutd.history.reader import History
 from rolloutd.planning.policy import Pace
 from rolloutd.pulse import Pulse
@@ -22,11 +22,11 @@ from rolloutd.units import format_size
 _HEADROOM = 4 << 20
 
 
-def _require_space(target: Path, size: int) -> None:
-    free = disk.free_space(target.parent)
+def require_space(target: Path, size: int, what: str = "the full file needs") -> None:
+    free = disk.free_space(target if target.is_dir() else target.parent)
     if free < size + _HEADROOM:
         raise RefusedError(
-            f"{target}: the full file needs {format_size(size)}, and only {format_size(free)} is free. "
+            f"{target}: {what} {format_size(size)}, and only {format_size(free)} is free. "
             "Make room, or restore to another disk with -o FILE."
         )
 
@@ -41,7 +41,7 @@ def check_restorable(history: History, output: Path | None) -> int:
         raise RefusedError(
             f"{output or view.names.source}: this lies in rolloutd's own mount. Name a real place."
         )
-    if output and any(map(os.path.lexists, names_for(output))):
+    if output and (exists(names_for(output)) or os.path.lexists(names_for(output).pin)):
         raise RefusedError(
             f"{output}: it or its archive exists, and restore never replaces a file. "
             "Choose another name, or leave out -o."
@@ -60,7 +60,7 @@ def check_restorable(history: History, output: Path | None) -> int:
             "left of them, so it stays. Restore the rest elsewhere, with -o FILE."
         )
     if output or not is_whole(history):
-        _require_space(output or view.names.source, size)
+        require_space(output or view.names.source, size)
     return size
 
 
@@ -86,16 +86,21 @@ def _where_its_lines_are(history: History) -> str:
 
 def restore_to(history: History, output: Path, pulse: Pulse) -> None:
     check_restorable(history, output)
+    write_copy(history, output, pulse)
+
+
+def write_copy(history: History, output: Path, pulse: Pulse, mtime_ns: int | None = None) -> None:
+    """It never replaces a file."""
     # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
     with disk.Scratch(output.with_name(stem_for(output.name, len(PARTIAL)) + PARTIAL)) as scratch:
         for start, stop in full_file(history):
             for chunk in history.chunks(start, stop):
                 scratch.append(chunk)
                 pulse(len(chunk))
-        if history.view.source:
-            scratch.resemble(history.view.source)
+        if model := history.view.source or history.view.packed:
+            scratch.resemble(model)
         else:
-            scratch.set_mtime(history.state.mtime_ns)
+            scratch.set_mtime(mtime_ns or history.state.mtime_ns)
         scratch.publish(output)
 
 

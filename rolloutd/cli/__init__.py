@@ -16,11 +16,11 @@ from rolloutd.system.process import reuse_large_buffers
 
 _SECTIONS = {
     "Look": ("scan", "ls", "show", "grep", "cat", "tail", "mount"),
-    "Shrink and manage": ("compact", "restore", "prune", "pin", "unpin", "offload"),
+    "Shrink and manage": ("compact", "restore", "prune", "pin", "unpin", "offload", "enable", "disable"),
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "demo", "completion"),
 }
-_MODULES = {"unpin": "pin"}
+_MODULES = {"unpin": "pin", "disable": "enable"}
 
 
 class _Commands(click.Group):

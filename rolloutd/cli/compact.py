@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -10,8 +11,9 @@ from rolloutd.cli.options import (
     locations,
     paths_argument,
     profile_option,
+    recursive_option,
 )
-from rolloutd.cli.output import complain, exit_for, progress, say, say_json
+from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json
 from rolloutd.cli.plans import say_actions
 from rolloutd.operations import compact as operation
 from rolloutd.operations.targets import targets_to_change
@@ -24,9 +26,12 @@ from rolloutd.units import Amount, format_size
 @paths_argument
 @profile_option
 @click.option(
-    "--method", metavar="M", help="Shrink by this method instead of the configured one: lean or empty."
+    "--method",
+    metavar="M",
+    help="Shrink by this method instead of the configured one: lean, empty, native or vault.",
 )
 @duration_option("--idle-after", "Rotate files unchanged for this long, such as 10min or 0s.")
+@recursive_option
 @dry_run_option
 @json_option
 @locations
@@ -35,6 +40,7 @@ def compact(
     profile: Profile | None,
     method: str | None,
     idle_after: Amount | None,
+    recursive: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -49,12 +55,16 @@ def compact(
       rolloutd compact ~/.zcode/cli/rollout --idle-after 0s
       rolloutd compact trace.jsonl --profile generic
     """
-    targets = targets_to_change(paths, config().watches, profile)
-    if method:
-        targets = operation.with_method(targets, method)
+    targets = targets_to_change(paths, config().watches, profile, method=method, recursive=recursive)
     report = operation.plan_compaction(targets, idle_after, dry_run=dry_run)
+    for danger in report.dangers:
+        complain(f"Warning: {danger}")
     if not as_json:
+        for caution in report.cautions:
+            say(caution, fg="yellow")
         say_actions(report.actions)
+    if report.dangers and not dry_run and sys.stdin.isatty():
+        confirm()
     if not dry_run:
         _run(report)
     if as_json:

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from rolloutd import clock
-from rolloutd.cli.options import config, json_option, locations, paths_argument
+from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
 from rolloutd.cli.output import complain, say, say_json, say_table
 from rolloutd.operations.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
 from rolloutd.operations.targets import targets_to_read
@@ -19,8 +19,17 @@ from rolloutd.units import format_duration, format_size
 @click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
 @click.option("--deleted", is_flag=True, help="List what quotas and `prune` have removed.")
 @json_option
+@recursive_option
 @locations
-def ls(paths: tuple[Path, ...], sort: str, reverse: bool, count: bool, deleted: bool, as_json: bool) -> None:
+def ls(
+    paths: tuple[Path, ...],
+    sort: str,
+    reverse: bool,
+    count: bool,
+    deleted: bool,
+    recursive: bool,
+    as_json: bool,
+) -> None:
     """List sessions, with their titles and sizes.
 
     \b
@@ -28,7 +37,7 @@ def ls(paths: tuple[Path, ...], sort: str, reverse: bool, count: bool, deleted: 
       rolloutd ls --sort size
       rolloutd ls --deleted
     """
-    targets = targets_to_read(paths, config().watches)
+    targets = targets_to_read(paths, config().watches, recursive=recursive)
     report = (
         list_deletions(targets) if deleted else list_sessions(targets, sort, reverse=reverse, count_all=count)
     )
@@ -72,7 +81,7 @@ def _say_sessions(report: SessionList) -> None:
     history, on_disk = format_size(report.history_size), format_size(report.disk_size)
     say(f"{plural(len(rows), 'session')}: {history} of history in {on_disk} on disk.", bold=True)
     if any(row.lines is None and not row.facts.problem for row in rows):
-        say("?: not archived yet, so counting means reading it all. --count does that.")
+        say("?: it has no archive that counts its lines, so that means reading it all. --count does that.")
     for name, row in zip(_short_ids(rows), rows, strict=True):
         if row.missing_size:
             say(

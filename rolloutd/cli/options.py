@@ -63,11 +63,11 @@ def source_for(session: str) -> Path:
 def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from rolloutd.history.names import session_id
+    from rolloutd.history.names import distinct_ids
     from rolloutd.operations.lookup import all_sources
 
     with suppress(OSError, RolloutdError):
-        ids = [session_id(source) for source in all_sources(config().watches)]
+        ids = list(distinct_ids(all_sources(config().watches)).values())
         ids += [each.removeprefix("sess_") for each in ids if each.startswith("sess_")] if typed else []
         if found := [
             CompletionItem(each) for each in ids if each.startswith(typed) and printable(each) == each
@@ -115,6 +115,8 @@ paths_argument = click.argument(
     type=click.Path(path_type=Path, readable=False),
     shell_complete=_complete_session,
 )
+recursive_option = click.option("--recursive", is_flag=True, help="Also look in each PATH's subfolders.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option(
     "-n", "--dry-run", is_flag=True, help="Say what would be done, and change nothing."

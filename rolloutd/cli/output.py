@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import click
 
-from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError
+from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError, UsageError
 from rolloutd.text import printable, printable_lines, to_json
 
 
@@ -30,6 +30,13 @@ def emit(line: str, stream: TextIO | None = None) -> None:
 
 def say(text: object = "", **style: Any) -> None:
     emit(styled(text, **style))
+
+
+def say_paragraph(text: str, **style: Any) -> None:
+    """Broken between words, on a terminal."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 0
+    for line in click.wrap_text(text, width - 1).splitlines() if width > 20 else [text]:
+        say(line, **style)
 
 
 def complain(text: object, *details: object) -> None:
@@ -117,6 +124,14 @@ def confirm() -> None:
         if click.confirm("Go ahead?", err=True):
             return
     raise RolloutdError("Nothing was changed.")
+
+
+def require_consent(yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to ask on, so nothing was changed. Add --yes to go ahead.")
+    confirm()
 
 
 def exit_for(failed: int, done: int) -> None:

@@ -1,4 +1,3 @@
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,10 +12,11 @@ from rolloutd.cli.options import (
     paths_argument,
     profile_option,
     size_option,
+    yes_option,
 )
-from rolloutd.cli.output import complain, confirm, exit_for, say, say_json
+from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json
 from rolloutd.cli.plans import say_actions
-from rolloutd.errors import EXIT_PARTIAL, UsageError
+from rolloutd.errors import EXIT_PARTIAL
 from rolloutd.operations import prune as operation
 from rolloutd.operations.targets import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
@@ -34,7 +34,7 @@ from rolloutd.units import Amount, format_size
 )
 @click.option("--orphans", is_flag=True, help="Delete the archives of conversations deleted in magic-agent.")
 @profile_option
-@click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
+@yes_option
 @dry_run_option
 @json_option
 @locations
@@ -67,7 +67,7 @@ def prune(
         for line in [_summary(report.actions)] if report.jobs else ["Nothing to delete.", *report.notes]:
             say(line)
     if report.jobs and not dry_run:
-        _confirm(yes)
+        require_consent(yes)
         operation.prune(report)
     if as_json:
         say_json(report.to_json())
@@ -91,11 +91,3 @@ def _summary(actions: list[Action]) -> str:
     }
     what = " and ".join(phrase for step, phrase in phrases.items() if count[step])
     return f"This deletes {what}, and frees {format_size(sum(each.frees for each in actions))}."
-
-
-def _confirm(yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise UsageError("There is no terminal to ask on, so nothing was deleted. Add --yes to go ahead.")
-    confirm()

@@ -2,42 +2,96 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
-from rolloutd.cli.output import complain, progress, say
+from rolloutd.cli.options import (
+    config,
+    dry_run_option,
+    json_option,
+    locations,
+    paths_argument,
+    recursive_option,
+    source_for,
+)
+from rolloutd.cli.output import complain, exit_for, progress, say, say_json
+from rolloutd.errors import explain
 from rolloutd.history.names import session_id
 from rolloutd.operations import restore as operation
-from rolloutd.text import short_path
+from rolloutd.operations.shrunk import sources_to_restore
+from rolloutd.operations.targets import targets_to_read
+from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
 
 @click.command()
-@session_argument
+@paths_argument
+@click.option("--all", "everything", is_flag=True, help="Every session in every watched folder.")
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write a new file instead."
 )
+@recursive_option
 @dry_run_option
+@json_option
 @locations
-def restore(session: str, output: Path | None, dry_run: bool) -> None:
-    """Bring the full file back, in place or elsewhere.
+def restore(
+    paths: tuple[Path, ...],
+    everything: bool,
+    output: Path | None,
+    recursive: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Bring full files back, in place or elsewhere.
 
-    A session restored in place stays so until `compact` names its file.
+    PATH is a session or a folder. A session restored in place stays so until `compact` names its file.
 
     \b
     Examples:
       rolloutd restore 3f2a
       rolloutd restore 3f2a -o /tmp/full.jsonl
+      rolloutd restore --all --dry-run
     """
-    source = source_for(session)
+    if not (paths or everything):
+        raise click.UsageError("Name a session or a folder, or give --all.")
     if output == Path("-"):
         raise click.BadParameter("`rolloutd cat` writes to standard output.", param_hint="-o")
-    output = output and output.absolute()
-    report = operation.restore(source, output, lambda: config().watches, progress, dry_run=dry_run)
-    for warning in report.warnings:
-        complain(f"{source}: {warning}.")
-    if report.was_whole:
-        say(f"{short_path(source)} already is the full file.")
+    if output and (everything or len(paths) > 1):
+        raise click.BadParameter("it takes one session.", param_hint="-o")
+    if output:
+        report = operation.copy_out(source_for(str(paths[0])), output.absolute(), progress, dry_run=dry_run)
     else:
-        verb = "Would restore" if dry_run else "Restored"
-        say(f"{verb} {format_size(report.size)} to {short_path(output or source)}.")
-    if report.stays_whole:
-        say(f"It stays so until you run `rolloutd compact {session_id(source)}`.")
+        watches = config().watches
+        sources = sources_to_restore(targets_to_read(paths, watches, recursive=recursive))
+        report = operation.restore(sources, lambda: watches, progress, dry_run=dry_run)
+    failed = [each.error for each in report.restorals if each.error]
+    for each in report.restorals:
+        for warning in each.warnings:
+            complain(f"{each.source}: {warning}.")
+    if as_json:
+        say_json(report.to_json())
+    else:
+        _say_restored(report)
+    for error in failed:
+        complain(explain(error))
+    exit_for(len(failed), len(report.restorals) - len(failed))
+
+
+def _say_restored(report: operation.RestoreReport) -> None:
+    verb, done = (
+        "Would restore" if report.dry_run else "Restored",
+        [e for e in report.restorals if not e.error],
+    )
+    for each in done:
+        more = f", with {plural(each.companions, 'file')} that go with it" * bool(each.companions)
+        if each.was_whole:
+            say(f"{short_path(each.source)} already is the full file.")
+        else:
+            say(f"{verb} {format_size(each.size)} to {short_path(report.output or each.source)}{more}.")
+    if not report.restorals:
+        say("Nothing to restore: every session is in place, and whole.")
+    elif len(report.restorals) > 1:
+        say(
+            f"{verb} {plural(len(done), 'session')}, {format_size(sum(each.size for each in done))}.",
+            bold=True,
+        )
+    if not report.dry_run and (staying := [each for each in done if each.stays_whole]):
+        one = f"It stays so until you run `rolloutd compact {session_id(staying[0].source)}`."
+        say(one if len(done) == 1 else "Each stays so until `rolloutd compact` names its file.")

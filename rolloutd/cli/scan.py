@@ -2,13 +2,11 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument, socket_path
+from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option, socket_path
 from rolloutd.cli.output import bar, say, say_json, say_table
-from rolloutd.history.names import session_id
 from rolloutd.operations import scan as operation
 from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
 from rolloutd.planning.survey import Finding
-from rolloutd.profiles import GENERIC
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
@@ -16,9 +14,10 @@ from rolloutd.watch import Mode
 
 @click.command()
 @paths_argument
+@recursive_option
 @json_option
 @locations
-def scan(paths: tuple[Path, ...], as_json: bool) -> None:
+def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
     """See what takes the space, and what compacting would free.
 
     It reads samples and changes nothing. Without PATH it looks in every known agent's folder.
@@ -28,7 +27,7 @@ def scan(paths: tuple[Path, ...], as_json: bool) -> None:
       rolloutd scan
       rolloutd scan ~/traces --json
     """
-    report = operation.scan(paths, config().watches, socket_path())
+    report = operation.scan(paths, config().watches, socket_path(), recursive=recursive)
     if as_json:
         say_json(report.to_json())
     elif report.folders:
@@ -43,22 +42,28 @@ def scan(paths: tuple[Path, ...], as_json: bool) -> None:
 
 
 def _savings(folder: FolderScan) -> str:
+    if folder.watch.method is None and (folder.watch.profile.opt_in or folder.savings_if_enabled):
+        return f"~{format_size(folder.savings_if_enabled)} opt-in"
     if folder.watch.mode != Mode.MANAGE:
-        return f"({folder.watch.mode} only)"
+        return "-" if folder.place else f"({folder.watch.mode} only)"
     now, later = folder.savings_now, folder.savings_later
     return f"~{format_size(now + later)}{' once idle' if later > now else ''}"
 
 
 def _why(finding: Finding) -> str:
-    return "restored" if finding.session.restored else finding.cause or "already compacted"
+    if finding.session.restored:
+        return "restored"
+    return finding.cause or (
+        "already compacted" if finding.session.archive_bytes or finding.session.is_packed else ""
+    )
 
 
 def _say_folders(folders: list[FolderScan]) -> None:
     most = max(each.disk_size for each in folders) or 1
     rows = [
         (
-            each.watch.profile.label,
-            f"{len(each.findings):,}",
+            each.agent,
+            f"{each.sessions:,}",
             format_size(each.disk_size),
             bar(each.disk_size / most),
             _savings(each),
@@ -78,7 +83,7 @@ def _say_largest(folders: list[FolderScan]) -> None:
             format_size(each.session.disk_bytes),
             bar(each.session.disk_bytes / most),
             _why(each),
-            session_id(each.session.path),
+            folders[0].ids[each.session.path],
         )
         for each in largest
     ]
@@ -92,10 +97,10 @@ def _say_next_steps(folders: list[FolderScan]) -> None:
     more = (
         f", and {format_size(later)} more once recent sessions are idle" if later >= WORTH_MENTIONING else ""
     )
-    say(
-        f"Estimated from samples: compacting would free about {format_size(now)}{more}. It loses nothing.",
-        bold=True,
-    )
+    if now or later or not any(each.savings_if_enabled for each in folders):
+        say(f"Estimated from samples: compacting would free about {format_size(now)}{more}.", bold=True)
+    for advice in dict.fromkeys(f"{each.agent}: {each.advice}" for each in folders if each.advice):
+        say(advice)
     for folder in folders:
         if folder.rewrites:
             rewrites, cost = (
@@ -105,9 +110,9 @@ def _say_next_steps(folders: list[FolderScan]) -> None:
             say(f"{folder.watch.profile.label}: {rewrites} have cost {cost}.", fg="yellow")
         for warning in folder.warnings:
             say(warning, fg="yellow")
+    for caution in dict.fromkeys(each.caution for each in folders if each.caution):
+        say(caution, fg="yellow")
     commands = dict.fromkeys(command for folder in folders for command in folder.commands)
     for command in commands:
         if f"{command} --idle-after 0s" not in commands:
             say(f"Next: {command}", fg="green")
-    if any(f"--profile {GENERIC.name}" in command for command in commands):
-        say("A generic log keeps only its last line in place. `rolloutd cat` and `restore` give them all.")

@@ -100,6 +100,4 @@ def uninstall(dry_run: bool) -> None:
             f"Still archived in {short_path(folder)}: {plural(sessions, 'session')}, "
             f"{format_size(size)} in full."
         )
-    say(
-        "Keep the .delta.zst files: they hold the full histories. `rolloutd restore SESSION` brings one back."
-    )
+    say("Keep the .delta.zst files: they hold the full histories. `rolloutd restore --all` brings them back.")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument
+from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
 from rolloutd.cli.output import complain, progress, say, say_json
 from rolloutd.errors import EXIT_FAILED
 from rolloutd.operations.targets import targets_to_read
@@ -14,8 +14,9 @@ from rolloutd.units import format_size
 @click.command()
 @paths_argument
 @json_option
+@recursive_option
 @locations
-def verify(paths: tuple[Path, ...], as_json: bool) -> None:
+def verify(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
     """Check archives end to end.
 
     Every line is rebuilt and checked, and each source is compared with its archive.
@@ -25,7 +26,7 @@ def verify(paths: tuple[Path, ...], as_json: bool) -> None:
       rolloutd verify
       rolloutd verify ~/.zcode/cli/rollout --json
     """
-    report = verify_all(targets_to_read(paths, config().watches), progress)
+    report = verify_all(targets_to_read(paths, config().watches, recursive=recursive), progress)
     if as_json:
         say_json(report.to_json())
     else:

@@ -11,7 +11,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from rolloutd import clock
-from rolloutd.history.names import ARCHIVE, PIN, is_source_name
+from rolloutd.history.names import ARCHIVE, PIN, is_source_name, plain_name
 from rolloutd.watch import Watch
 
 _RETRY_EVERY = 60
@@ -102,9 +102,10 @@ class Events(events.FileSystemEventHandler):
             relative = os.fsdecode(path)[len(self._root) :].lstrip("/")
             if not isinstance(event, events.FileModifiedEvent) and relative.endswith((ARCHIVE, PIN)):
                 relative, replaced = relative.removesuffix(ARCHIVE).removesuffix(PIN), 0
-            name = os.path.basename(relative)
-            if name and is_source_name(name) and self._watch.matches(name):
-                self._note(os.path.join(self._watch.path, relative), replaced)
+            folder, name = os.path.split(relative)
+            name = plain_name(name)
+            if name and is_source_name(name) and (self._watch.matches(name) or self._watch.uses_vault):
+                self._note(os.path.join(self._watch.path, folder, name), replaced)
 
     def _note(self, path: str, replaced: int) -> None:
         urgent = self._is_about_to_be_reset(path)

@@ -16,12 +16,22 @@ from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
 from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
-from rolloutd.history.names import ARCHIVE, PIN, Listing, names_for, stem_for
+from rolloutd.history.names import ARCHIVE, PACKED, PIN, Listing, names_for, stem_for
 from rolloutd.history.siblings import Siblings
+from rolloutd.history.vault import store_of
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.facts import Continuity, Facts
-from rolloutd.planning.inventory import belongs_to, inspect, listings, outline, why_empty
-from rolloutd.profiles import PROFILES
+from rolloutd.planning.inventory import (
+    belongs_to,
+    holds_companions,
+    inspect,
+    listings,
+    names_in,
+    outline,
+    why_empty,
+)
+from rolloutd.planning.lossless import as_the_method_sees_it
+from rolloutd.profiles import PROFILES, codex
 from rolloutd.profiles.profile import Profile
 from rolloutd.pulse import Pulse
 from rolloutd.text import shorten
@@ -86,11 +96,14 @@ class Tracked:
         return failed or self.facts.damaged or self.facts.unreadable
 
 
-def _key(path: str, pinned: bool | None = None) -> Key:
+def _key(path: str, watch: Watch, pinned: bool | None = None) -> Key:
     folder, name = os.path.split(path)
-    stem = f"{folder}/{stem_for(name)}"
+    stem = f"{store_of(Path(folder)) if watch.uses_vault else folder}/{stem_for(name)}"
     try:
         source, archive = disk.lstat(path), disk.lstat(stem + ARCHIVE)
+        if watch.profile is codex.PROFILE:  # a compressed twin is as much of a change as an archive
+            packed = disk.lstat(path + PACKED)
+            source, archive = source or packed, archive or packed
     except OSError as error:
         return (error.errno,)
     return (
@@ -137,7 +150,7 @@ class Folder:
             path
             for path in self.polled
             if not (tracked := self.sessions.get(path))
-            or _key(path) != (tracked.tailed_at if archives else tracked.key)
+            or _key(path, self.watch) != (tracked.tailed_at if archives else tracked.key)
         ]
 
     def is_being_removed(self, path: str) -> bool:
@@ -157,10 +170,12 @@ class Folder:
         found = list(listings(self.watch))
         for listing in found:
             siblings = Siblings(listing.folder, listing)
-            for name in filter(self.watch.matches, listing.sessions):
+            for name in names_in(self.watch, listing, companions=self.watch.uses_vault):
                 path = os.path.join(listing.folder, name)
                 missing.discard(path)
-                self._update(path, _key(path, stem_for(name) + PIN in listing.pins), siblings, recheck=True)
+                self._update(
+                    path, _key(path, self.watch, stem_for(name) + PIN in listing.pins), siblings, recheck=True
+                )
                 pulse(0)
         for path in missing:
             self.refresh(path)
@@ -183,9 +198,14 @@ class Folder:
     def refresh(
         self, path: str, *, force: bool = False, siblings: Siblings | None = None, replaced: int = 0
     ) -> Tracked | None:
-        if path not in self.sessions and not belongs_to(self.watch, Path(path).parent):
+        if path not in self.sessions and not self._covers(Path(path)):
             return None
-        return self._update(path, _key(path), siblings, force=force, replaced=replaced)
+        return self._update(path, _key(path, self.watch), siblings, force=force, replaced=replaced)
+
+    def _covers(self, path: Path) -> bool:
+        watch = self.watch
+        is_stray = watch.uses_vault and not (watch.matches(path.name) or holds_companions(watch, path.parent))
+        return belongs_to(watch, path.parent) and not is_stray
 
     def read_deletions_in(self, folder: Path) -> None:
         others = [each for each in self.deletions if each.path.parent != folder]
@@ -232,7 +252,9 @@ class Folder:
         else:
             tracked = self.sessions[path] = Tracked(facts, key)
         self._note_arrival(tracked, facts)
-        self._store(tracked, self._giving_way(tracked, facts), key, siblings)
+        self._store(
+            tracked, as_the_method_sees_it(self._giving_way(tracked, facts), self.policy), key, siblings
+        )
         return tracked
 
     def _note_arrival(self, tracked: Tracked, facts: Facts) -> None:

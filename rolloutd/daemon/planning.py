@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rolloutd import clock
+from rolloutd.changes.methods import method_of
 from rolloutd.daemon.agenda import Queue
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
@@ -17,7 +18,7 @@ from rolloutd.planning.lossless import PAUSE, is_tailable
 from rolloutd.planning.planner import make_plan
 from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
-from rolloutd.watch import Mode
+from rolloutd.watch import Mode, danger_in
 
 
 def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
@@ -41,7 +42,7 @@ def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
             f"File events are unavailable ({folder.events.failure}), so the folder is polled. "
             "On Linux, raise the limits under /proc/sys/fs/inotify."
         )
-    warnings += folder.scan_warnings
+    warnings += [*folder.scan_warnings, *filter(None, [danger_in(watch)])]
     warnings += [
         f"Something else treats logs here as {name}, so those keep that profile. Is a second daemon running?"
         for name in sorted({each.rival.name for each in folder.sessions.values() if each.rival})
@@ -75,6 +76,9 @@ def _fill_agenda(folder: Folder, pulse: Pulse, after_scan: bool) -> list[str]:
                 None,
             )  # reading it again would tell the same
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
+    if ready and (obstacle := method_of(folder.watch).obstacle(folder.watch)):
+        folder.agenda.clear()
+        return [obstacle]
     folder.to_tail += [str(each.facts.path) for each in ready if _is_tailing(each, folder)]
     if not after_scan and any(each.step in REMOVALS for each in ready):
         folder.scan_soon()  # nothing is removed on the word of a cache

@@ -16,7 +16,7 @@ from rolloutd.daemon.folder import RESCAN_EVERY, Folder
 from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
 from rolloutd.daemon.tailing import POLL_EVERY, Tailer
-from rolloutd.errors import LockedError
+from rolloutd.errors import RolloutdError
 from rolloutd.pulse import no_pulse
 from rolloutd.watch import Mode
 
@@ -116,8 +116,8 @@ class Worker:
             folder.scan_error = folder.scan_error or folder.failed("scan failed", error)
         if folder.watch.mode != Mode.OBSERVE:
             for listing in listings:
-                with suppress(LockedError, OSError):
-                    sweep(listing, wait=False)
+                with suppress(RolloutdError, OSError):
+                    sweep(listing, folder.watch, wait=False)
         now = clock.monotonic()
         often = folder.events.method == "polling" or folder.scan_error
         folder.next_scan = now + (max(POLL_EVERY, 20 * (now - began)) if often else RESCAN_EVERY)

@@ -265,9 +265,21 @@ def sync_folder(folder: Path) -> None:
         opened.sync()
 
 
+def make_folders(folder: Path) -> None:
+    """With its parents, each private and durable."""
+    if not folder.is_dir():
+        make_folders(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
 def free_space(folder: Path) -> int:
-    status = os.statvfs(folder)
+    status = os.statvfs(nearest_existing(folder))
     return status.f_bavail * status.f_frsize
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(each for each in (folder, *folder.parents) if each.exists())
 
 
 def is_nearly_full(folder: Path) -> bool:

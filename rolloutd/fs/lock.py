@@ -34,15 +34,30 @@ def exclusive(path: Path, *, wait: bool) -> Iterator[None]:
 
 
 @contextmanager
-def folder_lock(folder: Path, *, wait: bool = True) -> Iterator[None]:
+def folder_lock(folder: Path, *, wait: bool = True, name: str = LOCK_NAME) -> Iterator[None]:
     """Re-entrant within a thread. A forked child shares the lock, and keeps it if its parent dies."""
-    key = os.path.realpath(folder)
+    key = f"{os.path.realpath(folder)}/{name}"
     if key in _held.folders:
         yield
         return
-    with exclusive(folder / LOCK_NAME, wait=wait):
+    with exclusive(folder / name, wait=wait):
         _held.folders.add(key)
         try:
             yield
         finally:
             _held.folders.discard(key)
+
+
+def is_locked(path: Path) -> bool:
+    """It lets go at once, and creates nothing."""
+    try:
+        fd = os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False

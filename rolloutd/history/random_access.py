@@ -20,9 +20,10 @@ class RandomAccess:
     @property
     def memory(self) -> int:
         """About how much it holds, with the lines that its stream may still copy from."""
-        archive = self.history.view.archive
+        archive, packed = self.history.view.archive, self.history.view.packed
         sizes = [len(data) for _, data in self._kept]
-        return (archive.unpacked_size if archive else 0) + sum(sizes) + max(sizes, default=0)
+        decoding = archive.unpacked_size if archive else packed.memory if packed else 0
+        return decoding + sum(sizes) + max(sizes, default=0)
 
     def keep_only_the_last(self) -> None:
         """That is enough for reading forwards."""

@@ -66,6 +66,12 @@ class History:
             raise NotFoundError(
                 f"{source}: no such file, and no archive of it. `rolloutd ls` lists the sessions."
             )
+        if packed := self.view.packed:
+            try:
+                self.tails = [Tail(packed, 0, packed.size(), None, True, self._read_later)]
+            except BaseException:
+                self.close()
+                raise
         self.state = self.view.state
         self.first = self.state.first  # offsets and line numbers count what was trimmed before it
         self.size = self.state.end.size + sum(tail.size for tail in self.tails)
@@ -86,7 +92,7 @@ class History:
 
     def _read_later(self, tail: Tail, at: int, size: int) -> bytes | None:
         names = self.view.names
-        if tail.file.is_at(names.source) or _files_now(names) == self._opened_at:
+        if not tail.edges or tail.file.is_at(names.source) or _files_now(names) == self._opened_at:
             return None
         end = self.size if tail is self.tails[-1] else self.state.end.size + tail.size
         known, start = tail.edges.tail[-tail.size :], end - (tail.stop - at)
@@ -150,7 +156,11 @@ class History:
         profile = PROFILES.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
         if profile and profile.signature:
             return profile
-        return guess(next(self.chunks(), b"")[: 64 << 10])
+        return guess(next(self.glimpse(), b"")[: 64 << 10])
+
+    def glimpse(self) -> Iterator[bytes]:
+        """Its start, for a title or a guess. A compressed file is not checked first: that reads it all."""
+        return self.view.packed.chunks(0, self.size) if self.view.packed else self.chunks()
 
     def pieces(self) -> Iterator[Piece]:
         """The archived part from its start, as far as it is good."""
@@ -245,7 +255,7 @@ class History:
         """Whether the history ends in the middle of a line."""
         for tail in reversed(self.tails):
             if tail.stop > tail.start:
-                return not tail.edges.tail.endswith(b"\n")
+                return not (tail.edges.tail if tail.edges else tail.read(tail.stop - 1, 1)).endswith(b"\n")
         return self.state.mid_line
 
     def count_lines(self) -> int:

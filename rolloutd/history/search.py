@@ -15,7 +15,6 @@ from typing import NamedTuple
 from rolloutd.archive.lines import count_newlines
 from rolloutd.archive.record import Record
 from rolloutd.errors import UsageError
-from rolloutd.history.names import session_id
 from rolloutd.history.reader import History
 
 _CONTEXT = 40  # characters on each side
@@ -31,8 +30,8 @@ class Hit(NamedTuple):
     match: str
     after: str
 
-    def to_json(self, source: Path) -> dict[str, object]:
-        place = {"path": source, "id": session_id(source), "line": self.line}
+    def to_json(self, source: Path, name: str) -> dict[str, object]:
+        place = {"path": source, "id": name, "line": self.line}
         return place | {"before": self.before, "match": self.match, "after": self.after}
 
 

@@ -11,7 +11,7 @@ _LONGEST_FIRST_LINE = 8 << 20
 def read_title(history: History) -> str:
     lines: list[bytes] = []
     size = 0
-    for line in split_lines(history.chunks(), _LONGEST_FIRST_LINE):
+    for line in split_lines(history.glimpse(), _LONGEST_FIRST_LINE):
         lines.append(line)
         size += len(line)
         if size >= _ENOUGH_BYTES or len(lines) >= _ENOUGH_LINES:

@@ -41,6 +41,13 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
     verdict.notes = [] if view.damage else history.warnings()
     gaps = history.gaps()
     verdict.may_lack_lines, verdict.missing_size = gaps.any or history.has_unexplained_lean(), gaps.missing
+    if view.packed:
+        verdict.archived, verdict.history_size, verdict.lines = (
+            True,
+            view.packed.check(),
+            history.count_lines(),
+        )
+        pulse(history.size)
     if archive is None:
         return
     verdict.archived = True

@@ -16,6 +16,7 @@ from rolloutd.fs import disk
 from rolloutd.fs.disk import File, Stamp
 from rolloutd.history.identity import as_full_file, continuation, digest_of, past_its_holes
 from rolloutd.history.names import Names
+from rolloutd.history.packed import Unpacked
 from rolloutd.profiles import GENERIC
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ class View:
         try:
             file = self._open(names.archive, write)
             self.source = self._open(names.source)
+            packed = self._open(names.packed) if names.may_be_packed and file is None else None
+            # Where both exist the plain file wins, as it does for Codex.
+            self.packed = Unpacked(packed) if packed and not self.source else None
+            self.packed_twin = Unpacked(packed) if packed and self.source else None
+            if names.is_vaulted or packed:
+                siblings = None  # nothing here was renamed, though a fork may well have the same bytes
             if file is None and self.source and siblings and (former := siblings.former_of(self.source)):
                 self.former, file = former, self._open(former.archive, write)
             self.archive = Archive(file, self._open_part) if file else None
@@ -68,7 +75,13 @@ class View:
 
     @property
     def exists(self) -> bool:
-        return bool(self.source or self.archive or self.displaced)
+        return bool(self.source or self.archive or self.displaced or self.packed)
+
+    @property
+    def alterable(self) -> list[File]:
+        """The files that a change might replace. The vault only ever reads a source."""
+        source = None if self.names.is_vaulted else self.source or self.packed
+        return list(filter(None, (source, self.archive.file if self.archive else None)))
 
     @property
     def has_pending_change(self) -> bool:

@@ -65,7 +65,10 @@ class GrowingFile:
     def refresh(self) -> None:
         """Raises NotFoundError once the session has gone."""
         displaced = self._displaced and disk.stamp(self._displaced)
-        stamps = disk.stamp(self.names.source), disk.stamp(self.names.archive)
+        stamps = (
+            disk.stamp(self.names.source) or disk.stamp(self.names.packed),
+            disk.stamp(self.names.archive),
+        )
         if self._seen == (*stamps, displaced.size if displaced else None):
             return
         try:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from rolloutd.history.names import is_source_name, list_folder
+from rolloutd.history.vault import store_of
 from rolloutd.planning.inventory import belongs_to
 from rolloutd.watch import Watch
 
@@ -25,7 +26,8 @@ class Place(NamedTuple):
     def is_folder(self) -> bool:
         if self.path == self.watch.path:
             return True
-        reached = self.watch.recursive and os.path.isdir(self.path) and not os.path.islink(self.path)
+        exists = os.path.isdir(self.path) or os.path.isdir(store_of(self.path))
+        reached = self.watch.recursive and exists and not os.path.islink(self.path)
         return reached and belongs_to(self.watch, self.path)
 
     @property

@@ -8,25 +8,27 @@ from typing import NamedTuple
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Session
 from rolloutd.changes.leftovers import sweep
-from rolloutd.changes.methods import is_suitable, policy_for, require_suitable, terms_for
-from rolloutd.errors import explain, is_disk_full
+from rolloutd.changes.methods import method_of, policy_for, terms_for
+from rolloutd.errors import RolloutdError, explain, is_disk_full
 from rolloutd.fs.writers import Hold
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.inventory import inspect, listings, take_inventory
 from rolloutd.planning.planner import make_plan
-from rolloutd.planning.survey import Finding, Outlook, estimate, savings, survey
+from rolloutd.planning.policy import Leaves
+from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings, survey
 from rolloutd.pulse import Pulse
 from rolloutd.text import plural, short_path
-from rolloutd.units import Amount
-from rolloutd.watch import Mode, Watch
+from rolloutd.units import Amount, format_size
+from rolloutd.watch import Mode, Watch, danger_in
 
 
 class TargetPlan(NamedTuple):
     watch: Watch
     findings: list[Finding]
     jobs: list[Job]
+    obstacle: str = ""  # why there are no jobs
 
 
 @dataclass
@@ -35,6 +37,8 @@ class CompactReport:
     dry_run: bool
     size_before: int
     size_after: int
+    dangers: list[str] = field(default_factory=list)  # these two are to be said before anything is done
+    cautions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
@@ -48,16 +52,23 @@ class CompactReport:
 
     @property
     def sessions(self) -> int:
-        return sum(len(plan.findings) for plan in self.plans)
+        return sum(count_sessions(plan.findings, plan.watch) for plan in self.plans)
 
     @property
     def succeeded(self) -> int:
-        usable = sum(not each.session.problem for plan in self.plans for each in plan.findings)
+        usable = sum(
+            not (each.session.problem or plan.obstacle) for plan in self.plans for each in plan.findings
+        )
         return usable - sum(bool(job.error) for job in self.jobs)
 
     @property
     def bytes_to_read(self) -> int:
-        return sum(each.facts.lag + each.facts.size * (each.step == Step.ROTATE) for each in self.actions)
+        return sum(
+            each.facts.lag
+            + max(each.facts.size, each.facts.is_packed * each.facts.history_size)
+            * (each.step == Step.ROTATE)
+            for each in self.actions
+        )
 
     def to_json(self) -> dict[str, object]:
         results = [
@@ -74,25 +85,23 @@ class CompactReport:
             "results": [] if self.dry_run else results,
             "size_before": self.size_before,
             "size_after": self.size_after,
-            "notes": self.notes,
+            "notes": [*self.dangers, *self.cautions, *self.notes],
             "errors": self.errors,
         }
 
 
-def with_method(targets: Sequence[Target], method: str) -> list[Target]:
-    """Those that it suits, so that a command can name a method without naming folders."""
-    suited = [each for each in targets if is_suitable(method, each.watch.profile)]
-    if targets and not suited:
-        require_suitable(method, targets[0].watch.profile)
-    return [each._replace(watch=replace(each.watch, method=method)) for each in suited]
-
-
 def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
-    watch, members, named = target.watch, dict(target.members()), target.only is not None
-    if idle_after or (named and terms_for(watch).rotates_live):
+    watch, named = target.watch, target.only is not None
+    members = dict(target.members(companions=watch.profile.has_companions))
+    if idle_after or (
+        named and (terms_for(watch).rotates_live or terms_for(watch).leaves == Leaves.ITS_PACKED_FORM)
+    ):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
     plan = make_plan(take_inventory(members.items()), watch, policy, explain=watch.mode == Mode.MANAGE)
+    if plan.actions and (obstacle := method_of(watch).obstacle(watch)):
+        policy = replace(policy, rotates=False)
+        return TargetPlan(watch, survey(plan._replace(actions=[]), policy), [], obstacle)
     jobs = [Job(Session(each.facts.path, watch, members[each.facts.path]), each) for each in plan.actions]
     return TargetPlan(watch, survey(plan, policy), jobs)
 
@@ -103,11 +112,14 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
     findings = [each for plan in plans for each in plan.findings]
     if dry_run:
         for plan in plans:
-            estimate(plan.findings, plan.watch.profile)
+            estimate(plan.findings, plan.watch.profile, terms_for(plan.watch).leaves)
     before = sum(each.session.disk_bytes for each in findings)
     report = CompactReport(plans, dry_run, before, before - savings(findings, Outlook.NOW))
-    report.errors = [error for plan in plans for error in _errors(plan)]
+    report.errors = list(dict.fromkeys(error for plan in plans for error in _errors(plan)))
     report.notes = [note for plan in plans for note in _notes(plan)]
+    shrinking = [plan.watch for plan in plans if any(each.outlook == Outlook.NOW for each in plan.findings)]
+    report.cautions = list(dict.fromkeys(filter(None, (method_of(each).warning(each) for each in shrinking))))
+    report.dangers = list(filter(None, map(danger_in, shrinking)))
     if recent := sum(each.outlook == Outlook.NOT_IDLE for each in findings):
         report.notes.append(
             f"Not rotated, since not idle yet: {plural(recent, 'session')}. "
@@ -122,8 +134,8 @@ def compact(report: CompactReport, pulse: Pulse) -> None:
     """Carries the plan out, and completes the report."""
     for plan in report.plans:
         for listing in listings(plan.watch):
-            with suppress(OSError):
-                sweep(listing)
+            with suppress(OSError, RolloutdError):
+                sweep(listing, plan.watch)
     jobs = report.jobs
     carry_out(jobs, pulse)
     report.errors += [explain(job.error) for job in jobs if job.error]
@@ -133,7 +145,7 @@ def compact(report: CompactReport, pulse: Pulse) -> None:
             report.errors.append(advice)
     if futile := sum(job.action.step == Step.ROTATE and not (job.result or job.error) for job in jobs):
         report.notes.append(
-            f"{plural(futile, 'session')} archived but not rotated: "
+            f"{plural(futile, 'session')} not rotated: "
             "that would free under a quarter of the file, or the session has changed since the plan."
         )
     for job in jobs:
@@ -143,6 +155,7 @@ def compact(report: CompactReport, pulse: Pulse) -> None:
 
 def _errors(plan: TargetPlan) -> Iterator[str]:
     divert = ', or set held_open = "divert" for the daemon' * terms_for(plan.watch).can_divert
+    yield from filter(None, [plan.obstacle])
     for each in plan.findings:
         if each.session.problem:
             yield each.session.problem
@@ -159,18 +172,16 @@ def _notes(plan: TargetPlan) -> Iterator[str]:
         if each.outlook == Outlook.RESTORED:
             where = short_path(each.session.path)
             yield f"{where} was restored, and stays so until `compact` names the file."
-    if Outlook.NOW in outlooks and terms_for(watch).leaves_nothing:
-        yield "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
-    elif Outlook.NOW in outlooks and watch.profile.lean is None:
-        yield (
-            f"A generic log keeps only its last {plural(watch.keep_lines, 'line')}. "
-            "`rolloutd cat` and `restore` give them all."
-        )
+    if watch.uses_vault:
+        if kept := sum(each.action.facts.lag for each in plan.jobs):
+            agent = watch.profile.label
+            yield f"The vault takes in {format_size(kept)}, and {agent}'s own files stay as they are."
+        return
     sessions = (each.session for each in plan.findings)
-    if plain := sum(
+    if plain := bool(terms_for(watch).needs_bytes) * sum(
         each.size > 0 and not (each.archive_bytes or each.lag or each.problem) for each in sessions
     ):
         count = plural(plain, "session")
         yield f"Nothing repeats in {count} of {watch.profile.label}, so no archive is made."
-    if Outlook.MODE in outlooks:
+    if Outlook.MODE in outlooks and not plan.obstacle:
         yield f'{short_path(watch.path)} has mode = "archive", so its files stay as they are.'

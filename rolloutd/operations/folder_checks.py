@@ -7,8 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd import clock
 from rolloutd.changes.leftovers import leftovers
-from rolloutd.changes.methods import terms_for
+from rolloutd.changes.methods import method_of, terms_for
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
@@ -16,9 +17,10 @@ from rolloutd.history.names import OFFLOAD, PARTIAL, SWAP, Listing, names_for
 from rolloutd.history.view import View
 from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.inventory import listings, members, take_inventory, why_empty, with_checksums_checked
-from rolloutd.text import plural
+from rolloutd.planning.policy import Leaves
+from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
-from rolloutd.watch import Mode, Watch
+from rolloutd.watch import Mode, Watch, danger_in
 
 
 class Level(StrEnum):
@@ -28,6 +30,7 @@ class Level(StrEnum):
 
 
 OK, WARNING, ERROR = Level
+_VAULT_LAG = 10  # seconds, by which the daemon may be behind a live session
 
 
 class Check(NamedTuple):
@@ -56,7 +59,7 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         return
     try:
         found = list(listings(watch))
-        sessions = take_inventory(members(watch)) if watch.method else []
+        sessions = take_inventory(members(watch, companions=True)) if watch.method else []
         if watch.mode == Mode.OBSERVE:
             yield Check(OK, where, "only observed")
         else:
@@ -65,10 +68,32 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         if hint := why_empty(watch, found):
             yield Check(WARNING, where, "no sessions", hint)
         yield from _check_leftovers(found, sessions)
-        if watch.mode == Mode.MANAGE:
+        if danger := danger_in(watch):
+            yield Check(WARNING, where, "another agent's sessions", danger)
+        if watch.method and (obstacle := method_of(watch).obstacle(watch)):
+            yield Check(WARNING, where, "nothing can be shrunk", obstacle)
+        if watch.uses_vault and watch.mode != Mode.OBSERVE:
+            yield _check_vault(watch, sessions)
+        elif watch.mode == Mode.MANAGE and terms_for(watch).leaves != Leaves.ITS_PACKED_FORM:
             yield from _check_filesystem(watch.path)
     except (OSError, RolloutdError) as error:
         yield Check(ERROR, where, "cannot be worked in", explain(error))
+
+
+def _check_vault(watch: Watch, sessions: list[Facts]) -> Check:
+    where, now = str(watch.path), clock.now()
+    due = (each for each in sessions if abs(now - each.mtime) > _VAULT_LAG or not each.archive_bytes)
+    if behind := sum(bool(each.lag or each.problem) for each in due):
+        remedy = "Run `rolloutd compact`, and leave cleanupPeriodDays as it is until then."
+        return Check(WARNING, where, f"the vault is behind for {plural(behind, 'file')}", remedy)
+    original, kept = sum(each.source_bytes for each in sessions), sum(each.archive_bytes for each in sessions)
+    return Check(
+        OK,
+        where,
+        f"the vault is up to date: {format_size(kept)}, beside the originals' {format_size(original)}",
+        f'To free that, set "cleanupPeriodDays": 7 in {short_path(watch.path.parent / "settings.json")}, and '
+        "keep the service running. An older session then needs `rolloutd restore` before you resume it.",
+    )
 
 
 def _check_space(folder: Path) -> Iterator[Check]:
@@ -131,11 +156,8 @@ def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
                 "deleted in the app, but its archive is left",
                 "`rolloutd prune --orphans` removes it.",
             )
-    yield Check(
-        OK,
-        str(watch.path),
-        f"{plural(len(sessions), 'session')}; {plural(good, 'archive')} with good checksums",
-    )
+    count = plural(len(sessions), "file" if watch.uses_vault else "session")
+    yield Check(OK, str(watch.path), f"{count}; {plural(good, 'archive')} with good checksums")
 
 
 def _check_leftovers(found: list[Listing], sessions: list[Facts]) -> Iterator[Check]:

@@ -2,6 +2,7 @@
 
 import shlex
 
+from rolloutd.changes.methods import terms_for
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.survey import Finding, Outlook, estimate
 from rolloutd.text import quoted
@@ -11,8 +12,10 @@ from rolloutd.watch import Watch
 
 def way_out(sessions: list[Facts], watch: Watch) -> str | None:
     """Names the log that needs the least room, of those that would then make room for the next."""
+    if not terms_for(watch).has_quotas:  # such files must not be moved away to be compacted
+        return None
     findings = [Finding(each, Outlook.NOW) for each in sessions if not each.problem]
-    estimate(findings, watch.profile)
+    estimate(findings, watch.profile, terms_for(watch).leaves)
     hopeful = [each for each in findings if each.frees]
     if not hopeful:
         return None

@@ -5,16 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rolloutd.errors import AmbiguousError, NotFoundError, UsageError
-from rolloutd.history.names import is_source_name, names_for, session_id, source_of
+from rolloutd.history.names import distinct_ids, exists, is_source_name, names_for, source_of
 from rolloutd.planning.inventory import members
 from rolloutd.watch import Watch
 
 _CANDIDATES_SHOWN = 20
-
-
-def _exists(source: Path) -> bool:
-    names = names_for(source)
-    return any(os.path.lexists(path) for path in (names.source, names.archive, names.aside))
 
 
 def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
@@ -26,14 +21,15 @@ def find_session(argument: str, watches: Callable[[], Sequence[Watch]]) -> Path:
     if not argument:
         raise UsageError("The session's name is empty. `rolloutd ls` lists the sessions.")
     source = source_of(Path(argument))
-    if _exists(source):
+    if exists(names_for(source)):
         if not is_source_name(source.name):
             raise UsageError(
                 f"{source}: this is one of rolloutd's own files. Name the session's log or its archive."
             )
         return source
-    found = [] if "/" in argument else [path for path in all_sources(watches()) if argument in path.name]
-    exact = [path for path in found if argument in (path.name, path.stem, session_id(path))]
+    ids = distinct_ids(all_sources(watches()))
+    found = [path for path, name in ids.items() if argument in path.name or argument in name]
+    exact = [path for path in found if argument in (path.name, path.stem, ids[path])]
     if len(exact) == 1 or len(found) == 1:
         return (exact or found)[0]
     if not found:

@@ -10,10 +10,11 @@ from rolloutd.changes.methods import terms_for
 from rolloutd.errors import RolloutdError
 from rolloutd.history.deletions import Deletion, read_deletions
 from rolloutd.history.gaps import Gaps
-from rolloutd.history.names import session_id
+from rolloutd.history.names import distinct_ids
 from rolloutd.history.reader import History
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.title import read_title
+from rolloutd.history.vault import original_of
 from rolloutd.operations.targets import Target
 from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.inventory import facts_of, inspect, listings
@@ -28,15 +29,12 @@ _COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whol
 class Row:
     facts: Facts
     profile: Profile | None = None
+    id: str = ""
     title: str = ""
     lines: int | None = None
     first_line: int = 1
     gaps: Gaps | None = None
     unexplained_lean: bool = False
-
-    @property
-    def id(self) -> str:
-        return session_id(self.facts.path)
 
     @property
     def left_behind(self) -> bool:
@@ -127,11 +125,18 @@ def list_sessions(targets: Sequence[Target], order: str, *, reverse: bool, count
     for target in targets:
         for source, siblings in target.members():
             if row := _describe(source, siblings, budget):
-                budget -= row.facts.lag if row.lines is not None else 0
+                budget -= _to_count(row.facts) if row.lines is not None else 0
                 rows.append(row)
     renamed = {row.facts.former for row in rows}
     rows = [row for row in rows if row.facts.stamp or row.facts.path not in renamed]
+    ids = distinct_ids(row.facts.path for row in rows)
+    for row in rows:
+        row.id = ids[row.facts.path]
     return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse))
+
+
+def _to_count(session: Facts) -> int:
+    return session.history_size if session.is_packed else session.lag
 
 
 def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
@@ -142,7 +147,7 @@ def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
         row.first_line = history.first.lines + 1
         row.gaps = history.gaps()
         row.unexplained_lean = history.has_unexplained_lean()
-        if row.facts.lag <= budget and not row.facts.damaged:
+        if _to_count(row.facts) <= budget and not row.facts.damaged:
             row.lines = history.count_lines() - history.first.lines
     if row is None and (facts := inspect(source, siblings)):
         return Row(facts)
@@ -150,6 +155,7 @@ def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
 
 
 def list_deletions(targets: Sequence[Target]) -> DeletionList:
-    folders = {listing.folder for target in targets for listing in listings(target.watch)}
+    folders = {listing.store for target in targets for listing in listings(target.watch)}
     deletions = (each for folder in folders for each in read_deletions(folder))
+    deletions = (each._replace(path=original_of(each.path)) for each in deletions)
     return DeletionList(sorted(deletions, key=lambda each: -each.time))

@@ -1,11 +1,13 @@
 """Carries on with a damaged session."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.changes.repair import Repair
 from rolloutd.errors import RolloutdError
+from rolloutd.history.names import names_for
 from rolloutd.history.verify import verify
 from rolloutd.operations.request import request
 from rolloutd.planning.actions import Step
@@ -20,7 +22,7 @@ class RepairReport(NamedTuple):
 
 def repair(source: Path, watches: Sequence[Watch], progress: Progress, *, dry_run: bool) -> RepairReport:
     verdict = verify(source, None, no_pulse)
-    if not verdict.ok and verdict.first_bad_line is None:
+    if not verdict.ok and (verdict.first_bad_line is None or not os.path.lexists(names_for(source).archive)):
         raise RolloutdError(verdict.error)
     if verdict.ok or dry_run:
         return RepairReport(verdict.first_bad_line)

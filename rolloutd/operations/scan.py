@@ -1,23 +1,28 @@
 """What takes the space in each folder, what `compact` would free, and what to type next. Read-only."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rolloutd.changes.methods import METHODS, method_of
 from rolloutd.config import known_watches
 from rolloutd.errors import RolloutdError
-from rolloutd.history.names import session_id
+from rolloutd.history.names import distinct_ids, names_for
 from rolloutd.operations.compact import plan_target
 from rolloutd.operations.targets import Target, targets_to_read
 from rolloutd.planning.estimate import IMAGES
-from rolloutd.planning.survey import Finding, Outlook, estimate, savings
-from rolloutd.profiles import GENERIC, PROFILES, generic, pi_desktop
+from rolloutd.planning.inventory import belongs_to, members, outline
+from rolloutd.planning.policy import Terms
+from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings
+from rolloutd.profiles import GENERIC, PROFILES, pi_desktop
+from rolloutd.profiles.elsewhere import PLACES, Elsewhere, Kind, needed_by
 from rolloutd.system.client import ask
 from rolloutd.text import quoted
 from rolloutd.units import MiB, format_size
-from rolloutd.watch import Mode, Watch
+from rolloutd.watch import Mode, Watch, danger_in
 
 LARGEST_SHOWN = 8
 WORTH_MENTIONING = MiB
@@ -28,8 +33,38 @@ class FolderScan:
     target: Target
     is_watched: bool
     findings: list[Finding]  # largest first
-    rewrites: int | None  # only a running daemon can have counted them
-    rewritten_size: int | None
+    rewrites: int | None = None  # only a running daemon can have counted them
+    rewritten_size: int | None = None
+    place: Elsewhere | None = None
+    obstacle: str = ""
+    ids: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def agent(self) -> str:
+        return self.place.agent if self.place else self.watch.profile.label
+
+    @property
+    def sessions(self) -> int:
+        return count_sessions(self.findings, self.watch)
+
+    @property
+    def savings_if_enabled(self) -> int:
+        """By `enable` or `offload`, which only the user can decide on."""
+        return sum(each.could_free for each in self.findings) if self.watch.method is None else 0
+
+    @property
+    def advice(self) -> str:
+        """Who can free the space, or what doing so would mean."""
+        profile, gain = self.watch.profile, format_size(self.savings_if_enabled)
+        if self.watch.method is None and profile.opt_in:
+            return METHODS[profile.opt_in].offer.format(gain)
+        return self.obstacle or (self.place.advice if self.place else "")
+
+    @property
+    def caution(self) -> str:
+        """What its command would leave in place."""
+        shrinks = self.watch.method and self.commands
+        return method_of(self.watch).warning(self.watch) if shrinks else ""
 
     @property
     def watch(self) -> Watch:
@@ -53,7 +88,7 @@ class FolderScan:
             f"{each.path.name} is {format_size(each.size)}. {self.watch.profile.remedy}".strip()
             for each in (finding.session for finding in self.findings)
             if self.watch.warn_at and each.size >= self.watch.warn_at[0]
-        ]
+        ] + ([danger] if (danger := danger_in(self.watch)) else [])
 
     @property
     def commands(self) -> list[str]:
@@ -63,39 +98,48 @@ class FolderScan:
                 e.session for e in self.findings if e.cause == IMAGES and e.session.size > WORTH_MENTIONING
             ]
             return [f"rolloutd offload {quoted(each.path)}" for each in heavy[:3]]
+        if watch.method is None and watch.profile.opt_in:
+            return [f"rolloutd enable {watch.profile.name}"]
         within_reach = max(self.savings_now, savings(self.findings, Outlook.NOT_IDLE))
-        if watch.mode != Mode.MANAGE or within_reach < WORTH_MENTIONING:
+        if watch.mode != Mode.MANAGE or danger_in(watch) or within_reach < WORTH_MENTIONING:
             return []
         words = ["rolloutd compact"]
         if target.only or not self.is_watched:
             words += map(quoted, sorted(target.only or [watch.path]))
+        words += (
+            ["--recursive"] if watch.recursive and not (self.is_watched or watch.profile.recursive) else []
+        )
         words += [] if target.known else [f"--profile {GENERIC.name}"]
         words += ["--idle-after 0s"] if self.savings_now < WORTH_MENTIONING else []
         return [" ".join(words)]
 
     def to_json(self) -> dict[str, object]:
         return {
-            "agent": self.watch.profile.label,
+            "agent": self.agent,
             "profile": self.watch.profile.name,
             "path": self.watch.path,
             "mode": self.watch.mode,
-            "sessions": len(self.findings),
+            "sessions": self.sessions,
             "disk_size": self.disk_size,
             "history_size": sum(each.session.history_size for each in self.findings),
             "estimated_savings": self.savings_now,
             "estimated_savings_when_idle": self.savings_later,
+            "estimated_savings_if_enabled": self.savings_if_enabled,
+            "advice": self.advice or None,
             "rewrites": self.rewrites,
             "rewritten_size": self.rewritten_size,
-            "largest": [_finding_json(each) for each in self.findings[:LARGEST_SHOWN]],
+            "largest": [
+                _finding_json(each, self.ids[each.session.path]) for each in self.findings[:LARGEST_SHOWN]
+            ],
             "warnings": self.warnings,
             "next": self.commands,
         }
 
 
-def _finding_json(finding: Finding) -> dict[str, object]:
+def _finding_json(finding: Finding, name: str) -> dict[str, object]:
     return {
         "path": finding.session.path,
-        "id": session_id(finding.session.path),
+        "id": name,
         "disk_size": finding.session.disk_bytes,
         "state": finding.session.condition,
         "cause": finding.cause or None,
@@ -115,7 +159,7 @@ class ScanReport:
         return {
             "folders": [each.to_json() for each in self.folders],
             "totals": {
-                "sessions": sum(len(each.findings) for each in self.folders),
+                "sessions": sum(each.sessions for each in self.folders),
                 "disk_size": sum(each.disk_size for each in self.folders),
                 "estimated_savings": sum(each.savings_now for each in self.folders),
             },
@@ -123,36 +167,62 @@ class ScanReport:
         }
 
 
-def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path) -> ScanReport:
-    targets = targets_to_read(paths, watches) + ([] if paths else _unwatched(watches))
-    statuses, folders = _folder_statuses(socket), []
-    for target in targets:
-        findings, status = plan_target(target).findings, statuses.get(str(target.watch.path), {})
-        estimate(findings, target.watch.profile)
-        folders.append(
-            FolderScan(
-                target,
-                target.watch in watches,
-                findings,
-                status.get("rewrites"),
-                status.get("rewritten_size"),
-            )
-        )
-    return ScanReport(folders)
+def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recursive: bool) -> ScanReport:
+    targets = targets_to_read(paths, watches, recursive=recursive)
+    roots = [os.path.realpath(each.watch.path) for each in targets if paths and not each.only]
+
+    def is_wanted(folder: Path) -> bool:
+        """It lies under a folder that was named, and nothing else reports it."""
+        named = not paths or any(Path(os.path.realpath(folder)).is_relative_to(each) for each in roots)
+        covered = (each.watch for each in targets if not each.only and belongs_to(each.watch, folder))
+        return named and not any(each.reaches(folder) for each in covered)
+
+    targets += [Target(each) for each in _usual_places() if is_wanted(each.path)]
+    statuses = _folder_statuses(socket)
+    folders = [_scan_target(each, each.watch in watches, statuses) for each in targets]
+    for place in PLACES:
+        folders += _scan_place(place, list(filter(is_wanted, place.folders())))
+    ids = distinct_ids(each.session.path for folder in folders for each in folder.findings)
+    return ScanReport([replace(each, ids=ids) for each in folders])
 
 
-def _unwatched(watches: Sequence[Watch]) -> list[Target]:
-    openclaw = Watch.with_defaults(generic.OPENCLAW.default_folder() or Path(), generic.OPENCLAW)
+def _usual_places() -> list[Watch]:
     other_builds = [
         Watch.with_defaults(Path.home() / home / profile.folder, profile)
         for profile in PROFILES.values()
         for home in profile.other_homes
     ]
-    return [
-        Target(each, known=each is not openclaw)
-        for each in {each.path: each for each in (*other_builds, *known_watches(), openclaw)}.values()
-        if not any(watch.reaches(each.path) for watch in watches)
-    ]
+    return list({each.path: each for each in (*other_builds, *known_watches())}.values())
+
+
+def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str, Any]]) -> FolderScan:
+    place = needed_by(target.watch.path)
+    if place and not is_watched:
+        return _only_measured(place, target, [target.watch.path])
+    plan, profile = plan_target(target), target.watch.profile
+    method = target.watch.method or profile.opt_in
+    estimate(plan.findings, profile, METHODS[method].terms(profile).leaves if method else Terms().leaves)
+    status = statuses.get(str(target.watch.path), {})
+    rewrites = status.get("rewrites"), status.get("rewritten_size")
+    return FolderScan(target, is_watched, plan.findings, *rewrites, place, plan.obstacle)
+
+
+def _scan_place(place: Elsewhere, folders: list[Path]) -> list[FolderScan]:
+    def target(folder: Path) -> Target:
+        return Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
+
+    if place.kind == Kind.DIAGNOSTIC:
+        return [replace(_scan_target(target(each), False, {}), place=place) for each in folders]
+    return [_only_measured(place, target(Path(os.path.commonpath(folders))), folders)] if folders else []
+
+
+def _only_measured(place: Elsewhere, target: Target, folders: list[Path]) -> FolderScan:
+    """Every file counts, whatever its name, and none is opened."""
+    watch = replace(target.watch, mode=Mode.OBSERVE, method=None, pattern="*", recursive=True)
+    paths = (path for each in folders for path, _ in members(replace(watch, path=each), target.only))
+    files = sorted((outline(names_for(path)) for path in paths), key=lambda each: -each.disk_bytes)
+    findings = [Finding(each, Outlook.MODE) for each in files]
+    return FolderScan(target._replace(watch=watch), False, findings, place=place)
 
 
 def _folder_statuses(socket: Path) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Installs and removes the background service, and says what it does and what it leaves."""
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from rolloutd.changes.methods import terms_for
 from rolloutd.fs import disk
 from rolloutd.planning.inventory import members, take_inventory
+from rolloutd.planning.policy import Leaves
 from rolloutd.profiles import PROFILES
 from rolloutd.system.service import ServiceManager
 from rolloutd.text import short_path
@@ -41,8 +43,8 @@ def remove_service(manager: ServiceManager) -> None:
 def still_archived(watches: Sequence[Watch]) -> list[Archived]:
     found = []
     for watch in watches:
-        sessions = take_inventory(members(watch)) if watch.method else []
-        if archived := [each for each in sessions if each.archive_bytes]:
+        sessions = take_inventory(members(watch))
+        if archived := [each for each in sessions if each.archive_bytes or each.is_packed]:
             found.append(Archived(watch.path, len(archived), sum(each.history_size for each in archived)))
     return found
 
@@ -56,6 +58,8 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
     """The service gets no shell's variables, but must see the same folders as this command."""
     names = [
         "XDG_CONFIG_HOME",
+        "XDG_DATA_HOME",
+        *["PATH"] * bool(shutil.which("codex")),  # to check its version
         *(name for each in PROFILES.values() for name in (each.home_variable, *each.other_variables)),
     ]
     variables = {name: os.environ[name] for name in names if os.environ.get(name)}
@@ -70,6 +74,15 @@ def describe(watch: Watch) -> str:
     limits, where = watch.limits, short_path(watch.path)
     if watch.mode == Mode.OBSERVE:
         return f"{where}: only observe"
+    if watch.uses_vault:
+        return f"{where}: keep a copy of every session in the vault, and never alter the logs"
+    if terms_for(watch).leaves == Leaves.ITS_PACKED_FORM:
+        idle = limits.idle_after if watch.mode == Mode.MANAGE else None
+        return f"{where}: " + (
+            "only observe"
+            if idle is None
+            else f"compress files idle for {format_duration(idle)}; delete nothing"
+        )
     if watch.mode == Mode.ARCHIVE:
         return f"{where}: archive, and never alter the logs"
     live = limits.max_file_size if terms_for(watch).rotates_live else None

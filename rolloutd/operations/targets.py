@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.changes.methods import is_suitable, require_suitable, terms_for
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
 from rolloutd.history.names import is_in_own_mount, is_source_name, list_folder, names_for, source_of
 from rolloutd.history.siblings import Siblings
+from rolloutd.history.vault import original_of, store_of
 from rolloutd.history.view import View
 from rolloutd.operations.lookup import find_session
 from rolloutd.planning.inventory import members
@@ -23,8 +25,17 @@ class Target(NamedTuple):
     only: frozenset[Path] | None = None  # the files that were named, if not the whole folder
     known: bool = True  # False where the profile is a mere fallback
 
-    def members(self) -> Iterator[tuple[Path, Siblings]]:
-        return members(self.watch, self.only)
+    def members(self, *, companions: bool = False) -> Iterator[tuple[Path, Siblings]]:
+        return members(self.watch, self.only, companions=companions)
+
+    def with_subfolders(self, recursive: bool) -> "Target":
+        return (
+            self._replace(watch=replace(self.watch, recursive=True)) if recursive and not self.only else self
+        )
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() or store_of(Path(os.path.abspath(path))).is_dir()
 
 
 def _recorded_profile(source: Path) -> Profile | None:
@@ -41,8 +52,8 @@ def _profile_by_name(names: Sequence[str]) -> Profile | None:
 
 
 def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = None) -> Target:
-    is_folder = path.is_dir()
-    path = Path(os.path.abspath(path)) if is_folder else source_of(path)
+    is_folder = _is_folder(path)
+    path = original_of(Path(os.path.abspath(path))) if is_folder else source_of(path)
     folder, only = (path, None) if is_folder else (path.parent, frozenset([path]))
     watch = next(
         (each for each in watches if each.reaches(folder) and (is_folder or each.matches(path.name))), None
@@ -81,7 +92,7 @@ def _resolved(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Path]:
             f"{path}: this lies in rolloutd's own mount. Name the session's id or its real folder."
         )
     logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
-    return [path if path.is_dir() else find_session(str(path), lambda: watches) for path in logs]
+    return [path if _is_folder(path) else find_session(str(path), lambda: watches) for path in logs]
 
 
 def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
@@ -89,7 +100,9 @@ def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
     return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
 
 
-def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Target]:
+def targets_to_read(
+    paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool = False
+) -> list[Target]:
     if not paths:
         return [Target(watch) for watch in watches]
     targets = []
@@ -103,7 +116,11 @@ def targets_to_read(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Tar
         ):
             target = target._replace(watch=replace(target.watch, pattern=GENERIC.pattern))
             targets += _watches_under(folder, watches)
-        targets.append(target)
+        elif target.only is None and target.watch.profile.root_of(folder) is None:
+            targets += [
+                each for each in _watches_under(folder, watches) if not target.watch.reaches(each.watch.path)
+            ]
+        targets.append(target.with_subfolders(recursive))
     return _merged(targets)
 
 
@@ -112,35 +129,48 @@ def targets_to_remove_from(
 ) -> list[Target]:
     targets = targets_to_change(paths, watches, profile)
     for target in targets:
+        if paths and not terms_for(target.watch).has_quotas:
+            raise RefusedError(
+                f"{target.watch.path}: no rule ever deletes {target.watch.profile.label}'s sessions. "
+                "`rolloutd rm` deletes those that you name."
+            )
         if paths and target.watch.mode != Mode.MANAGE:
             raise RefusedError(
                 f'{target.watch.path}: its watch has mode = "archive". '
                 "Change that in the configuration first."
             )
-    return targets
+    return [each for each in targets if terms_for(each.watch).has_quotas]
 
 
 def targets_to_change(
-    paths: Sequence[Path], watches: Sequence[Watch], profile: Profile | None
+    paths: Sequence[Path],
+    watches: Sequence[Watch],
+    profile: Profile | None,
+    *,
+    method: str | None = None,
+    recursive: bool = False,
 ) -> list[Target]:
-    if not paths and profile:
-        watches = [watch for watch in watches if watch.profile is profile]
-    if not paths:
-        return [Target(watch) for watch in watches if watch.mode != Mode.OBSERVE]
-    targets = []
+    """A method leaves out the folders that it does not suit, so that a command need not name the others."""
+    usable = [_with_method(Target(each), method).watch for each in watches]
+    changeable = [each for each in usable if each.mode != Mode.OBSERVE]
+    targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
     for path in _resolved(paths, watches):
-        target = target_for(path, watches, profile)
-        inner = [
-            each
-            for each in _watches_under(path, watches)
-            if each.watch.mode != Mode.OBSERVE and each.watch.path.is_dir()
-        ]
-        if inner and not target.known:
+        target = _with_method(target_for(path, watches, profile), method).with_subfolders(recursive)
+        inner = [each for each in _watches_under(path, changeable) if each.watch.path.is_dir()]
+        if inner and (not target.known or (target.watch.method is None and not target.only)):
             targets += inner
         else:
             require_changeable(path, target)
             targets.append(target)
-    return _merged(targets)
+    suited = [each for each in targets if method is None or is_suitable(method, each.watch.profile)]
+    if method and targets and not suited:
+        require_suitable(method, targets[0].watch.profile)
+    return _merged(suited)
+
+
+def _with_method(target: Target, method: str | None) -> Target:
+    suits = method and is_suitable(method, target.watch.profile)
+    return target._replace(watch=target.watch.with_method(method)) if method and suits else target
 
 
 def require_changeable(path: Path, target: Target) -> None:

@@ -42,14 +42,19 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
 
 def verify_all(targets: Sequence[Target], progress: Progress) -> VerifyReport:
     named = {path for target in targets for path in target.only or ()}
-    members = {path: orphans for target in targets for path, orphans in target.members()}
+    members = {path: orphans for target in targets for path, orphans in target.members(companions=True)}
     sessions = [
         each
         for each in take_inventory(members.items())
-        if each.archive_bytes or each.unreadable or not each.problem
+        if each.archive_bytes or each.unreadable or each.damaged or not each.problem
     ]
-    with progress("Verifying", sum(each.history_size for each in sessions if each.archive_bytes)) as pulse:
+    with progress(
+        "Verifying", sum(each.history_size for each in sessions if each.archive_bytes or each.is_packed)
+    ) as pulse:
         verdicts = [verify(each.path, members[each.path], pulse) for each in sessions]
+    for session, verdict in zip(sessions, verdicts, strict=True):
+        if session.vaulted and session.path.suffix != ".jsonl":  # a title, say, is rewritten whole each time
+            verdict.may_lack_lines, verdict.notes = False, []
     return VerifyReport(
         [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
     )

@@ -2,13 +2,21 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from rolloutd.archive.diff import Copy, diff, likeness
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
+from rolloutd.history.names import names_for
+from rolloutd.history.packed import WINDOW_LOG, pack
+from rolloutd.history.view import View
+from rolloutd.planning.policy import Leaves
+from rolloutd.profiles import pi_desktop
 from rolloutd.profiles.profile import Profile
+from rolloutd.zstd import zstd
 
 REPEATED, GROWING, IMAGES, PLAIN = (
     "repeated history",
@@ -19,13 +27,19 @@ REPEATED, GROWING, IMAGES, PLAIN = (
 
 _LONGEST_LINE = 24 << 20
 _PREDECESSORS = 4
-_ZSTD_KEEPS = 0.25  # of text that is new
+_FAR_BACK = 1 << WINDOW_LOG
+_FAR_PROBE = 256
+_FAR_MISSES = 3  # with no hit, after which a file is taken to have no distant repeats
+_TRIED = 128 << 10  # bytes that are compressed, to see what new text comes to
+_DECODED = 0.75  # of base64
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
 
 
 class Sample(NamedTuple):
     cause: str
     novelty: float  # the share of its bytes that are not repeats
+    kept: float  # the share that is left when those are compressed too
+    in_images: float  # the share that goes if each distinct image is stored once, elsewhere
     last_line: int
 
 
@@ -73,6 +87,29 @@ def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
     return (REPEATED if structured > escaped else GROWING), novelty
 
 
+def _stands_earlier(file: File, at: int) -> bool:
+    needle = file.read(at, _FAR_PROBE)
+    for stop in range(at, max(0, at - _FAR_BACK), -disk.CHUNK):
+        start = max(0, stop - disk.CHUNK - len(needle))
+        if needle in file.read(start, stop - start):
+            return True
+    return False
+
+
+def _judge(file: File, offsets: list[int], floor: int) -> Iterator[tuple[str, float, float]]:
+    """The cause, the novelty, and what compression keeps. Latest first, where repeats are likeliest."""
+    hits = misses = 0
+    for at in reversed(offsets):
+        cause, novelty = _probe(file, at, floor)
+        if cause in (PLAIN, IMAGES) and (hits or misses < _FAR_MISSES):
+            if _stands_earlier(file, at):
+                cause, novelty, hits = REPEATED if cause == PLAIN else cause, 0, hits + 1
+            else:
+                misses += 1
+        text = file.read(max(floor, at - _TRIED // 2), _TRIED) if novelty and cause != IMAGES else b""
+        yield cause, novelty, len(zstd.compress(text)) / len(text) if text else _DECODED
+
+
 def sample(path: Path, floor: int, points: int) -> Sample | None:
     """Looks at lines spread evenly, by bytes, over what follows offset `floor`."""
     file = disk.open_file(path)
@@ -82,17 +119,33 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
         size = file.size()
         if size <= floor:
             return None
-        probes = [
-            _probe(file, floor + (size - floor) * (2 * n + 1) // (2 * points), floor) for n in range(points)
-        ]
+        offsets = [floor + (size - floor) * (2 * n + 1) // (2 * points) for n in range(points)]
+        probes = list(_judge(file, offsets, floor))
         last_line = size - _line_start(file, size - 1, floor)
-    cause = Counter(cause for cause, _ in probes).most_common(1)[0][0]
-    return Sample(cause, sum(novelty for _, novelty in probes) / points, last_line)
+    return Sample(
+        cause=Counter(cause for cause, _, _ in probes).most_common(1)[0][0],
+        novelty=fmean(novelty for _, novelty, _ in probes),
+        kept=fmean(novelty * kept for _, novelty, kept in probes),
+        in_images=fmean((cause == IMAGES) * (1 - novelty * kept) for cause, novelty, kept in probes),
+        last_line=last_line,
+    )
 
 
-def would_free(raw: int, found: Sample, profile: Profile) -> int:
-    """Of `raw` bytes that have never been rotated."""
-    new = raw * found.novelty
-    lean = found.last_line + (new if profile.lean else 0)
-    archive = new * (0.75 if found.cause == IMAGES else _ZSTD_KEEPS)
-    return max(0, round(raw - lean - archive)) if 4 * lean <= 3 * raw else 0
+def would_free(raw: int, found: Sample, profile: Profile, leaves: Leaves) -> int:
+    """Of `raw` bytes that have never been rotated. For the vault: once the agent has deleted its own copy."""
+    if profile is pi_desktop.PROFILE:
+        return round(raw * found.in_images)
+    left = 0.0
+    if leaves == Leaves.A_SMALLER_FILE:
+        left = found.last_line + (raw * found.novelty if profile.lean else 0)
+    return max(0, round(raw - left - raw * found.kept)) if 4 * left <= 3 * raw else 0
+
+
+def would_free_by_repacking(path: Path) -> int:
+    """A compressed file cannot be sampled, so its start is tried for real."""
+    with View(names_for(path)) as view:
+        if not view.packed or not (size := view.packed.size()):
+            return 0
+        tried = min(size, _FAR_BACK)
+        kept = sum(map(len, pack(view.packed.chunks(0, tried), tried))) / tried
+        return max(0, round(view.packed.stamp().size - kept * size))

@@ -19,6 +19,8 @@ class Condition(StrEnum):
     RESTORED = "restored"
     ARCHIVE_ONLY = "archive-only"
     ORPHAN = "orphan"
+    COMPRESSED = "compressed"
+    KEPT = "kept"
     DAMAGED = "damaged"
     SKIPPED = "skipped"
 
@@ -29,6 +31,15 @@ class Continuity(Enum):
     CONTINUES = auto()
     TOUCHED = auto()  # changed without growing, so it must be compared in full
     REPLACED = auto()
+
+
+class Packed(Enum):
+    """Whether it is a `.jsonl.zst`."""
+
+    NO = auto()
+    LOOSELY = auto()  # with a short window
+    TIGHTLY = auto()
+    AS_WELL = auto()  # there is one beside the plain file
 
 
 class Packing(NamedTuple):
@@ -72,6 +83,13 @@ class Facts:
     profile: str = ""  # the one that last changed it
     generation: int = 1
     former: Path | None = None  # the name whose archive it continues
+    packed: Packed = Packed.NO
+    vaulted: bool = False
+
+    @property
+    def is_packed(self) -> bool:
+        """Its stamp and size are then those of the compressed file."""
+        return self.packed in (Packed.LOOSELY, Packed.TIGHTLY)
 
     @property
     def size(self) -> int:
@@ -103,6 +121,10 @@ class Facts:
     def condition(self) -> Condition:
         if self.problem:
             return Condition.DAMAGED if self.damaged else Condition.SKIPPED
+        if self.stamp is None and self.vaulted:
+            return Condition.KEPT
+        if self.is_packed:
+            return Condition.COMPRESSED
         if self.stamp is None:
             return Condition.ARCHIVE_ONLY if self.dropped else Condition.ORPHAN
         if self.restored:

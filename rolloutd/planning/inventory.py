@@ -1,5 +1,6 @@
 """Finds a watch's sessions and gathers the facts about them. It changes nothing."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +10,13 @@ from rolloutd.archive.frames import LABEL_SIZE
 from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
 from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
-from rolloutd.history.names import Listing, Names, is_pinned, names_for, walk
+from rolloutd.history.names import Listing, Names, companions_of, is_pinned, names_for, transcript_of, walk
+from rolloutd.history.packed import Unpacked
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
-from rolloutd.planning.facts import Continuity, Facts, Packing
+from rolloutd.planning.facts import Continuity, Facts, Packed, Packing
 from rolloutd.profiles import owner_of
+from rolloutd.profiles.elsewhere import needed_by
 from rolloutd.watch import Watch
 
 _RECORD_OVERHEAD = 64  # what a record's own frame costs, and its keys, which one alone cannot compress
@@ -21,20 +24,40 @@ _RECORD_OVERHEAD = 64  # what a record's own frame costs, and its keys, which on
 
 def belongs_to(watch: Watch, folder: Path) -> bool:
     """A recursive watch leaves out the folders of other agents, which have rules of their own."""
-    return folder == watch.path or watch.method is None or owner_of(folder) in (None, watch.profile)
+    if folder == watch.path or watch.method is None:
+        return True
+    needed = needed_by(folder)
+    return owner_of(folder) in (None, watch.profile) and (needed is None or needed is needed_by(watch.path))
 
 
 def listings(watch: Watch) -> Iterator[Listing]:
     return (listing for listing in walk(watch.path, watch.recursive) if belongs_to(watch, listing.folder))
 
 
-def members(watch: Watch, only: frozenset[Path] | None = None) -> Iterator[tuple[Path, Siblings]]:
+def holds_companions(watch: Watch, folder: Path) -> bool:
+    return watch.profile.has_companions and transcript_of(folder) is not None
+
+
+def names_in(watch: Watch, listing: Listing, *, companions: bool) -> list[str]:
+    """Companions are the other files that go with a transcript. Each is archived like a session."""
+    takes_all = companions and holds_companions(watch, listing.folder)
+    return sorted(name for name in listing.sessions if takes_all or watch.matches(name))
+
+
+def members(
+    watch: Watch, only: frozenset[Path] | None = None, *, companions: bool = False
+) -> Iterator[tuple[Path, Siblings]]:
     """The watch's sessions by source path, or just those named."""
     for listing in listings(watch):
         siblings = Siblings(listing.folder, listing)
-        for name in sorted(listing.sessions):
-            if watch.matches(name) if only is None else listing.folder / name in only:
+        for name in (
+            names_in(watch, listing, companions=companions) if only is None else sorted(listing.sessions)
+        ):
+            if only is None or listing.folder / name in only:
                 yield listing.folder / name, siblings
+    if companions and watch.profile.has_companions:
+        for path in {each for transcript in only or () for each in companions_of(transcript)}:
+            yield path, Siblings(path.parent)
 
 
 def take_inventory(sessions: Iterable[tuple[Path, Siblings]]) -> list[Facts]:
@@ -54,13 +77,15 @@ def inspect(source: Path, siblings: Siblings | None = None) -> Facts | None:
             return facts_of(view) if view.exists else None
     except (OSError, RolloutdError) as error:
         unreadable = isinstance(error, OSError | UnknownVersionError)
-        return replace(outline(names), problem=explain(error), unreadable=unreadable)
+        damaged = isinstance(error, DamagedError)
+        return replace(outline(names), problem=explain(error), unreadable=unreadable, damaged=damaged)
 
 
 def outline(names: Names) -> Facts:
     """What can be said without opening anything."""
     try:
-        source, archive = disk.lstat(names.source), disk.lstat(names.archive)
+        source = disk.lstat(names.source) or (disk.lstat(names.packed) if names.may_be_packed else None)
+        archive = disk.lstat(names.archive)
     except OSError:
         source = archive = None
     newest = source or archive
@@ -74,8 +99,25 @@ def outline(names: Names) -> Facts:
     )
 
 
+def _facts_of_packed(names: Names, packed: Unpacked) -> Facts:
+    status = packed.stat()
+    reason = disk.why_not_ours(status)
+    return Facts(
+        names.source,
+        mtime=status.st_mtime,
+        stamp=Stamp.of(status),
+        source_bytes=disk.allocated(status),
+        history_size=packed.size(),
+        pinned=is_pinned(names),
+        problem=f"{packed.path}: {reason}." if reason else "",
+        packed=Packed.TIGHTLY if packed.has_long_window else Packed.LOOSELY,
+    )
+
+
 def facts_of(view: View) -> Facts:
-    state, names = view.state, view.names
+    state, names, twin = view.state, view.names, view.packed_twin
+    if view.packed:
+        return _facts_of_packed(names, view.packed)
     source = view.source.stat() if view.source else None
     archive = view.archive.file.stat() if view.archive else None
     files = view.unarchived()
@@ -89,9 +131,9 @@ def facts_of(view: View) -> Facts:
     problem = ""
     if view.damage:
         problem = _damage_report(names, view.damage)
-    for path, status in ((names.source, source), (names.archive, archive)):
-        if status and (reason := disk.why_not_ours(status)):
-            problem = f"{path}: {reason}."
+    for file in view.alterable:
+        if reason := disk.why_not_ours(file.stat()):
+            problem = f"{file.path}: {reason}."
     aside = view.displaced.stat() if view.displaced else None
     recorded_mtime = state.mtime_ns / 1e9 if state.mtime_ns or not archive else archive.st_mtime
     newest = max(state.newest_ns, state.mtime_ns) / 1e9
@@ -110,7 +152,7 @@ def facts_of(view: View) -> Facts:
         mtime=max(mtimes),
         newest_archived=newest if archive else None,
         stamp=source and Stamp.of(source),
-        source_bytes=disk.allocated(source) + disk.allocated(aside),
+        source_bytes=sum(map(disk.allocated, (source, aside, twin.stat() if twin else None))),
         archive_bytes=disk.allocated(archive) + part_bytes,
         history_size=state.end.size - state.first.size + lag,
         lean_size=state.source.lean_size if continues else 0,
@@ -127,12 +169,14 @@ def facts_of(view: View) -> Facts:
         emptied=state.emptied and continues,
         mid_line=state.mid_line,
         pinned=is_pinned(names, view.former),
-        restored=state.restored,
+        restored=state.restored or (names.may_be_packed and os.path.lexists(names.restored_mark)),
         problem=problem,
         damaged=bool(view.damage),
         profile=state.profile,
         generation=state.generation,
         former=view.former and view.former.source,
+        packed=Packed.AS_WELL if twin else Packed.NO,
+        vaulted=names.is_vaulted,
     )
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from rolloutd.fs.writers import Hold
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Facts, Packing
-from rolloutd.planning.policy import Policy, is_idle
+from rolloutd.planning.facts import Continuity, Facts, Packed, Packing
+from rolloutd.planning.policy import Leaves, Policy, is_idle
 from rolloutd.units import KiB, MiB, format_duration, format_size
 
 PAUSE = 2.0  # seconds without a write, after which a rotation will hardly meet another
@@ -15,9 +15,18 @@ _ALLOWANCE = 4 * KiB  # by which a live archive may exceed its history
 
 
 def as_the_method_sees_it(session: Facts, policy: Policy) -> Facts:
-    """Another method's lean file is not this one's last word. An unfinished line is any method's."""
-    if policy.terms.leaves_nothing and session.lean_size and not session.mid_line:
+    leaves = policy.terms.leaves
+    # Another method's lean file is not this one's last word. An unfinished line is any method's.
+    if leaves == Leaves.AN_EMPTY_FILE and session.lean_size and not session.mid_line:
         return replace(session, unexamined=session.size)
+    if leaves == Leaves.ITS_PACKED_FORM:
+        unexamined = 0 if session.packed == Packed.TIGHTLY else session.size
+        return replace(session, lag=0, unexamined=unexamined, pending_change=session.packed == Packed.AS_WELL)
+    if leaves == Leaves.ALL_OF_IT:
+        is_new = session.stamp and not session.archive_bytes  # even an empty file belongs to its set
+        return replace(
+            session, unexamined=0, continuity=Continuity.REPLACED if is_new else session.continuity
+        )
     return session
 
 

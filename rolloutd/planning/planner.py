@@ -10,7 +10,7 @@ from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import with_checksums_checked
 from rolloutd.planning.plan import Plan, plan
-from rolloutd.planning.policy import Policy
+from rolloutd.planning.policy import Leaves, Policy
 from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch
 
@@ -38,7 +38,7 @@ def make_plan(
     ours = ("", watch.profile.name)
     sessions = [each if each.profile in ours else replace(each, unexamined=each.size) for each in sessions]
     draft = plan(sessions, policy, now)
-    if not (draft.actions or draft.unmet or explain):
+    if policy.terms.leaves == Leaves.ALL_OF_IT or not (draft.actions or draft.unmet or explain):
         return draft
     to_read = {each.facts.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
 

@@ -8,12 +8,22 @@ from rolloutd.planning.facts import Facts
 from rolloutd.profiles.profile import Limits
 
 
+class Leaves(Enum):
+    """What a method leaves of a source."""
+
+    A_SMALLER_FILE = auto()
+    AN_EMPTY_FILE = auto()  # so a lean file is worth rotating too
+    ITS_PACKED_FORM = auto()  # and makes no archive
+    ALL_OF_IT = auto()
+
+
 class Terms(NamedTuple):
     """When a method may touch a session."""
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
-    leaves_nothing: bool = False  # so a lean file is worth rotating too
+    leaves: Leaves = Leaves.A_SMALLER_FILE
+    has_quotas: bool = True  # otherwise only `rm` deletes anything
     can_divert: bool = False
     needs_bytes: bytes = b""  # a file without them has nothing to gain
     source_may_go: bool = True  # otherwise no quota drops it, and its absence means that the user deleted it

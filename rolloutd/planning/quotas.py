@@ -27,7 +27,7 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
     idle_after = HOUR if limits.idle_after is None else limits.idle_after
     reasons: Protections = {}
     for each in sessions:
-        if each.problem:
+        if each.problem or each.is_packed:
             reasons[each.path] = each.condition
         elif each.held:
             reasons[each.path] = each.held

@@ -7,15 +7,17 @@ from enum import Enum, auto
 from rolloutd import clock
 from rolloutd.errors import RolloutdError
 from rolloutd.planning.actions import Step
-from rolloutd.planning.estimate import sample, would_free
-from rolloutd.planning.facts import Facts
+from rolloutd.planning.estimate import sample, would_free, would_free_by_repacking
+from rolloutd.planning.facts import Facts, Packed
 from rolloutd.planning.lossless import due_step, is_oversized
 from rolloutd.planning.plan import Plan
-from rolloutd.planning.policy import Policy
+from rolloutd.planning.policy import Leaves, Policy
 from rolloutd.profiles.profile import Profile
+from rolloutd.watch import Watch
 
 _SAMPLED_SESSIONS = 60
 _POINTS_IN_ALL = 240
+_TRIED_PACKED = 6
 
 
 class Outlook(Enum):
@@ -35,7 +37,11 @@ class Finding:
     session: Facts
     outlook: Outlook
     cause: str = ""
-    frees: int = 0  # if it were rotated
+    could_free: int = 0  # if it were rotated
+
+    @property
+    def frees(self) -> int:
+        return 0 if self.outlook in (Outlook.MODE, Outlook.RESTORED) else self.could_free
 
 
 def survey(plan: Plan, policy: Policy) -> list[Finding]:
@@ -65,27 +71,41 @@ def savings(findings: list[Finding], *outlooks: Outlook) -> int:
     return sum(each.frees for each in findings if each.outlook in outlooks)
 
 
-def estimate(findings: list[Finding], profile: Profile) -> None:
+def count_sessions(findings: list[Finding], watch: Watch) -> int:
+    """A transcript's companions take space, but are not sessions."""
+    return sum(not watch.profile.has_companions or watch.matches(each.session.path.name) for each in findings)
+
+
+def estimate(findings: list[Finding], profile: Profile, leaves: Leaves) -> None:
     """Fill in why each session is large and what rotating it would free.
 
     The largest sessions are sampled, and the rest are taken to be like the last of them.
     """
-    raw = sorted(
-        (each for each in findings if each.session.unexamined and not each.session.problem),
-        key=lambda each: -each.session.unexamined,
-    )
-    sampled = raw[:_SAMPLED_SESSIONS]
-    total = sum(each.session.unexamined for each in sampled)
-    for finding in sampled:
-        session = finding.session
-        points = min(24, max(3, _POINTS_IN_ALL * session.unexamined // total))
+    sizes = [(each, _size_at_stake(each.session, leaves)) for each in findings if not each.session.problem]
+    at_stake = sorted((each for each in sizes if each[1]), key=lambda each: -each[1])
+    raw = [each for each in at_stake if not each[0].session.is_packed]
+    total = sum(size for _, size in raw[:_SAMPLED_SESSIONS])
+    for finding, size in raw[:_SAMPLED_SESSIONS]:
+        points = min(24, max(3, _POINTS_IN_ALL * size // total))
         with suppress(OSError, RolloutdError):
-            if found := sample(session.path, session.size - session.unexamined, points):
-                finding.cause, finding.frees = found.cause, would_free(session.unexamined, found, profile)
-    smallest = sampled[-10:]
-    share = sum(each.frees for each in smallest) / max(1, sum(each.session.unexamined for each in smallest))
-    for finding in raw[_SAMPLED_SESSIONS:]:
-        finding.frees = round(share * finding.session.unexamined)
-    for finding in findings:
-        if finding.outlook in (Outlook.MODE, Outlook.RESTORED):
-            finding.frees = 0
+            if found := sample(finding.session.path, finding.session.size - size, points):
+                finding.cause, finding.could_free = found.cause, would_free(size, found, profile, leaves)
+    _extend_to_the_rest(raw, _SAMPLED_SESSIONS)
+    packed = [each for each in at_stake if each[0].session.is_packed]
+    for finding, _ in packed[:_TRIED_PACKED]:
+        with suppress(OSError, RolloutdError):
+            finding.could_free = would_free_by_repacking(finding.session.path)
+    _extend_to_the_rest(packed, _TRIED_PACKED)
+
+
+def _size_at_stake(session: Facts, leaves: Leaves) -> int:
+    if session.is_packed:
+        return session.size * (leaves == Leaves.ITS_PACKED_FORM and session.packed == Packed.LOOSELY)
+    return session.unexamined
+
+
+def _extend_to_the_rest(findings: list[tuple[Finding, int]], sampled: int) -> None:
+    smallest = findings[:sampled][-10:]
+    share = sum(each.could_free for each, _ in smallest) / max(1, sum(size for _, size in smallest))
+    for finding, size in findings[sampled:]:
+        finding.could_free = round(share * size)

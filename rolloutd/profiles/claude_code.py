@@ -11,5 +11,7 @@ PROFILE = Profile(
     recursive=True,
     signature=(b'"parentUuid":',),
     observe_only=True,
+    has_companions=True,
+    opt_in="vault",
     remedy="Claude Code needs this file to resume; start a new session to stop it growing.",
 )

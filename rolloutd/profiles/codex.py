@@ -1,6 +1,7 @@
 """Codex needs its rollouts to resume, and its forks point into them by byte offset."""
 
-from rolloutd.profiles.profile import Profile
+from rolloutd.profiles.profile import Limits, Profile
+from rolloutd.units import DAY
 
 PROFILE = Profile(
     "codex",
@@ -12,5 +13,8 @@ PROFILE = Profile(
     recursive=True,
     signature=(b'"type":"session_meta"',),
     observe_only=True,
+    limits=Limits(idle_after=7 * DAY),
+    other_folders=("archived_sessions",),
+    opt_in="native",
     remedy="Codex needs this file to resume; start a new session to stop it growing.",
 )

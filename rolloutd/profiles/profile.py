@@ -89,6 +89,10 @@ class Profile:
     locate: Callable[[], list[Path]] | None = None  # its folders, where `home_variable` does not move them
     other_variables: tuple[str, ...] = ()  # those that `locate` reads
     other_homes: tuple[str, ...] = ()  # of other builds, which only `scan` looks in
+    other_folders: tuple[str, ...] = ()  # in its home, beside `folder`
+    has_companions: bool = False  # the files in the folder `<id>/` go with `<id>.jsonl`
+
+    opt_in: str = ""  # the method that `enable` chooses
 
     @property
     def default_method(self) -> str | None:
@@ -102,7 +106,8 @@ class Profile:
             return []
         chosen, usual = self._homes()[:-1], self._homes()[-1:]
         located = self.locate() if self.locate else []
-        folders = [*located, *(home / self.folder for home in (chosen if located else chosen or usual))]
+        homes = chosen if located else chosen or usual
+        folders = [*located, *(home / each for home in homes for each in (self.folder, *self.other_folders))]
         distinct: dict[str, Path] = {}
         for each in folders:
             distinct.setdefault(os.path.realpath(each), each)
@@ -112,6 +117,15 @@ class Profile:
         chosen = os.environ.get(self.home_variable)
         homes = [Path(chosen).expanduser().absolute()] if chosen else []
         return [*homes, Path.home() / self.home]
+
+    def root_of(self, folder: Path) -> Path | None:
+        """The usual folder that this one is or lies in, spelled from the agent's home."""
+        place, names = Place(folder), (self.folder, *self.other_folders)
+        usual = (home / name for home in self._homes() for name in names)
+        copied = (
+            each for each in (folder, *folder.parents) if each.name in names and each.parent.name == self.home
+        )
+        return next(filter(place.lies_in, usual), None) or next(copied, None)
 
     def owns(self, place: Place) -> bool:
         if not self.home:

@@ -1,14 +1,15 @@
 """The ways of shrinking a session. docs/design.md says how to add one."""
 
-from rolloutd.changes.methods import empty, lean, offload
+from rolloutd.changes.methods import empty, lean, native, offload, vault
 from rolloutd.changes.methods.method import Method
 from rolloutd.errors import UsageError
-from rolloutd.planning.policy import Policy, Terms
-from rolloutd.profiles.profile import Profile
+from rolloutd.planning.policy import Leaves, Policy, Terms
+from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.watch import Mode, Watch
 
 METHODS: dict[str, Method] = {
-    method.name: method for method in (lean.Lean(), empty.Empty(), offload.Offload())
+    method.name: method
+    for method in (lean.Lean(), empty.Empty(), native.Native(), vault.Vault(), offload.Offload())
 }
 
 
@@ -24,6 +25,11 @@ def require_suitable(name: str, profile: Profile) -> None:
         raise UsageError(f"{name} is not a method of the {profile.name} profile. {advice}")
 
 
+def method_of(watch: Watch) -> Method:
+    assert watch.method, "it is only observed"
+    return METHODS[watch.method]
+
+
 def terms_for(watch: Watch) -> Terms:
     return METHODS[watch.method].terms(watch.profile) if watch.method else Terms()
 
@@ -33,11 +39,11 @@ def policy_for(watch: Watch, *, resident: bool = False) -> Policy:
     archives = watch.mode != Mode.OBSERVE
     terms, diverts = terms_for(watch), resident and watch.diverts
     return Policy(
-        watch.limits,
+        watch.limits if terms.has_quotas else Limits(idle_after=watch.limits.idle_after),
         terms,
-        rotates=manages,
-        lossless=archives,
-        removes=manages,
-        trims=manages,
+        rotates=manages and terms.leaves != Leaves.ALL_OF_IT,
+        lossless=archives and (manages or terms.leaves != Leaves.ITS_PACKED_FORM),
+        removes=manages and terms.has_quotas,
+        trims=manages and terms.has_quotas,
         diverts=diverts and terms.can_divert,
     )

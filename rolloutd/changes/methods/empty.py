@@ -8,8 +8,9 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.rotate import last_lines, rotate
 from rolloutd.changes.swap import Rewrite
-from rolloutd.planning.policy import Pace, Terms
+from rolloutd.planning.policy import Leaves, Pace, Terms
 from rolloutd.profiles.profile import Profile
+from rolloutd.watch import Watch
 
 
 class Empty(Method):
@@ -19,7 +20,10 @@ class Empty(Method):
         return profile.name in ("zcode", "generic")
 
     def terms(self, profile: Profile) -> Terms:
-        return Terms(rotates_live=False, leaves_nothing=True)
+        return Terms(rotates_live=False, leaves=Leaves.AN_EMPTY_FILE)
+
+    def warning(self, watch: Watch) -> str:
+        return "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         return rotate(edit, last_lines(0), pace)

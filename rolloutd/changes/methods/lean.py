@@ -13,6 +13,8 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.fs.spool import FileSpool
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
+from rolloutd.text import plural
+from rolloutd.watch import Watch
 
 
 class Lean(Method):
@@ -28,6 +30,14 @@ class Lean(Method):
             can_divert=profile.lean is None,
             needs_bytes=profile.only_with,
             source_may_go=not profile.shown_to_user,
+        )
+
+    def warning(self, watch: Watch) -> str:
+        if watch.profile.lean:
+            return ""
+        return (
+            f"A generic log keeps only its last {plural(watch.keep_lines, 'line')} in place, so a program "
+            "that reads it back will miss the others. `rolloutd cat` and `restore` give them all."
         )
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:

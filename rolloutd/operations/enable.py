@@ -1,0 +1,103 @@
+"""Opts in to an agent's method, or out, by editing the configuration as its owner would."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomlkit
+
+from rolloutd.changes.methods import METHODS
+from rolloutd.config import Config, load_config, parse_config, read_text
+from rolloutd.errors import ConfigError, NoDaemonError
+from rolloutd.fs import disk
+from rolloutd.history.vault import vault_folder
+from rolloutd.profiles import PROFILES, owner_of
+from rolloutd.profiles.profile import Profile
+from rolloutd.system.client import ask
+from rolloutd.text import quoted, short_path
+from rolloutd.units import format_duration
+from rolloutd.watch import Mode, Watch
+
+
+class Change(NamedTuple):
+    path: Path
+    text: str | None  # None where it already says so
+    explanation: list[str]
+    obstacle: str = ""
+
+
+def plan_enabling(config_path: Path | None, profile: Profile) -> Change:
+    before, method = load_config(config_path), METHODS[profile.opt_in]
+    document = _document(before)
+    if not document.get("watch"):  # with any table, only those are watched
+        document.pop("watch", None)
+        document["watch"] = [{"profile": each.name} for each in PROFILES.values() if each.home]
+    for table in _tables_of(document, profile):
+        table["method"] = method.name
+        if table.get("mode", Mode.MANAGE) != Mode.MANAGE:
+            table["mode"] = Mode.MANAGE.value
+    watches = _watches_in(before.path, document, profile)
+    if not all(any(each.reaches(folder) for each in watches) for folder in profile.default_folders()):
+        document["watch"].append({"profile": profile.name, "method": method.name})
+        watches = _watches_in(before.path, document, profile)
+    if not watches:
+        raise ConfigError(
+            f"{before.path}: another watch covers {profile.label}'s folder. Narrow that one first."
+        )
+    explanation = [_filled_in(method.promise, watches), *filter(None, [method.warning(watches[0])])]
+    unchanged = watches == [each for each in before.watches if each.profile is profile]
+    obstacle = next(filter(None, map(method.obstacle, watches)), "")
+    return Change(before.path, None if unchanged else tomlkit.dumps(document), explanation, obstacle)
+
+
+def plan_disabling(config_path: Path | None, profile: Profile) -> Change:
+    before = load_config(config_path)
+    document = _document(before)
+    removed = [table.pop("method") for table in _tables_of(document, profile) if "method" in table]
+    watches = [each for each in before.watches if each.profile is profile]
+    way_back = [_filled_in(METHODS[profile.opt_in].way_back, watches)] if watches else []
+    return Change(before.path, tomlkit.dumps(document) if removed else None, way_back)
+
+
+def apply(change: Change, socket: Path) -> bool:
+    """Returns whether a daemon has taken it up."""
+    assert change.text is not None
+    path = Path(os.path.realpath(change.path))  # it may be a link into someone's dotfiles
+    disk.make_folders(path.parent)
+    old = disk.lstat(path)
+    disk.write_atomically(path, [change.text.encode()])
+    if old:
+        path.chmod(stat.S_IMODE(old.st_mode))
+    with suppress(NoDaemonError):
+        reloaded = ask(socket, "reload")["config"]
+        return bool(reloaded) and os.path.realpath(reloaded) == str(path)
+    return False
+
+
+def _document(config: Config) -> Any:
+    return tomlkit.parse(read_text(config.path) if config.exists else "")
+
+
+def _tables_of(document: Any, profile: Profile) -> list[Any]:
+    def profile_of(table: Any) -> Profile | None:
+        return (
+            PROFILES[table["profile"]] if "profile" in table else owner_of(Path(table["path"]).expanduser())
+        )
+
+    return [table for table in document.get("watch", []) if profile_of(table) is profile]
+
+
+def _watches_in(path: Path, document: Any, profile: Profile) -> list[Watch]:
+    return [each for each in parse_config(path, tomlkit.dumps(document)).watches if each.profile is profile]
+
+
+def _filled_in(text: str, watches: list[Watch]) -> str:
+    idle_after = watches[0].limits.idle_after
+    present = [each for each in watches if each.path.exists()] or watches[:1]
+    return text.format(
+        idle="ever" if idle_after is None else format_duration(idle_after),
+        vault=short_path(vault_folder()),
+        folders=" ".join(quoted(each.path) for each in present),
+    )
