@@ -37,6 +37,7 @@ def test_without_a_file_the_known_folders_are_watched(home, monkeypatch):
         ".magic-agent/sessions": "manage",
         ".pi-desktop/sessions": "observe",
         "elsewhere/sessions": "observe",
+        "elsewhere/archived_sessions": "observe",
         ".claude/projects": "observe",
     }
 

@@ -107,14 +107,14 @@ def profile_option(command: _Command) -> _Command:
     )(command)
 
 
+def _several(name: str, metavar: str) -> Callable[[Any], Any]:
+    path = click.Path(path_type=Path, readable=False)
+    return click.argument(name, metavar=metavar, nargs=-1, type=path, shell_complete=_complete_session)
+
+
 session_argument = click.argument("session", shell_complete=_complete_session)
-paths_argument = click.argument(
-    "paths",
-    metavar="[PATH]...",
-    nargs=-1,
-    type=click.Path(path_type=Path, readable=False),
-    shell_complete=_complete_session,
-)
+sessions_argument = _several("session", "[SESSION]...")
+paths_argument = _several("paths", "[PATH]...")
 recursive_option = click.option("--recursive", is_flag=True, help="Also look in each PATH's subfolders.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

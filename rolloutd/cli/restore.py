@@ -7,8 +7,8 @@ from rolloutd.cli.options import (
     dry_run_option,
     json_option,
     locations,
-    paths_argument,
     recursive_option,
+    sessions_argument,
     source_for,
 )
 from rolloutd.cli.output import complain, exit_for, progress, say, say_json
@@ -22,7 +22,7 @@ from rolloutd.units import format_size
 
 
 @click.command()
-@paths_argument
+@sessions_argument
 @click.option("--all", "everything", is_flag=True, help="Every session in every watched folder.")
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write a new file instead."
@@ -32,7 +32,7 @@ from rolloutd.units import format_size
 @json_option
 @locations
 def restore(
-    paths: tuple[Path, ...],
+    session: tuple[Path, ...],
     everything: bool,
     output: Path | None,
     recursive: bool,
@@ -41,7 +41,7 @@ def restore(
 ) -> None:
     """Bring full files back, in place or elsewhere.
 
-    PATH is a session or a folder. A session restored in place stays so until `compact` names its file.
+    SESSION may also be a folder. A session restored in place stays so until `compact` names its file.
 
     \b
     Examples:
@@ -49,17 +49,17 @@ def restore(
       rolloutd restore 3f2a -o /tmp/full.jsonl
       rolloutd restore --all --dry-run
     """
-    if not (paths or everything):
+    if not (session or everything):
         raise click.UsageError("Name a session or a folder, or give --all.")
     if output == Path("-"):
         raise click.BadParameter("`rolloutd cat` writes to standard output.", param_hint="-o")
-    if output and (everything or len(paths) > 1):
+    if output and (everything or len(session) > 1):
         raise click.BadParameter("it takes one session.", param_hint="-o")
     if output:
-        report = operation.copy_out(source_for(str(paths[0])), output.absolute(), progress, dry_run=dry_run)
+        report = operation.copy_out(source_for(str(session[0])), output.absolute(), progress, dry_run=dry_run)
     else:
         watches = config().watches
-        sources = sources_to_restore(targets_to_read(paths, watches, recursive=recursive))
+        sources = sources_to_restore(targets_to_read(session, watches, recursive=recursive))
         report = operation.restore(sources, lambda: watches, progress, dry_run=dry_run)
     failed = [each.error for each in report.restorals if each.error]
     for each in report.restorals:

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option, socket_path
-from rolloutd.cli.output import bar, say, say_json, say_table
+from rolloutd.cli.output import bar, say, say_json, say_paragraph, say_table
 from rolloutd.operations import scan as operation
 from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
 from rolloutd.planning.survey import Finding
+from rolloutd.profiles.elsewhere import PLACES
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
@@ -38,6 +39,7 @@ def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
         say("No agent logs found. Looked in:")
         watches = [each.watch for each in report.looked_in]
         say_table(("AGENT", "FOLDER"), [(each.profile.label, short_path(each.path)) for each in watches])
+        say_paragraph("Also in " + ", ".join(dict.fromkeys(map(str, PLACES))) + ".")
         say("Name another place with `rolloutd scan PATH`, or see what rolloutd does with `rolloutd demo`.")
 
 

@@ -25,6 +25,9 @@ class Elsewhere(NamedTuple):
     advice: str = ""  # who can free the space
     variable: str = ""  # which moves the home
 
+    def __str__(self) -> str:
+        return f"{self.home}/{self.folder}"
+
     def homes(self) -> list[str]:
         if chosen := os.environ.get(self.variable):
             return [glob.escape(os.path.abspath(os.path.expanduser(chosen)))]

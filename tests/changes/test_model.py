@@ -154,7 +154,9 @@ class Sessions(RuleBasedStateMachine):
     @precondition(lambda self: not self.held and self.is_at_rest() and self.safe and self.can_be_adopted())
     @rule()
     def roll(self):
-        self.rolled[self.source.rename(self.folder / f"rolled-{next(self.numbers)}.jsonl")] = self.history
+        self.rolled[self.source.rename(self.folder / f"model-io-rolled-{next(self.numbers)}.jsonl")] = (
+            self.history
+        )
         self.forget_everything()
         self.write(2)
         self.just_renamed = True

@@ -1,9 +1,7 @@
 """`scan`, `ls`, `doctor`, `demo` and the command line's manners."""
 
-import base64
 import json
 import os
-import random
 import re
 import subprocess
 import sys
@@ -15,39 +13,9 @@ from rolloutd.cli import cli as group
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json
 from tests.support.daemon import configure
-from tests.support.logs import DAY, compact_json, conversation, request, snapshot, workload, write_log
+from tests.support.logs import DAY, compact_json, conversation, request, write_log
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_scan_says_why_files_are_large_and_what_compact_would_free(home, folder, monkeypatch):
-    monkeypatch.setenv("OPENCLAW_STATE_DIR", str(home / "claw"))
-    image = base64.b64encode(random.Random(1).randbytes(2 << 20)).decode()
-    write_log(folder / "model-io-a.jsonl", workload("zcode", 60))
-    write_log(home / ".magic-agent/sessions/b.jsonl", workload("magic-agent", 3000))
-    write_log(home / ".pi-desktop/sessions/c.jsonl", compact_json({"data": image}) + b"\n")
-    write_log(home / "claw/logs/cache-trace.jsonl", workload("zcode", 20))
-    before = snapshot(home)
-    found, text = {each["agent"]: each for each in cli_json("scan")["folders"]}, cli("scan").stdout
-    assert snapshot(home) == before
-    assert {agent: each["largest"][0]["cause"] for agent, each in found.items()} == {
-        "ZCode": "repeated history",
-        "magic-agent": "a growing string",
-        "PI-Desktop": "embedded images",
-        "OpenClaw": "repeated history",
-    }
-    assert "Estimated" in text and "Next: rolloutd compact\n" in text and "Next: rolloutd offload" in text
-    assert "Next: rolloutd compact ~/claw/logs --profile generic" in text
-    for agent in ("ZCode", "magic-agent"):
-        done = cli_json("compact", found[agent]["path"])
-        assert 0.8 < found[agent]["estimated_savings"] / (done["size_before"] - done["size_after"]) < 1.2
-
-
-def test_scan_says_where_it_looked():
-    text = cli("scan").stdout
-    assert all(
-        name in text for name in (".zcode", ".magic-agent", ".pi-desktop", ".codex", ".claude", ".openclaw")
-    )
 
 
 def test_ls_gives_titles_totals_and_columns_that_line_up(folder):

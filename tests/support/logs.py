@@ -12,8 +12,8 @@ DAY = 86400
 
 
 @cache
-def workload(name, lines, seed=1):
-    return tuple(generate(name, lines, seed))
+def workload(name, lines, seed=1, **shape):
+    return tuple(generate(name, lines, seed, **shape))
 
 
 def compact_json(value):

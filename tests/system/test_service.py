@@ -104,6 +104,6 @@ def test_the_mount_gets_a_unit_of_its_own(home, manager_calls):
         "mount",
         "/<&>",
     ]
-    assert "not empty" in cli("service", "install", "--mount", home, expect=1).stderr
+    assert "not empty" in cli("service", "install", "--mount", unit.parent, expect=1).stderr
     cli("service", "uninstall")
     assert not unit.exists() and not service_manager().path.exists()

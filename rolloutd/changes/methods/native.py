@@ -6,7 +6,7 @@ after that. So a crash leaves one form or both, and of both the plain one wins.
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from rolloutd.changes.codex_locks import home_of, thread_closed
@@ -75,15 +75,16 @@ class Native(Method):
             raise RefusedError(obstacle)
         status, thread, repacks = old.stat(), _thread_of(old), old is edit.view.packed
         require_quiet(old)
+        size = old.size() if repacks else status.st_size
         with Scratch(names.scratch) as new:
             try:
-                new.extend(pack(_content(edit, old), old.size() if repacks else status.st_size))
+                new.extend(pack(_content(edit, old), size))
             except zstd.ZstdError:
                 raise _in_use(old) from None
             if repacks and new.length >= status.st_size:
                 self._not_worth_repacking.add(Stamp.of(status))
                 return None
-            _verify(edit, new, old, Unpacked(new).unpack(), old.size() if repacks else status.st_size)
+            _verify(new, old, lambda: _common_start(edit, Unpacked(new).unpack(), old) == size)
             with _unchanged(edit, old, status, thread):
                 disk.unlink(names.restored_mark)
                 new.publish(names.packed, replace=repacks)
@@ -102,7 +103,7 @@ class Native(Method):
         require_space(names.source, old.size())
         with Scratch(names.scratch) as new:
             new.extend(_content(edit, old))
-            _verify(edit, new, old, old.unpack(), new.length, copy=new)
+            _verify(new, old, lambda: _common_start(edit, old.unpack(), new) == new.length)
             with _unchanged(edit, old, status, thread):
                 new.publish(names.source)
                 disk.unlink(names.packed)
@@ -162,16 +163,14 @@ def _common_start(edit: Edit, chunks: Iterable[bytes], file: File) -> int | None
     return offset
 
 
-def _verify(
-    edit: Edit, new: Scratch, old: File, unpacked: Iterable[bytes], size: int, copy: File | None = None
-) -> None:
+def _verify(new: Scratch, old: File, are_equal: Callable[[], bool]) -> None:
     """Gives the new file the old one's mode and mtime, and compares the two once it comes from the disk."""
     stamp = old.stamp()
     new.resemble(old)
     new.sync()
     new.forget()
     with suppress(DamagedError):
-        if _common_start(edit, unpacked, copy or old) == size:
+        if are_equal():
             return
     if old.stamp() != stamp:
         raise _in_use(old)

@@ -1,0 +1,121 @@
+"""Claude Code's sessions, kept out of reach of its cleanup."""
+
+import shutil
+import time
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from rolloutd.history.vault import vault_folder
+from tests.support.acts import cli, cli_json, history
+from tests.support.agent_homes import claude_says, claude_session, jsonl
+from tests.support.daemon import configure, daemon, is_archived
+from tests.support.faults import Crash, intercepted
+from tests.support.logs import DAY, append, snapshot
+from tests.support.waiting import eventually
+
+
+def clean_up(transcript):
+    transcript.unlink(missing_ok=True)
+    shutil.rmtree(transcript.with_suffix(""), ignore_errors=True)
+
+
+def contents(folder):
+    return {path: data for path, (data, _) in snapshot(folder).items()}
+
+
+@pytest.fixture
+def kept():
+    files = claude_session(idle_for=20 * DAY)
+    cli("enable", "claude-code", "--yes")
+    cli("compact")
+    return files
+
+
+def test_nothing_is_written_in_claude_code_s_home(home):
+    claude_session()
+    before = snapshot(home / ".claude"), sorted((home / ".claude").rglob("*"))
+    configure({"profile": "claude-code", "mode": "manage", "max_age": "1h"})
+    cli("compact", expect=None)
+    assert not Path(vault_folder()).exists()
+    cli("enable", "claude-code", "--yes")
+    cli("compact")
+    cli("pin", "c1")
+    assert (snapshot(home / ".claude"), sorted((home / ".claude").rglob("*"))) == before
+
+
+def test_a_deleted_session_is_listed_searched_and_restored_whole(home, kept):
+    assert "cleanupPeriodDays" in cli("doctor", expect=None).stdout
+    clean_up(transcript := next(iter(kept)))
+    cli("compact")
+    cli("prune", "--older-than", "1d", "--orphans", "--yes", expect=None)
+    assert {each["id"]: each["state"] for each in cli_json("ls")["sessions"]} == {
+        "c1": "kept",
+        "agent-a": "kept",
+    }
+    assert "question 7 of c1" in cli("grep", "question 7").stdout and "question 7" in cli("show", "c1").stdout
+    cli("restore", "c1")
+    assert contents(home / ".claude") == kept
+    assert all(path.stat().st_mtime > time.time() - 3600 for path in kept)
+    append(transcript, more := jsonl(claude_says("user", "resumed", "u99")))
+    cli("compact")
+    assert history(transcript) == kept[transcript] + more
+
+
+def test_restore_never_overwrites(home, kept):
+    _, subagent, result, _ = kept
+    result.unlink()
+    subagent.write_bytes(b"newer\n")
+    cli("restore", "--all")
+    assert contents(home / ".claude") == kept | {subagent: b"newer\n"}
+
+
+def test_the_vault_outlives_the_project_folder_and_the_opt_in(home, kept):
+    shutil.rmtree(home / ".claude/projects")
+    assert "restore" in cli("disable", "claude-code").stdout
+    cli("restore", "--all")
+    assert contents(home / ".claude") == kept
+
+
+@pytest.mark.parametrize("command", [["compact"], ["restore", "c1"]])
+def test_a_kill_at_any_change_is_made_good_by_the_next_run(home, command):
+    def die_at(index):
+        def before(_name, _arguments):
+            if next(changes) >= index:
+                raise Crash
+
+        changes = count()
+        return intercepted(before)
+
+    cli("enable", "claude-code", "--yes")
+    for index in count():
+        shutil.rmtree(vault_folder(), ignore_errors=True)
+        transcript = next(iter(files := claude_session()))
+        if "restore" in command:
+            cli("compact")
+            clean_up(transcript)
+        try:
+            with die_at(index):
+                cli(*command)
+            break
+        except Crash:
+            pass
+        assert not transcript.exists() or all(path.exists() for path in files)
+        cli(*command)
+        clean_up(transcript)
+        cli("restore", "c1")
+        assert contents(home / ".claude") == files
+    assert index > 8
+
+
+def test_the_daemon_keeps_a_session_as_it_grows(home):
+    cli("enable", "claude-code", "--yes")
+    with daemon():
+        transcript = next(iter(files := claude_session(idle_for=0)))
+        eventually(lambda: all(is_archived(path, data) for path, data in files.items()))
+        append(transcript, more := jsonl(claude_says("user", "later", "u99")))
+        eventually(lambda: is_archived(transcript, files[transcript] + more))
+        clean_up(transcript)
+        cli("restore", "c1")
+    assert contents(home / ".claude") == files | {transcript: files[transcript] + more}

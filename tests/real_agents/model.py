@@ -1,0 +1,110 @@
+"""A model for the real programs to talk to, on loopback.
+
+A prompt's lines script it: `shell: COMMAND` and `delegate: PROMPT` each become one tool call, in turn.
+"""
+
+import json
+import re
+import secrets
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+
+def next_order(turns):
+    """`turns` has the text of each of the user's messages, and None for each tool's result."""
+    last = max(index for index, each in enumerate(turns) if each is not None)
+    orders = re.findall(r"^(shell|delegate): (.*)", turns[last], re.MULTILINE)[len(turns) - last - 1 :]
+    return orders[0] if orders else ("", "")
+
+
+def words(content):
+    return content if isinstance(content, str) else "\n".join(each.get("text", "") for each in content)
+
+
+def answer_codex(request, serial):
+    heard = [each for each in request["input"] if each.get("role") == "user" or "output" in each]
+    _, command = next_order([None if "output" in each else words(each["content"]) for each in heard])
+    item = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": f"Done {serial}"}],
+    }
+    if command:
+        arguments = json.dumps({"cmd": command, "login": False})
+        item = {"type": "function_call", "name": "exec_command", "call_id": serial, "arguments": arguments}
+    usage = {
+        "input_tokens": 300,
+        "input_tokens_details": {"cached_tokens": 200},
+        "output_tokens": 7,
+        "total_tokens": 307,
+    }
+    return [
+        ("response.created", {"response": {"id": serial}}),
+        ("response.output_item.done", {"item": item}),
+        ("response.completed", {"response": {"id": serial, "usage": usage}}),
+    ]
+
+
+def answer_claude(request, serial):
+    heard = [each["content"] for each in request["messages"] if each["role"] == "user"]
+    order, text = next_order([None if '"tool_use_id"' in json.dumps(each) else words(each) for each in heard])
+    blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": f"Done {serial}"})]
+    if calls := bool(order and request.get("tools")):
+        task = {"description": "Help", "prompt": text, "subagent_type": "general-purpose"}
+        name, given = ("Bash", {"command": text}) if order == "shell" else ("Agent", task)
+        call = {"type": "tool_use", "id": f"toolu_{serial}", "name": name, "input": {}}
+        blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(given)}))
+    usage = {
+        "input_tokens": 50,
+        "cache_read_input_tokens": 200,
+        "cache_creation_input_tokens": 30,
+        "output_tokens": 7,
+    }
+    opening = {
+        "id": f"msg_{serial}",
+        "role": "assistant",
+        "model": request["model"],
+        "content": [],
+        "usage": usage,
+    }
+    events = [("message_start", {"message": opening | {"type": "message"}})]
+    for index, (block, delta) in enumerate(blocks):
+        steps = {"start": {"content_block": block}, "delta": {"delta": delta}, "stop": {}}
+        events += [(f"content_block_{step}", {"index": index, **rest}) for step, rest in steps.items()]
+    closing = {"delta": {"stop_reason": "tool_use" if calls else "end_turn"}, "usage": usage}
+    return [*events, ("message_delta", closing), ("message_stop", {})]
+
+
+class Endpoint(BaseHTTPRequestHandler):
+    def do_POST(self):
+        with suppress(ConnectionError, ValueError):  # the soak kills its clients
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            answer = {"responses": answer_codex, "messages": answer_claude}.get(
+                re.findall(r"/(\w+)", self.path)[-1]
+            )
+            self.send_response(200 if answer else 404)
+            self.send_header("Content-Type", "text/event-stream")
+            self.send_header("request-id", serial := secrets.token_hex(8))
+            self.end_headers()
+            if answer:
+                self.server.heard.append(request)
+                for kind, event in answer(request, serial):
+                    self.wfile.write(
+                        f"event: {kind}\ndata: {json.dumps({'type': kind} | event)}\n\n".encode()
+                    )
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving():
+    """Gives a server with a `url`, and the requests that it has `heard`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

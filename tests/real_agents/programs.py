@@ -1,0 +1,137 @@
+"""The real Codex and Claude Code, with a made-up key, where nothing but loopback can be reached."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import tomlkit
+
+INSTALLED_IN = os.environ.get("REAL_AGENTS")
+
+
+def why_unavailable():
+    if not INSTALLED_IN:
+        return "needs the real Codex and Claude Code; tests/real_agents/run installs them and runs this"
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through tests/real_agents/run"
+    return ""
+
+
+class Program:
+    def __init__(self, pattern, model, **variables):
+        self.model, self.project = model, Path.home() / "project"
+        self.project.mkdir(exist_ok=True)
+        self._path = next(Path(INSTALLED_IN, "node_modules").glob(pattern))
+        basics = {
+            "HOME": str(Path.home()),
+            "TMPDIR": tempfile.mkdtemp(dir=Path.home()),
+            "PATH": "/usr/bin:/bin",
+        }
+        self._environment = basics | {"SHELL": "/bin/bash"} | variables
+
+    def start(self, *arguments, stderr=subprocess.PIPE):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        return subprocess.Popen(
+            [self._path, *arguments], cwd=self.project, env=self._environment, text=True, **pipes
+        )
+
+    def _run(self, *arguments):
+        with self.start(*arguments) as running:
+            try:
+                output, errors = running.communicate("", timeout=120)
+            finally:
+                running.kill()
+        assert running.returncode == 0, output + errors
+        return output
+
+    @contextmanager
+    def undone(self):
+        """Whatever it writes meanwhile is taken back."""
+        copy = shutil.copytree(self.home, Path.home() / "copy", symlinks=True)
+        yield
+        shutil.rmtree(self.home)
+        copy.rename(self.home)
+
+
+class Codex(Program):
+    EXEC = ("exec", "--json", "--skip-git-repo-check")
+
+    def __init__(self, model):
+        super().__init__("@openai/codex-linux-*/vendor/*/bin/codex", model, MADE_UP_KEY="none")
+        self.home = Path.home() / ".codex"
+        self.home.mkdir(exist_ok=True)
+        provider = {
+            "name": "local",
+            "base_url": f"{model.url}/v1",
+            "env_key": "MADE_UP_KEY",
+            "wire_api": "responses",
+        }
+        off = ("apps", "plugins", "shell_snapshot", "daemon_auto_start", "daemon_updates")
+        settings = {
+            "model": "scripted",
+            "model_provider": "local",
+            "approval_policy": "never",
+            "sandbox_mode": "danger-full-access",
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            "features": dict.fromkeys(off, False),
+            "model_providers": {"local": provider},
+        }
+        (self.home / "config.toml").write_text(tomlkit.dumps(settings))
+
+    def say(self, *arguments):
+        """A prompt, after `resume ID` or `fork ID` if wanted. Returns the thread's id."""
+        return json.loads(self._run(*self.EXEC, *arguments).partition("\n")[0])["thread_id"]
+
+    def rollouts(self, thread=""):
+        return sorted(self.home.glob(f"*sessions/**/rollout-*{thread}.jsonl*"))
+
+    def conversation(self):
+        """What the model was last sent, without what differs from run to run."""
+        varying = {"id", "internal_chat_message_metadata_passthrough"}
+        return [{key: each[key] for key in each.keys() - varying} for each in self.model.heard[-1]["input"]]
+
+    @contextmanager
+    def app_server(self):
+        """Gives a function that calls a method, as the desktop app does."""
+
+        def call(method, **params):
+            number = next(numbers)
+            server.stdin.write(json.dumps({"id": number, "method": method, "params": params}) + "\n")
+            server.stdin.flush()
+            reply = next(each for each in map(json.loads, server.stdout) if each.get("id") == number)
+            assert "result" in reply, reply
+            return reply["result"]
+
+        numbers = count()
+        with self.start("app-server", stderr=subprocess.DEVNULL) as server:
+            try:
+                call("initialize", clientInfo={"name": "rolloutd-tests", "version": "1"})
+                yield call
+                server.communicate(timeout=60)
+            finally:
+                server.kill()
+
+
+class ClaudeCode(Program):
+    def __init__(self, model):
+        variables = {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "none", "DISABLE_AUTOUPDATER": "1"}
+        super().__init__(
+            "@anthropic-ai/claude-code-linux-*/claude",
+            model,
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            **variables,
+        )
+        self.home = Path.home() / ".claude"
+
+    def say(self, prompt, *arguments):
+        """Returns the session's id."""
+        allowed = "--permission-mode", "default", "--allowedTools", "Bash,Agent"
+        return json.loads(self._run("-p", prompt, "--output-format", "json", *allowed, *arguments))[
+            "session_id"
+        ]
