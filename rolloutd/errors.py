@@ -28,8 +28,10 @@ class UsageError(RolloutdError):
 class AmbiguousError(UsageError):
     """A part of an id that several sessions have."""
 
-    def __init__(self, argument: str, candidates: list[Path], total: int) -> None:
-        super().__init__(f"{argument}: {total} sessions match. Give more of the id, or one of these paths:")
+    def __init__(self, argument: str, candidates: list[str], total: int) -> None:
+        super().__init__(
+            f"{argument}: {total} sessions match. Give more of the id or title, or one of these paths:"
+        )
         self.candidates = candidates
 
 

@@ -150,6 +150,7 @@ class State:
     lean_edit: LeanEdit | None = None
     profile: str = ""
     title: str = ""
+    title_rules: int = 0
     long_name: bytes = b""  # the source's name, where it is too long to be part of the archive's
     unknown: Unknown = field(default_factory=dict)
 

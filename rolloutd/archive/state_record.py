@@ -60,6 +60,7 @@ def spell_state(state: State) -> bytes:
             "parts": state.parts,
             "resets": state.resets != Resets() and state.resets,
             "emptied": state.emptied,
+            "title_rules": state.title_rules,
             "anchor": state.anchor,
             "loose": any(state.loose) and state.loose,
             "places": any(chain.sum for chain in state.chains) and [chain[4:] for chain in state.chains],
@@ -144,6 +145,7 @@ def _state(data: dict[str, Any]) -> State:
         lean_edit=_lean_edit(*data.pop("lean_edit")) if "lean_edit" in data else None,
         profile=_typed(data.pop("profile"), str),
         title=_typed(data.pop("title"), str),
+        title_rules=_typed(data.pop("title_rules", 0), int),
         long_name=bytes.fromhex(_typed(data.pop("name"), str)),
         unknown=data,
     )

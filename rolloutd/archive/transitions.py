@@ -226,9 +226,9 @@ def _rewritten(state: State) -> State:
     return replace(state, anchor=None, loose=Loose(), sealed=True)
 
 
-def sealed(state: State, title: str, *, idle: bool) -> State:
+def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
     chains = tuple(Chain(*chain[:4]) for chain in state.chains) if idle else state.chains
-    return replace(_rewritten(state), title=title, chains=chains)
+    return replace(_rewritten(state), title=title, title_rules=title_rules, chains=chains)
 
 
 # The archive is trimmed.

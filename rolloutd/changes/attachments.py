@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
+from rolloutd.history.attachments import ATTACHMENTS
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE
 
-ATTACHMENTS = "rolloutd-attachments"
 _ATTACHMENT_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{3,4}")
 
 

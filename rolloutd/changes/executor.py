@@ -93,7 +93,7 @@ def _set_pin(session: Session, action: Action) -> Answer:
 def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
     try:
         if not action.begun:
-            with session.edit(pulse) as edit:
+            with session.edit(pulse, damaged_too=action.rule == Rule.REQUEST) as edit:
                 if wait := remove.set_aside(edit, action):
                     return Answer(action._replace(begun=True), wait)
         remove.finish_removal(session, action)

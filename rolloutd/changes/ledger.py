@@ -5,6 +5,7 @@ import json
 from rolloutd import clock
 from rolloutd.fs import disk
 from rolloutd.history.deletions import RECORD_NAME, RECORD_SIZE, Deletion, recorded_lines
+from rolloutd.history.names import names_for
 from rolloutd.planning.actions import Action
 
 KEPT_ENTRIES = 1000
@@ -19,7 +20,7 @@ def deletion_for(action: Action) -> Deletion:
 
 def record(deletion: Deletion) -> None:
     """The caller holds the folder lock."""
-    path = deletion.path.with_name(RECORD_NAME)
+    path = names_for(deletion.path).store / RECORD_NAME
     line = json.dumps(deletion.entry()).encode() + b"\n"
     with disk.open_file(path, write=True) or disk.create(path) as file:
         size = file.size()

@@ -5,18 +5,23 @@ the removal and puts it back, as does a crash. The archive goes last. None of th
 """
 
 import os
+import re
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 from rolloutd.archive import transitions
+from rolloutd.archive.state_record import PART_TAG
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit, Session
 from rolloutd.changes.ingest import ingest, reproduces
 from rolloutd.errors import BusyError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
-from rolloutd.history.names import is_pinned
+from rolloutd.history.names import Names, is_pinned
 from rolloutd.history.view import View
-from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.inventory import facts_of
+
+_ENDS_AS_OURS = re.compile(rf"\.damaged-\d+$|\.part-{PART_TAG}\.delta\.zst$|^\.rolloutd-")
 
 
 def _resumed(session: Session) -> BusyError:
@@ -36,13 +41,13 @@ def set_aside(edit: Edit, action: Action) -> float:
     )
     if (
         not (same and edit.view.exists)
-        or state.swap
-        or now.restored
+        or (state.swap and not edit.view.damage)
+        or (now.restored and action.rule != Rule.REQUEST)
         or now.pinned
         or (source and writers.hold_on(source))
     ):
         raise _resumed(session)
-    if edit.view.archive:
+    if edit.view.archive and action.rule != Rule.REQUEST:
         edit.archive.check_frames()
     session.doomed = disk.stamp(names.archive)
     if source is None:
@@ -69,7 +74,7 @@ def finish_removal(session: Session, action: Action) -> None:
     """The caller holds the folder lock, but does not open the session: that would put the source back."""
     names = session.names
     recorded = _unlink_aside(session, action)
-    disk.sync_folder(names.folder)
+    disk.sync_folder(disk.nearest_existing(names.folder))
     if action.step == Step.DROP:
         # Without this, a file that appears later only gets flagged as a new generation.
         with suppress(OSError), session.edit() as edit:
@@ -77,14 +82,22 @@ def finish_removal(session: Session, action: Action) -> None:
     elif not os.path.lexists(names.source):
         with View(names) as view:
             parts = [names.part(part) for part in view.recorded.parts]
-        for path in (names.archive, *parts):
+        copies = _other_copies(names) if action.rule == Rule.REQUEST else []
+        for path in (names.archive, *parts, *copies):
             disk.unlink(path)
-        disk.sync_folder(names.folder)
+        disk.sync_folder(names.store)
     if not recorded:
         try:
             ledger.record(ledger.deletion_for(action))
         except OSError as error:
             raise RolloutdError(f"{names.source}: removed, but not recorded: {error.strerror}.") from None
+
+
+def _other_copies(names: Names) -> list[Path]:
+    """What a repair or a crash has left of its text. A session may be removed for a secret in it."""
+    starts = (f"{names.damaged_stem}.damaged-", f"{names.part_stem}.part-", f"{names.scratch.stem}.")
+    candidates = (each for each in names.store.iterdir() if each.name.startswith(starts))
+    return [each for each in candidates if _ENDS_AS_OURS.search(each.name)]
 
 
 def _unlink_aside(session: Session, action: Action) -> bool:

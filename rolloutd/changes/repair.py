@@ -25,7 +25,6 @@ from rolloutd.changes.edit import Edit
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.history.identity import Edges, matches, past_its_holes
-from rolloutd.history.names import stem_for
 
 
 class Repair(NamedTuple):
@@ -44,8 +43,7 @@ def repair(edit: Edit) -> Repair:
         if whole is None:
             _add_what_lies_beyond(edit, fresh)
         commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, good), fresh.length))
-        stem = stem_for(names.archive.name, room=16)
-        choices = (names.store / f"{stem}.damaged-{number}" for number in count(1))
+        choices = (names.store / f"{names.damaged_stem}.damaged-{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
         # A copy, so that the archive's name never stands empty, whenever we are stopped.
         with disk.Scratch(disk.scratch_beside(kept_as)) as copy:

@@ -5,7 +5,7 @@ from rolloutd.archive.seal import write_sealed
 from rolloutd.changes.edit import Edit
 from rolloutd.fs import disk
 from rolloutd.history.reader import History
-from rolloutd.history.title import read_title
+from rolloutd.history.title import RULES, read_title
 
 
 def seal(edit: Edit, *, idle: bool = True) -> None:
@@ -17,7 +17,7 @@ def seal(edit: Edit, *, idle: bool = True) -> None:
     if not title or not state.first.lines:  # one from an earlier, shorter history may be a stopgap
         with History(edit.names.source) as history:
             title = read_title(history)
-    state = transitions.sealed(state, title, idle=idle)
+    state = transitions.sealed(state, title, RULES, idle=idle)
     with disk.Scratch(edit.names.scratch) as scratch:
         write_sealed(edit.archive, scratch, state, edit.pulse)
         edit.require_own_archive()

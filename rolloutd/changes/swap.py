@@ -21,6 +21,7 @@ class Rewrite(NamedTuple):
     size_before: int
     size_after: int
     images: int = 0
+    base64_left: int = 0
 
 
 class Journal(Protocol):

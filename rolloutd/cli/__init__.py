@@ -15,8 +15,18 @@ from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, explain
 from rolloutd.system.process import reuse_large_buffers
 
 _SECTIONS = {
-    "Look": ("scan", "ls", "show", "grep", "cat", "tail", "mount"),
-    "Shrink and manage": ("compact", "restore", "prune", "pin", "unpin", "offload", "enable", "disable"),
+    "Look": ("scan", "ls", "show", "grep", "diff", "usage", "cat", "tail", "mount"),
+    "Shrink and manage": (
+        "compact",
+        "restore",
+        "prune",
+        "rm",
+        "pin",
+        "unpin",
+        "offload",
+        "enable",
+        "disable",
+    ),
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "demo", "completion"),
 }

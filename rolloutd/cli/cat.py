@@ -1,37 +1,19 @@
-import re
-
 import click
 
-from rolloutd.cli.options import locations, session_argument, source_for
+from rolloutd.cli.options import Range, lines_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, write_bytes
 from rolloutd.history.reader import History
-from rolloutd.text import plural, printable
-
-Range = tuple[int, int | None]
-
-
-def _parse_range(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> Range | None:
-    if text is None:
-        return None
-    if match := re.fullmatch(r"(\d{0,18})(:?)(\d{0,18})", text, re.ASCII):
-        first = int(match[1] or 1)
-        last = (int(match[3]) if match[3] else None) if match[2] else first
-        if text and first >= 1 and (last is None or last >= first) and (match[2] or not match[3]):
-            return first, last
-    raise click.BadParameter(
-        f'"{printable(text)}": not a range of lines. Write it like 500, 10:20, 10: or :20, '
-        "counting up from 1."
-    )
+from rolloutd.text import plural
 
 
 @click.command()
 @session_argument
-@click.option("--lines", metavar="A:B", callback=_parse_range, help="Only these lines: N, A:B, A: or :B.")
+@lines_option
 @locations
 def cat(session: str, lines: Range | None) -> None:
     """Print a session's history, byte for byte.
 
-    SESSION is the path of a log or its archive, or a unique part of its id.
+    SESSION is the path of a log or its archive, or a unique part of its id or title.
 
     \b
     Examples:

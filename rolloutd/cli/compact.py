@@ -13,7 +13,7 @@ from rolloutd.cli.options import (
     profile_option,
     recursive_option,
 )
-from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json
+from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json, say_paragraph
 from rolloutd.cli.plans import say_actions
 from rolloutd.operations import compact as operation
 from rolloutd.operations.targets import targets_to_change
@@ -61,7 +61,7 @@ def compact(
         complain(f"Warning: {danger}")
     if not as_json:
         for caution in report.cautions:
-            say(caution, fg="yellow")
+            say_paragraph(caution, fg="yellow")
         say_actions(report.actions)
     if report.dangers and not dry_run and sys.stdin.isatty():
         confirm()
@@ -89,7 +89,7 @@ def _run(report: operation.CompactReport) -> None:
 
 def _say_summary(report: operation.CompactReport) -> None:
     for note in report.notes:
-        say(note)
+        say_paragraph(note)
     count, before, after = plural(report.sessions, "session"), report.size_before, report.size_after
     if not report.sessions:
         say("No sessions. Looked for:" if report.plans else "No watched folder may be changed. Name a PATH.")
@@ -98,7 +98,7 @@ def _say_summary(report: operation.CompactReport) -> None:
     elif not report.jobs:
         say(f"Nothing to do: {count} in {format_size(before)}.")
     elif report.dry_run:
-        say(
+        say_paragraph(
             f"Dry run, nothing was changed. Estimate for {count}: "
             f"{format_size(before)} → about {format_size(after)}.",
             bold=True,

@@ -4,11 +4,14 @@ import click
 
 from rolloutd.cli.options import config, locations, paths_argument, recursive_option
 from rolloutd.cli.output import complain, emit, say_json, styled
+from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.history.names import distinct_ids
 from rolloutd.history.reader import History
 from rolloutd.history.search import Hit, Pattern, search
+from rolloutd.operations.grep import MatchingSession, matching
 from rolloutd.operations.targets import targets_to_read
+from rolloutd.text import local_time
 
 _LONGEST_MATCH_SHOWN = 200
 
@@ -27,7 +30,11 @@ _LONGEST_MATCH_SHOWN = 200
     help="PATTERN is a regular expression (the default).",
 )
 @click.option("-i", "--ignore-case", is_flag=True, help="Match upper and lower case alike.")
-@click.option("--json", "as_json", is_flag=True, help="Print one match a line, as JSON.")
+@click.option(
+    "-l", "--files-with-matches", "only_sessions", is_flag=True, help="List the sessions that match."
+)
+@click.option("-c", "--count", is_flag=True, help="List them with their numbers of distinct matches.")
+@click.option("--json", "as_json", is_flag=True, help="Print one match or session a line, as JSON.")
 @recursive_option
 @locations
 @click.pass_context
@@ -37,6 +44,8 @@ def grep(
     paths: tuple[Path, ...],
     fixed: bool,
     ignore_case: bool,
+    only_sessions: bool,
+    count: bool,
     recursive: bool,
     as_json: bool,
 ) -> None:
@@ -50,6 +59,7 @@ def grep(
     Examples:
       rolloutd grep -F 'ECONNRESET'
       rolloutd grep -i 'rate.limit' 3f2a
+      rolloutd grep -l 'migration'
     """
     found = failed = False
     try:
@@ -63,9 +73,14 @@ def grep(
         complain(explain(error))
         ctx.exit(2)
     ids = distinct_ids(source for source, _ in sessions)
+    listed: list[MatchingSession] = []
     for source, orphans in sessions:
         try:
             with History(source, orphans) as history:
+                if only_sessions or count:
+                    listed += matching(history, ids[source], compiled, count=count)
+                    found = bool(listed)
+                    continue
                 for hit in search(history, compiled):
                     found = True
                     _say_hit(source, ids[source], hit, as_json)
@@ -74,6 +89,7 @@ def grep(
         except (OSError, RolloutdError) as error:
             complain(explain(error))
             failed = True
+    _say_sessions(sorted(listed, key=lambda each: -each.mtime), count, as_json)
     if not found and compiled.is_regular_expression and (not pattern.isascii() or {'"', "\\"} & set(pattern)):
         complain("No match. A regular expression sees JSON's escapes as they are; -F looks through them.")
     ctx.exit(2 if failed else int(not found))
@@ -86,3 +102,15 @@ def _say_hit(source: Path, name: str, hit: Hit, as_json: bool) -> None:
     match = hit.match if len(hit.match) <= _LONGEST_MATCH_SHOWN else hit.match[:_LONGEST_MATCH_SHOWN] + "…"
     place = f"{styled(name, fg='magenta')}:{styled(hit.line, fg='green')}"
     emit(f"{place}: {styled(hit.before)}{styled(match, fg='red', bold=True)}{styled(hit.after)}")
+
+
+def _say_sessions(sessions: list[MatchingSession], count: bool, as_json: bool) -> None:
+    if as_json:
+        for each in sessions:
+            say_json(each._asdict(), one_line=True)
+    elif sessions:
+        rows = [
+            (name, local_time(each.mtime), *[f"{each.matches or 0:,}"] * count, each.title)
+            for name, each in zip(short_ids([each.id for each in sessions]), sessions, strict=True)
+        ]
+        say_table(("SESSION", "LAST WRITTEN", *["MATCHES"] * count, "TITLE"), rows, right=[2] * count)

@@ -1,13 +1,14 @@
-import re
 from pathlib import Path
 
 import click
 
 from rolloutd import clock
 from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
-from rolloutd.cli.output import complain, say, say_json, say_table
-from rolloutd.operations.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
+from rolloutd.cli.output import complain, say, say_json
+from rolloutd.cli.tables import say_table, short_ids
+from rolloutd.operations.ls import ORDERS, DeletionList, SessionList, list_deletions, list_sessions
 from rolloutd.operations.targets import targets_to_read
+from rolloutd.profiles import PROFILES
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_duration, format_size
 
@@ -16,8 +17,9 @@ from rolloutd.units import format_duration, format_size
 @paths_argument
 @click.option("--sort", type=click.Choice(list(ORDERS)), default="age", show_default=True, help="The order.")
 @click.option("-r", "--reverse", is_flag=True, help="Reverse the order.")
+@click.option("--agent", type=click.Choice(list(PROFILES)), help="Only this agent's sessions.")
 @click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
-@click.option("--deleted", is_flag=True, help="List what quotas and `prune` have removed.")
+@click.option("--deleted", is_flag=True, help="List what quotas, `prune` and `rm` have removed.")
 @json_option
 @recursive_option
 @locations
@@ -25,6 +27,7 @@ def ls(
     paths: tuple[Path, ...],
     sort: str,
     reverse: bool,
+    agent: str | None,
     count: bool,
     deleted: bool,
     recursive: bool,
@@ -39,7 +42,9 @@ def ls(
     """
     targets = targets_to_read(paths, config().watches, recursive=recursive)
     report = (
-        list_deletions(targets) if deleted else list_sessions(targets, sort, reverse=reverse, count_all=count)
+        list_deletions(targets)
+        if deleted
+        else list_sessions(targets, sort, reverse=reverse, count_all=count, agent=agent)
     )
     if as_json:
         say_json(report.to_json())
@@ -48,22 +53,18 @@ def ls(
     elif report.rows:
         _say_sessions(report)
     else:
-        say("No sessions. Looked in:")
+        say(f"No sessions{f' of {agent}' if agent else ''}. Looked in:")
         for target in targets:
             say(f"  {short_path(target.watch.path)}")
 
 
-def _short_ids(rows: list[Row]) -> list[str]:
-    """Ids without the ends of their UUIDs, where that leaves them distinct."""
-    short = [re.sub(r"(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", "", row.id) for row in rows]
-    return short if len(set(short)) == len(short) else [row.id for row in rows]
-
-
 def _say_sessions(report: SessionList) -> None:
     now, rows = clock.now(), report.rows
+    names = short_ids([row.id for row in rows])
     cells = [
         (
             name,
+            row.agent,
             format_duration(now - row.facts.last_written),
             "?" if row.lines is None else f"{row.lines:,}",
             format_size(row.facts.history_size),
@@ -75,14 +76,17 @@ def _say_sessions(report: SessionList) -> None:
             + ",diverted" * row.facts.diverted,
             row.title,
         )
-        for name, row in zip(_short_ids(rows), rows, strict=True)
+        for name, row in zip(names, rows, strict=True)
     ]
-    say_table(("SESSION", "AGE", "LINES", "HISTORY", "ON DISK", "STATE", "TITLE"), cells, right=range(1, 5))
+    headings = ("SESSION", "AGENT", "AGE", "LINES", "HISTORY", "ON DISK", "STATE", "TITLE")
+    say_table(headings, cells, right=range(2, 6), optional=(3, 4))
     history, on_disk = format_size(report.history_size), format_size(report.disk_size)
     say(f"{plural(len(rows), 'session')}: {history} of history in {on_disk} on disk.", bold=True)
+    if report.attachments_size:
+        say(f"Of that, {format_size(report.attachments_size)} are images that `offload` took out.")
     if any(row.lines is None and not row.facts.problem for row in rows):
-        say("?: it has no archive that counts its lines, so that means reading it all. --count does that.")
-    for name, row in zip(_short_ids(rows), rows, strict=True):
+        say("Large files with no archive have their lines counted only with --count.")
+    for name, row in zip(names, rows, strict=True):
         if row.missing_size:
             say(
                 f"{name}: {row.missing_size:,} bytes are missing, "
@@ -108,4 +112,4 @@ def _say_deletions(report: DeletionList) -> None:
         (local_time(each.time), each.action, format_size(each.size), each.rule, each.path.name)
         for each in report.deletions
     ]
-    say_table(("WHEN", "WHAT", "FREED", "RULE", "SESSION"), rows, right=[2])
+    say_table(("WHEN", "WHAT", "FREED", "RULE", "SESSION"), rows, right=[2], optional=[3])

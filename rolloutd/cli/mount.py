@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rolloutd.cli.options import config, locations
-from rolloutd.cli.output import say, say_table
+from rolloutd.cli.output import say
+from rolloutd.cli.tables import say_table
 from rolloutd.text import short_path
 
 if TYPE_CHECKING:

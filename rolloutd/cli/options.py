@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -120,4 +121,26 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask. Needed 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option(
     "-n", "--dry-run", is_flag=True, help="Say what would be done, and change nothing."
+)
+
+
+Range = tuple[int, int | None]
+
+
+def _parse_range(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> Range | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"(\d{0,18})(:?)(\d{0,18})", text, re.ASCII):
+        first = int(match[1] or 1)
+        last = (int(match[3]) if match[3] else None) if match[2] else first
+        if text and first >= 1 and (last is None or last >= first) and (match[2] or not match[3]):
+            return first, last
+    raise click.BadParameter(
+        f'"{printable(text)}": not a range of lines. Write it like 500, 10:20, 10: or :20, '
+        "counting up from 1."
+    )
+
+
+lines_option = click.option(
+    "--lines", metavar="A:B", callback=_parse_range, help="Only these lines: N, A:B, A: or :B."
 )

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
@@ -61,30 +61,6 @@ def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> int:
             out.flush()
         size += len(chunk)
     return size
-
-
-def say_table(
-    headings: Sequence[str], rows: Sequence[Sequence[object]], *, right: Iterable[int] = ()
-) -> None:
-    """Columns that line up in any script. On a terminal the last one is cut to fit.
-
-    rich measures the cells, but its own tables take a second for a thousand rows.
-    """
-    from rich.cells import cell_len, set_cell_size
-
-    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
-    room = max(6, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths) + 1)
-    right = set(right)
-    for index, row in enumerate(cells):
-        if sys.stdout.isatty() and cell_len(row[-1]) > room:
-            row[-1] = set_cell_size(row[-1], room - 1) + "…"
-        pads = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        line = "  ".join(
-            pad + cell if column in right else cell + pad
-            for column, (cell, pad) in enumerate(zip(row, pads, strict=True))
-        )
-        say(line.rstrip(), **({} if index else {"bold": True}))
 
 
 def bar(share: float, width: int = 12) -> str:

@@ -1,8 +1,11 @@
+import re
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import click
 
+from rolloutd import clock
 from rolloutd.cli.options import (
     config,
     dry_run_option,
@@ -14,19 +17,39 @@ from rolloutd.cli.options import (
     size_option,
     yes_option,
 )
-from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json
+from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph
 from rolloutd.cli.plans import say_actions
 from rolloutd.errors import EXIT_PARTIAL
 from rolloutd.operations import prune as operation
 from rolloutd.operations.targets import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
 from rolloutd.profiles.profile import Profile
-from rolloutd.text import plural
-from rolloutd.units import Amount, format_size
+from rolloutd.text import plural, printable
+from rolloutd.units import Amount, format_size, parse_duration
+
+
+def _moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        if re.match(r"\d+-", text.strip()):
+            return datetime.fromisoformat(text.strip()).timestamp()
+        if (span := parse_duration(text)) is not None:
+            return clock.now() - span
+        cause = "not a moment."
+    except (ValueError, OverflowError) as error:
+        cause = f"{error}".rstrip(".") + "."
+    raise click.BadParameter(f'"{printable(text)}": {printable(cause)} Write it like 30d or 2026-11-01.')
 
 
 @click.command()
 @paths_argument
+@click.option(
+    "--before",
+    metavar="WHEN",
+    callback=_moment,
+    help="Delete sessions last written before then: 30d or 2026-11-01.",
+)
 @duration_option("--older-than", "Delete sessions this much older than the newest, such as 30d.")
 @size_option("--max-size", "Bring each folder under this size, such as 500MB.")
 @click.option(
@@ -40,6 +63,7 @@ from rolloutd.units import Amount, format_size
 @locations
 def prune(
     paths: tuple[Path, ...],
+    before: float | None,
     older_than: Amount | None,
     max_size: Amount | None,
     keep_last: int | None,
@@ -56,16 +80,16 @@ def prune(
 
     \b
     Examples:
-      rolloutd prune --older-than 30d
+      rolloutd prune --before 30d
       rolloutd prune ~/.zcode/cli/rollout --max-size 500MB --dry-run
     """
-    rules = operation.Rules(older_than, max_size, orphans, keep_last)
+    rules = operation.Rules(older_than, max_size, orphans, keep_last, before)
     targets = targets_to_remove_from(paths, config().watches, profile)
     report = operation.plan_pruning(targets, rules, dry_run=dry_run)
     if not as_json:
         say_actions(report.actions)
-        for line in [_summary(report.actions)] if report.jobs else ["Nothing to delete.", *report.notes]:
-            say(line)
+        for line in (*report.notes, _summary(report.actions) if report.jobs else "Nothing to delete."):
+            say_paragraph(line)
     if report.jobs and not dry_run:
         require_consent(yes)
         operation.prune(report)

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option, socket_path
-from rolloutd.cli.output import bar, say, say_json, say_paragraph, say_table
+from rolloutd.cli.output import bar, say, say_json, say_paragraph
+from rolloutd.cli.tables import say_table
 from rolloutd.operations import scan as operation
 from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
 from rolloutd.planning.survey import Finding
@@ -73,7 +74,7 @@ def _say_folders(folders: list[FolderScan]) -> None:
         )
         for each in sorted(folders, key=lambda each: -each.disk_size)
     ]
-    say_table(("AGENT", "SESSIONS", "ON DISK", "", "CAN FREE", "FOLDER"), rows, right=(1, 2, 4))
+    say_table(("AGENT", "SESSIONS", "ON DISK", "", "CAN FREE", "FOLDER"), rows, right=(1, 2, 4), optional=[3])
 
 
 def _say_largest(folders: list[FolderScan]) -> None:
@@ -100,9 +101,11 @@ def _say_next_steps(folders: list[FolderScan]) -> None:
         f", and {format_size(later)} more once recent sessions are idle" if later >= WORTH_MENTIONING else ""
     )
     if now or later or not any(each.savings_if_enabled for each in folders):
-        say(f"Estimated from samples: compacting would free about {format_size(now)}{more}.", bold=True)
+        say_paragraph(
+            f"Estimated from samples: compacting would free about {format_size(now)}{more}.", bold=True
+        )
     for advice in dict.fromkeys(f"{each.agent}: {each.advice}" for each in folders if each.advice):
-        say(advice)
+        say_paragraph(advice)
     for folder in folders:
         if folder.rewrites:
             rewrites, cost = (
@@ -111,9 +114,9 @@ def _say_next_steps(folders: list[FolderScan]) -> None:
             )
             say(f"{folder.watch.profile.label}: {rewrites} have cost {cost}.", fg="yellow")
         for warning in folder.warnings:
-            say(warning, fg="yellow")
+            say_paragraph(warning, fg="yellow")
     for caution in dict.fromkeys(each.caution for each in folders if each.caution):
-        say(caution, fg="yellow")
+        say_paragraph(caution, fg="yellow")
     commands = dict.fromkeys(command for folder in folders for command in folder.commands)
     for command in commands:
         if f"{command} --idle-after 0s" not in commands:

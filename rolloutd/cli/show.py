@@ -1,85 +1,103 @@
+from collections import Counter
+from collections.abc import Iterator
+
 import click
 
-from rolloutd.cli.options import locations, session_argument, source_for
-from rolloutd.cli.output import complain, emit, say, say_json, styled
+from rolloutd.cli.messages import say_markdown, say_message, spell_tokens
+from rolloutd.cli.options import Range, lines_option, locations, session_argument, source_for
+from rolloutd.cli.output import complain, say, say_json
 from rolloutd.history.reader import History
-from rolloutd.profiles.messages import Message
-from rolloutd.text import plural, printable_lines, shorten, to_json
+from rolloutd.history.title import title_of
+from rolloutd.operations.usage import Responses
+from rolloutd.profiles.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
+from rolloutd.text import plural
 
-_COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
-_FOLDED_WIDTH = 100
+_KINDS_NAMED = 5
 
 
 @click.command()
 @session_argument
+@lines_option
+@click.option("--main", "only_main", is_flag=True, help="Leave out subagents, and requests for titles.")
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, unfolded.")
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 @locations
-def show(session: str, full: bool, as_json: bool) -> None:
+def show(
+    session: str, lines: Range | None, only_main: bool, full: bool, markdown: bool, as_json: bool
+) -> None:
     """Print the conversation, each message once.
 
     \b
     Examples:
       rolloutd show 3f2a | less
+      rolloutd show 'login bug' --main --markdown > login.md
       rolloutd show 3f2a --json | jq -r 'select(.role == "user").text'
     """
-    shown = 0
-    totals: dict[str, int] = {}
-    with History(source_for(session)) as history:
-        for message in history.profile().messages(history.lines()):
+    if markdown and as_json:
+        raise click.UsageError("Give --markdown or --json, not both.")
+    shown, responses, omissions = 0, Responses(), _Omissions()
+    with History(source := source_for(session)) as history:
+        if markdown:
+            say(f"# {title_of(history) or source.name}")
+            say()
+        for message in _within(history, lines):
+            if message.role == LEFT_OUT or (only_main and message.is_aside):
+                omissions.add(message)
+                continue
             shown += 1
-            message.line += history.first.lines
-            for name, count in _tokens(message).items():
-                totals[name] = totals.get(name, 0) + count
+            responses.add(message, source)
             if as_json:
                 say_json(message.to_json(), one_line=True)
+            elif markdown:
+                say_markdown(message)
             else:
-                _say_message(message, full)
-        if not shown:
-            complain(
-                f"{history.view.names.source}: no messages were recognised. `rolloutd cat` prints its lines."
+                say_message(message, full=full)
+        if shown and not as_json:
+            say(
+                " · ".join(filter(None, [plural(shown, "message"), spell_tokens(responses.total)])), bold=True
             )
-        elif not as_json:
-            say(" · ".join(filter(None, [plural(shown, "message"), _spell_tokens(totals)])), bold=True)
+        notes = [*history.warnings(), *omissions.notes()]
+    if not shown:
+        notes.append(
+            f"no messages were recognised{' in those lines' * bool(lines)}. `rolloutd cat` prints its lines"
+        )
+    for note in notes:
+        complain(f"{source}: {note}.")
 
 
-def _tokens(message: Message) -> dict[str, int]:
-    return {
-        name: count
-        for name, count in (message.usage or {}).items()
-        if type(count) is int and abs(count) < 1 << 62
-    }
+def _within(history: History, lines: Range | None) -> Iterator[Message]:
+    """From line 1 on, since only that tells what is new in a line."""
+    first, last = lines or (1, None)
+    for message in history.messages():
+        if last is None or message.line <= last:
+            if message.line >= first:
+                yield message
+        elif message.role != LEFT_OUT:  # those do not wait their turn
+            return
 
 
-def _spell_tokens(tokens: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in tokens.items())
+class _Omissions:
+    def __init__(self) -> None:
+        self._kinds, self._asides = Counter[str](), 0
+        self._first_line: dict[str, int] = {}
 
+    def add(self, message: Message) -> None:
+        if message.role != LEFT_OUT:
+            self._asides += 1
+            return
+        self._kinds[message.text] += 1
+        self._first_line.setdefault(message.text, message.line)
 
-def _say_message(message: Message, full: bool) -> None:
-    thread = message.thread if message.thread != "main_turn" else ""
-    details = " · ".join(
-        filter(None, [f"line {message.line}", thread, message.time, _spell_tokens(_tokens(message))])
-    )
-    emit(f"{styled(message.role, bold=True, fg=_COLOURS.get(message.role))}  {styled(details, dim=True)}")
-    if message.thinking:
-        _say_folded("thinking:", message.thinking, full)
-    if message.role in ("tool", "system"):
-        _say_folded("", message.text, full)
-    elif message.text:
-        _say_text(message.text)
-    for call in message.tool_calls:
-        arguments = call["input"] if isinstance(call["input"], str) else to_json(call["input"])
-        _say_folded(f"→ {call['name']}", arguments, full)
-    say()
-
-
-def _say_text(text: str) -> None:
-    emit("  " + printable_lines(text.replace("\r\n", "\n").rstrip()).replace("\n", "\n  "))
-
-
-def _say_folded(label: str, text: str, full: bool) -> None:
-    if full:
-        _say_text(f"{label} {text}".lstrip())
-    else:
-        size = f" ({len(text):,} characters)" if len(text) > _FOLDED_WIDTH else ""
-        say("  " + f"{label} {shorten(text, _FOLDED_WIDTH)}{size}".lstrip(), dim=True)
+    def notes(self) -> Iterator[str]:
+        kinds = self._kinds.copy()
+        for why in (TOO_LONG, NOT_JSON):
+            if count := kinds.pop(why, 0):
+                line, more = self._first_line[why], f", like {count - 1:,} more" * (count > 1)
+                yield f"line {line} is left out: it is {why}{more}. `rolloutd cat --lines {line}` prints it"
+        if kinds:
+            named = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_KINDS_NAMED))
+            more = ", …" * (len(kinds) > _KINDS_NAMED)
+            yield f"left out {plural(kinds.total(), 'line')} with no new message to show ({named}{more})"
+        if self._asides:
+            yield f"--main left out {plural(self._asides, 'message')}"

@@ -5,6 +5,7 @@ from typing import Any
 from rolloutd import clock
 from rolloutd.changes.executor import still_in_use
 from rolloutd.daemon.folder import Folder, Tracked
+from rolloutd.history.attachments import attachments_size
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
 
@@ -40,7 +41,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "scanned": folder.scanned,
         "sessions": len(tracked),
         "history_size": sum(each.facts.history_size for each in tracked),
-        "disk_size": on_disk,
+        "disk_size": on_disk + attachments_size(watch.path),
         "max_dir_size": limit,
         "quota_used": round(on_disk / limit, 4) if limit else None,
         "lag_size": sum(each.facts.lag for each in lagging),

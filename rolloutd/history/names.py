@@ -71,7 +71,16 @@ class Names(NamedTuple):
 
     def part(self, part: Part) -> Path:
         """It ends like an archive, so that whatever backs those up takes it along."""
-        return self.folder / f"{stem_for(self.source.name, _PART_ROOM)}.part-{part.tag}{ARCHIVE}"
+        return self.folder / f"{self.part_stem}.part-{part.tag}{ARCHIVE}"
+
+    @property
+    def part_stem(self) -> str:
+        return stem_for(self.source.name, _PART_ROOM)
+
+    @property
+    def damaged_stem(self) -> str:
+        """Of the copies that `repair` keeps."""
+        return stem_for(self.archive.name, room=16)
 
     @property
     def is_shortened(self) -> bool:

@@ -23,6 +23,7 @@ from rolloutd.history.siblings import Siblings, siblings_of
 from rolloutd.history.tail import TAIL_CHUNK, Tail
 from rolloutd.history.view import Rest, View
 from rolloutd.profiles import GENERIC, PROFILES, guess, owner_of
+from rolloutd.profiles.messages import TOO_LONG_LINE, Message
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
@@ -207,9 +208,19 @@ class History:
             end += tail.size
 
     def lines(self) -> Iterator[bytes]:
-        """Line by line. One too long to parse comes as its end alone, which keeps the numbering."""
-        pieces = split_lines(self.chunks(), LONGEST_PARSED_LINE)
-        return (piece for piece in pieces if piece[-1] == 10 or len(piece) < LONGEST_PARSED_LINE - 4)
+        """Line by line, with a stand-in for one that is too long to parse."""
+        too_long = False
+        for piece in split_lines(self.chunks(), LONGEST_PARSED_LINE):
+            if piece[-1] != 10 and len(piece) >= LONGEST_PARSED_LINE - 4:
+                too_long = True
+            else:
+                yield TOO_LONG_LINE if too_long else piece
+                too_long = False
+
+    def messages(self) -> Iterator[Message]:
+        for message in self.profile().messages(self.lines()):
+            message.line += self.first.lines
+            yield message
 
     def line_range(self, first: int, last: int | None) -> Iterator[bytes]:
         first = max(first, self.first.lines + 1)

@@ -1,19 +1,35 @@
-"""A session's title, from its first few lines."""
+"""A session's title, from as few of its lines as will do."""
 
 from rolloutd.archive.lines import split_lines
 from rolloutd.history.reader import History
 from rolloutd.text import printable, shorten
 
-_ENOUGH_BYTES, _ENOUGH_LINES = 256 << 10, 40
-_LONGEST_FIRST_LINE = 8 << 20
+RULES = 1  # an archive's title is read anew if it was made by earlier ones
+
+_FIRST_LOOK, _LAST_LOOK = 256 << 10, 8 << 20
+_END = 64 << 10
+
+
+def title_of(history: History) -> str:
+    state, beside = history.state, history.profile().title_beside
+    if beside and (given := beside(history.view.names.source)):
+        return printable(shorten(given, 80))
+    may_be_outdated = history.profile().is_titled_late and not (
+        state.sealed and history.size == state.end.size
+    )
+    is_current = state.title_rules == RULES and (state.sealed or state.title) and not may_be_outdated
+    return state.title if is_current or (state.title and state.first.lines) else read_title(history)
 
 
 def read_title(history: History) -> str:
-    lines: list[bytes] = []
-    size = 0
-    for line in split_lines(history.glimpse(), _LONGEST_FIRST_LINE):
+    profile, lines, size, enough = history.profile(), [], 0, _FIRST_LOOK
+    last_lines = []
+    if profile.is_titled_late and history.size > _FIRST_LOOK:
+        last_lines = b"".join(history.chunks(history.size - _END)).splitlines(keepends=True)[1:]
+    for line in split_lines(history.glimpse(), _LAST_LOOK):
         lines.append(line)
-        size += len(line)
-        if size >= _ENOUGH_BYTES or len(lines) >= _ENOUGH_LINES:
-            break
-    return printable(shorten(history.profile().title_of(lines), 80))
+        if (size := size + len(line)) >= enough:
+            if size >= _LAST_LOOK or profile.title_of(lines):
+                break
+            enough = 4 * size
+    return printable(shorten(profile.title_of(lines + last_lines), 80))

@@ -8,12 +8,13 @@ from typing import Any
 
 from rolloutd.changes.methods import terms_for
 from rolloutd.errors import RolloutdError
+from rolloutd.history.attachments import attachments_size
 from rolloutd.history.deletions import Deletion, read_deletions
 from rolloutd.history.gaps import Gaps
 from rolloutd.history.names import distinct_ids
 from rolloutd.history.reader import History
 from rolloutd.history.siblings import Siblings
-from rolloutd.history.title import read_title
+from rolloutd.history.title import title_of
 from rolloutd.history.vault import original_of
 from rolloutd.operations.targets import Target
 from rolloutd.planning.facts import Condition, Facts
@@ -35,6 +36,10 @@ class Row:
     first_line: int = 1
     gaps: Gaps | None = None
     unexplained_lean: bool = False
+
+    @property
+    def agent(self) -> str:
+        return self.profile.name if self.profile else self.facts.profile
 
     @property
     def left_behind(self) -> bool:
@@ -91,6 +96,7 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
 @dataclass
 class SessionList:
     rows: list[Row]
+    attachments_size: int = 0
 
     @property
     def history_size(self) -> int:
@@ -98,7 +104,7 @@ class SessionList:
 
     @property
     def disk_size(self) -> int:
-        return sum(row.facts.disk_bytes for row in self.rows)
+        return sum(row.facts.disk_bytes for row in self.rows) + self.attachments_size
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -107,6 +113,7 @@ class SessionList:
                 "sessions": len(self.rows),
                 "history_size": self.history_size,
                 "disk_size": self.disk_size,
+                "attachments_size": self.attachments_size,
             },
         }
 
@@ -119,7 +126,9 @@ class DeletionList:
         return {"deleted": [each.to_json() for each in self.deletions]}
 
 
-def list_sessions(targets: Sequence[Target], order: str, *, reverse: bool, count_all: bool) -> SessionList:
+def list_sessions(
+    targets: Sequence[Target], order: str, *, reverse: bool, count_all: bool, agent: str | None = None
+) -> SessionList:
     rows = []
     budget = float("inf") if count_all else _COUNTED_FOR_FREE
     for target in targets:
@@ -132,7 +141,9 @@ def list_sessions(targets: Sequence[Target], order: str, *, reverse: bool, count
     ids = distinct_ids(row.facts.path for row in rows)
     for row in rows:
         row.id = ids[row.facts.path]
-    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse))
+    rows = [row for row in rows if agent in (None, row.agent)]
+    whole = {each.watch.path for each in targets if not each.only} & {row.facts.path.parent for row in rows}
+    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse), sum(map(attachments_size, whole)))
 
 
 def _to_count(session: Facts) -> int:
@@ -142,8 +153,8 @@ def _to_count(session: Facts) -> int:
 def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
     row = None
     with suppress(OSError, RolloutdError), History(source, siblings) as history:
-        row, state = Row(facts_of(history.view), history.profile()), history.state
-        row.title = state.title if state.sealed else state.title or read_title(history)
+        row = Row(facts_of(history.view), history.profile())
+        row.title = title_of(history)
         row.first_line = history.first.lines + 1
         row.gaps = history.gaps()
         row.unexplained_lean = history.has_unexplained_lean()

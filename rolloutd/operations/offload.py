@@ -1,19 +1,22 @@
 """Moves a PI-Desktop transcript's images to files, or back."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.attachments import ATTACHMENTS
 from rolloutd.changes.batch import carry_out_one
 from rolloutd.changes.edit import Session
 from rolloutd.changes.methods.offload import Offload, preview
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError
+from rolloutd.history.attachments import ATTACHMENTS
 from rolloutd.history.reader import History
 from rolloutd.operations.request import facts_for
 from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.inventory import members
 from rolloutd.profiles import owner_of, pi_desktop
+from rolloutd.profiles.pi_desktop.images import has_references
 from rolloutd.pulse import Progress
 from rolloutd.watch import Watch
 
@@ -37,16 +40,35 @@ class OffloadReport(NamedTuple):
             "images": self.rewrite.images,
             "size_before": self.rewrite.size_before,
             "size_after": self.rewrite.size_after,
+            "base64_left": self.rewrite.base64_left,
         }
 
 
-def require_transcript(source: Path) -> None:
+def is_transcript(source: Path) -> bool:
     with History(source) as history:
         ours = owner_of(source.parent) in (None, pi_desktop.PROFILE) and history.view.archive is None
-        if not (ours and Offload().suits(history.profile())):
-            raise RefusedError(
-                f"{source}: this is not a PI-Desktop transcript. For other logs, see `rolloutd scan`."
-            )
+        return ours and Offload().suits(history.profile())
+
+
+def require_transcript(source: Path) -> Path:
+    if not is_transcript(source):
+        raise RefusedError(
+            f"{source}: this is not a PI-Desktop transcript. For other logs, see `rolloutd scan`."
+        )
+    return source
+
+
+def is_offloaded(source: Path) -> bool:
+    if not ((source.parent / ATTACHMENTS).is_dir() and is_transcript(source)):
+        return False
+    with History(source) as history:
+        return any(map(has_references, history.lines()))
+
+
+def offloading(source: Path) -> Session:
+    return Session(
+        source, replace(Watch.with_defaults(source.parent, pi_desktop.PROFILE), method=Offload.name)
+    )
 
 
 def offload(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> OffloadReport:
@@ -54,8 +76,20 @@ def offload(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> O
     with progress("Rewriting", facts.size) as pulse:
         if dry_run:
             return OffloadReport(source, undo, dry_run, preview(source, undo=undo, pulse=pulse))
-        watch = replace(Watch.with_defaults(source.parent, pi_desktop.PROFILE), method=Offload.name)
         action = Action.requested(Step.RESTORE if undo else Step.ROTATE, facts)
-        result = carry_out_one(Session(source, watch), action, pulse)
-    unchanged = Rewrite(facts.size, facts.size)
-    return OffloadReport(source, undo, dry_run, result if isinstance(result, Rewrite) else unchanged)
+        result = carry_out_one(offloading(source), action, pulse)
+        if not isinstance(result, Rewrite):
+            result = preview(source, undo=undo, pulse=pulse)
+    return OffloadReport(source, undo, dry_run, result)
+
+
+def transcripts_in(folder: Path) -> list[Path]:
+    """The app's data folder stands for its `sessions`."""
+    profile, folder = pi_desktop.PROFILE, Path(os.path.abspath(folder))
+    folder = folder / profile.folder if (folder / profile.folder).is_dir() else folder
+    found = [path for path, _ in members(Watch.with_defaults(folder, profile)) if is_transcript(path)]
+    if not found:
+        raise RefusedError(
+            f"{folder}: it holds no PI-Desktop transcript. For other logs, see `rolloutd scan`."
+        )
+    return found

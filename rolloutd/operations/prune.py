@@ -13,25 +13,29 @@ from rolloutd.errors import explain
 from rolloutd.fs import disk
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
-from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.planning.planner import make_plan
+from rolloutd.planning.policy import Policy
 from rolloutd.planning.quotas import cut_off
 from rolloutd.profiles.profile import Limits
 from rolloutd.text import local_time, short_path
-from rolloutd.units import Amount, MiB
+from rolloutd.units import Amount, MiB, format_duration
+from rolloutd.watch import Watch
 
 
 class Rules(NamedTuple):
-    """What the user asked for. Any of the first three replaces the configured limits."""
+    """What the user asked for. Any but `keep_last` replaces the configured limits."""
 
     older_than: Amount | None = None
     max_size: Amount | None = None
     orphans: bool = False
     keep_last: int | None = None
+    before: float | None = None
 
     def applied_to(self, limits: Limits) -> Limits:
-        if self.older_than or self.max_size or self.orphans:
+        if self.older_than or self.max_size or self.orphans or self.before is not None:
             limits = replace(
                 limits,
                 max_age=self.older_than.value if self.older_than else None,
@@ -45,7 +49,7 @@ class Rules(NamedTuple):
 class PruneReport:
     dry_run: bool
     jobs: list[Job] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # why nothing may be due
+    notes: list[str] = field(default_factory=list)  # where the cut-offs lie
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -70,6 +74,7 @@ class PruneReport:
             "results": [] if self.dry_run else results,
             "freed": self.freed,
             "warnings": self.warnings,
+            "notes": self.notes,
         }
 
 
@@ -87,20 +92,46 @@ def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> P
         # A named file is judged among its neighbours, since they decide what is newest.
         sessions = take_inventory((dict(members(watch)) | dict(target.members())).items())
         policy = replace(policy_for(watch), limits=limits, lossless=False, removes_orphans=rules.orphans)
+        policy = replace(policy, removes_before=rules.before)
         plan = make_plan(sessions, watch, policy)
-        chosen = (each for each in plan.actions if not target.only or each.facts.path in target.only)
+        chosen = [each for each in plan.actions if not target.only or each.facts.path in target.only]
+        if not policy.terms.source_may_go:
+            chosen = [_marked(each, watch) for each in chosen]
         report.jobs += [Job(Session(each.facts.path, watch), each) for each in chosen]
         report.warnings += plan.unmet
         if plan.unmet and disk.free_space(watch.path) < MiB and (advice := way_out(sessions, watch)):
             report.warnings.append(advice)
         if sessions and limits.max_age is not None:
-            report.notes.append(
-                f"In {short_path(watch.path)}, age counts back from the newest session, "
-                f"so the cut-off is {local_time(cut_off(sessions, limits.max_age, clock.now()))}. "
-                "Pinned, restored and active sessions are kept, "
-                f"and so are the newest (--keep-last {limits.keep_last})."
-            )
+            report.notes.append(_about_the_cut_off(target, sessions, policy, chosen))
+    if rules.before is not None:
+        report.notes.append(f"The cut-off is {local_time(rules.before)}.")
+    if report.notes:
+        report.notes.append(
+            "Pinned, restored and active sessions are kept, and so are the newest (--keep-last)."
+        )
     return report
+
+
+def _marked(action: Action, watch: Watch) -> Action:
+    if action.step != Step.DELETE or action.facts.stamp is None:
+        return action
+    return action._replace(
+        reason=f"{action.reason}; this is {watch.profile.label}'s own history, and goes from the app"
+    )
+
+
+def _about_the_cut_off(target: Target, sessions: list[Facts], policy: Policy, chosen: list[Action]) -> str:
+    now, max_age = clock.now(), policy.limits.max_age or 0
+    by_the_clock = make_plan(sessions, target.watch, replace(policy, removes_before=now - max_age)).actions
+    more = {each.facts.path for each in by_the_clock if each.rule == Rule.BEFORE} - {
+        each.facts.path for each in chosen
+    }
+    return (
+        f"In {short_path(target.watch.path)}, age counts back from the newest session, "
+        f"so the cut-off is {local_time(cut_off(sessions, max_age, now))}. "
+        f"--before {format_duration(max_age)} counts from now, "
+        f"and would take {len(more & (target.only or more)):,} more."
+    )
 
 
 def prune(report: PruneReport) -> None:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rolloutd.changes.batch import Job, carry_out
+from rolloutd.changes.methods.offload import preview
 from rolloutd.changes.restore import check_restorable, require_space, restore_to
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk
 from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.names import companions_of, names_for
 from rolloutd.history.reader import EDITED, History
+from rolloutd.operations.offload import is_offloaded, offloading
 from rolloutd.operations.request import facts_for, session_to_change
 from rolloutd.planning.actions import Action, Step
-from rolloutd.pulse import Progress
+from rolloutd.pulse import Progress, no_pulse
 from rolloutd.watch import Mode, Watch
 
 
@@ -80,6 +82,10 @@ def restore(
 
 def _plan(source: Path, watches: Callable[[], Sequence[Watch]]) -> Restoral:
     try:
+        if is_offloaded(source):
+            size = preview(source, undo=True, pulse=no_pulse).size_after
+            undo = Job(offloading(source), Action.requested(Step.RESTORE, facts_for(source)))
+            return Restoral(source, size, jobs=[undo])
         with History(source) as history:
             restoral = Restoral(source, check_restorable(history, None), is_whole(history))
             restoral.warnings = _warnings(history)

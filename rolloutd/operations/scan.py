@@ -10,6 +10,7 @@ from typing import Any
 from rolloutd.changes.methods import METHODS, method_of
 from rolloutd.config import known_watches
 from rolloutd.errors import RolloutdError
+from rolloutd.history.attachments import attachments_size
 from rolloutd.history.names import distinct_ids, names_for
 from rolloutd.operations.compact import plan_target
 from rolloutd.operations.targets import Target, targets_to_read
@@ -72,7 +73,8 @@ class FolderScan:
 
     @property
     def disk_size(self) -> int:
-        return sum(each.session.disk_bytes for each in self.findings)
+        shared = 0 if self.target.only else attachments_size(self.watch.path)
+        return sum(each.session.disk_bytes for each in self.findings) + shared
 
     @property
     def savings_now(self) -> int:
@@ -97,7 +99,8 @@ class FolderScan:
             heavy = [
                 e.session for e in self.findings if e.cause == IMAGES and e.session.size > WORTH_MENTIONING
             ]
-            return [f"rolloutd offload {quoted(each.path)}" for each in heavy[:3]]
+            places = [watch.path] if len(heavy) > 1 and not target.only else [each.path for each in heavy]
+            return [f"rolloutd offload {quoted(each)}" for each in places]
         if watch.method is None and watch.profile.opt_in:
             return [f"rolloutd enable {watch.profile.name}"]
         within_reach = max(self.savings_now, savings(self.findings, Outlook.NOT_IDLE))

@@ -9,6 +9,7 @@ from rolloutd.errors import RolloutdError
 from rolloutd.history.full_file import is_whole
 from rolloutd.history.names import companions_of, transcript_of
 from rolloutd.history.reader import History
+from rolloutd.operations.offload import is_offloaded
 from rolloutd.operations.targets import Target
 from rolloutd.planning.facts import Condition
 from rolloutd.planning.inventory import facts_of
@@ -29,7 +30,7 @@ def _shrunk_in(target: Target) -> Iterator[Path]:
             continue
         is_shrunk = True  # one that cannot be read must be reported, not passed over
         with suppress(OSError, RolloutdError), History(source, siblings) as history:
-            is_shrunk = _is_shrunk(history, target)
+            is_shrunk = _is_shrunk(history, target) or is_offloaded(source)
         if is_shrunk or (has_companions and not all(each.exists() for each in companions_of(source))):
             yield source
 

@@ -85,14 +85,17 @@ def _merged(targets: list[Target]) -> list[Target]:
     return list(merged.values())
 
 
-def _resolved(paths: Sequence[Path], watches: Sequence[Watch]) -> list[Path]:
+def _resolved(paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool) -> list[Path]:
     """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
     for path in filter(is_in_own_mount, paths):
         raise UsageError(
             f"{path}: this lies in rolloutd's own mount. Name the session's id or its real folder."
         )
     logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
-    return [path if _is_folder(path) else find_session(str(path), lambda: watches) for path in logs]
+    return [
+        path if _is_folder(path) else find_session(str(path), lambda: watches, by_title=by_title)
+        for path in logs
+    ]
 
 
 def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
@@ -106,7 +109,7 @@ def targets_to_read(
     if not paths:
         return [Target(watch) for watch in watches]
     targets = []
-    for path in _resolved(paths, watches):
+    for path in _resolved(paths, watches, by_title=True):
         target = target_for(path, watches)
         folder = Path(os.path.realpath(path))
         if (
@@ -132,7 +135,7 @@ def targets_to_remove_from(
         if paths and not terms_for(target.watch).has_quotas:
             raise RefusedError(
                 f"{target.watch.path}: no rule ever deletes {target.watch.profile.label}'s sessions. "
-                "`rolloutd rm` deletes those that you name."
+                + target.watch.profile.to_delete
             )
         if paths and target.watch.mode != Mode.MANAGE:
             raise RefusedError(
@@ -154,7 +157,7 @@ def targets_to_change(
     usable = [_with_method(Target(each), method).watch for each in watches]
     changeable = [each for each in usable if each.mode != Mode.OBSERVE]
     targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
-    for path in _resolved(paths, watches):
+    for path in _resolved(paths, watches, by_title=False):
         target = _with_method(target_for(path, watches, profile), method).with_subfolders(recursive)
         inner = [each for each in _watches_under(path, changeable) if each.watch.path.is_dir()]
         if inner and (not target.known or (target.watch.method is None and not target.only)):

@@ -30,6 +30,7 @@ class Rule(StrEnum):
     MAX_DIR_SIZE = "max_dir_size"
     MAX_ARCHIVE_SIZE = "max_archive_size"
     MAX_AGE = "max_age"
+    BEFORE = "before"
     ORPHAN = "orphan"
     NEW_LINES = "new_lines"
     LATE_WRITE = "late_write"

@@ -85,6 +85,7 @@ class Facts:
     former: Path | None = None  # the name whose archive it continues
     packed: Packed = Packed.NO
     vaulted: bool = False
+    time_inside: float = 0  # of its last line; looked up only to break a tie
 
     @property
     def is_packed(self) -> bool:

@@ -25,7 +25,7 @@ def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     limit = policy.limits.max_dir_size
     sessions = sorted(
         (as_the_method_sees_it(each, policy) for each in sessions),
-        key=lambda each: (each.last_written, each.path),
+        key=lambda each: (each.last_written // 1, each.time_inside, each.last_written, each.path),
     )
     protected = quotas.protections(sessions, policy.limits, now)
     removals = quotas.expired(sessions, protected, policy, now) if policy.removes else []

@@ -1,11 +1,13 @@
 """Plans from the facts, and looks up the costly ones only where the plan turns on them."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk, writers
+from rolloutd.history.times import last_time_in
 from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import with_checksums_checked
@@ -58,7 +60,29 @@ def make_plan(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
     sessions = [replace(each, held=held[each.path]) if each.path in held else each for each in sessions]
+    if any(each.step in REMOVALS for each in draft.actions):
+        sessions = _with_ties_broken(sessions, pulse)
     return _sparing_the_damaged(sessions, policy, now, pulse)
+
+
+def _with_ties_broken(sessions: list[Facts], pulse: Pulse) -> list[Facts]:
+    """A copy or a sync tool gives many files the same second."""
+    by_second = defaultdict(list)
+    for each in sessions:
+        by_second[each.last_written // 1].append(each)
+    result: list[Facts] = []
+    for tied in by_second.values():
+        times = []
+        for each in tied if len(tied) > 1 else ():
+            times.append(last_time_in(each.path))
+            pulse(0)
+        known = times and all(times)
+        result += (
+            [replace(each, time_inside=time) for each, time in zip(tied, times, strict=True)]
+            if known
+            else tied
+        )
+    return result
 
 
 def _sparing_the_damaged(sessions: list[Facts], policy: Policy, now: float, pulse: Pulse) -> Plan:

@@ -49,6 +49,7 @@ class Policy:
     diverts: bool = False  # rotates a file that is held open; only the daemon does
     trims: bool = True
     removes_orphans: bool = False
+    removes_before: float | None = None  # a moment, where `max_age` is a span
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:

@@ -8,6 +8,7 @@ from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.policy import Policy
 from rolloutd.profiles.profile import Limits
+from rolloutd.text import local_time
 from rolloutd.units import HOUR, format_duration, format_size
 
 Protections = dict[Path, str]
@@ -48,7 +49,7 @@ def cut_off(sessions: Sequence[Facts], max_age: float, now: float) -> float:
 
 
 def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, now: float) -> list[Action]:
-    max_age = policy.limits.max_age
+    max_age, before = policy.limits.max_age, policy.removes_before
     oldest_kept = cut_off(sessions, max_age or 0, now)
     actions = []
     for each in sessions:
@@ -58,6 +59,10 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
         elif max_age is not None and each.path not in protected and each.last_written < oldest_kept:
             reason = f"it is over {format_duration(max_age)} older than the newest session"
             actions.append(Action(Step.DELETE, each, Rule.MAX_AGE, reason))
+        elif before is not None and each.path not in protected and each.last_written < before:
+            actions.append(
+                Action(Step.DELETE, each, Rule.BEFORE, f"it was last written before {local_time(before)}")
+            )
     return actions
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from rolloutd.fs.place import Place
-from rolloutd.profiles.messages import Message, read_messages
+from rolloutd.profiles.any_log import read_messages
+from rolloutd.profiles.messages import Message
+from rolloutd.profiles.prompts import first_prompt
 from rolloutd.units import HOUR
 
 MARK_KEY, MARK_VALUE = "rolloutd", "lean"
@@ -93,6 +95,12 @@ class Profile:
     has_companions: bool = False  # the files in the folder `<id>/` go with `<id>.jsonl`
 
     opt_in: str = ""  # the method that `enable` chooses
+    to_delete: str = "Delete it in the app."  # for a session that rolloutd will not delete
+
+    # More about reading.
+    has_header: bool = False  # its `signature` stands in line 1
+    is_titled_late: bool = False  # so `title` is given the log's last lines too
+    title_beside: Callable[[Path], str] | None = None  # one that the agent keeps outside the log
 
     @property
     def default_method(self) -> str | None:
@@ -148,9 +156,10 @@ class Profile:
         return any(map(place.lies_in, [*roots, *homes] if self.observe_only else roots))
 
     def looks_like(self, head: bytes) -> bool:
+        head = head.partition(b"\n")[0] if self.has_header else head
         return bool(self.signature) and all(part in head for part in self.signature)
 
     def title_of(self, lines: list[bytes]) -> str:
         if self.title:
             return self.title(lines)
-        return next((each.text for each in self.messages(lines) if each.role == "user" and each.text), "")
+        return first_prompt(self.messages(lines))

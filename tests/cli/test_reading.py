@@ -101,7 +101,7 @@ def test_show_gives_each_message_once_with_usage(source):
     assert sorted(each["text"] for each in shown if each["role"] in ("user", "tool")) == sorted(said)
     folded, full = cli("show", source).stdout, cli("show", source, "--full").stdout
     result = max((each["text"] for each in shown if each["role"] == "tool"), key=len)
-    assert "→ Tool" in folded and "inputTokens" in folded and f"({len(result):,} characters)" in folded
+    assert "→ Tool" in folded and "cache read" in folded and f"({len(result):,} characters)" in folded
     ending = " ".join(result.split()[-12:])
     assert ending in " ".join(full.split()) and ending not in " ".join(folded.split())
 

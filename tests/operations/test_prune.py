@@ -3,6 +3,8 @@ import os
 import pty
 import shutil
 import subprocess
+from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +16,7 @@ from rolloutd.operations.targets import targets_to_change
 from rolloutd.units import Amount
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
-from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, write_log
+from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, workload, write_log
 
 NEW_LINE = request(99, [message(99)])
 
@@ -207,3 +209,30 @@ def test_a_session_that_is_damaged_in_the_middle_is_planned_around(folder, sessi
         planned = [each["path"] for each in cli_json("prune", *rule, "--yes", expect=None)["actions"]]
         assert planned and str(sessions[0]) not in planned
     assert all(snapshot(folder)[path] == before[path] for path in (sessions[0], archive_of(sessions[0])))
+
+
+def doomed(*arguments):
+    return [Path(each["path"]).stem[9:] for each in cli_json("prune", *arguments, "--dry-run")["actions"]]
+
+
+def test_before_counts_from_the_clock_and_older_than_says_so(folder):
+    for days in (10, 35, 38, 60):
+        write_log(folder / f"model-io-{days}.jsonl", conversation(2), idle_for=days * DAY)
+    assert doomed("--older-than", "30d", "--keep-last", 1) == ["60"]
+    said = cli("prune", "--older-than", "30d", "--keep-last", 1, "--dry-run").stdout
+    assert "the cut-off is" in said and "--before 30d counts from now, and would take 2 more" in said
+    assert doomed("--before", "30d", "--keep-last", 1) == ["60", "38", "35"]
+    assert doomed("--before", date.today() - timedelta(50)) == ["60"]
+    assert "2026-11-01" in cli("prune", "--before", "2026-13-01", expect=2).stderr
+
+
+def test_a_tie_goes_by_the_time_inside_the_log(folder):
+    for name, started in (("a", 3), ("b", 1), ("c", 2)):
+        write_log(path := folder / f"model-io-{name}.jsonl", [request(0, [], started=started)])
+        os.utime(path, (1e9, 1e9))
+    assert doomed("--before", "1d", "--keep-last", 1) == ["b", "c"]
+
+
+def test_an_app_s_own_history_is_marked(home):
+    write_log(home / ".magic-agent/sessions/a.jsonl", workload("magic-agent", 20), idle_for=9 * DAY)
+    assert "magic-agent's own history" in cli("prune", "--before", "1d", "--keep-last", 0, "--dry-run").stdout

@@ -53,7 +53,7 @@ PLACES = {
 @pytest.mark.parametrize(("place", "may_be_compacted"), PLACES.items())
 def test_every_known_place_is_reported_with_advice_that_is_safe(home, place, may_be_compacted):
     write_log(home / place, workload("zcode", 20))
-    for arguments in ([], [home, "--recursive"]):
+    for arguments in ([], [home]):
         (found,) = cli_json("scan", *arguments)["folders"]
         assert found["disk_size"] == pytest.approx((home / place).stat().st_size, abs=8192)
         assert bool(found["next"]) == may_be_compacted and (may_be_compacted or found["advice"])

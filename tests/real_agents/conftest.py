@@ -1,7 +1,7 @@
 import pytest
 
-from tests.real_agents.model import serving
-from tests.real_agents.programs import why_unavailable
+from tests.support.real_programs import why_unavailable
+from tests.support.scripted_model import serving
 
 
 @pytest.fixture

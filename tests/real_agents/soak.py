@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Event
 
-from tests.real_agents.model import serving
-from tests.real_agents.programs import Codex, why_unavailable
 from tests.support.acts import COMMAND, process
+from tests.support.real_programs import Codex, why_unavailable
+from tests.support.scripted_model import serving
 
 COMPACT = ("compact", "--idle-after", "0s")
 

@@ -1,7 +1,7 @@
 import shutil
 
-from tests.real_agents.programs import ClaudeCode
 from tests.support.acts import cli, cli_json
+from tests.support.real_programs import ClaudeCode
 
 PROMPT = "Count.\nshell: seq 1 40000\ndelegate: Say hello."
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.real_agents.programs import Codex
 from tests.support.acts import cli, cli_json
+from tests.support.real_programs import Codex
 
 
 @pytest.fixture

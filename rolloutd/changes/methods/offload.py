@@ -62,7 +62,7 @@ def preview(transcript: Path, *, undo: bool, pulse: Pulse) -> Rewrite:
     with _existing(disk.open_file(transcript), transcript) as source:
         rewriter = _Rewriter(source, undo=undo, dry_run=True)
         size = sum(map(len, rewriter.lines(pulse)))
-        return Rewrite(source.size(), size, rewriter.images)
+        return Rewrite(source.size(), size, rewriter.images, rewriter.base64_left)
 
 
 def _existing(file: File | None, transcript: Path) -> File:
@@ -73,7 +73,7 @@ def _existing(file: File | None, transcript: Path) -> File:
 
 class _Rewriter:
     def __init__(self, source: File, *, undo: bool, dry_run: bool) -> None:
-        self.images = 0
+        self.images = self.base64_left = 0
         self._source, self._undo, self._dry_run = source, undo, dry_run
         self._attachments = Attachments(source.path, dry_run)
 
@@ -81,11 +81,13 @@ class _Rewriter:
         number, at_start = 1, True
         for piece in split_lines(self._source.chunks(0, self._source.size()), LONGEST_PARSED_LINE):
             try:
-                yield self._changed(piece) if at_start else piece
+                changed = self._changed(piece) if at_start else piece
             except ValueError as error:
                 raise RefusedError(
                     f"{self._source.path}: line {number}: {error}, so nothing was changed. Mend that line."
                 ) from None
+            self.base64_left += images.base64_in(changed)
+            yield changed
             at_start = piece[-1] == 10
             number += at_start
             pulse(len(piece))
@@ -93,13 +95,16 @@ class _Rewriter:
     def _changed(self, line: bytes) -> bytes:
         if self._undo:
             return images.put_back(line, self._fetch)
-        light, fetch = images.take_out(line, self._store), self._attachments.fetch
+        if not images.base64_in(line):
+            return line
+        fetch = self._attachments.fetch
+        full = images.put_back(line, fetch)  # an earlier release took out only one copy
+        counted, light = self.images, images.take_out(full, self._store)
+        if light in (line, full):
+            self.images = counted
+            return line
         # Proved from the attachments as they are on the disk, before the originals go.
-        if (
-            not self._dry_run
-            and light != line
-            and images.put_back(light, fetch) != images.put_back(line, fetch)
-        ):
+        if not self._dry_run and images.put_back(light, fetch) != full:
             raise ValueError("its images could not be put back exactly")
         return light
 
@@ -150,7 +155,7 @@ def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
             raise BusyError(
                 f"{source.path}: it is being written to, so it was left alone. Quit PI-Desktop first."
             )
-        return Rewrite(status.st_size, new.length, rewriter.images)
+        return Rewrite(status.st_size, new.length, rewriter.images, rewriter.base64_left)
 
 
 def _put_back(edit: Edit, displaced: Path, rewritten: str) -> None:

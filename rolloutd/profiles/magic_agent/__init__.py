@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from rolloutd.profiles.jsonline import as_text, load_object
 from rolloutd.profiles.magic_agent.lean import EventReader, MagicAgentLean
-from rolloutd.profiles.messages import Message
+from rolloutd.profiles.messages import Message, left_out, unreadable
 from rolloutd.profiles.profile import Profile
 
 _ROLES = {
@@ -16,6 +16,7 @@ _ROLES = {
     "thinking": "assistant",
     "tool_use": "assistant",
     "tool_result": "tool",
+    "error": "error",
 }
 
 
@@ -25,10 +26,14 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
     message, current = None, None
     for number, line in enumerate(lines, 1):
         parsed = reader.read(line)
-        event = parsed.fields if parsed else load_object(line, exact=False) or {}
+        event = parsed.fields if parsed else load_object(line, exact=False)
+        if event is None:
+            yield from unreadable(number, line)
+            continue
         kind, text = as_text(event.get("kind")), as_text(event.get("text"))
         item = (kind, event.get("item_id")) if kind in ("text", "thinking") else None
-        if kind not in _ROLES and kind not in ("turn_end", "error"):
+        if kind not in _ROLES and kind != "turn_end":
+            yield left_out(number, kind)
             continue
         if message and (item is None or item != current):
             yield message
@@ -42,7 +47,7 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
         elif kind == "tool_use":
             message.tool_calls.append({"name": as_text(event.get("name")), "input": text})
         else:
-            message.text += text
+            message.text += text or as_text(event.get("error"))
     if message:
         yield message
 

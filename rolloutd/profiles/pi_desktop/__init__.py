@@ -1,5 +1,6 @@
 """PI-Desktop's transcripts are the user's only copy, and a missing one reads as an empty conversation."""
 
+from rolloutd.profiles.pi_desktop.conversation import read_messages
 from rolloutd.profiles.profile import Profile
 from rolloutd.units import MiB
 
@@ -13,6 +14,8 @@ PROFILE = Profile(
     landmark="pi.sqlite",
     signature=(b'"type":"session"', b'"sessionId"'),
     observe_only=True,
+    messages=read_messages,
+    has_header=True,
     warn_at=(64 * MiB, 128 * MiB),
     remedy="Quit PI-Desktop and run `rolloutd offload` on it to move its images out.",
 )

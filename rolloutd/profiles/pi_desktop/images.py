@@ -1,7 +1,11 @@
-"""Takes inline images out of a transcript's line, and puts them back. No I/O.
+"""Takes every copy of a tool's images out of a transcript's line, and puts them back. No I/O.
 
-Only the image block's own bytes are replaced. The text block that takes its place carries the block's
-exact spelling around the base64, so putting it back does not depend on the rest of the line.
+The app stores a result twice: as `result`, and spelled as JSON in the block's `text`. Both change alike.
+
+- An image block in `result.content` goes to the model, so it becomes a text block. That carries the
+  block's exact spelling around the base64, so putting it back does not depend on the rest of the line.
+- In any other copy, only the base64 gives way, to a marker that needs no escaping at any depth. The marker
+  names its call, so that one which a later tool merely quotes is left alone.
 """
 
 import binascii
@@ -9,26 +13,55 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
+
+import xxhash
 
 from rolloutd.profiles.jsonline import as_dict, as_list, as_text, dump, load_object
 
 SMALLEST_IMAGE = 16 << 10  # of base64
 
-_DATA = re.compile(rb'"data"\s*:\s*"([A-Za-z0-9+/]{%d,}+={0,2})"' % SMALLEST_IMAGE)
+_BASE64 = re.compile(rb'[",]([A-Za-z0-9+/]{%d,}+={0,2})' % SMALLEST_IMAGE)
 _REFERENCE_KEY = "rolloutdImage"
 _REFERENCE = re.compile(rb'"%b"\s*:' % _REFERENCE_KEY.encode())
+_MARKER = re.compile(rb"\[rolloutd-attachments/([\w.]+) of ([0-9a-f]{8})\]")
 _EXTENSIONS = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
+_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpg", b"GIF8": "gif", b"RIFF": "webp"}
+_OWN_TABLE = b'"binaryStorage"'  # a version that keeps each image once, there, rejects anything but base64
 
 Store = Callable[[bytes, str], tuple[str, str]]  # (image, extension) to (file name, path to show)
 Fetch = Callable[[str], bytes]
+Block = dict[str, Any]
 
 
-def _result_blocks(line: bytes) -> Iterator[dict[str, Any]]:
-    """The blocks of tool results: the one place where the app accepts text in place of an image."""
-    for block in map(as_dict, as_list((load_object(line, exact=False) or {}).get("blocks"))):
-        if block.get("type") == "tool_call":
-            yield from map(as_dict, as_list(as_dict(block.get("result")).get("content")))
+def base64_in(line: bytes) -> int:
+    return sum(match.end(1) - match.start(1) for match in _BASE64.finditer(line))
+
+
+def has_references(line: bytes) -> bool:
+    return _REFERENCE_KEY.encode() in line or b"[rolloutd-attachments/" in line
+
+
+def _calls(line: bytes) -> list[Block]:
+    blocks = map(as_dict, as_list((load_object(line, exact=False) or {}).get("blocks")))
+    return [block for block in blocks if block.get("type") == "tool_call"]
+
+
+def _content(result: object) -> list[Block]:
+    return [as_dict(each) for each in as_list(as_dict(result).get("content"))]
+
+
+def _spelled_result(call: Block) -> bytes:
+    return as_text(call.get("text")).encode(errors="surrogatepass")
+
+
+def _escaped(text: bytes, *, to_ascii: bool = False) -> bytes:
+    return json.dumps(text.decode(), ensure_ascii=to_ascii).encode()[1:-1]
+
+
+def _tag(call: Block) -> bytes:
+    return xxhash.xxh32_hexdigest(dump(call.get("callId"))).encode()
 
 
 def _enclosing_object(line: bytes, at: int, key: str) -> tuple[int, int] | None:
@@ -48,37 +81,89 @@ def _enclosing_object(line: bytes, at: int, key: str) -> tuple[int, int] | None:
     return None
 
 
-def take_out(line: bytes, store: Store) -> bytes:
-    # Stand-ins for the base64 leave a line that is cheap to parse.
-    hidden: dict[bytes, bytes] = {}
+class _Lightener:
+    """A short token stands in for each run of base64, which leaves a line that is cheap to parse."""
 
-    def hide(match: re.Match[bytes]) -> bytes:
-        token = secrets.token_hex(16).encode()
-        hidden[token] = match[1]
-        return line[match.start() : match.start(1)] + token + b'"'
+    def __init__(self, line: bytes, store: Store) -> None:
+        self._store = store
+        self._hidden: dict[bytes, bytes] = {}
+        self._stored: dict[bytes, tuple[str, str] | None] = {}
+        self._line = _BASE64.sub(self._hide, line)
 
-    small = _DATA.sub(hide, line)
-    if not hidden:
-        return line
-    for block in _result_blocks(small):
+    def _hide(self, match: re.Match[bytes]) -> bytes:
+        token, data = secrets.token_hex(16).encode(), match[1]
+        self._hidden[token] = next((each for each in self._hidden.values() if each == data), data)
+        return match.string[match.start() : match.start(1)] + token
+
+    def lightened(self) -> bytes:
+        for call in _calls(self._line) if self._hidden else ():
+            twins = _content(load_object(_spelled_result(call), exact=False))
+            for index, block in enumerate(_content(call.get("result"))):
+                self._replace_block(call, block, twins[index] if index < len(twins) else {})
+            self._mark_copies(call)
+        for token, data in self._hidden.items():
+            self._line = self._line.replace(token, data)
+        return self._line
+
+    def _file(self, data: bytes, mime_type: str | None = None) -> tuple[str, str] | None:
+        """Without a type, it is stored only if it starts as a picture does."""
+        if not self._stored.get(data) and (image := _decode(data)):
+            known = next((each for start, each in _SIGNATURES.items() if image.startswith(start)), None)
+            extension = known if mime_type is None else _EXTENSIONS.get(mime_type, "bin")
+            self._stored[data] = self._store(image, extension) if extension else None
+        return self._stored.get(data)
+
+    def _spelling(self, text: bytes, block: Block) -> tuple[bytes, bytes, bytes] | None:
+        """Of an image block: what stands before its token, the token, and what stands after."""
         token = as_text(block.get("data")).encode(errors="replace")
-        if block.get("type") != "image" or token not in hidden:
-            continue
-        image = _decode(hidden[token])
-        span = _enclosing_object(small, small.index(token), "data")
-        if image is None or span is None:
-            continue
-        before, after = small[span[0] : span[1]].split(token)
-        if any(other in before + after for other in hidden):
-            continue
-        name, path = store(image, _EXTENSIONS.get(as_text(block.get("mimeType")), "bin"))
-        reference = {"after": after.decode(), "before": before.decode(), "file": name}
-        text = dump({_REFERENCE_KEY: reference, "text": f"[Image stored at {path}]", "type": "text"})
-        small = small[: span[0]] + text + small[span[1] :]
-        del hidden[token]
-    for token, data in hidden.items():
-        small = small.replace(token, data)
-    return small
+        if block.get("type") != "image" or token not in self._hidden:
+            return None
+        span = _enclosing_object(text, text.index(token), "data")
+        before, _, after = text[span[0] : span[1]].partition(token) if span else (b"", b"", b"")
+        return (
+            (before, token, after)
+            if before and not any(each in before + after for each in self._hidden)
+            else None
+        )
+
+    def _replace_block(self, call: Block, block: Block, twin: Block) -> None:
+        if not (own := self._spelling(self._line, block)):
+            return
+        if not (stored := self._file(data := self._hidden[own[1]], as_text(block.get("mimeType")))):
+            return
+        reference = {"after": own[2].decode(), "before": own[0].decode(), "file": stored[0]}
+        places = [b"".join(own)]
+        other = self._spelling(_spelled_result(call), twin)
+        if other and self._hidden[other[1]] is data and _escaped(b"".join(other)) in self._line:
+            reference |= {"textAfter": other[2].decode(), "textBefore": other[0].decode()}
+            places.append(_escaped(b"".join(other)))
+        text = dump({_REFERENCE_KEY: reference, "text": f"[Image stored at {stored[1]}]", "type": "text"})
+        for old, new in zip(places, (text, _escaped(text)), strict=False):
+            self._line = self._line.replace(old, new)
+
+    def _mark_copies(self, call: Block) -> None:
+        spelled = dump([call.get("result"), call.get("text")])
+        # An image block that could not be replaced must keep its data, or the model is sent a marker.
+        shown = {as_text(each.get("data")) for each in _content(call.get("result"))}
+        stuck = [
+            data for token, data in self._hidden.items() if token.decode() in shown and token in self._line
+        ]
+        for token, data in self._hidden.items():
+            if token not in spelled or token not in self._line or data in stuck:
+                continue
+            if stored := self._file(data, _type_beside(spelled, token)):
+                marker = b"[rolloutd-attachments/%b of %b]" % (stored[0].encode(), _tag(call))
+                self._line = self._line.replace(token, marker)
+
+
+def _type_beside(text: bytes, token: bytes) -> str | None:
+    at = text.index(token)
+    match = re.search(rb"image/\w+", text[max(0, at - 100) : at + 100])
+    return match[0].decode() if match else None
+
+
+def take_out(line: bytes, store: Store) -> bytes:
+    return line if len(line) < SMALLEST_IMAGE or _OWN_TABLE in line else _Lightener(line, store).lightened()
 
 
 def _decode(data: bytes) -> bytes | None:
@@ -92,21 +177,37 @@ def _decode(data: bytes) -> bytes | None:
 
 def put_back(line: bytes, fetch: Fetch) -> bytes:
     """Raises ValueError for a reference that has been mangled."""
-    if _REFERENCE_KEY.encode() not in line:
+    if not has_references(line):
         return line
-    ours = [block for block in _result_blocks(line) if _REFERENCE_KEY in block]
-    pieces: list[bytes] = []
-    done = 0
-    for match in _REFERENCE.finditer(line):
-        span = _enclosing_object(line, match.start(), _REFERENCE_KEY)
-        block = load_object(line[span[0] : span[1]], exact=False) if span else None
-        if span is None or block is None or block not in ours or span[0] < done:
-            continue
-        reference = as_dict(block[_REFERENCE_KEY])
-        before, after = (as_text(reference.get(key)).encode() for key in ("before", "after"))
-        if (load_object(before + after) or {}).get("data") != "" or b"\n" in before + after:
-            raise ValueError("an image reference has been altered")
-        data = binascii.b2a_base64(fetch(as_text(reference.get("file"))), newline=False)
-        pieces += (line[done : span[0]], before, data, after)
-        done = span[1]
-    return b"".join([*pieces, line[done:]])
+    encoded = cache(lambda name: binascii.b2a_base64(fetch(name), newline=False))
+    calls = _calls(line)
+    ours = [block for call in calls for block in _content(call.get("result")) if _REFERENCE_KEY in block]
+    for spelled, reference in list(_references(line, ours)):
+        before, after = _around(reference, "before", "after")
+        line = line.replace(spelled, before + encoded(as_text(reference.get("file"))) + after, 1)
+    for call in calls:
+        for spelled, reference in _references(_spelled_result(call), ours):
+            keys = ("textBefore", "textAfter") if "textBefore" in reference else ("before", "after")
+            before, after = map(_escaped, _around(reference, *keys))
+            old = _escaped(spelled, to_ascii=_escaped(spelled) not in line)
+            line = line.replace(old, before + encoded(as_text(reference.get("file"))) + after, 1)
+    tags = set(map(_tag, calls))
+    return _MARKER.sub(lambda match: encoded(match[1].decode()) if match[2] in tags else match[0], line)
+
+
+def _references(text: bytes, ours: list[Block]) -> Iterator[tuple[bytes, Block]]:
+    """Each of our text blocks in this JSON, as spelled, with its reference."""
+    for match in _REFERENCE.finditer(text):
+        if span := _enclosing_object(text, match.start(), _REFERENCE_KEY):
+            block = load_object(spelled := text[span[0] : span[1]], exact=False)
+            if block is not None and block in ours:
+                yield spelled, as_dict(block[_REFERENCE_KEY])
+
+
+def _around(reference: Block, *keys: str) -> tuple[bytes, bytes]:
+    before, after = (as_text(reference.get(key)).encode() for key in keys)
+    if (load_object(before + after) or {}).get("data") != "" or (
+        keys[0] == "before" and b"\n" in before + after
+    ):
+        raise ValueError("an image reference has been altered")
+    return before, after

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rolloutd.profiles.jsonline import as_dict, as_list, as_text, glance, load_object
-from rolloutd.profiles.messages import Message, to_message
+from rolloutd.profiles.messages import Message, left_out, to_message, unreadable
+from rolloutd.profiles.prompts import typed_in
+from rolloutd.profiles.tokens import tokens_in
 from rolloutd.profiles.zcode.dialect import LANES, Window, listing_of, thread_of
 from rolloutd.profiles.zcode.parser import Parser
 
@@ -38,6 +40,8 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
     window = None
     for number, line in enumerate(lines, 1):
         if (request := parser.parse(line)) is None:
+            other = load_object(line, exact=False)
+            yield from unreadable(number, line) if other is None else [left_out(number, other.get("type"))]
             continue
         name = thread_of(request)
         thread = threads.setdefault(name, _Thread())
@@ -47,25 +51,31 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
             message = to_message(
                 number, load_object(spelled[key], exact=False) or {}, request.fields.get("startedAt")
             )
-            message.thread = name[1]
+            message.thread, message.is_aside = name[1], _is_aside(name[1])
             if thread.answered and message.role == "assistant":
                 thread.answered = False
             elif not message.is_empty:
                 yield message
         response = _response(number, request.fields)
-        response.thread = name[1]
+        response.thread, response.is_aside = name[1], _is_aside(name[1])
         if not response.is_empty or response.usage:
             thread.answered = response.role == "assistant" and not response.is_empty
             yield response
 
 
+def _is_aside(query_source: str) -> bool:
+    return query_source not in ("", "main_turn")
+
+
 def _response(number: int, fields: dict[str, Any]) -> Message:
     response = as_dict(fields.get("response"))
-    if error := as_text(as_dict(fields.get("error")).get("message")):
-        return Message(number, "error", error, time=as_text(fields.get("completedAt")))
     message = to_message(number, response | {"role": "assistant"}, fields.get("completedAt"))
     message.text = as_text(response.get("text")) or message.text
     message.thinking = as_text(response.get("reasoningText")) or message.thinking
+    message.model = as_text(as_dict(fields.get("model")).get("modelId")) or message.model
+    message.tokens = tokens_in(message.usage, input_has_cached=True) if message.usage else None
+    if error := as_text(as_dict(fields.get("error")).get("message")):
+        message.role, message.text = "error", error
     return message
 
 
@@ -82,6 +92,6 @@ def read_title(lines: list[bytes]) -> str:
         request = as_dict(glance(line).get("request"))
         for each in as_list(request.get("messages") or as_dict(request.get("body")).get("messages")):
             message = to_message(1, as_dict(each))
-            if message.role == "user" and message.text:
-                return message.text
+            if message.role == "user" and (typed := typed_in(message.text)):
+                return typed
     return ""

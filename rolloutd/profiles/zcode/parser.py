@@ -47,7 +47,7 @@ def holder(fields: dict[str, Any], place: Place) -> dict[str, Any]:
     return request if place[0] == "request" else as_dict(request.get("body"))
 
 
-def _strip_cache_markers(message: object) -> None:
+def strip_cache_markers(message: object) -> None:
     """From the message and its blocks, but not from tool arguments, which are the user's own data."""
     for part in (as_dict(message), *map(as_dict, as_list(as_dict(message).get("content")))):
         for each in (part, *map(as_dict, as_dict(part.get("providerOptions")).values())):
@@ -130,7 +130,7 @@ class Parser:
             pieces.append(spelled := dump(value))
             ends.append(end := end + 1 + len(spelled))
             if name == "messages" and (b"cache" in spelled or b"providerOptions" in spelled):
-                _strip_cache_markers(value)
+                strip_cache_markers(value)
                 spelled = dump(value)
             keys.append(-1 if name == "sdkMessages" else self.key_of(spelled))
         items = Items(b",".join(pieces), known.ends[:shared] + tuple(ends), known.keys[:shared] + tuple(keys))

@@ -6,7 +6,8 @@ from itertools import count
 
 import pytest
 
-from rolloutd.changes.attachments import ATTACHMENTS
+from rolloutd.history.attachments import ATTACHMENTS
+from rolloutd.synthetic.pi_desktop import results_with
 from tests.support.acts import cli, cli_json
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import append, compact_json, snapshot, temporaries, write_log
@@ -131,3 +132,47 @@ def test_a_late_write_cancels_it(transcript, fast_clock):
     fast_clock.on_sleep = write_once
     assert "put back" in cli("offload", transcript, expect=1).stderr
     assert transcript.read_bytes() == DATA + LATER and temporaries(transcript.parent) == []
+
+
+def as_the_app_stores(result, call="c1"):
+    """Its store sorts the keys, and its JavaScript does not."""
+    block = {"type": "tool_call", "callId": call, "result": result, "text": compact_json(result).decode()}
+    return (
+        compact_json(json.loads(json.dumps({"type": "message", "blocks": [block]}, sort_keys=True))) + b"\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "result", [*results_with(image(0)["data"]), {"content": [image(0), image(1), image(0)]}]
+)
+def test_every_copy_goes_and_the_two_spellings_agree(transcript, result):
+    data = write_log(transcript, [LINES[0], as_the_app_stores(result)])
+    assert cli_json("offload", transcript)["base64_left"] == 0 and transcript.stat().st_size < 6000
+    (block,) = json.loads(transcript.read_bytes().splitlines()[1])["blocks"]
+    assert json.loads(block["text"]) == block["result"]
+    assert {each["type"] for each in block["result"]["content"]} == {"text"}
+    quoted = as_the_app_stores({"content": [{"type": "text", "text": block["text"]}]}, call="c2")
+    write_log(transcript, transcript.read_bytes().replace(b'"message"', b'"edited"') + quoted)
+    cli("offload", transcript, "--undo")
+    assert transcript.read_bytes() == data.replace(b'"message"', b'"edited"') + quoted
+
+
+def test_what_an_earlier_release_left_in_the_text_goes_too(transcript):
+    line = as_the_app_stores({"content": [image(0)]})
+    write_log(transcript, [LINES[0], line.replace(b'"text":', b'"hidden":')])
+    cli("offload", transcript)
+    write_log(transcript, transcript.read_bytes().replace(b'"hidden":', b'"text":'))
+    assert cli_json("offload", transcript)["base64_left"] == 0
+    cli("offload", transcript, "--undo")
+    assert transcript.read_bytes() == LINES[0] + line
+
+
+def test_a_folder_is_taken_whole_and_its_attachments_count_as_disk_use(home, transcript):
+    own_table = as_the_app_stores({"binaryStorage": {"data": [image(1)["data"]]}})
+    write_log(transcript.with_name("s2.jsonl"), DATA + own_table)
+    reports = cli_json("offload", home / ".pi-desktop")["transcripts"]
+    assert [(each["images"], each["base64_left"]) for each in reports] == [(3, 0), (3, 240_000)]
+    used = sum(each.stat().st_blocks * 512 for each in snapshot(transcript.parent))
+    assert cli_json("ls")["totals"]["disk_size"] == cli_json("scan")["totals"]["disk_size"] == used
+    cli("restore", "--all")
+    assert transcript.read_bytes() == DATA

@@ -1,0 +1,61 @@
+"""Prints a message, for a terminal or as Markdown."""
+
+import re
+
+from rolloutd.cli.output import emit, say, styled
+from rolloutd.profiles.messages import Message
+from rolloutd.profiles.tokens import Tokens
+from rolloutd.text import printable, printable_lines, shorten, to_json
+
+_COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
+_FOLDED_WIDTH = 100
+
+
+def spell_tokens(tokens: Tokens | None) -> str:
+    counts = tokens._asdict().items() if tokens else ()
+    return ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts if count)
+
+
+def _details(message: Message) -> str:
+    thread = message.thread if message.thread != "main_turn" else ""
+    return " · ".join(
+        filter(None, [f"line {message.line}", thread, message.time, spell_tokens(message.tokens)])
+    )
+
+
+def _parts(message: Message) -> list[tuple[str | None, str]]:
+    """Each with the label that it is folded under, or None for what is never folded."""
+    calls: list[tuple[str | None, str]] = [
+        (f"→ {each['name']}", each["input"] if isinstance(each["input"], str) else to_json(each["input"]))
+        for each in message.tool_calls
+    ]
+    thinking = [("thinking:", message.thinking)] * bool(message.thinking)
+    if message.role in ("tool", "system", "bashExecution"):
+        return [*thinking, *calls, ("", message.text)]
+    return [*thinking, *[(None, message.text)] * bool(message.text), *calls]
+
+
+def _lines(text: str) -> str:
+    return printable_lines(text.replace("\r\n", "\n").rstrip())
+
+
+def say_message(message: Message, *, full: bool, prefix: str = "") -> None:
+    role = styled(prefix + message.role, bold=True, fg=_COLOURS.get(message.role))
+    emit(f"{role}  {styled(_details(message), dim=True)}".rstrip())
+    for label, text in _parts(message):
+        if full or label is None:
+            emit("  " + _lines(f"{label} {text}" if label else text).replace("\n", "\n  "))
+        else:
+            size = f" ({len(text):,} characters)" if len(text) > _FOLDED_WIDTH else ""
+            say("  " + f"{label} {shorten(text, _FOLDED_WIDTH)}{size}".lstrip(), dim=True)
+    say()
+
+
+def say_markdown(message: Message) -> None:
+    emit(f"## {printable(message.role.capitalize())}\n\n*{printable(_details(message))}*\n")
+    for label, text in _parts(message):
+        if label is None:
+            emit(f"{_lines(text)}\n")
+        else:
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+            emit(f"{printable(label)}\n\n" * bool(label) + f"{fence}\n{_lines(text)}\n{fence}\n")

@@ -1,0 +1,73 @@
+"""Columns that line up in any script, and that fit the terminal."""
+
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size  # rich's own tables take a second for a thousand rows
+
+from rolloutd.cli.output import say
+from rolloutd.text import printable
+
+_GAP = 2
+_WANTED, _LEAST = 22, 13  # cells, for a column of names or titles
+_UUID = re.compile(r"(.*?)([0-9a-f]{8})(-[0-9a-f]{4})((?:-[0-9a-f]{4}){2}-[0-9a-f]{12})")
+
+
+def say_table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    *,
+    right: Iterable[int] = (),
+    optional: Sequence[int] = (),
+) -> None:
+    """On a narrow terminal the `optional` columns go, in that order, and then the widest are cut."""
+    cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = {column: max(cell_len(row[column]) for row in cells) for column in range(len(headings))}
+    right = set(right)
+    if sys.stdout.isatty():
+        _fit(widths, right, optional)
+    for index, row in enumerate(cells):
+        shown = (_cell(row[at], width, at in right, headings[at] == "TITLE") for at, width in widths.items())
+        say((" " * _GAP).join(shown).rstrip(), **({} if index else {"bold": True}))
+
+
+def _fit(widths: dict[int, int], numbers: set[int], optional: Sequence[int]) -> None:
+    room = shutil.get_terminal_size().columns + _GAP - 1
+    for column in optional:
+        if sum(min(width, _WANTED) + _GAP for width in widths.values()) > room:
+            del widths[column]
+    room -= _GAP * len(widths)
+    texts = widths.keys() - numbers
+    for column in texts:
+        widths[column] = min(widths[column], room)
+    while sum(widths.values()) > room and widths[widest := max(texts, key=widths.__getitem__)] > _LEAST:
+        widths[widest] -= 1
+
+
+def _cell(text: str, width: int, is_number: bool, is_prose: bool) -> str:
+    if cell_len(text) > width:
+        end = "" if is_prose else set_cell_size(text[::-1], width * 2 // 3)[::-1].lstrip()
+        text = f"{set_cell_size(text, width - 1 - cell_len(end)).rstrip()}…{end}"
+    padding = " " * (width - cell_len(text))
+    return padding + text if is_number else text + padding
+
+
+def short_ids(ids: Sequence[str]) -> list[str]:
+    """A part of each that still names its session. Codex's UUIDs start with the time, so often alike."""
+    choices = []
+    for name in ids:
+        match = _UUID.fullmatch(name)
+        kind = (
+            match[1]
+            if match and len(match[1]) <= 6
+            else "agent_" * bool(match and match[1].endswith("agent_"))
+        )
+        choices.append((kind + match[2], kind + match[2] + match[3], name[-12:]) if match else ())
+    uses = Counter(each for several in choices for each in several)
+    return [
+        next((each for each in several if uses[each] == 1), name)
+        for name, several in zip(ids, choices, strict=True)
+    ]

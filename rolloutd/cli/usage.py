@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import click
+
+from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
+from rolloutd.cli.output import bar, complain, exit_for, progress, say, say_json
+from rolloutd.cli.tables import say_table, short_ids
+from rolloutd.operations.targets import targets_to_read
+from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
+
+
+@click.command()
+@paths_argument
+@click.option(
+    "--by", type=click.Choice(GROUPINGS), default="session", show_default=True, help="What a row is."
+)
+@json_option
+@recursive_option
+@locations
+def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> None:
+    """Add up tokens, across agents, each response once.
+
+    INPUT is what no cache served. Days are local. --json has the exact counts.
+
+    \b
+    Examples:
+      rolloutd usage --by day
+      rolloutd usage ~/.codex --by model --json
+    """
+    report = add_up(targets_to_read(paths, config().watches, recursive=recursive), by, progress)
+    if as_json:
+        say_json(report.to_json())
+    elif report.rows:
+        _say_rows(report)
+    else:
+        say("No session says how many tokens it used. `rolloutd ls` lists the sessions.")
+    for message in (*report.warnings, *report.errors):
+        complain(message)
+    exit_for(len(report.errors), len(report.rows))
+
+
+def _brief(count: int) -> str:
+    for letter, unit in (("B", 10**9), ("M", 10**6), ("k", 10**3)):
+        if count >= unit:
+            return f"{count / unit:.1f}{letter}"
+    return str(count)
+
+
+def _say_rows(report: UsageReport) -> None:
+    most, has_titles = max(sum(row.tokens) for row in report.rows), report.by == "session"
+    width = 6 if has_titles else 16
+
+    def cells(name: str, row: Row, share: float) -> list[str]:
+        return [
+            name,
+            *[row.agent] * has_titles,
+            *map(_brief, row.tokens),
+            bar(share, width),
+            *[row.title] * has_titles,
+        ]
+
+    names = short_ids([row.key for row in report.rows])
+    rows = [cells(name, row, sum(row.tokens) / most) for name, row in zip(names, report.rows, strict=True)]
+    headings = [
+        report.by.upper(),
+        *["AGENT"] * has_titles,
+        "INPUT",
+        "OUTPUT",
+        "CACHED",
+        "STORED",
+        "",
+        *["TITLE"] * has_titles,
+    ]
+    numbers = range(1 + has_titles, 5 + has_titles)
+    say_table(headings, [*rows, cells("total", report.total, 0)], right=numbers, optional=[1] * has_titles)
+    say("CACHED was read from the cache, and STORED was written to it.", dim=True)

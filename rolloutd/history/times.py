@@ -1,0 +1,20 @@
+"""When a log's own lines say that it was last written."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from rolloutd.errors import RolloutdError
+from rolloutd.history.reader import History
+
+_END = 64 << 10
+_TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
+
+
+def last_time_in(source: Path) -> float:
+    """0 where they do not."""
+    with suppress(OSError, RolloutdError, ValueError, OverflowError), History(source) as history:
+        times = _TIME.findall(b"".join(history.chunks(max(0, history.size - _END))))
+        return datetime.fromisoformat(times[-1].decode()).timestamp() if times else 0
+    return 0
