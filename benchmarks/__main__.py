@@ -4,12 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import chart, compaction, endless, limits, live, load, mount, reading, scale, service
+from benchmarks import chart, compaction, endless, limits, live, load, mount, reading, scale, service, shapes
 from benchmarks.bench import Bench
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compaction, reading, mount, live, service, load, endless, limits, scale, chart)
+    for module in (compaction, shapes, reading, mount, live, service, load, endless, limits, scale, chart)
 }
 
 
@@ -19,6 +19,7 @@ def main():
         "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or all; by default the first"
     )
     parser.add_argument("--runs", type=int, default=5, help="how many runs a median is taken over")
+    parser.add_argument("--against", metavar="COMMIT", help="also compare with that commit, in the same run")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, nargs="+", default=[], help="real logs to compare on as well")
     parser.add_argument("--cache", type=Path, help="keep the generated files here for next time")

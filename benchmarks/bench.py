@@ -1,5 +1,6 @@
 """Files to measure on, and a way to measure a process."""
 
+import json
 import os
 import shlex
 import shutil
@@ -16,10 +17,10 @@ PEER = "zstd -q -f -3 --long=27"
 MiB = 1 << 20
 
 _GENERATE = """
-import sys
+import json, sys
 from rolloutd.synthetic import generate
 with open(sys.argv[1], "wb") as out:
-    out.writelines(generate(sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))
+    out.writelines(generate(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), **json.loads(sys.argv[5])))
 """
 
 
@@ -78,24 +79,41 @@ def heading(*cells):
     print("|---" * len(cells) + "|")
 
 
+def ratio(ours, theirs):
+    return f"{ours:.2f} / {theirs:.2f} s = {ours / theirs:.2f}"
+
+
+def install(commit, folder):
+    """That commit's command, in an environment of its own."""
+    repository = Path(__file__).parents[1]
+    output(f"{q(sys.executable)} -m venv {q(folder)}")
+    output(f"git -C {q(repository)} archive -o {q(folder / 'source.tar')} --prefix source/ {q(commit)}")
+    output(f"{q(folder / 'bin/pip')} install -q {q(folder / 'source.tar')}")
+    return q(folder / "bin/rolloutd")
+
+
 class Bench:
     def __init__(self, root, options):
         self.root, self.runs, self.seed, self.logs = root, options.runs, options.seed, options.logs
         self.cache = options.cache or root / "cache"
         self.cache.mkdir(parents=True, exist_ok=True)
+        self.against = options.against and install(options.against, root / "against")
         (root / "config.toml").touch()
         os.environ.update(
             HOME=str(root), ROLLOUTD_CONFIG=str(root / "config.toml"), ROLLOUTD_SOCKET=str(root / "s")
         )
 
-    def workload(self, name, lines=0, seed=None):
+    def workload(self, name, lines=0, seed=None, **shape):
         """Generated in a process of its own, since this one's size is the floor of every peak it measures."""
         seed = self.seed if seed is None else seed
-        path = self.cache / f"{name}-{lines or 'full'}-{seed}.jsonl"
+        path = self.cache / "{}.jsonl".format(
+            "-".join(map(str, (name, lines or "full", seed, *shape.values())))
+        )
         if not path.exists():
             partial = path.with_suffix(".partial")
             subprocess.run(
-                [sys.executable, "-c", _GENERATE, partial, name, str(lines), str(seed)], check=True
+                [sys.executable, "-c", _GENERATE, partial, name, str(lines), str(seed), json.dumps(shape)],
+                check=True,
             )
             partial.rename(path)
         return path

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from benchmarks.bench import PEER, ROLLOUTD, heading, measure, output, q, row
+from benchmarks.bench import PEER, ROLLOUTD, heading, measure, output, q, ratio, row
 
 _LOOP = """
 import hashlib, sys, rolloutd
@@ -39,7 +39,15 @@ def run(bench):
             f"{loops[0]} {source}",
             f"{loops[1]} {q(original)}",
         ),
+        "`usage` / `zstd -dc \\| jq`": (
+            f"{ROLLOUTD} usage {source} --json | jq .totals.output",
+            f"zstd -dc {packed} | jq -n '[inputs.response.usage.outputTokens] | add'",
+        ),
     }
+    if bench.against:
+        pairs["`tail -n 1` / that commit's"] = [
+            f"{each} tail -n 1 {source}" for each in (ROLLOUTD, bench.against)
+        ]
     heading("Ours / the peer", "Wall time", "CPU time")
     for label, (ours, theirs) in pairs.items():
         if "grep" in label:
@@ -47,8 +55,4 @@ def run(bench):
         else:
             assert output(f"{ours} | cksum") == output(f"{theirs} | cksum")
         a, b = bench.compare(ours, theirs)
-        row(
-            label,
-            f"{a.wall:.2f} / {b.wall:.2f} s = {a.wall / b.wall:.2f}",
-            f"{a.cpu:.2f} / {b.cpu:.2f} s = {a.cpu / b.cpu:.2f}",
-        )
+        row(label, ratio(a.wall, b.wall), ratio(a.cpu, b.cpu))

@@ -77,7 +77,7 @@ def tailing(bench):
 
 
 def run(bench):
-    compaction.start_table()
+    compaction.start_table(bench)
     compaction.compare(
         bench, "zcode, 1,950 requests (one run)", bench.workload("zcode", 1950), "zcode", runs=1
     )

@@ -5,6 +5,8 @@ space and never correctness. `startswith` on a memoryview compares at memory spe
 Python runs a few dozen steps per changed place, however long the line is.
 """
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rolloutd.archive.lines import character_start
@@ -17,13 +19,16 @@ _CARRY_HEADS = (384, 1024, 8192)
 _CARRY_TAIL = 3
 
 
+Probe = tuple[int, bytes]  # an offset in a line, and the bytes there
+
+
 class Copy(NamedTuple):
     at: int  # in the line
     start: int  # in the base
     length: int
 
 
-def _matching(line: bytes, at: int, base: memoryview, start: int, most: int, forward: bool) -> int:
+def matching(line: bytes, at: int, base: memoryview, start: int, most: int, forward: bool) -> int:
     """How many bytes agree from those offsets on (or back): gallop, then halve."""
     done, step, growing = 0, 64, True
     while step and done < most:
@@ -42,8 +47,8 @@ def _matching(line: bytes, at: int, base: memoryview, start: int, most: int, for
 
 def _grow(line: bytes, at: int, base: memoryview, start: int, floor: int) -> Copy | None:
     """Extend a matching probe both ways, but not to before `floor` in the line."""
-    ahead = _matching(line, at, base, start, min(len(line) - at, len(base) - start), True)
-    behind = _matching(line, at, base, start, min(at - floor, start), False)
+    ahead = matching(line, at, base, start, min(len(line) - at, len(base) - start), True)
+    behind = matching(line, at, base, start, min(at - floor, start), False)
     first, last = character_start(line, at - behind, 1), character_start(line, at + ahead, -1)
     return Copy(first, start + first - at, last - first) if last - first >= SHORTEST_COPY else None
 
@@ -108,3 +113,25 @@ def carried(line: bytes, previous: bytes) -> tuple[int, int, int] | None:
         if at >= 0 and line.startswith(memoryview(previous)[head:end], at):
             return at, head, len(previous) - end
     return None
+
+
+def probes_of(line: bytes, copies: list[Copy]) -> list[Probe]:
+    """A few bytes by which to know the next line of its chain, without keeping the line."""
+    ends, starts = (
+        [0, *(each.at + each.length for each in copies)],
+        [*(each.at for each in copies), len(line)],
+    )
+    new_from, new_to = max(zip(ends, starts, strict=True), key=lambda span: span[1] - span[0])
+    places = [len(line) * part // 32 for part in (16, 28, 31, 2)] + [(new_from + new_to) // 2]
+    return [(at, line[at : at + PROBE]) for at in places]
+
+
+def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: list[Copy]) -> bool:
+    """Whether that other line seems to hold something of this one's that the copies leave out."""
+    before, after = 2048 + max(size - len(line), 0), 2048 + max(len(line) - size, 0)
+    for at, probe in probes:
+        if (found := line.find(probe, max(0, at - before), at + after)) >= 0:
+            index = bisect_right(copies, (found, len(line), 0)) - 1
+            if index < 0 or found >= copies[index].at + copies[index].length:
+                return True
+    return False

@@ -1,16 +1,19 @@
 """Turns lines into delta records. No I/O: an earlier record's bytes come from the `load` passed in.
 
 A long line becomes a delta against the likeliest recent line. Short lines are gathered into runs, since
-zstd finds their repeats faster than Python could. A chain restarts once its deltas outweigh twice the
+zstd finds their near repeats faster than Python could. A chain restarts once its deltas outweigh twice the
 line, so that folding any line costs in proportion to that line.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice
 from typing import NamedTuple, Protocol
 
 from rolloutd.archive import record
-from rolloutd.archive.diff import Copy, carried, diff, likeness
+from rolloutd.archive.diff import Copy, carried, diff, has_more_to_give, likeness, probes_of
 from rolloutd.archive.recent import LONG_LINE, Base, Recent
+from rolloutd.archive.repeats import Repeat, Repeats, samples_of
 from rolloutd.archive.state import ORIGIN, Chain, Position
 
 _RUN_SIZE = 2 << 20
@@ -18,13 +21,26 @@ _SHORTEST_CARRY = 1024
 _LONGEST_CARRY = 512 << 10
 _SHORTEST_DELTA = 512
 _MAX_DEPTH = 4096
+_MOST_TRIES = 3  # with bases beyond the nearest
+_NOTED, _NOTED_UNPROVEN = 128, 24  # every commit pays for each chain in its state
+
+Carry = tuple[int, int, int]
+Delta = tuple[int | None, list[Copy]]
 
 
 class Load(Protocol):
     def from_source(self, chain: Chain) -> bytes | None:
         """Cheap, but only while the source still holds that record."""
 
-    def from_archive(self, chain: Chain) -> bytes: ...
+    def from_archive(self, chain: Chain) -> bytes | None:
+        """None for a record that is not committed yet."""
+
+
+class _Nowhere:
+    def from_source(self, chain: Chain) -> None:
+        return None
+
+    from_archive = from_source
 
 
 class Encoded(NamedTuple):
@@ -36,18 +52,28 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, end: Position = ORIGIN, chains: Iterable[Chain] = ()) -> None:
         self.number, self._size = end.records, end.size
-        self._recent = Recent((each.record, Base(*each[1:])) for each in chains)
+        self._recent, self._repeats = Recent(), Repeats()
+        self._load: Load = _Nowhere()
+        for each in sorted(chains):
+            self._recent.note(each.record, Base(*each[1:]))
 
     def chains(self) -> tuple[Chain, ...]:
         """What a new encoder needs in order to carry on from here."""
-        return tuple(_chain(number, base) for number, base in self._recent.items())
+        newest_first = enumerate(reversed(self._recent.long.items()))
+        long = (each for age, each in newest_first if age < _NOTED_UNPROVEN or each[1].depth)
+        return tuple(sorted(_chain(*each) for each in (*islice(long, _NOTED), *self._recent.short.items())))
 
     def encode(self, lines: Iterable[bytes], load: Load | None = None) -> Iterator[Encoded]:
+        self._load = load or _Nowhere()
+        try:
+            yield from self._encode(lines)
+        finally:
+            self._load = _Nowhere()
+
+    def _encode(self, lines: Iterable[bytes]) -> Iterator[Encoded]:
         run: list[bytes] = []
-        stubs: list[bytes] = []
-        carry: list[int] = []
-        size = last_carried = 0
-        previous = b""
+        carries: dict[int, Carry] = {}  # by place in the run
+        size, previous = 0, b""
         for line in lines:
             length = len(line)
             shape = None
@@ -59,75 +85,154 @@ class Encoder:
                 shape = carried(line, previous)
             alone = shape is None and length >= LONG_LINE
             if run and (alone or size >= _RUN_SIZE):
-                yield self._run(run, stubs, carry, load)
-                run, stubs, carry, size, last_carried = [], [], [], 0, 0
+                yield from self._run(run, carries)
+                run, carries, size = [], {}, 0
             if alone:
-                yield self._single(line, load)
+                yield self._single(line)
             else:
                 if shape and run:
-                    at, head, tail = shape
-                    carry += (len(run) - last_carried, at, head, tail)
-                    last_carried = len(run)
-                    stubs.append(line[:at] + line[at + len(previous) - head - tail :])
-                else:
-                    stubs.append(line)
+                    carries[len(run)] = shape
                 run.append(line)
                 size += length
             previous = line
         if run:
-            yield self._run(run, stubs, carry, load)
+            yield from self._run(run, carries)
 
-    def _run(self, run: list[bytes], stubs: list[bytes], carry: list[int], load: Load | None) -> Encoded:
+    def _run(self, run: list[bytes], carries: dict[int, Carry]) -> Iterator[Encoded]:
+        """One record, or several where stretches of it are repeats."""
         if len(run) == 1:
-            return self._single(run[0], load)
+            yield self._single(run[0])
+            return
         data = b"".join(run)
+        samples = {} if 2 * len(carries) > len(run) else samples_of(data, map(len, run))
+        starts, done = [0, *accumulate(map(len, run))], 0
+
+        def as_text(stop: int) -> Encoded:
+            offset, end = starts[done], starts[stop]
+            own = {at - offset: key for at, key in samples.items() if offset <= at < end}
+            carried_here = {at - done: shape for at, shape in carries.items() if done < at < stop}
+            return self._text(run[done:stop], data[offset:end], carried_here, own)
+
+        for repeat in list(self._repeats.find(data, samples, self._from_anywhere)):
+            at, _, length = repeat.copy
+            first, stop = bisect_left(starts, at), bisect_left(starts, at + length)
+            if (starts[first], starts[stop]) == (at, at + length):
+                if first > done:
+                    yield as_text(first)
+                yield self._repeated(data[at : at + length], stop - first, repeat)
+                done = stop
+        if done < len(run):
+            yield as_text(len(run))
+
+    def _text(
+        self, run: list[bytes], data: bytes, carries: dict[int, Carry], samples: dict[int, int]
+    ) -> Encoded:
+        numbers: list[int] = []
+        stubs, last = run.copy(), 0
+        for index, (at, head, tail) in carries.items():
+            numbers += (index - last, at, head, tail)
+            stubs[index], last = run[index][:at] + run[index][at + len(run[index - 1]) - head - tail :], index
         lines = len(run) - (data[-1] != 10)
-        spelled = record.spell_run(data, self.number, lines, b"".join(stubs) if carry else data, carry)
+        spelled = record.spell_run(data, self.number, lines, b"".join(stubs) if carries else data, numbers)
+        self._repeats.note(Chain(self.number, len(data), 0, 0, self._size, record.sum_of(spelled)), samples)
+        return self._done(spelled, data, lines)
+
+    def _repeated(self, data: bytes, lines: int, repeat: Repeat) -> Encoded:
+        spelled = record.spell_delta(data, self.number, lines, repeat.base, [repeat.copy._replace(at=0)])
+        return self._done(spelled, data, lines)
+
+    def _done(self, spelled: bytes, data: bytes, lines: int) -> Encoded:
         self.number, self._size = self.number + 1, self._size + len(data)
+        self._repeats.count(len(data), len(spelled))
         return Encoded(spelled, data, lines)
 
-    def _single(self, line: bytes, load: Load | None) -> Encoded:
+    def _single(self, line: bytes) -> Encoded:
         number, lines = self.number, int(line[-1] == 10)
-        parent, copies = self._best_delta(line, load)
-        if parent is None:
+        parent, copies = self._best_delta(line)
+        samples = {}
+        if len(line) >= LONG_LINE and 2 * _copied(copies) < len(line):
+            samples = samples_of(line, [len(line)])
+            if repeats := list(self._repeats.find(line, samples, self._from_anywhere)):
+                return self._repeated(line, lines, repeats[0])
+        if parent is None or (base := self._recent.get(parent)) is None:
             spelled = record.spell_run(line, number, lines, line)
             entry = Base(len(line), data=line)
         else:
             spelled = record.spell_delta(line, number, lines, parent, copies)
-            base = self._recent[parent]
             entry = Base(len(line), base.weight + len(spelled), base.depth + 1, data=line)
         if len(line) >= _SHORTEST_DELTA:
             entry.start, entry.sum = self._size, record.sum_of(spelled)
+        if len(line) >= LONG_LINE:
+            entry.probes = probes_of(line, copies)
+        if parent is None:
+            self._repeats.note(_chain(number, entry), samples)
         self._recent.note(number, entry, parent, copies)
-        self.number, self._size = self.number + 1, self._size + len(line)
-        return Encoded(spelled, line, lines)
+        return self._done(spelled, line, lines)
 
-    def _best_delta(self, line: bytes, load: Load | None) -> tuple[int | None, list[Copy]]:
-        if len(line) < _SHORTEST_DELTA or not self._recent:
-            return None, []
-        score, best = self._likeliest(line, load.from_source if load else lambda _: None)
-        unloaded = any(base.data is None for base in self._recent.values())
-        if load and unloaded and score < 0.5 and len(line) >= LONG_LINE:  # only that is worth the archive
-            score, best = self._likeliest(
-                line, lambda each: load.from_archive(each) if each.size >= LONG_LINE else None
-            )
-        if best is None:
-            return None, []
-        base = self._recent[best]
-        if base.data is None or base.weight > 2 * len(line) or base.depth >= _MAX_DEPTH:
-            return None, []
-        copies = diff(line, base.data)
-        return (best, copies) if copies else (None, [])
+    def _from_anywhere(self, chain: Chain) -> bytes | None:
+        return self._load.from_source(chain) or self._load.from_archive(chain)
 
-    def _likeliest(self, line: bytes, load: Callable[[Chain], bytes | None]) -> tuple[float, int | None]:
+    def _data_of(self, number: int, base: Base, load: Callable[[Chain], bytes | None]) -> bytes | None:
+        if base.data is None and (data := load(_chain(number, base))):
+            self._recent.hold(number, base, data)
+            base.probes = base.probes or probes_of(data, [])
+        return base.data
+
+    def _best_delta(self, line: bytes) -> Delta:
+        if len(line) < _SHORTEST_DELTA:
+            return None, []
+        nearest = sorted(self._recent.nearest(), key=lambda item: _rank(line, *item))
+        score, best = self._likeliest(line, nearest, self._load.from_source)
+        if score < 0.5 and len(line) >= LONG_LINE and any(base.data is None for _, base in nearest):
+            long = [each for each in nearest if each[1].data or each[1].size >= LONG_LINE]
+            score, best = self._likeliest(line, long, self._load.from_archive)  # only that is worth it
+        delta: Delta = (best[0], diff(line, best[1])) if best else (None, [])
+        if len(line) >= LONG_LINE and _is_poor(line, delta[1]):
+            delta = self._improved(line, delta)
+        base = None if delta[0] is None else self._recent.get(delta[0])
+        if base is None or not delta[1] or base.weight > 2 * len(line) or base.depth >= _MAX_DEPTH:
+            return None, []
+        return delta
+
+    def _likeliest(
+        self, line: bytes, bases: list[tuple[int, Base]], load: Callable[[Chain], bytes | None]
+    ) -> tuple[float, tuple[int, bytes] | None]:
         best, best_score = None, -1.0
-        for number, base in sorted(self._recent.items(), key=lambda item: _rank(line, *item)):
-            base.data = base.data or load(_chain(number, base))
-            if base.data and (score := likeness(line, base.data)) > best_score:
-                best, best_score = number, score
+        for number, base in bases:
+            if (data := self._data_of(number, base, load)) and (score := likeness(line, data)) > best_score:
+                best, best_score = (number, data), score
             if best_score >= 0.75:
                 break
         return best_score, best
+
+    def _improved(self, line: bytes, delta: Delta) -> Delta:
+        """Looks among all the chains. A line's own is most often just a little shorter."""
+        size, tries = len(line), 0
+        others = [
+            each
+            for each in self._recent.long.items()
+            if size // 2 < each[1].size < 2 * size and each[0] != delta[0]
+        ]
+        for number, base in sorted(
+            others, key=lambda item: max(size - item[1].size, 4 * (item[1].size - size))
+        ):
+            if not base.probes:  # after a restart
+                self._data_of(number, base, self._from_anywhere if base.depth else self._load.from_source)
+            if has_more_to_give(base.probes, base.size, line, delta[1]):
+                data = self._data_of(number, base, self._from_anywhere)
+                if data and _copied(copies := diff(line, data)) > _copied(delta[1]):
+                    delta = number, copies
+                if not _is_poor(line, delta[1]) or (tries := tries + 1) >= _MOST_TRIES:
+                    break
+        return delta
+
+
+def _copied(copies: list[Copy]) -> int:
+    return sum(copy.length for copy in copies)
+
+
+def _is_poor(line: bytes, copies: list[Copy]) -> bool:
+    return len(line) - _copied(copies) > 8192 + len(line) // 64
 
 
 def _chain(number: int, base: Base) -> Chain:

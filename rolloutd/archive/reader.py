@@ -13,6 +13,7 @@ from rolloutd.archive.blocks import BAD_FRAME, BAD_LABEL, Block, BlockFile
 from rolloutd.archive.fold import fold
 from rolloutd.archive.recent import Base, Recent
 from rolloutd.archive.record import BadRecordError, Record
+from rolloutd.archive.shelf import Shelf
 from rolloutd.archive.state import Landmark, Part, Position
 from rolloutd.fs.disk import File
 
@@ -29,6 +30,10 @@ class Piece(NamedTuple):
         return self.start.plus(1, self.record.lines, self.record.size)
 
 
+_Unpacked = tuple[Block | None, list[bytes], bool]
+_NONE: _Unpacked = (None, [], False)
+
+
 class Archive(BlockFile):
     def __init__(self, file: File, open_part: Callable[[Part], File | None] = lambda _: None) -> None:
         super().__init__(file)
@@ -36,7 +41,8 @@ class Archive(BlockFile):
         self.part_files = {part: open_part(part) for part in self.state.live_parts}
         self._blocks: list[Block] | None = None
         self._recent_blocks: list[Block] | None = None
-        self._unpacked: tuple[Block | None, list[bytes], bool] = (None, [], False)
+        # The frame that is being read, and one in which a base was looked up.
+        self._unpacked: list[_Unpacked] = [_NONE, _NONE]
 
     def own_blocks(self) -> list[Block]:
         """The frames of records in its own file, as far as their labels can be read."""
@@ -70,7 +76,7 @@ class Archive(BlockFile):
 
     def forget(self) -> None:
         """Drop what was read, after the file has changed or to save memory."""
-        self._blocks, self._recent_blocks, self._unpacked = None, None, (None, [], False)
+        self._blocks, self._recent_blocks, self._unpacked = None, None, [_NONE, _NONE]
 
     def reread(self, *, only_new: bool = False) -> None:
         """Make sure that it is on the disk, and check it from there: all of it, or from its anchor on."""
@@ -94,17 +100,20 @@ class Archive(BlockFile):
             raise self.damage(part.start, f"its part {part.tag} is missing or unreadable")
         stored.check_own_frames()
 
-    def spelled_records(self, block: Block) -> tuple[list[bytes], bool]:
-        if self._unpacked[0] != block:
-            self._unpacked = (None, [], False)  # never two large frames in memory
-            self._unpacked = (block, *frames.unpack(block.label, block.packed()))
-        return self._unpacked[1:]
+    def spelled_records(self, block: Block, *, aside: bool = False) -> tuple[list[bytes], bool]:
+        if not aside and self._unpacked[1][0] == block:
+            self._unpacked.reverse()
+        for each in self._unpacked:
+            if each[0] == block:
+                return each[1:]
+        self._unpacked[aside] = _NONE  # before the next takes its memory
+        self._unpacked[aside] = (block, *frames.unpack(block.label, block.packed()))
+        return self._unpacked[aside][1:]
 
     @property
     def unpacked_size(self) -> int:
-        """Of the frame that it holds in memory."""
-        block = self._unpacked[0]
-        return block.label.unpacked if block else 0
+        """Of the frames that it holds in memory."""
+        return sum(block.label.unpacked for block, _, _ in self._unpacked if block)
 
     def _block_of(self, number: int) -> Block:
         blocks = self._blocks_around(0, number)
@@ -113,15 +122,18 @@ class Archive(BlockFile):
             raise BadRecordError(BAD_LABEL)
         return blocks[index]
 
-    def spelled(self, number: int) -> bytes:
+    def spelled(self, number: int, *, aside: bool = False) -> bytes:
         block = self._block_of(number)
-        spelled, _ = self.spelled_records(block)
+        spelled, _ = self.spelled_records(block, aside=aside)
         if number - block.start.records >= len(spelled):
             raise BadRecordError(BAD_FRAME)
         return spelled[number - block.start.records]
 
     def _fetch(self, number: int) -> Record:
         return record.parse(self.spelled(number), number)
+
+    def _fetch_base(self, number: int) -> Record:
+        return record.parse(self.spelled(number, aside=True), number)
 
     def load(self, number: int) -> bytes:
         """One record's bytes."""
@@ -166,13 +178,15 @@ class Archive(BlockFile):
 
     def pieces(self, start: Position, stop: int | None = None) -> Iterator[Piece]:
         """The history from a record boundary up to record `stop`, by default the last committed."""
-        recent = Recent()
-        position = start
+        shelf, position = Shelf(), start
+        recent: Recent = Recent(lambda number, data: shelf.put(number, data, long_lines))
+        long_lines = recent.long
         try:
             while position.records < (self.state.end.records if stop is None else stop):
                 current = self._fetch(position.records)
                 base = None if current.base is None else recent.get(current.base)
-                data = record.expand(current, base.data) if base and base.data else fold(current, self._fetch)
+                known = base and (base.data or shelf.get(current.base or 0))
+                data = record.expand(current, known) if known else fold(current, self._fetch_base)
                 record.checked(current, data)
                 if current.lines <= 1:
                     recent.note(current.number, Base(len(data), data=data), current.base, current.copies)
@@ -180,6 +194,8 @@ class Archive(BlockFile):
                 position = position.plus(1, current.lines, current.size)
         except BadRecordError as error:
             raise self.damage(position, str(error)) from None
+        finally:
+            shelf.close()
         if stop is None and position != self.state.end:
             raise self.damage(position, "its records do not add up to its state")
 

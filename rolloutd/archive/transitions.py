@@ -24,6 +24,9 @@ from rolloutd.archive.state import (
 _GAPS_KEPT = 16
 
 
+_CHAINS_WHEN_IDLE = 8
+
+
 class Side(Enum):
     """Which of a session's two logs."""
 
@@ -227,7 +230,7 @@ def _rewritten(state: State) -> State:
 
 
 def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
-    chains = tuple(Chain(*chain[:4]) for chain in state.chains) if idle else state.chains
+    chains = tuple(Chain(*chain[:4]) for chain in state.chains[-_CHAINS_WHEN_IDLE:]) if idle else state.chains
     return replace(_rewritten(state), title=title, title_rules=title_rules, chains=chains)
 
 

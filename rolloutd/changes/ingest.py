@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rolloutd.archive import transitions
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
-from rolloutd.archive.lines import split_lines
+from rolloutd.archive.lines import count_newlines, split_lines
 from rolloutd.archive.record import MAX_SIZE, checksum
 from rolloutd.archive.state import Chain, Cursor, Position
 from rolloutd.archive.transitions import Lines, Side, cursor_of
@@ -115,10 +115,10 @@ class _Bases(NamedTuple):
         if not chain.sum or at < 0 or chain.size > MAX_SIZE:
             return None
         data = self.file.read(at, chain.size)
-        return data if checksum(data, chain.record, int(data.endswith(b"\n"))) == chain.sum else None
+        return data if checksum(data, chain.record, count_newlines(data)) == chain.sum else None
 
-    def from_archive(self, chain: Chain) -> bytes:
-        return self.edit.archive.load(chain.record)
+    def from_archive(self, chain: Chain) -> bytes | None:
+        return self.edit.archive.load(chain.record) if chain.record < self.edit.state.end.records else None
 
 
 def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> Edges:
@@ -127,7 +127,11 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
     if stop <= offset:
         return edges
     cached, session.encoder = session.encoder, None  # an error leaves it ahead of the archive
-    if cached and (cached[0].end, cached[0].chains) == (state.end, state.chains):
+    if cached and (cached[0].end, cached[0].chains, cached[0].parts) == (
+        state.end,
+        state.chains,
+        state.parts,
+    ):
         encoder = cached[1]
     else:
         encoder = Encoder(state.end, state.chains)

@@ -81,7 +81,9 @@ class Pattern:
         data, number, counted = stretch.data, stretch.line, 0
         for start, stop in sorted(set(self._spans(stretch))):
             number, counted = (
-                number + data.count(b"\n", counted, start) if stretch.record is None else number,
+                number
+                if stretch.record and stretch.record.lines == 1
+                else number + data.count(b"\n", counted, start),
                 start,
             )
             parts = (
