@@ -1,5 +1,6 @@
 """The `rolloutd` command."""
 
+import gc
 import sys
 
 
@@ -9,11 +10,15 @@ def main() -> None:
         sys.exit(
             f"rolloutd runs on Linux and macOS. {system} is not supported: it cannot swap a log safely there."
         )
+    gc.set_threshold(100_000)  # little here makes cycles, and looking for them is a tenth of a short run
     from rolloutd.cli import cli
     from rolloutd.system.process import tidy_termination
 
     with tidy_termination():
-        cli(prog_name="rolloutd")
+        try:
+            cli(prog_name="rolloutd")
+        finally:
+            gc.freeze()  # or Python looks once more as it exits
 
 
 if __name__ == "__main__":

@@ -7,14 +7,14 @@ Python runs a few dozen steps per changed place, however long the line is.
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rolloutd.archive.lines import character_start
 
 PROBE = 48
 SHORTEST_COPY = 160  # anything shorter is likely boilerplate, which zstd stores more cheaply
 _NEAR = 16 << 10
-_LONGEST_STEP = 128 << 10
+_FIRST_STEP, _LONGEST_STEP = 256, 128 << 10
 _CARRY_HEADS = (384, 1024, 8192)
 _CARRY_TAIL = 3
 
@@ -29,19 +29,22 @@ class Copy(NamedTuple):
 
 
 def matching(line: bytes, at: int, base: memoryview, start: int, most: int, forward: bool) -> int:
-    """How many bytes agree from those offsets on (or back): gallop, then halve."""
-    done, step, growing = 0, 64, True
-    while step and done < most:
-        size = min(step, most - done)
-        if forward:
-            same = line.startswith(base[start + done : start + done + size], at + done)
-        else:
-            same = line.endswith(base[start - done - size : start - done], 0, at - done)
-        if same:
+    """How many bytes agree from those offsets on (or back): gallop, then narrow down."""
+    done, step, growing = 0, _FIRST_STEP, True
+    while done < most:
+        size = step if step < most - done else most - done
+        offset = done if forward else -done - size
+        theirs = base[start + offset : start + offset + size]
+        if line.startswith(theirs, at + offset):
             done += size
-            step = min(step * 4, _LONGEST_STEP) if growing else size // 2 or 1
-        else:
-            step, growing = size // 2, False
+            if growing and step < _LONGEST_STEP:
+                step *= 8
+        elif size > _FIRST_STEP:
+            step, growing = max(size // 4, _FIRST_STEP), False
+        else:  # as numbers, their highest differing bit tells where
+            order: Literal["big", "little"] = "big" if forward else "little"
+            ours = int.from_bytes(line[at + offset : at + offset + size], order)
+            return done + size - ((ours ^ int.from_bytes(theirs, order)).bit_length() + 7) // 8
     return done
 
 

@@ -126,8 +126,10 @@ class Frame:
         if self._compressor is None:
             packed = zstd.compress(b"".join(self._pieces), options=self._options(large=False))
         else:
-            packed = b"".join([*self._pieces, self._compressor.flush()])
-        self._pieces, self._compressor = [], None
+            self._pieces.append(self._compressor.flush())
+            self._compressor = None  # its tables go before the copy is made
+            packed = b"".join(self._pieces)
+        self._pieces = []
         label = Label(
             self.kind, len(packed), self.unpacked, self.records, self.lines, self.size, crc32(packed)
         )
@@ -138,6 +140,8 @@ class Frame:
         options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
         if large:
             options |= {option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: 1}
+            # The diff has taken the long repeats. Short matches in what is left crowd out better ones.
+            options |= {option.ldm_min_match: 256, option.min_match: 6, option.search_log: 5}
         return options
 
 

@@ -4,8 +4,10 @@ The pieces add up to the stream, and none is longer than the limit. Only a piece
 or the stream's last, lacks a newline.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
+
+_SLACK = 16 << 10
 
 
 def character_start(data: bytes, at: int, step: int) -> int:
@@ -63,3 +65,27 @@ def after_newlines(chunks: Iterable[bytes], count: int) -> int:
             return offset + at
         offset, count = offset + len(chunk), count - found
     return offset
+
+
+def read_by_line(
+    read: Callable[[int, int], bytes], start: int, stop: int, chunk: int, limit: int
+) -> Iterator[bytes]:
+    """Chunks for `split_lines`. After a long line, the next is read in one piece, which spares joining it."""
+    line_start, last_length = start, 0
+    while start < stop:
+        size = chunk
+        if start == line_start and chunk // 4 <= last_length <= limit:
+            near_its_end = last_length - _SLACK
+            if (found := read(start + near_its_end, 4 * _SLACK).find(b"\n")) >= 0:
+                size = near_its_end + found + 1
+        if not (data := read(start, min(size, stop - start))):
+            return
+        if (end := data.rfind(b"\n")) >= 0:
+            before = data.rfind(b"\n", 0, end) if size == chunk else -1
+            begins = start + before + 1 if before >= 0 else line_start
+            line_start = start + end + 1
+            last_length = line_start - begins
+            if last_length >= chunk // 4:
+                data = data[: end + 1]
+        start += len(data)
+        yield data

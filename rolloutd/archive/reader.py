@@ -6,6 +6,7 @@ ever returned.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from rolloutd.archive import frames, record
@@ -16,6 +17,7 @@ from rolloutd.archive.record import BadRecordError, Record
 from rolloutd.archive.shelf import Shelf
 from rolloutd.archive.state import Landmark, Part, Position
 from rolloutd.fs.disk import File
+from rolloutd.system.process import release_memory
 
 
 class Piece(NamedTuple):
@@ -103,11 +105,13 @@ class Archive(BlockFile):
     def spelled_records(self, block: Block, *, aside: bool = False) -> tuple[list[bytes], bool]:
         if not aside and self._unpacked[1][0] == block:
             self._unpacked.reverse()
-        for each in self._unpacked:
-            if each[0] == block:
-                return each[1:]
-        self._unpacked[aside] = _NONE  # before the next takes its memory
-        self._unpacked[aside] = (block, *frames.unpack(block.label, block.packed()))
+        if aside and self._unpacked[0][0] == block:
+            return self._unpacked[0][1:]
+        if self._unpacked[aside][0] != block:
+            self._unpacked[aside] = _NONE  # before the next takes its memory
+            if block.label.unpacked >= frames.FRAME_TARGET:
+                release_memory()
+            self._unpacked[aside] = (block, *frames.unpack(block.label, block.packed()))
         return self._unpacked[aside][1:]
 
     @property
@@ -143,6 +147,15 @@ class Archive(BlockFile):
         except BadRecordError as error:
             raise self.damage(self.locate("records", number), str(error)) from None
 
+    def end_of_delta(self, start: Position, lines: int) -> Position | None:
+        """If the record there is a delta that ends that line. One never goes on after its last newline."""
+        with suppress(BadRecordError):
+            if self.spelled_records(self._block_of(start.records))[1]:
+                found = self._fetch(start.records)
+                if found.base is not None and start.lines + found.lines == lines:
+                    return start.plus(1, found.lines, found.size)
+        return None
+
     def start_of_chain(self, number: int) -> Landmark | None:
         """The frame from which on that record can be rebuilt, if it is in the archive's own file."""
         try:
@@ -176,8 +189,13 @@ class Archive(BlockFile):
             position = after
         return position
 
-    def pieces(self, start: Position, stop: int | None = None) -> Iterator[Piece]:
-        """The history from a record boundary up to record `stop`, by default the last committed."""
+    def pieces(
+        self, start: Position, stop: int | None = None, expected: Callable[[Record], bytes] | None = None
+    ) -> Iterator[Piece]:
+        """The history from a record boundary up to record `stop`, by default the last committed.
+
+        Where a record stands for just the bytes that are `expected`, its piece has those and not a copy.
+        """
         shelf, position = Shelf(), start
         recent: Recent = Recent(lambda number, data: shelf.put(number, data, long_lines))
         long_lines = recent.long
@@ -186,7 +204,9 @@ class Archive(BlockFile):
                 current = self._fetch(position.records)
                 base = None if current.base is None else recent.get(current.base)
                 known = base and (base.data or shelf.get(current.base or 0))
-                data = record.expand(current, known) if known else fold(current, self._fetch_base)
+                data = expected(current) if expected else b""
+                if not (known and data and record.gives(current, known, data)):
+                    data = record.expand(current, known) if known else fold(current, self._fetch_base)
                 record.checked(current, data)
                 if current.lines <= 1:
                     recent.note(current.number, Base(len(data), data=data), current.base, current.copies)

@@ -43,9 +43,13 @@ class Recent:
         return [*islice(reversed(self.long.items()), NEAREST), *self.short.items()]
 
     def note(self, number: int, line: Base, parent: int | None = None, copies: Sequence[Copy] = ()) -> None:
-        if parent is not None and (base := self.get(parent)):
-            if base.size - sum(copy.length for copy in copies) <= base.size // 16 + 2048:
-                self._drop(parent)  # the same chain, one step on
+        base = None if parent is None else self.get(parent)
+        if (
+            parent is not None
+            and base
+            and base.size - sum(copy.length for copy in copies) <= base.size // 16 + 2048
+        ):
+            self._drop(parent)  # the same chain, one step on
         alike, most = (self.long, MOST_LONG) if line.size >= LONG_LINE else (self.short, _MOST_SHORT)
         alike[number] = line
         if len(alike) > most:

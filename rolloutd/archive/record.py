@@ -125,7 +125,7 @@ def parse(spelled: bytes, number: int) -> Record:
     if base is None:
         return Record(number, size, lines, int(head[3], 16), None, [], numbers, text)
     copies = _copies(numbers)
-    copied = sum(copy.length for copy in copies)
+    copied = sum(numbers[2::3])
     if base < 0 or copied + len(text) != size or (copies and copies[-1].at + copies[-1].length > size):
         raise BadRecordError("a record's copies do not add up")
     return Record(number, size, lines, int(head[3], 16), base, copies, [], text)
@@ -199,3 +199,14 @@ def sum_of(spelled: bytes) -> int:
     """The checksum of a record that has just been spelled."""
     at = spelled.index(b'"sum":"') + len(b'"sum":"')
     return int(spelled[at : at + 16], 16)
+
+
+def gives(record: Record, base: bytes, data: bytes) -> bool:
+    """Whether `expand` would give these very bytes for a delta, which is cheaper to see than to build."""
+    view, at = memoryview(base), 0
+    for text, start, length in stretches(record):
+        piece = (view if text is None else text)[start : start + length]
+        if len(piece) != length or not data.startswith(piece, at):
+            return False
+        at += length
+    return at == len(data)

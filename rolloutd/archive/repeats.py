@@ -81,7 +81,9 @@ class Repeats:
                 if misses >= _MOST_MISSES:
                     continue
                 self._last_read, misses = (chain.record, load(chain)), misses + 1
-            copy = _whole_lines(data, at, self._last_read[1] or b"", start, done)
+            if not (base := self._last_read[1]):
+                continue
+            copy = _whole_lines(data, at, base, start, done)
             tried = copy.at + copy.length
             if copy.length >= shortest:
                 if jumps:
@@ -95,7 +97,7 @@ def _whole_lines(data: bytes, at: int, base: bytes, start: int, floor: int) -> C
     """As many as agree around the line that starts at `at`."""
     view = memoryview(base)
     ahead = matching(data, at, view, start, min(len(data) - at, len(base) - start), True)
-    first = at - matching(data, at, view, start, min(at - floor, start, len(base)), False)
+    first = at - matching(data, at, view, start, min(at - floor, start), False)
     if first > floor:
         first = data.index(b"\n", first - 1) + 1
     stop = data.rfind(b"\n", first, at + ahead) + 1

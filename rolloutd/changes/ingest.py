@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rolloutd.archive import transitions
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
-from rolloutd.archive.lines import count_newlines, split_lines
+from rolloutd.archive.lines import count_newlines, read_by_line, split_lines
 from rolloutd.archive.record import MAX_SIZE, checksum
 from rolloutd.archive.state import Chain, Cursor, Position
 from rolloutd.archive.transitions import Lines, Side, cursor_of
@@ -21,6 +21,7 @@ from rolloutd.fs.disk import CHUNK, File, Stamp
 from rolloutd.history.full_file import end_of_edited_lines
 from rolloutd.history.gaps import reset_in
 from rolloutd.history.identity import Edges, continuation, is_edited_lean, matches, says_it_is_lean
+from rolloutd.system.process import release_memory
 
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
 
@@ -136,7 +137,7 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
     else:
         encoder = Encoder(state.end, state.chains)
     frame, seen = Frame(), edges
-    lines = split_lines(file.chunks(offset, stop), MAX_SIZE)
+    lines = split_lines(read_by_line(file.read, offset, stop, CHUNK, MAX_SIZE), MAX_SIZE)
     for spelled, data, newlines in encoder.encode(lines, _Bases(edit, file)):
         frame.add(spelled, len(data), newlines)
         seen = seen.then(data)
@@ -144,6 +145,7 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
         if frame.full or frame.size >= _COMMIT_EVERY:
             _commit(edit, file, frame, encoder, (edges, seen), mtime_ns)
             frame, edges = Frame(), seen
+            release_memory()
     if frame.records:
         _commit(edit, file, frame, encoder, (edges, seen), mtime_ns)
     session.encoder = edit.state, encoder

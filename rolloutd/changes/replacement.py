@@ -1,7 +1,6 @@
 """The file that takes an archived source's place, and the exchange with the archive as its journal."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -119,7 +118,7 @@ class _ArchiveJournal:
         self, edit: Edit, new: Replacement, verified: tuple[int, ...], restores: bool, diverts: bool = False
     ) -> None:
         self._edit, self._new = edit, new
-        self._name = f"{OWN_PREFIX}-{secrets.token_hex(8)}{SWAP}"
+        self._name = f"{OWN_PREFIX}-{os.urandom(8).hex()}{SWAP}"
         self.swap = Swap(Stage.INTENDED, self._name, new.cursor, new.sum, restores, verified, diverts)
 
     def intend(self) -> Path:

@@ -65,7 +65,7 @@ def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: s
     from click.shell_completion import CompletionItem
 
     from rolloutd.history.names import distinct_ids
-    from rolloutd.operations.lookup import all_sources
+    from rolloutd.operations.by_name import all_sources
 
     with suppress(OSError, RolloutdError):
         ids = list(distinct_ids(all_sources(config().watches)).values())

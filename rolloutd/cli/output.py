@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -34,7 +33,7 @@ def say(text: object = "", **style: Any) -> None:
 
 def say_paragraph(text: str, **style: Any) -> None:
     """Broken between words, on a terminal."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 0
+    width = os.get_terminal_size().columns if sys.stdout.isatty() else 0
     for line in click.wrap_text(text, width - 1).splitlines() if width > 20 else [text]:
         say(line, **style)
 

@@ -2,7 +2,6 @@ import click
 
 from rolloutd.cli.options import locations, session_argument, source_for
 from rolloutd.cli.output import complain, write_bytes
-from rolloutd.history.follow import follow
 from rolloutd.history.reader import History
 
 
@@ -21,6 +20,8 @@ def tail(session: str, lines: int, following: bool) -> None:
     """
     source = source_for(session)
     if following:
+        from rolloutd.history.follow import follow
+
         write_bytes(
             follow(source, lines, lambda: complain(f"{source}: the agent started the file anew.")), flush=True
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import xxhash
 
 from rolloutd.archive.reader import Archive
+from rolloutd.archive.record import Record
 from rolloutd.archive.state import Cursor, State
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.profiles.jsonline import BOM
@@ -97,14 +98,19 @@ def compare(
         raise MismatchError  # a log that was away while its lines were trimmed
     starts = [first for first, _ in cursor.spans] + ([] if since is None else [since])
     first_needed = archive.locate("records", min(starts, default=archive.state.end.records))
-    for piece in archive.pieces(first_needed):
+    held: bytes | None = None
+
+    def read_held(record: Record) -> bytes:
+        nonlocal held
+        is_held = any(first <= record.number < stop for first, stop in cursor.spans)
+        held = file.read(offset, record.size) if is_held else None
+        return held or b""
+
+    for piece in archive.pieces(first_needed, expected=read_held):
         number, data = piece.start.records, piece.data
-        if any(first <= number < stop for first, stop in cursor.spans):
-            for at in range(0, len(data), CHUNK):
-                size = min(CHUNK, len(data) - at)
-                held = file.read(offset + at, size)
-                if len(held) != size or not data.startswith(held, at):
-                    raise MismatchError
+        if held is not None:
+            if data != held:
+                raise MismatchError
             offset += len(data)
         elif since is None or number < since:
             continue

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rolloutd import clock
 from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
@@ -23,8 +23,10 @@ from rolloutd.history.siblings import Siblings, siblings_of
 from rolloutd.history.tail import TAIL_CHUNK, Tail
 from rolloutd.history.view import Rest, View
 from rolloutd.profiles import GENERIC, PROFILES, guess, owner_of
-from rolloutd.profiles.messages import TOO_LONG_LINE, Message
-from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
+from rolloutd.profiles.profile import LONGEST_PARSED_LINE, TOO_LONG_LINE, Profile
+
+if TYPE_CHECKING:
+    from rolloutd.profiles.messages import Message
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
 LEAN_EDITED = (
@@ -39,6 +41,8 @@ def offset_after_newline(archive: Archive, count: int) -> int:
     if count <= archive.state.first.lines:
         return archive.state.first.size
     start = archive.locate("lines", count - 1)
+    if end := archive.end_of_delta(start, count):
+        return end.size
     return start.size + after_newlines((piece.data for piece in archive.pieces(start)), count - start.lines)
 
 
@@ -217,7 +221,7 @@ class History:
                 yield TOO_LONG_LINE if too_long else piece
                 too_long = False
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator["Message"]:
         for message in self.profile().messages(self.lines()):
             message.line += self.first.lines
             yield message

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rolloutd.profiles.jsonline import as_dict, as_list, as_text, load_object
+from rolloutd.profiles.profile import TOO_LONG_LINE
 from rolloutd.profiles.tokens import Tokens, tokens_in
 
 # A reader accounts for a line that it does not show with a Message of this role, whose text says why.
 LEFT_OUT = "left out"
 TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "a repeat of an earlier line"
-TOO_LONG_LINE = b"\0too long\n"  # what a reader is given in place of one
 
 CALLS = {
     "tool_use",

@@ -4,17 +4,21 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rolloutd.fs.place import Place
-from rolloutd.profiles.any_log import read_messages
-from rolloutd.profiles.messages import Message
-from rolloutd.profiles.prompts import first_prompt
+from rolloutd.profiles.later import later
 from rolloutd.units import HOUR
+
+if TYPE_CHECKING:
+    from rolloutd.profiles.messages import Message
+
+_read_messages, _first_prompt = later("any_log", "read_messages"), later("prompts", "first_prompt")
 
 MARK_KEY, MARK_VALUE = "rolloutd", "lean"
 MARK = b'{"rolloutd":"lean"'
 LONGEST_PARSED_LINE = 32 << 20
+TOO_LONG_LINE = b"\0too long\n"  # what a reader is given in place of a longer one
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Profile:
     lean: Callable[[Spool], LeanForm] | None = None  # None keeps the last `keep_lines` lines
 
     # How to read them.
-    messages: Callable[[Iterable[bytes]], Iterator[Message]] = read_messages
+    messages: Callable[[Iterable[bytes]], Iterator["Message"]] = _read_messages
     title: Callable[[list[bytes]], str] | None = None  # None takes the first user message
     has_growing_text: bool = False  # each streamed event repeats its item's text so far
 
@@ -162,4 +166,4 @@ class Profile:
     def title_of(self, lines: list[bytes]) -> str:
         if self.title:
             return self.title(lines)
-        return first_prompt(self.messages(lines))
+        return str(_first_prompt(self.messages(lines)))

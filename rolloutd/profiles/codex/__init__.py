@@ -1,7 +1,6 @@
 """Codex needs its rollouts to resume, and its forks point into them by byte offset."""
 
-from rolloutd.profiles.codex.conversation import read_messages, read_title
-from rolloutd.profiles.codex.names import title_beside
+from rolloutd.profiles.later import later
 from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.units import DAY
 
@@ -17,9 +16,9 @@ PROFILE = Profile(
     observe_only=True,
     limits=Limits(idle_after=7 * DAY),
     other_folders=("archived_sessions",),
-    messages=read_messages,
-    title=read_title,
-    title_beside=title_beside,
+    messages=later("codex.conversation", "read_messages"),
+    title=later("codex.conversation", "read_title"),
+    title_beside=later("codex.names", "title_beside"),
     to_delete="Its forks point into them, so let Codex do it: `codex delete ID`.",
     opt_in="native",
     remedy="Codex needs this file to resume; start a new session to stop it growing.",

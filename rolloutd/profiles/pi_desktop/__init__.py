@@ -1,6 +1,6 @@
 """PI-Desktop's transcripts are the user's only copy, and a missing one reads as an empty conversation."""
 
-from rolloutd.profiles.pi_desktop.conversation import read_messages
+from rolloutd.profiles.later import later
 from rolloutd.profiles.profile import Profile
 from rolloutd.units import MiB
 
@@ -14,7 +14,7 @@ PROFILE = Profile(
     landmark="pi.sqlite",
     signature=(b'"type":"session"', b'"sessionId"'),
     observe_only=True,
-    messages=read_messages,
+    messages=later("pi_desktop.conversation", "read_messages"),
     has_header=True,
     warn_at=(64 * MiB, 128 * MiB),
     remedy="Quit PI-Desktop and run `rolloutd offload` on it to move its images out.",

@@ -10,8 +10,8 @@ The app stores a result twice: as `result`, and spelled as JSON in the block's `
 
 import binascii
 import json
+import os
 import re
-import secrets
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -91,7 +91,7 @@ class _Lightener:
         self._line = _BASE64.sub(self._hide, line)
 
     def _hide(self, match: re.Match[bytes]) -> bytes:
-        token, data = secrets.token_hex(16).encode(), match[1]
+        token, data = os.urandom(16).hex().encode(), match[1]
         self._hidden[token] = next((each for each in self._hidden.values() if each == data), data)
         return match.string[match.start() : match.start(1)] + token
 

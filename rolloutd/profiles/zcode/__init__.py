@@ -1,8 +1,7 @@
 """ZCode's diagnostic log: one line per model request, each with the conversation so far."""
 
+from rolloutd.profiles.later import later
 from rolloutd.profiles.profile import Limits, Profile
-from rolloutd.profiles.zcode.conversation import read_messages, read_title
-from rolloutd.profiles.zcode.lean import ZCodeLean
 from rolloutd.profiles.zcode.places import STORAGE_VARIABLE, log_folders
 from rolloutd.profiles.zcode.resets import RESET_SIZE, size_before_reset
 from rolloutd.units import GiB, MiB
@@ -17,9 +16,9 @@ PROFILE = Profile(
     named_uniquely=True,
     signature=(b'"completedAt"', b'"requestId"', b'"request"'),
     limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
-    lean=ZCodeLean,
-    messages=read_messages,
-    title=read_title,
+    lean=later("zcode.lean", "ZCodeLean"),
+    messages=later("zcode.conversation", "read_messages"),
+    title=later("zcode.conversation", "read_title"),
     reset_size=RESET_SIZE,
     size_before_reset=size_before_reset,
     locate=log_folders,

@@ -9,8 +9,8 @@
 - The last line keeps everything.
 """
 
+import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,10 +28,18 @@ from rolloutd.profiles.zcode.dialect import (
     listing_of,
     thread_of,
 )
-from rolloutd.profiles.zcode.parser import BODY_MESSAGES, SDK_MESSAGES, TOOLS, Parser, Place, Request, holder
+from rolloutd.profiles.zcode.parser import (
+    BODY_MESSAGES,
+    SDK_MESSAGES,
+    SYSTEM,
+    TOOLS,
+    Parser,
+    Place,
+    Request,
+    holder,
+)
 
 REPEAT_BUDGET = 8 << 20
-_SYSTEM: Place = ("body", "system")
 
 
 @dataclass(slots=True)
@@ -62,7 +70,7 @@ class ZCodeLean:
         self._threads: dict[tuple[str, str], _Thread] = {}
         self._last: tuple[_Line, Request] | None = None
         self._was_lean = False
-        self._token = secrets.token_hex(12)
+        self._token = os.urandom(12).hex()
 
     def keep(self, piece: bytes) -> None:
         self._entries.append(self._spool.put(piece))
@@ -83,10 +91,13 @@ class ZCodeLean:
         self._last = entry, request
 
     def _entry_for(self, line: bytes, request: Request) -> _Line:
-        fields, body = request.fields, holder(request.fields, _SYSTEM)
+        fields, body = request.fields, holder(request.fields, SYSTEM)
         setup = {TOOLS: request.lists[TOOLS].keys} if TOOLS in request.lists else {}
         if "system" in body:
-            setup[_SYSTEM] = (self._parser.key_of(dump(body["system"])),)
+            blocks = request.lists.get(SYSTEM)
+            setup[SYSTEM] = (
+                self._parser.key_of(b"[%b]" % bytes(blocks.spelled) if blocks else dump(body["system"])),
+            )
             body["system"] = None
         session, started, request_id = (
             as_text(fields.get(key)) for key in ("sessionId", "startedAt", "requestId")
@@ -187,13 +198,13 @@ class ZCodeLean:
             else:
                 del holder(fields, place)[place[1]]
         if whole and SDK_MESSAGES in whole.lists:
-            fill(SDK_MESSAGES, [b"[", whole.lists[SDK_MESSAGES].spelled, b"]"])
+            fill(SDK_MESSAGES, [b"[", bytes(whole.lists[SDK_MESSAGES].spelled), b"]"])
         elif not whole:
             fields["request"].pop("sdkMessages", None)
         for lane, listing in zip(LANES, line.listings, strict=True):
             if listing and whole:
                 items = whole.lists.get(lane.place) or whole.lists[BODY_MESSAGES]
-                fill(lane.place, [b"[", items.spelled, b"]"])
+                fill(lane.place, [b"[", bytes(items.spelled), b"]"])
                 _describe(fields["request"], lane, listing_of(whole, lane) or listing)
             elif listing:
                 fill(lane.place, self._list(listing.keys))

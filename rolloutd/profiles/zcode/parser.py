@@ -6,7 +6,8 @@ comes out as the first item of a list of its kind; otherwise the line is parsed 
 JSON value where several stood, so both ways give the same answer.
 """
 
-import secrets
+import os
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,17 +17,18 @@ from rolloutd.profiles.jsonline import BOM, as_dict, as_list, dump, load_object,
 
 _CACHE_MARKERS = ("cache_control", "cacheControl")
 _REMEMBERED_LISTS = 12
+_PROBE, _LONGEST_SLIDE = 256, 256 << 10
 _REMEMBERED_BYTES = 8 << 20  # besides the two newest lists
 
 Place = tuple[str, str]  # the object that holds a list ("request" or "body"), and its key
 MESSAGES, BODY_MESSAGES = ("request", "messages"), ("body", "messages")
-SDK_MESSAGES, TOOLS = ("request", "sdkMessages"), ("body", "tools")
+SDK_MESSAGES, TOOLS, SYSTEM = ("request", "sdkMessages"), ("body", "tools"), ("body", "system")
 
 
 class Items(NamedTuple):
     """A JSON list: its items as spelled, where each ends, and the key that each is stored under."""
 
-    spelled: bytes = b""
+    spelled: bytearray  # good until the next line is parsed, whose list may take it over
     ends: tuple[int, ...] = ()
     keys: tuple[int, ...] = ()
 
@@ -40,6 +42,7 @@ class _Match(NamedTuple):
     name: str
     known: Items
     shared: int
+    slid_from: Items | None = None  # the list that `known` is the end of
 
 
 def holder(fields: dict[str, Any], place: Place) -> dict[str, Any]:
@@ -63,8 +66,8 @@ class Parser:
         """`store` is given each distinct item once, and returns its key."""
         self._store = store
         self._keys: dict[bytes, int] = {}
-        self._known: dict[str, list[Items]] = {"messages": [], "sdkMessages": [], "tools": []}
-        self._token = secrets.token_hex(12)
+        self._known: dict[str, list[Items]] = {"messages": [], "sdkMessages": [], "tools": [], "system": []}
+        self._token = os.urandom(12).hex()
 
     def key_of(self, spelled: bytes) -> int:
         digest = xxhash.xxh3_128_digest(spelled)
@@ -77,7 +80,9 @@ class Parser:
         if not line.startswith((b"{", b" ", b"\t", BOM)):
             return None
         matches: dict[str, _Match] = {}
-        short = self._shorten(self._shorten(line, b'essages":[', matches), b'"tools":[', matches)
+        short = line
+        for opening in (b'essages":[', b'"tools":[', b'"system":['):
+            short = self._shorten(short, opening, matches)
         request = self._read(short, matches)
         return self._read(line, {}) if request is None and matches else request
 
@@ -104,14 +109,29 @@ class Parser:
                 best = _Match(name, known, shared)
                 if shared >= max(4, len(known.ends) - 2):
                     break
-        return best
+        return best or self._slid_match(name, text, at)
+
+    def _slid_match(self, name: str, text: bytes, at: int) -> _Match | None:
+        """A window on the conversation has lost its first messages since the line before."""
+        for whole in reversed(self._known[name][-2:]):
+            start = whole.spelled.find(text[at : at + _PROBE], 0, _LONGEST_SLIDE)
+            gone = bisect_left(whole.ends, start)
+            if start > 0 and gone and whole.ends[gone - 1] == start - 1:
+                rest = Items(
+                    whole.spelled[start:],
+                    tuple([end - start for end in whole.ends[gone:]]),
+                    whole.keys[gone:],
+                )
+                if shared := _shared_items(rest, text, at):
+                    return _Match(name, rest, shared, whole)
+        return None
 
     def _read(self, line: bytes, matches: dict[str, _Match]) -> Request | None:
         fields = load_object(trim(line).text)
         if fields is None or not isinstance(fields.get("request"), dict):
             return None
         found: dict[Place, tuple[list[Any], _Match | None]] = {}
-        for place in (MESSAGES, BODY_MESSAGES, SDK_MESSAGES, TOOLS):
+        for place in (MESSAGES, BODY_MESSAGES, SDK_MESSAGES, TOOLS, SYSTEM):
             values = holder(fields, place).get(place[1])
             if isinstance(values, list):
                 match = matches.get(values[0]) if values and isinstance(values[0], str) else None
@@ -119,23 +139,32 @@ class Parser:
                 holder(fields, place)[place[1]] = None
         if sum(match is not None for _, match in found.values()) != len(matches):
             return None
-        return Request(fields, {place: self._items(place[1], *rest) for place, rest in found.items()})
+        uses = [id(match.known) for match in matches.values()]
+        lists = {
+            place: self._items(place[1], values, match, bool(match and uses.count(id(match.known)) == 1))
+            for place, (values, match) in found.items()
+        }
+        return Request(fields, lists)
 
-    def _items(self, name: str, values: list[Any], match: _Match | None) -> Items:
-        known, shared = (match.known, match.shared) if match else (Items(), 0)
+    def _items(self, name: str, values: list[Any], match: _Match | None, is_only_heir: bool) -> Items:
+        known, shared = (match.known, match.shared) if match else (Items(bytearray()), 0)
         end = known.ends[shared - 1] if shared else -1
-        pieces: list[bytes | memoryview] = [memoryview(known.spelled)[:end]] if shared else []
+        is_outgrown = 2 * shared >= len(known.ends)
+        # Taking the bytes over spares copying the whole conversation for every line.
+        text = known.spelled if is_outgrown and is_only_heir else known.spelled[: max(0, end)]
+        del text[max(0, end) :]
         ends, keys = [], []
         for value in values:
-            pieces.append(spelled := dump(value))
-            ends.append(end := end + 1 + len(spelled))
+            spelled = dump(value)
+            text += b"," + spelled if text else spelled
+            ends.append(len(text))
             if name == "messages" and (b"cache" in spelled or b"providerOptions" in spelled):
                 strip_cache_markers(value)
                 spelled = dump(value)
-            keys.append(-1 if name == "sdkMessages" else self.key_of(spelled))
-        items = Items(b",".join(pieces), known.ends[:shared] + tuple(ends), known.keys[:shared] + tuple(keys))
+            keys.append(-1 if name in ("sdkMessages", "system") else self.key_of(spelled))
+        items = Items(text, known.ends[:shared] + tuple(ends), known.keys[:shared] + tuple(keys))
         if items.ends:
-            outgrown = known if 2 * shared >= len(known.ends) else None
+            outgrown = (match.slid_from or known) if match and is_outgrown else None
             recent = self._known[name] = [each for each in self._known[name] if each is not outgrown]
             recent.append(items)
             while (
