@@ -78,7 +78,8 @@ class Encoder:
             length = len(line)
             shape = None
             if (
-                _SHORTEST_CARRY <= length < _LONGEST_CARRY
+                run  # a line that stood alone has begun a chain, which the next had better join
+                and _SHORTEST_CARRY <= length < _LONGEST_CARRY
                 and len(previous) >= _SHORTEST_CARRY
                 and line[-1] == 10
             ):
@@ -192,7 +193,9 @@ class Encoder:
         base = None if delta[0] is None else self._recent.get(delta[0])
         if base is None or not delta[1] or base.weight > 2 * len(line) or base.depth >= _MAX_DEPTH:
             return None, []
-        return delta
+        # A new conversation must not inherit a chain that is nearly due, or it would be stored twice.
+        is_nearly_due = 2 * (base.weight + len(line) - _copied(delta[1])) > 3 * len(line)
+        return (None, []) if is_nearly_due and _is_poor(line, delta[1]) else delta
 
     def _likeliest(
         self, line: bytes, bases: list[tuple[int, Base]], load: Callable[[Chain], bytes | None]

@@ -197,13 +197,11 @@ class Archive(BlockFile):
         Where a record stands for just the bytes that are `expected`, its piece has those and not a copy.
         """
         shelf, position = Shelf(), start
-        recent: Recent = Recent(lambda number, data: shelf.put(number, data, long_lines))
-        long_lines = recent.long
+        recent = Recent(shelf.put)
         try:
             while position.records < (self.state.end.records if stop is None else stop):
                 current = self._fetch(position.records)
-                base = None if current.base is None else recent.get(current.base)
-                known = base and (base.data or shelf.get(current.base or 0))
+                known = self._base_of(current, recent, shelf) if position != start else None
                 data = expected(current) if expected else b""
                 if not (known and data and record.gives(current, known, data)):
                     data = record.expand(current, known) if known else fold(current, self._fetch_base)
@@ -218,6 +216,16 @@ class Archive(BlockFile):
             shelf.close()
         if stop is None and position != self.state.end:
             raise self.damage(position, "its records do not add up to its state")
+
+    def _base_of(self, delta: Record, recent: Recent, shelf: Shelf) -> bytes | None:
+        """None where that takes folding a chain."""
+        if delta.base is None:
+            return None
+        if known := ((held := recent.get(delta.base)) and held.data) or shelf.get(delta.base):
+            return known
+        if delta.lines > 1 and (run := self._fetch_base(delta.base)).base is None:
+            shelf.put(run.number, known := record.expand(run))  # what is repeated once often is again
+        return known or None
 
     def chunks(self, offset: int) -> Iterator[bytes]:
         """The history from that byte on."""

@@ -1,0 +1,100 @@
+"""Folders for the methods that leave no lean file."""
+
+import subprocess
+import time
+from contextlib import suppress
+
+from rolloutd.synthetic import generate
+from tests.support.acts import COMMAND, history, state_of
+from tests.support.logs import temporaries
+
+from .agents import LINES_A_SESSION, expected, path_of, rollout_of, rollout_with, write_as_codex
+from .lane import Lane
+
+
+class OtherLane(Lane):
+    def killed(self, *arguments, within):
+        """Runs a command, and kills it if it takes longer than a random part of that time."""
+        with subprocess.Popen(
+            [*COMMAND, *arguments, *self.places], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as run:
+            with suppress(subprocess.TimeoutExpired):
+                assert b"Traceback" not in run.communicate(timeout=self.rng.uniform(0.1, within))[1]
+                self.tally[arguments[0]] += 1
+                return
+            run.kill()
+            self.tally["commands killed"] += 1
+
+    def finish(self):
+        assert temporaries(self.folder) == [] and "Traceback" not in self.log(), self.root
+
+
+class Native(OtherLane):
+    PLACE, IDLE_AFTER = ".codex/sessions", "1s"
+
+    def write(self, stop):
+        write_as_codex(self.folder, self.slots, self.rng.random(), stop)
+
+    def run_commands(self, stop):
+        while not stop.wait(self.rng.uniform(2, 6)):
+            data = self.command(
+                "cat", rollout_of(self.folder, thread := self.rng.randrange(self.slots))
+            ).stdout
+            assert rollout_with(thread, data.count(b"\n")).startswith(data)
+            self.killed("compact", within=1.5)
+
+    def finish(self):
+        self.command("compact", "--idle-after", "0s")
+        counts = self.counts()
+        assert sorted(self.folder.iterdir()) == sorted(
+            rollout_of(self.folder, each).with_suffix(".jsonl.zst") for each in counts
+        )
+        for thread, count in counts.items():
+            assert history(rollout_of(self.folder, thread)) == rollout_with(thread, count)
+            self.tally.update(sessions=1, lines=count)
+        self.tally["compressions"] = self.rotations()
+        super().finish()
+
+
+class Vault(OtherLane):
+    PLACE = ".claude/projects/app"
+
+    def run_commands(self, stop):
+        """The agent's cleanup takes sessions that are over and kept, and some are brought back."""
+        while not stop.wait(self.rng.uniform(2, 6)):
+            for path in self.folder.glob("*.jsonl"):
+                end = state_of(path).end
+                is_over = end.lines >= LINES_A_SESSION and path.stat().st_mtime < time.time() - 10
+                if is_over and end.size == path.stat().st_size:
+                    path.unlink()
+                    self.tally["cleanups"] += 1
+                    if self.rng.random() < 0.3:
+                        self.killed("restore", str(path), within=1.5)
+
+    def finish(self):
+        self.command("compact")
+        self.command("restore", "--all")
+        for session, count in self.counts().items():
+            path = path_of(self.folder, session)
+            assert not count or history(path) == path.read_bytes() == expected(session, count), path
+            self.tally.update(sessions=1, lines=count)
+        assert {each.suffix for each in self.folder.iterdir()} == {".jsonl"}
+        super().finish()
+
+
+class Offload(OtherLane):
+    PLACE = ".pi-desktop/sessions"
+
+    def write(self, stop):
+        """The app is closed."""
+
+    def run_commands(self, stop):
+        self.original = b"".join(generate("pi-desktop", 200))
+        (self.folder / "a.jsonl").write_bytes(self.original)
+        while not stop.wait(self.rng.uniform(2, 6)):
+            self.killed("offload", str(self.folder), *["--undo"] * self.rng.randrange(2), within=3)
+
+    def finish(self):
+        self.command("offload", self.folder, "--undo")
+        assert (self.folder / "a.jsonl").read_bytes() == self.original
+        super().finish()
