@@ -1,4 +1,4 @@
-"""Writers. Every line is a function of its session and its number, so any history can be checked at any time."""
+"""Writers. Every line is a function of its session and its number, so any history can be checked."""
 
 import fcntl
 import json
