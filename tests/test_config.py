@@ -20,7 +20,7 @@ def load(tmp_path, content):
 def test_the_example_gives_the_defaults_and_names_every_key(tmp_path):
     assert load(tmp_path, EXAMPLE) == known_watches()
     uncommented = re.sub(r"(?m)^# (\[\[watch\]\]|\w+ = .*)$", r"\1", EXAMPLE)
-    assert load(tmp_path, uncommented)[3].profile.name == "generic"
+    assert load(tmp_path, uncommented)[-1].profile.name == "generic"
     assert set(re.findall(r"(?m)^(\w+) = ", uncommented)) == set(config._PARSERS)
 
 

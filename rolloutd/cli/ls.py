@@ -4,7 +4,7 @@ import click
 
 from rolloutd import clock
 from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
-from rolloutd.cli.output import complain, say, say_json
+from rolloutd.cli.output import complain, say, say_json, say_paragraph
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.operations.ls import ORDERS, DeletionList, SessionList, list_deletions, list_sessions
 from rolloutd.operations.targets import targets_to_read
@@ -93,9 +93,9 @@ def _say_sessions(report: SessionList) -> None:
                 "which the agent overwrote before they were archived."
             )
     if left := sum(row.left_behind for row in rows):
-        say(
-            f"{plural(left, 'archive')} outlived a conversation deleted in the app. "
-            "`rolloutd prune --orphans` removes such archives."
+        say_paragraph(
+            f"{plural(left, 'archive')} outlived a conversation deleted in the app, or came from a backup. "
+            "`rolloutd restore ID` brings one back, and `rolloutd prune --orphans` removes such archives."
         )
     if any(row.facts.pending_change and not row.facts.diverted for row in rows):
         say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")

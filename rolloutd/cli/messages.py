@@ -51,11 +51,13 @@ def say_message(message: Message, *, full: bool, prefix: str = "") -> None:
     say()
 
 
-def say_markdown(message: Message) -> None:
+def say_markdown(message: Message, *, full: bool) -> None:
     emit(f"## {printable(message.role.capitalize())}\n\n*{printable(_details(message))}*\n")
     for label, text in _parts(message):
         if label is None:
             emit(f"{_lines(text)}\n")
+        elif message.role == "system" and not full:
+            emit(f"({len(text):,} characters; --full includes them)\n")
         else:
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             emit(f"{printable(label)}\n\n" * bool(label) + f"{fence}\n{_lines(text)}\n{fence}\n")

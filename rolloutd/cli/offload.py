@@ -7,6 +7,7 @@ import click
 from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json, say_paragraph
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.history.attachments import attachments_size
 from rolloutd.operations import offload as operation
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
@@ -71,6 +72,7 @@ def _say_outcome(
         say_paragraph(
             f"The image files {'stay' if undo else 'would be' if dry_run else 'are'} in "
             f"{short_path(reports[0].attachments)}, which all transcripts there share."
+            + (f" They take {format_size(attachments_size(reports[0].path.parent))}." if not dry_run else "")
         )
     else:
         say(f"{short_path(place)} has no {'offloaded images' if undo else 'large inline images to move'}.")

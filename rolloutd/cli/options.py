@@ -69,9 +69,14 @@ def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: s
 
     with suppress(OSError, RolloutdError):
         ids = list(distinct_ids(all_sources(config().watches)).values())
-        ids += [each.removeprefix("sess_") for each in ids if each.startswith("sess_")] if typed else []
+        ids += [
+            match[0] for each in ids if typed and (match := re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}$", each))
+        ]
+        ids += [each.removeprefix("sess_") for each in ids if typed and each.startswith("sess_")]
         if found := [
-            CompletionItem(each) for each in ids if each.startswith(typed) and printable(each) == each
+            CompletionItem(each)
+            for each in dict.fromkeys(ids)
+            if each.startswith(typed) and printable(each) == each
         ]:
             return found
     return [CompletionItem(typed, type="file")]

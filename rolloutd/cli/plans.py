@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rolloutd.cli.output import say, say_paragraph
-from rolloutd.cli.tables import say_table
 from rolloutd.planning.actions import Action
 from rolloutd.text import local_time, short_path
 from rolloutd.units import format_size
@@ -25,6 +24,8 @@ def say_actions(actions: Sequence[Action]) -> None:
 
 def _say_in_groups(actions: Sequence[Action]) -> None:
     """A path and a reason do not fit on one row."""
+    from rolloutd.cli.tables import say_table  # a hook has no terminal, and need not import rich
+
     groups = defaultdict(list)
     for each in actions:
         groups[each.facts.path.parent, each.step, each.reason].append(each)

@@ -38,7 +38,7 @@ def _moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) 
             return clock.now() - span
         cause = "not a moment."
     except (ValueError, OverflowError) as error:
-        cause = f"{error}".rstrip(".") + "."
+        cause = "no such date." if "-" in text else f"{error}".partition(". ")[0].rstrip(".") + "."
     raise click.BadParameter(f'"{printable(text)}": {printable(cause)} Write it like 30d or 2026-11-01.')
 
 

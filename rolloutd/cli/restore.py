@@ -15,7 +15,7 @@ from rolloutd.cli.output import complain, exit_for, progress, say, say_json
 from rolloutd.errors import explain
 from rolloutd.history.names import session_id
 from rolloutd.operations import restore as operation
-from rolloutd.operations.shrunk import sources_to_restore
+from rolloutd.operations.shrunk import passed_over, sources_to_restore
 from rolloutd.operations.targets import targets_to_read
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
@@ -59,12 +59,15 @@ def restore(
         report = operation.copy_out(source_for(str(session[0])), output.absolute(), progress, dry_run=dry_run)
     else:
         watches = config().watches
-        sources = sources_to_restore(targets_to_read(session, watches, recursive=recursive))
-        report = operation.restore(sources, lambda: watches, progress, dry_run=dry_run)
+        targets = targets_to_read(session, watches, recursive=recursive)
+        report = operation.restore(sources_to_restore(targets), lambda: watches, progress, dry_run=dry_run)
+        report.passed_over = passed_over(targets)
     failed = [each.error for each in report.restorals if each.error]
     for each in report.restorals:
         for warning in each.warnings:
             complain(f"{each.source}: {warning}.")
+    for path in report.passed_over:
+        complain(f"{path}: passed over, since it may have been deleted in the app. Name it to restore it.")
     if as_json:
         say_json(report.to_json())
     else:
@@ -86,7 +89,7 @@ def _say_restored(report: operation.RestoreReport) -> None:
         else:
             say(f"{verb} {format_size(each.size)} to {short_path(report.output or each.source)}{more}.")
     if not report.restorals:
-        say("Nothing to restore: every session is in place, and whole.")
+        say(f"Nothing to restore: every {'other ' * bool(report.passed_over)}session is in place, and whole.")
     elif len(report.restorals) > 1:
         say(
             f"{verb} {plural(len(done), 'session')}, {format_size(sum(each.size for each in done))}.",

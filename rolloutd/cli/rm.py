@@ -16,7 +16,7 @@ from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import explain
 from rolloutd.history.names import distinct_ids
 from rolloutd.operations.rm import Removal, plan_removal, remove
-from rolloutd.text import local_time, plural
+from rolloutd.text import local_time, plural, printable, short_path
 from rolloutd.units import format_size
 
 
@@ -38,6 +38,8 @@ def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> No
     """
     if not session:
         raise click.UsageError("Name the sessions to delete. `rolloutd ls` lists them.")
+    for link in filter(Path.is_symlink, session):
+        raise click.UsageError(f"{printable(link)}: this is a symbolic link. Name the session itself.")
     sources, watches = dict.fromkeys(source_for(str(each)) for each in session), config().watches
     removals = [plan_removal(source, watches) for source in sources]
     if not as_json:
@@ -65,6 +67,8 @@ def _say_plan(removals: list[Removal]) -> None:
         for name, each in zip(short_ids([ids[each.source] for each in removals]), removals, strict=True)
     ]
     say_table(("SESSION", "LAST WRITTEN", "ON DISK", "TITLE"), rows, right=[2])
+    for folder in dict.fromkeys(each.source.parent for each in removals):
+        say(f"In {short_path(folder)}.")
     companions = sum(len(each.jobs) - 1 for each in removals)
     more = f", with {plural(companions, 'file')} of subagents and tools" * bool(companions)
     say_paragraph(

@@ -20,7 +20,7 @@ _KINDS_NAMED = 5
 @lines_option
 @click.option("--main", "only_main", is_flag=True, help="Leave out subagents, and requests for titles.")
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
-@click.option("--markdown", is_flag=True, help="Print Markdown, unfolded.")
+@click.option("--markdown", is_flag=True, help="Print Markdown. --full adds the system prompts.")
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 @locations
 def show(
@@ -50,7 +50,7 @@ def show(
             if as_json:
                 say_json(message.to_json(), one_line=True)
             elif markdown:
-                say_markdown(message)
+                say_markdown(message, full=full)
             else:
                 say_message(message, full=full)
         if shown and not as_json:
@@ -58,10 +58,12 @@ def show(
                 " · ".join(filter(None, [plural(shown, "message"), spell_tokens(responses.total)])), bold=True
             )
         notes = [*history.warnings(), *omissions.notes()]
-    if not shown:
-        notes.append(
-            f"no messages were recognised{' in those lines' * bool(lines)}. `rolloutd cat` prints its lines"
-        )
+        if not shown and lines and lines[0] > history.count_lines():
+            notes.append(f"it has only {plural(history.count_lines(), 'line')}")
+        elif not (shown or omissions.asides):
+            notes.append(
+                f"no messages were recognised{' there' * bool(lines)}. `rolloutd cat` prints its lines"
+            )
     for note in notes:
         complain(f"{source}: {note}.")
 
@@ -79,12 +81,12 @@ def _within(history: History, lines: Range | None) -> Iterator[Message]:
 
 class _Omissions:
     def __init__(self) -> None:
-        self._kinds, self._asides = Counter[str](), 0
+        self._kinds, self.asides = Counter[str](), 0
         self._first_line: dict[str, int] = {}
 
     def add(self, message: Message) -> None:
         if message.role != LEFT_OUT:
-            self._asides += 1
+            self.asides += 1
             return
         self._kinds[message.text] += 1
         self._first_line.setdefault(message.text, message.line)
@@ -99,5 +101,5 @@ class _Omissions:
             named = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_KINDS_NAMED))
             more = ", …" * (len(kinds) > _KINDS_NAMED)
             yield f"left out {plural(kinds.total(), 'line')} with no new message to show ({named}{more})"
-        if self._asides:
-            yield f"--main left out {plural(self._asides, 'message')}"
+        if self.asides:
+            yield f"--main left out {plural(self.asides, 'message')}"

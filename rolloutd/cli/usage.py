@@ -5,7 +5,7 @@ import click
 from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
 from rolloutd.cli.output import bar, complain, exit_for, progress, say, say_json
 from rolloutd.cli.tables import say_table, short_ids
-from rolloutd.operations.targets import targets_to_read
+from rolloutd.operations.targets import targets_to_read, unwatched_sessions
 from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 
 
@@ -27,7 +27,11 @@ def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> N
       rolloutd usage --by day
       rolloutd usage ~/.codex --by model --json
     """
-    report = add_up(targets_to_read(paths, config().watches, recursive=recursive), by, progress)
+    watches = config().watches
+    targets = targets_to_read(paths, watches, recursive=recursive) + (
+        [] if paths else unwatched_sessions(watches)
+    )
+    report = add_up(targets, by, progress)
     if as_json:
         say_json(report.to_json())
     elif report.rows:

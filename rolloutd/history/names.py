@@ -123,7 +123,9 @@ def transcript_of(folder: Path) -> Path | None:
 
 def companions_of(transcript: Path) -> list[Path]:
     """All the files in its `<id>/` folder, present or archived."""
-    found = walk(transcript.with_suffix(""), recursive=True) if transcript.suffix == ".jsonl" else ()
+    folder = transcript.with_suffix("")
+    is_its_own = transcript.suffix == ".jsonl" and not folder.is_symlink()
+    found = walk(folder, recursive=True) if is_its_own else ()
     return [each.folder / name for each in found for name in sorted(each.sessions)]
 
 

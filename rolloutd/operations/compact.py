@@ -19,7 +19,7 @@ from rolloutd.planning.planner import make_plan
 from rolloutd.planning.policy import Leaves
 from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings, survey
 from rolloutd.pulse import Pulse
-from rolloutd.text import plural, short_path
+from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
 from rolloutd.watch import Mode, Watch, danger_in
 
@@ -168,10 +168,14 @@ def _errors(plan: TargetPlan) -> Iterator[str]:
 
 def _notes(plan: TargetPlan) -> Iterator[str]:
     watch, outlooks = plan.watch, {each.outlook for each in plan.findings}
-    for each in plan.findings:
-        if each.outlook == Outlook.RESTORED:
-            where = short_path(each.session.path)
-            yield f"{where} was restored, and stays so until `compact` names the file."
+    restored = [each.session.path for each in plan.findings if each.outlook == Outlook.RESTORED]
+    if len(restored) == 1:
+        yield f"{short_path(restored[0])} was restored, and stays so until `compact` names the file."
+    elif restored:
+        folders = " ".join(
+            f"{quoted(each)}/*.jsonl" for each in sorted({each.parent for each in restored})[:3]
+        )
+        yield f"{len(restored):,} sessions were restored, and stay so until `compact` names them: {folders}"
     if watch.uses_vault:
         if kept := sum(each.action.facts.lag for each in plan.jobs):
             agent = watch.profile.label

@@ -14,6 +14,7 @@ from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.names import OFFLOAD, PARTIAL, SWAP, Listing, names_for
+from rolloutd.history.vault import store_of
 from rolloutd.history.view import View
 from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.inventory import listings, members, take_inventory, why_empty, with_checksums_checked
@@ -60,7 +61,10 @@ def check_folder(watch: Watch) -> Iterator[Check]:
     try:
         found = list(listings(watch))
         sessions = take_inventory(members(watch, companions=True)) if watch.method else []
-        if watch.mode == Mode.OBSERVE:
+        if watch.mode == Mode.OBSERVE and store_of(watch.path) != watch.path:
+            advice = f"`rolloutd enable {watch.profile.name}` has it keep new sessions too."
+            yield Check(WARNING, where, "only observed, though the vault has earlier sessions", advice)
+        elif watch.mode == Mode.OBSERVE:
             yield Check(OK, where, "only observed")
         else:
             yield from _check_space(watch.path)
@@ -154,7 +158,7 @@ def _check_sessions(watch: Watch, sessions: list[Facts]) -> Iterator[Check]:
                 WARNING,
                 str(each.path),
                 "deleted in the app, but its archive is left",
-                "`rolloutd prune --orphans` removes it.",
+                "`rolloutd prune --orphans` removes it, and `rolloutd restore` on it brings the log back.",
             )
     count = plural(len(sessions), "file" if watch.uses_vault else "session")
     yield Check(OK, str(watch.path), f"{count}; {plural(good, 'archive')} with good checksums")

@@ -1,5 +1,6 @@
 """Removes old sessions, or their lean files, by the configured limits or by those given."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -18,9 +19,9 @@ from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.policy import Policy
-from rolloutd.planning.quotas import cut_off
+from rolloutd.planning.quotas import cut_off, protections
 from rolloutd.profiles.profile import Limits
-from rolloutd.text import local_time, short_path
+from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import Amount, MiB, format_duration
 from rolloutd.watch import Watch
 
@@ -101,15 +102,28 @@ def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> P
         report.warnings += plan.unmet
         if plan.unmet and disk.free_space(watch.path) < MiB and (advice := way_out(sessions, watch)):
             report.warnings.append(advice)
+        moments = rules.before, limits.max_age and cut_off(sessions, limits.max_age, clock.now())
+        report.notes += _about_the_spared(target, plan.sessions, limits, max(each or 0 for each in moments))
         if sessions and limits.max_age is not None:
             report.notes.append(_about_the_cut_off(target, sessions, policy, chosen))
     if rules.before is not None:
         report.notes.append(f"The cut-off is {local_time(rules.before)}.")
-    if report.notes:
-        report.notes.append(
-            "Pinned, restored and active sessions are kept, and so are the newest (--keep-last)."
-        )
     return report
+
+
+def _about_the_spared(target: Target, sessions: list[Facts], limits: Limits, moment: float) -> list[str]:
+    protected = protections(sessions, limits, clock.now())
+    old = (
+        each.path
+        for each in sessions
+        if each.last_written < moment and each.path in (target.only or protected)
+    )
+    reasons = Counter(protected[path] for path in old if path in protected)
+    return [
+        f"In {short_path(target.watch.path)}, {plural(count, 'older session')} will stay: {reason}"
+        f"{' (--keep-last)' * reason.endswith('newest')}."
+        for reason, count in reasons.items()
+    ]
 
 
 def _marked(action: Action, watch: Watch) -> Action:

@@ -51,10 +51,16 @@ class RestoreReport:
     restorals: list[Restoral]
     output: Path | None
     dry_run: bool
+    passed_over: list[Path] = field(default_factory=list)
 
     def to_json(self) -> dict[str, object]:
         sessions = [each.to_json() for each in self.restorals]
-        return {"dry_run": self.dry_run, "output": self.output, "sessions": sessions}
+        return {
+            "dry_run": self.dry_run,
+            "output": self.output,
+            "sessions": sessions,
+            "passed_over": self.passed_over,
+        }
 
 
 def copy_out(source: Path, output: Path, progress: Progress, *, dry_run: bool) -> RestoreReport:

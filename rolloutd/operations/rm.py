@@ -8,7 +8,7 @@ from pathlib import Path
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.errors import RefusedError, RolloutdError, explain
 from rolloutd.fs import writers
-from rolloutd.history.names import companions_of, names_for
+from rolloutd.history.names import companions_of, names_for, transcript_of
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
 from rolloutd.operations.request import facts_for, session_to_change
@@ -17,6 +17,7 @@ from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.profiles import claude_code, codex
 from rolloutd.profiles.claude_code.home import is_running
+from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
 
@@ -41,9 +42,19 @@ class Removal:
 
 def plan_removal(source: Path, watches: Sequence[Watch]) -> Removal:
     """It changes nothing, and raises for a session that may not go."""
-    watch, removal = target_for(source, watches).watch, Removal(source)
+    (watch, _, is_known), removal = target_for(source, watches), Removal(source)
     files = [facts_for(each) for each in (source, *companions_of(source) * watch.profile.has_companions)]
+    transcript = transcript_of(source.parent) if watch.profile.has_companions else None
+    if not (files[0].archive_bytes or transcript or (is_known and watch.matches(source.name))):
+        raise RefusedError(
+            f"{source}: this is no watched log and has no archive, so it is left alone. "
+            "If you meant a session, give more of its id or title."
+        )
     _require_ours(files, watch)
+    if transcript and facts_for(transcript).pinned:
+        raise RefusedError(
+            f"{source}: its session is pinned. Run `rolloutd unpin {quoted(transcript)}` first."
+        )
     for facts in files:
         _require_free(facts)
         removal.jobs.append(Job(session_to_change(facts.path, watches), Action.requested(Step.DELETE, facts)))

@@ -99,7 +99,7 @@ class FolderScan:
             heavy = [
                 e.session for e in self.findings if e.cause == IMAGES and e.session.size > WORTH_MENTIONING
             ]
-            places = [watch.path] if len(heavy) > 1 and not target.only else [each.path for each in heavy]
+            places = [watch.path] if heavy and not target.only else [each.path for each in heavy]
             return [f"rolloutd offload {quoted(each)}" for each in places]
         if watch.method is None and watch.profile.opt_in:
             return [f"rolloutd enable {watch.profile.name}"]

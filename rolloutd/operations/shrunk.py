@@ -12,7 +12,7 @@ from rolloutd.history.reader import History
 from rolloutd.operations.offload import is_offloaded
 from rolloutd.operations.targets import Target
 from rolloutd.planning.facts import Condition
-from rolloutd.planning.inventory import facts_of
+from rolloutd.planning.inventory import facts_of, take_inventory
 
 
 def sources_to_restore(targets: Sequence[Target]) -> list[Path]:
@@ -21,6 +21,13 @@ def sources_to_restore(targets: Sequence[Target]) -> list[Path]:
     for target in targets:
         found += sorted(target.only) if target.only else _shrunk_in(target)
     return list(dict.fromkeys(found))
+
+
+def passed_over(targets: Sequence[Target]) -> list[Path]:
+    """Archives whose logs an app would show, and that are gone. Most likely the user deleted them there."""
+    shown = (each for each in targets if not (each.only or terms_for(each.watch).source_may_go))
+    sessions = (facts for target in shown for facts in take_inventory(target.members()))
+    return [each.path for each in sessions if each.condition == Condition.ORPHAN]
 
 
 def _shrunk_in(target: Target) -> Iterator[Path]:

@@ -16,6 +16,7 @@ from rolloutd.history.view import View
 from rolloutd.operations.lookup import find_session
 from rolloutd.planning.inventory import members
 from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
+from rolloutd.profiles.elsewhere import PLACES, Kind, needed_by
 from rolloutd.profiles.profile import Profile
 from rolloutd.watch import Mode, Watch, refuse_guarded
 
@@ -103,6 +104,16 @@ def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
     return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
 
 
+def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
+    """Those of agents that rolloutd only reads, such as pi."""
+    folders = (folder for place in PLACES if place.kind == Kind.NEEDED for folder in place.folders())
+    return [
+        Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
+        for folder in folders
+        if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)
+    ]
+
+
 def targets_to_read(
     paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool = False
 ) -> list[Target]:
@@ -124,6 +135,12 @@ def targets_to_read(
                 each for each in _watches_under(folder, watches) if not target.watch.reaches(each.watch.path)
             ]
         targets.append(target.with_subfolders(recursive))
+        if recursive and not target.only and not needed_by(folder):  # a recursive watch leaves these out
+            targets += [
+                each
+                for each in unwatched_sessions(watches)
+                if Path(os.path.realpath(each.watch.path)).is_relative_to(folder)
+            ]
     return _merged(targets)
 
 

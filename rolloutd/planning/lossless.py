@@ -99,7 +99,10 @@ def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool
         return Rule.MAX_FILE_SIZE, f"it is over {format_size(limits.max_file_size or 0)}"
     if session.unexamined and idle:
         wait = limits.idle_after
-        return Rule.IDLE_AFTER, f"it is unchanged for {format_duration(wait)}" if wait else "asked for now"
+        return (
+            Rule.IDLE_AFTER,
+            f"it is unchanged for over {format_duration(wait)}" if wait else "asked for now",
+        )
     cap = limits.max_archive_size
     if (
         worthwhile

@@ -10,7 +10,7 @@ from rolloutd.profiles.tokens import Tokens, tokens_in
 
 # A reader accounts for a line that it does not show with a Message of this role, whose text says why.
 LEFT_OUT = "left out"
-TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "a repeat of an earlier line"
+TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "repeated"
 
 CALLS = {
     "tool_use",

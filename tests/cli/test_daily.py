@@ -131,3 +131,20 @@ def test_show_takes_lines_leaves_out_asides_and_exports(folder):
     assert (
         exported.startswith("# message 0") and "## User" in exported and "````\n``` aside\n````" in exported
     )
+
+
+def test_usage_is_the_same_after_the_log_was_edited(folder):
+    data = write_log(path := folder / "model-io-a.jsonl", conversation(20))
+    before = cli_json("usage")["totals"]
+    cli("compact")
+    write_log(path, path.read_bytes().replace(b"answer 1", b"XXXXXX 1"))
+    cli("compact")
+    assert len(cli("cat", "a").stdout_bytes) > len(data) and cli_json("usage")["totals"] == before
+
+
+def test_agents_that_have_no_profile_are_read_too(home):
+    said = {"role": "assistant", "content": "walrus", "usage": {"output": 5}}
+    write_log(home / ".pi/agent/sessions/app/a.jsonl", jsonl({"type": "message", "message": said}))
+    assert cli_json("usage")["totals"]["output"] == 5
+    for folder in (home, home / ".pi", home / ".pi/agent/sessions"):
+        assert len(json_lines("grep", "walrus", folder, "--recursive")) == 1

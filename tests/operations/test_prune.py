@@ -222,6 +222,7 @@ def test_before_counts_from_the_clock_and_older_than_says_so(folder):
     said = cli("prune", "--older-than", "30d", "--keep-last", 1, "--dry-run").stdout
     assert "the cut-off is" in said and "--before 30d counts from now, and would take 2 more" in said
     assert doomed("--before", "30d", "--keep-last", 1) == ["60", "38", "35"]
+    assert "2 older sessions will stay: among the 3 newest" in cli("prune", "--before", "30d", "-n").stdout
     assert doomed("--before", date.today() - timedelta(50)) == ["60"]
     assert "2026-11-01" in cli("prune", "--before", "2026-13-01", expect=2).stderr
 

@@ -6,7 +6,7 @@ import pytest
 from rolloutd.fs import disk
 from tests.support.acts import cli, cli_json, history
 from tests.support.daemon import patched
-from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
+from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, workload, write_log
 from tests.support.waiting import eventually
 
 LINES = conversation(24)
@@ -115,3 +115,12 @@ def test_an_edited_lean_file_still_gives_the_full_one(source, tmp_path, replacem
     assert source.read_bytes() == (tmp_path / "full").read_bytes() == b"".join([*LINES, *later])
     assert replacement in history(source) and "already" in cli("restore", source).stdout
     assert "still holds the text as it was" in said or not compacted
+
+
+def test_all_says_what_it_passes_over(home):
+    data = write_log(path := home / ".magic-agent/sessions/a.jsonl", workload("magic-agent", 300))
+    cli("compact")
+    path.unlink()
+    assert "passed over" in cli("restore", "--all").stderr and not path.exists()
+    cli("restore", path)
+    assert path.read_bytes() == data

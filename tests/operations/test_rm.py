@@ -74,3 +74,25 @@ def test_a_session_goes_from_the_vault_with_its_companions(home, cleaned_up):
     assert cli_json("rm", "c1", "--yes")["sessions"][0]["companions"] == 3
     assert names(home / ".claude") == [] and set(names(home / ".local")) == {".rolloutd.deleted"}
     assert len(cli_json("ls", "--deleted")["deleted"]) == 4
+
+
+def test_only_sessions_go_whatever_lies_in_the_current_folder(source, home, monkeypatch):
+    monkeypatch.chdir(home)
+    for each in (home / "leaky", home / "notes.jsonl", source.with_name("thesis.docx")):
+        each.write_text("mine")
+        assert "no watched log" in cli("rm", each.relative_to(home), "--yes", expect=1).stderr
+    (home / "link.jsonl").symlink_to(source)
+    cli("rm", "link.jsonl", "--yes", expect=2)
+    assert source.exists()
+
+
+def test_a_pinned_session_s_companions_stay(home):
+    transcript, subagent, *_ = files = claude_session()
+    write_log(other := transcript.with_name("c2.jsonl"), files[transcript])
+    cli("enable", "claude-code", "--yes")
+    cli("compact")
+    cli("pin", "c1")
+    assert "pinned" in cli("rm", subagent, "--yes", expect=1).stderr
+    other.with_suffix("").symlink_to("c1")
+    cli("rm", "c2", "--yes")
+    assert all(each.exists() for each in files) and not other.exists()

@@ -24,7 +24,11 @@ def test_scan_says_why_files_are_large_and_what_compact_would_free(home, folder,
         "PI-Desktop": "embedded images",
         "OpenClaw": "repeated history",
     }
-    assert "Estimated" in text and "Next: rolloutd compact\n" in text and "Next: rolloutd offload" in text
+    assert (
+        "Estimated" in text
+        and "Next: rolloutd compact\n" in text
+        and "Next: rolloutd offload ~/.pi-desktop/sessions\n" in text
+    )
     assert "Next: rolloutd compact ~/claw/logs --recursive --profile generic" in text
     for agent in ("ZCode", "magic-agent"):
         done = cli_json("compact", found[agent]["path"])

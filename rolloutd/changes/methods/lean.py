@@ -35,8 +35,9 @@ class Lean(Method):
     def warning(self, watch: Watch) -> str:
         if watch.profile.lean:
             return ""
+        kept = "line" if watch.keep_lines == 1 else plural(watch.keep_lines, "line")
         return (
-            f"A generic log keeps only its last {plural(watch.keep_lines, 'line')} in place, so a program "
+            f"A generic log keeps only its last {kept} in place, so a program "
             "that reads it back will miss the others. `rolloutd cat` and `restore` give them all."
         )
 

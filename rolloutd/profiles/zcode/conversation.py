@@ -38,6 +38,7 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
     parser = Parser(store)
     threads: dict[tuple[str, str], _Thread] = {}
     window = None
+    paid_for: set[int] = set()
     for number, line in enumerate(lines, 1):
         if (request := parser.parse(line)) is None:
             other = load_object(line, exact=False)
@@ -58,6 +59,11 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
                 yield message
         response = _response(number, request.fields)
         response.thread, response.is_aside = name[1], _is_aside(name[1])
+        # After an edit or a repair, the history may hold a request twice.
+        identity = [request.fields.get(key) for key in ("requestId", "sessionId", "attempt", "startedAt")]
+        if identity[0] and hash(str(identity)) in paid_for:
+            response.usage = response.tokens = None
+        paid_for.add(hash(str(identity)))
         if not response.is_empty or response.usage:
             thread.answered = response.role == "assistant" and not response.is_empty
             yield response

@@ -76,6 +76,7 @@ def test_the_vault_outlives_the_project_folder_and_the_opt_in(home, kept):
     assert "restore" in cli("disable", "claude-code").stdout
     cli("restore", "--all")
     assert contents(home / ".claude") == kept
+    assert "enable claude-code" in cli("doctor", expect=None).stdout
 
 
 @pytest.mark.parametrize("command", [["compact"], ["restore", "c1"]])
