@@ -6,7 +6,7 @@ from then on it reads through its own descriptors, so a rotation cannot disturb 
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -158,6 +158,10 @@ class History:
 
     def profile(self) -> Profile:
         """The profile to read it with."""
+        return self._profile
+
+    @cached_property
+    def _profile(self) -> Profile:
         profile = PROFILES.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
         if profile and profile.signature:
             return profile

@@ -26,10 +26,11 @@ def read_title(history: History) -> str:
     last_lines = []
     if profile.is_titled_late and history.size > _FIRST_LOOK:
         last_lines = b"".join(history.chunks(history.size - _END)).splitlines(keepends=True)[1:]
+    title = ""
     for line in split_lines(history.glimpse(), _LAST_LOOK):
         lines.append(line)
         if (size := size + len(line)) >= enough:
-            if size >= _LAST_LOOK or profile.title_of(lines):
+            if (title := profile.title_of(lines + last_lines)) or size >= _LAST_LOOK:
                 break
             enough = 4 * size
-    return printable(shorten(profile.title_of(lines + last_lines), 80))
+    return printable(shorten(title or profile.title_of(lines + last_lines), 80))
