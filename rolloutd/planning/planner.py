@@ -60,41 +60,41 @@ def make_plan(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
     sessions = [replace(each, held=held[each.path]) if each.path in held else each for each in sessions]
-    if any(each.step in REMOVALS for each in draft.actions):
-        sessions = _with_ties_broken(sessions, pulse)
-    return _sparing_the_damaged(sessions, policy, now, pulse)
+    return _with_removals_examined(sessions, policy, now, pulse)
 
 
-def _with_ties_broken(sessions: list[Facts], pulse: Pulse) -> list[Facts]:
-    """A copy or a sync tool gives many files the same second."""
+def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, pulse: Pulse) -> Plan:
+    """Reads only what the removals turn on, and plans again around any tie or damage that it finds."""
+    known = {each.path: each for each in sessions}
     by_second = defaultdict(list)
     for each in sessions:
         by_second[each.last_written // 1].append(each)
-    result: list[Facts] = []
-    for tied in by_second.values():
-        times = []
-        for each in tied if len(tied) > 1 else ():
-            times.append(last_time_in(each.path))
-            pulse(0)
-        known = times and all(times)
-        result += (
-            [replace(each, time_inside=time) for each, time in zip(tied, times, strict=True)]
-            if known
-            else tied
-        )
-    return result
-
-
-def _sparing_the_damaged(sessions: list[Facts], policy: Policy, now: float, pulse: Pulse) -> Plan:
-    """Reads the archives that would lose something, and plans again around any that is damaged."""
-    checked: dict[Path, Facts] = {}
+    checked: set[Path] = set()
     while True:
-        result = plan([checked.get(each.path, each) for each in sessions], policy, now)
-        doomed = [
-            each.facts for each in result.actions if each.step in REMOVALS and each.facts.path not in checked
-        ]
+        result = plan(list(known.values()), policy, now)
+        doomed = [each.facts for each in result.actions if each.step in REMOVALS]
+        ties = [tied for each in doomed if len(tied := by_second.pop(each.last_written // 1, [])) > 1]
+        if dated := [each for tied in ties for each in _with_times_inside(tied, pulse)]:
+            known.update((each.path, each) for each in dated)
+            continue
+        damaged = {}
         for each in doomed:
-            checked[each.path] = with_checksums_checked(each)
-            pulse(0)
-        if not any(checked[each.path].problem for each in doomed):
+            if each.path not in checked:
+                checked.add(each.path)
+                if (found := with_checksums_checked(each)).problem:
+                    damaged[each.path] = found
+                pulse(0)
+        if not damaged:
             return result
+        known.update(damaged)
+
+
+def _with_times_inside(tied: list[Facts], pulse: Pulse) -> list[Facts]:
+    """A copy or a sync tool gives many files the same second. Empty, unless each of them holds a time."""
+    dated = []
+    for each in tied:
+        if not (time := last_time_in(each.path)):
+            return []
+        dated.append(replace(each, time_inside=time))
+        pulse(0)
+    return dated

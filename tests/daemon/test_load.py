@@ -10,6 +10,7 @@ from rolloutd import clock
 from rolloutd.changes.executor import advance
 from rolloutd.fs import disk
 from rolloutd.operations.request import facts_for
+from rolloutd.planning import planner
 from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history
@@ -57,6 +58,17 @@ def test_tailing_leaves_time_for_rotating_and_removing(tmp_path, fast_clock):
             run_for(worker, fast_clock, 20)
         assert big.stat().st_size < 3000 and not old.exists() and worker.longest_wait() < 20
     assert all(archive_of(path).exists() for path in live[:20])
+
+
+def test_a_removal_reads_no_session_that_is_not_in_question(tmp_path):
+    for name, seconds in (("old", 1e9), ("newer", 1.5e9)):
+        for number in range(3):
+            write_log(path := tmp_path / f"{name}{number}.jsonl", b'{"ts":"2001-01-01T00:00:00Z"}\n')
+            os.utime(path, (seconds, seconds))
+    with counting(planner, "last_time_in", lambda path: path.stem) as read:
+        cli("prune", tmp_path, "--profile", "generic", "--before", "2010-01-01", "--yes")
+    assert set(read) == {"old0", "old1", "old2"}
+    assert sorted(path.stem for path in tmp_path.glob("*[0-9].jsonl")) == ["newer0", "newer1", "newer2"]
 
 
 def test_a_line_that_comes_during_a_tail_gets_the_next(tmp_path, fast_clock):
