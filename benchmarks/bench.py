@@ -1,5 +1,6 @@
 """Files to measure on, and a way to measure a process."""
 
+import compileall
 import json
 import os
 import shlex
@@ -97,6 +98,8 @@ class Bench:
         self.root, self.runs, self.seed, self.logs = root, options.runs, options.seed, options.logs
         self.cache = options.cache or root / "cache"
         self.cache.mkdir(parents=True, exist_ok=True)
+        # As pip does. Where Python may not write bytecode, every run of a checkout would compile it anew.
+        compileall.compile_dir(Path(__file__).parents[1] / "rolloutd", quiet=1)
         self.against = options.against and install(options.against, root / "against")
         (root / "config.toml").touch()
         os.environ.update(
