@@ -6,7 +6,7 @@ Python runs a few dozen steps per changed place, however long the line is.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rolloutd.archive.lines import character_start
@@ -129,11 +129,21 @@ def probes_of(line: bytes, copies: list[Copy]) -> list[Probe]:
     return [(at, line[at : at + PROBE]) for at in places]
 
 
+def _places_of(probes: Sequence[Probe], size: int, line: bytes) -> Iterator[int]:
+    """Where this line has each probe of another, which was of that size; or -1."""
+    before, after = 2048 + max(size - len(line), 0), 2048 + max(len(line) - size, 0)
+    return (line.find(probe, max(0, at - before), at + after) for at, probe in probes)
+
+
+def is_continued(probes: Sequence[Probe], size: int, line: bytes) -> bool:
+    """Whether this line seems to hold all of that other one."""
+    return bool(probes) and -1 not in _places_of(probes, size, line)
+
+
 def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: list[Copy]) -> bool:
     """Whether that other line seems to hold something of this one's that the copies leave out."""
-    before, after = 2048 + max(size - len(line), 0), 2048 + max(len(line) - size, 0)
-    for at, probe in probes:
-        if (found := line.find(probe, max(0, at - before), at + after)) >= 0:
+    for found in _places_of(probes, size, line):
+        if found >= 0:
             index = bisect_right(copies, (found, len(line), 0)) - 1
             if index < 0 or found >= copies[index].at + copies[index].length:
                 return True

@@ -11,7 +11,7 @@ from itertools import accumulate, islice
 from typing import NamedTuple, Protocol
 
 from rolloutd.archive import record
-from rolloutd.archive.diff import Copy, carried, diff, has_more_to_give, likeness, probes_of
+from rolloutd.archive.diff import Copy, carried, diff, has_more_to_give, is_continued, likeness, probes_of
 from rolloutd.archive.recent import LONG_LINE, Base, Recent
 from rolloutd.archive.repeats import Repeat, Repeats, samples_of
 from rolloutd.archive.state import ORIGIN, Chain, Position
@@ -184,6 +184,8 @@ class Encoder:
             return None, []
         nearest = sorted(self._recent.nearest(), key=lambda item: _rank(line, *item))
         score, best = self._likeliest(line, nearest, self._load.from_source)
+        if score < 0.5 and len(line) >= LONG_LINE and (own := self._own_chain(line)):
+            score, best = 1, own  # a diff against a stranger would cost ten times as much
         if score < 0.5 and len(line) >= LONG_LINE and any(base.data is None for _, base in nearest):
             long = [each for each in nearest if each[1].data or each[1].size >= LONG_LINE]
             score, best = self._likeliest(line, long, self._load.from_archive)  # only that is worth it
@@ -208,17 +210,22 @@ class Encoder:
                 break
         return best_score, best
 
+    def _of_like_size(self, size: int) -> list[tuple[int, Base]]:
+        """Chains, likeliest first: a line's own is most often just a little shorter."""
+        alike = (each for each in self._recent.long.items() if size // 2 < each[1].size < 2 * size)
+        return sorted(alike, key=lambda item: max(size - item[1].size, 4 * (item[1].size - size)))
+
+    def _own_chain(self, line: bytes) -> tuple[int, bytes] | None:
+        for number, base in self._of_like_size(len(line)):
+            if is_continued(base.probes, base.size, line):
+                data = self._data_of(number, base, self._from_anywhere)
+                return (number, data) if data else None
+        return None
+
     def _improved(self, line: bytes, delta: Delta) -> Delta:
-        """Looks among all the chains. A line's own is most often just a little shorter."""
-        size, tries = len(line), 0
-        others = [
-            each
-            for each in self._recent.long.items()
-            if size // 2 < each[1].size < 2 * size and each[0] != delta[0]
-        ]
-        for number, base in sorted(
-            others, key=lambda item: max(size - item[1].size, 4 * (item[1].size - size))
-        ):
+        """Looks among all the chains for one that gives more."""
+        tries = 0
+        for number, base in [each for each in self._of_like_size(len(line)) if each[0] != delta[0]]:
             if not base.probes:  # after a restart
                 self._data_of(number, base, self._from_anywhere if base.depth else self._load.from_source)
             if has_more_to_give(base.probes, base.size, line, delta[1]):
