@@ -184,11 +184,12 @@ class Encoder:
             return None, []
         nearest = sorted(self._recent.nearest(), key=lambda item: _rank(line, *item))
         score, best = self._likeliest(line, nearest, self._load.from_source)
-        if score < 0.5 and len(line) >= LONG_LINE and (own := self._own_chain(line)):
-            score, best = 1, own  # a diff against a stranger would cost ten times as much
-        if score < 0.5 and len(line) >= LONG_LINE and any(base.data is None for _, base in nearest):
-            long = [each for each in nearest if each[1].data or each[1].size >= LONG_LINE]
-            score, best = self._likeliest(line, long, self._load.from_archive)  # only that is worth it
+        if score < 0.5 and len(line) >= LONG_LINE:
+            if own := self._own_chain(line):
+                best = own  # a diff against a stranger would cost ten times as much
+            elif any(base.data is None for _, base in nearest):
+                long = [each for each in nearest if each[1].data or each[1].size >= LONG_LINE]
+                _, best = self._likeliest(line, long, self._load.from_archive)  # only that is worth it
         delta: Delta = (best[0], diff(line, best[1])) if best else (None, [])
         if len(line) >= LONG_LINE and _is_poor(line, delta[1]):
             delta = self._improved(line, delta)
