@@ -4,9 +4,10 @@ It takes no lock and repairs nothing. Opening retries until it has seen all the 
 from then on it reads through its own descriptors, so a rotation cannot disturb it.
 """
 
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -55,6 +56,8 @@ def _files_now(names: Names) -> tuple[object, ...]:
 class History:
     def __init__(self, source: Path, siblings: Siblings | None = None) -> None:
         names = names_for(source)
+        # Weak, since a cycle would keep every session's decoded blocks until the next collection.
+        self._later = partial(History._read_later, weakref.proxy(self))
         for attempt in range(_ATTEMPTS):
             self._opened_at = _files_now(names)
             self.view = View(names, siblings or siblings_of(names))
@@ -73,7 +76,7 @@ class History:
             )
         if packed := self.view.packed:
             try:
-                self.tails = [Tail(packed, 0, packed.size(), None, True, self._read_later)]
+                self.tails = [Tail(packed, 0, packed.size(), None, True, self._later)]
             except BaseException:
                 self.close()
                 raise
@@ -93,7 +96,7 @@ class History:
 
     def _tail(self, file: File, start: int, continues: bool) -> Tail:
         size = file.size()
-        return Tail(file, start, size, Edges.read(file, size), continues, self._read_later)
+        return Tail(file, start, size, Edges.read(file, size), continues, self._later)
 
     def _read_later(self, tail: Tail, at: int, size: int) -> bytes | None:
         names = self.view.names
