@@ -116,7 +116,7 @@ def tail_costs(bench, label, line):
         session = session if number % 2 else Session(source, watch)
         append(source, data := line(number))
         began = time.process_time()
-        advance(session, Action.tail(Facts(source)), resident=True)
+        advance(session, Action.tail(Facts(source)), by_daemon=True)
         costs.append(time.process_time() - began)
         size += len(data)
         excess = max(excess, archive_of(source).stat().st_size - size)

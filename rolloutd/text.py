@@ -13,18 +13,18 @@ _UNSAFE_IN_PARAGRAPHS = re.compile(f"[\x00-\x08\x0b-\x1f{_BEYOND_ASCII}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_ASCII}]")
 
 
-def _spell(match: re.Match[str]) -> str:
+def _escape(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()
 
 
 def printable(value: object) -> str:
-    """One line, with every control character spelled out."""
-    return _UNSAFE.sub(_spell, str(value))
+    """One line, with every control character escaped."""
+    return _UNSAFE.sub(_escape, str(value))
 
 
 def printable_lines(text: str) -> str:
     """Like `printable`, but newlines and tabs stay."""
-    return _UNSAFE_IN_PARAGRAPHS.sub(_spell, text)
+    return _UNSAFE_IN_PARAGRAPHS.sub(_escape, text)
 
 
 def to_json(value: object, indent: int | None = None) -> str:

@@ -26,7 +26,7 @@ class Block(NamedTuple):
 
     @property
     def stop(self) -> int:
-        return self.at + LABEL_SIZE + self.label.packed
+        return self.at + LABEL_SIZE + self.label.compressed
 
     @property
     def has_records(self) -> bool:
@@ -37,11 +37,11 @@ class Block(NamedTuple):
         label = self.label
         return self.start.plus(label.records, label.lines, label.size) if self.has_records else self.start
 
-    def packed(self) -> bytes:
-        return self.file.read(self.at + LABEL_SIZE, self.label.packed)
+    def compressed(self) -> bytes:
+        return self.file.read(self.at + LABEL_SIZE, self.label.compressed)
 
     def is_whole(self) -> bool:
-        return crc32(self.packed()) == self.label.crc
+        return crc32(self.compressed()) == self.label.crc
 
 
 class BlockFile:
@@ -104,9 +104,9 @@ class BlockFile:
     def read_state(self, block: Block) -> State | None:
         if block.has_records:
             return None
-        spelled, whole = frames.unpack(block.label, block.packed())
+        encoded, whole = frames.decompress(block.label, block.compressed())
         try:
-            return parse_state(spelled[0]) if whole and spelled else None
+            return parse_state(encoded[0]) if whole and encoded else None
         except ValueError:
             return None
         except UnknownFeatureError as error:
@@ -129,7 +129,7 @@ class BlockFile:
         return DamagedError(self.file.path, position.lines + 1, cause)
 
     def check_own_frames(self, start: Landmark | None = None) -> None:
-        """Check every committed byte against its checksum, without unpacking anything."""
+        """Check every committed byte against its checksum, without decompressing anything."""
         at, position = start or self.beginning
         for block in self.walk(start):
             if at >= self.length:

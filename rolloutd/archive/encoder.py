@@ -44,7 +44,7 @@ class _Nowhere:
 
 
 class Encoded(NamedTuple):
-    spelled: bytes
+    encoded: bytes
     data: bytes
     lines: int
 
@@ -134,18 +134,18 @@ class Encoder:
             numbers += (index - last, at, head, tail)
             stubs[index], last = run[index][:at] + run[index][at + len(run[index - 1]) - head - tail :], index
         lines = len(run) - (data[-1] != 10)
-        spelled = record.spell_run(data, self.number, lines, b"".join(stubs) if carries else data, numbers)
-        self._repeats.note(Chain(self.number, len(data), 0, 0, self._size, record.sum_of(spelled)), samples)
-        return self._done(spelled, data, lines)
+        encoded = record.encode_run(data, self.number, lines, b"".join(stubs) if carries else data, numbers)
+        self._repeats.note(Chain(self.number, len(data), 0, 0, self._size, record.sum_of(encoded)), samples)
+        return self._done(encoded, data, lines)
 
     def _repeated(self, data: bytes, lines: int, repeat: Repeat) -> Encoded:
-        spelled = record.spell_delta(data, self.number, lines, repeat.base, [repeat.copy._replace(at=0)])
-        return self._done(spelled, data, lines)
+        encoded = record.encode_delta(data, self.number, lines, repeat.base, [repeat.copy._replace(at=0)])
+        return self._done(encoded, data, lines)
 
-    def _done(self, spelled: bytes, data: bytes, lines: int) -> Encoded:
+    def _done(self, encoded: bytes, data: bytes, lines: int) -> Encoded:
         self.number, self._size = self.number + 1, self._size + len(data)
-        self._repeats.count(len(data), len(spelled))
-        return Encoded(spelled, data, lines)
+        self._repeats.count(len(data), len(encoded))
+        return Encoded(encoded, data, lines)
 
     def _single(self, line: bytes) -> Encoded:
         number, lines = self.number, int(line[-1] == 10)
@@ -156,19 +156,19 @@ class Encoder:
             if repeats := list(self._repeats.find(line, samples, self._from_anywhere)):
                 return self._repeated(line, lines, repeats[0])
         if parent is None or (base := self._recent.get(parent)) is None:
-            spelled = record.spell_run(line, number, lines, line)
+            encoded = record.encode_run(line, number, lines, line)
             entry = Base(len(line), data=line)
         else:
-            spelled = record.spell_delta(line, number, lines, parent, copies)
-            entry = Base(len(line), base.weight + len(spelled), base.depth + 1, data=line)
+            encoded = record.encode_delta(line, number, lines, parent, copies)
+            entry = Base(len(line), base.weight + len(encoded), base.depth + 1, data=line)
         if len(line) >= _SHORTEST_DELTA:
-            entry.start, entry.sum = self._size, record.sum_of(spelled)
+            entry.start, entry.sum = self._size, record.sum_of(encoded)
         if len(line) >= LONG_LINE:
             entry.probes = probes_of(line, copies)
         if parent is None:
             self._repeats.note(_chain(number, entry), samples)
         self._recent.note(number, entry, parent, copies)
-        return self._done(spelled, line, lines)
+        return self._done(encoded, line, lines)
 
     def _from_anywhere(self, chain: Chain) -> bytes | None:
         return self._load.from_source(chain) or self._load.from_archive(chain)

@@ -9,22 +9,22 @@ from collections.abc import Callable
 from itertools import accumulate
 
 from rolloutd.archive import record as records
-from rolloutd.archive.record import MAX_SIZE, BadRecordError, Record, Stretch
+from rolloutd.archive.record import MAX_SIZE, BadRecordError, Record, Segment
 
 # The encoder restarts a chain well before either of these.
 _HEAVIEST_CHAIN = 5 * MAX_SIZE
-_MOST_STRETCHES = 1 << 20
+_MOST_SEGMENTS = 1 << 20
 
 
 def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
     """The record's bytes, not yet checked."""
-    combined: list[tuple[int, list[Stretch]]] = []  # newest first, each with how many deltas it stands for
+    combined: list[tuple[int, list[Segment]]] = []  # newest first, each with how many deltas it stands for
     current, weight = target, 0
     while current.base is not None:
         weight += len(current.text) + 6 * len(current.copies) + 64
         if weight > _HEAVIEST_CHAIN:
             raise BadRecordError("a chain of records is impossibly long")
-        count, delta = 1, records.stretches(current)
+        count, delta = 1, records.segments(current)
         while combined and combined[-1][0] == count:
             count, delta = 2 * count, _combine(combined.pop()[1], delta)
         combined.append((count, delta))
@@ -38,17 +38,17 @@ def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
     return records.assemble(delta, root)
 
 
-def _combine(newer: list[Stretch], older: list[Stretch]) -> list[Stretch]:
+def _combine(newer: list[Segment], older: list[Segment]) -> list[Segment]:
     """One delta that gives what `newer` gives, straight from the base of `older`."""
     starts = [0, *accumulate(length for _, _, length in older)]
-    result: list[Stretch] = []
-    for stretch in newer:
-        text, start, length = stretch
+    result: list[Segment] = []
+    for segment in newer:
+        text, start, length = segment
         if text is not None:
-            result.append(stretch)
+            result.append(segment)
             continue
         stop = start + length
-        if stop > starts[-1] or len(result) > _MOST_STRETCHES:
+        if stop > starts[-1] or len(result) > _MOST_SEGMENTS:
             raise BadRecordError("a record's copies do not add up")
         first, last = bisect_right(starts, start) - 1, bisect_right(starts, stop - 1) - 1
         text, origin, _ = older[first]

@@ -13,7 +13,7 @@ from zlib import crc32
 
 from rolloutd.zstd import zstd
 
-# zstd frames that hold the first record as it is, spelled out so that they never depend on the library.
+# zstd frames that hold the first record as it is, written out so that they never depend on the library.
 PREAMBLES = {
     1: b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":1}\n\xaez\xc1\xee',
     2: b'(\xb5/\xfd$#\x19\x01\x00{"rolloutd":"archive","version":2}\nU\xb6\xa5\x8e',
@@ -51,8 +51,8 @@ class Label(NamedTuple):
     """What the frame behind it holds. The labels are the archive's index."""
 
     kind: int
-    packed: int
-    unpacked: int
+    compressed: int
+    decompressed: int
     records: int
     lines: int
     size: int
@@ -69,7 +69,7 @@ def _unwrap(data: bytes, layout: struct.Struct) -> tuple[int, ...] | None:
     return layout.unpack(body) if len(body) == layout.size and _wrap(body) == data else None
 
 
-def spell_head(head: Head) -> bytes:
+def encode_head(head: Head) -> bytes:
     return _wrap(_HEAD.pack(*head))
 
 
@@ -84,7 +84,7 @@ def parse_label(data: bytes) -> Label | None:
         return None
     label = Label(*fields)
     limit = STATE_LIMIT if label.kind == STATE else FRAME_LIMIT
-    return label if max(label.packed, label.unpacked) <= limit and label.records <= 1 << 20 else None
+    return label if max(label.compressed, label.decompressed) <= limit and label.records <= 1 << 20 else None
 
 
 def version_of(start: bytes) -> int | None:
@@ -102,38 +102,44 @@ class Frame:
 
     def __init__(self, kind: int = RECORDS) -> None:
         self.kind = kind
-        self.unpacked = self.records = self.lines = self.size = 0
+        self.decompressed = self.records = self.lines = self.size = 0
         self._pieces: list[bytes] = []
         self._compressor: zstd.ZstdCompressor | None = None
 
     @property
     def full(self) -> bool:
-        return self.unpacked >= FRAME_TARGET
+        return self.decompressed >= FRAME_TARGET
 
-    def add(self, spelled: bytes, size: int = 0, lines: int = 0) -> None:
-        self.unpacked += len(spelled)
+    def add(self, encoded: bytes, size: int = 0, lines: int = 0) -> None:
+        self.decompressed += len(encoded)
         self.records += 1
         self.lines += lines
         self.size += size
-        # A small frame is packed in one call, where zstd sizes its tables to fit: ten times quicker.
-        if self._compressor is None and self.unpacked > _SMALL_FRAME:
+        # A small frame is compressed in one call, where zstd sizes its tables to fit: ten times quicker.
+        if self._compressor is None and self.decompressed > _SMALL_FRAME:
             self._compressor = zstd.ZstdCompressor(options=self._options(large=True))
             self._pieces = [self._compressor.compress(piece) for piece in self._pieces]
-        self._pieces.append(self._compressor.compress(spelled) if self._compressor else spelled)
+        self._pieces.append(self._compressor.compress(encoded) if self._compressor else encoded)
 
     def finish(self) -> bytes:
         """The label and the frame."""
         if self._compressor is None:
-            packed = zstd.compress(b"".join(self._pieces), options=self._options(large=False))
+            compressed = zstd.compress(b"".join(self._pieces), options=self._options(large=False))
         else:
             self._pieces.append(self._compressor.flush())
             self._compressor = None  # its tables go before the copy is made
-            packed = b"".join(self._pieces)
+            compressed = b"".join(self._pieces)
         self._pieces = []
         label = Label(
-            self.kind, len(packed), self.unpacked, self.records, self.lines, self.size, crc32(packed)
+            self.kind,
+            len(compressed),
+            self.decompressed,
+            self.records,
+            self.lines,
+            self.size,
+            crc32(compressed),
         )
-        return _wrap(_LABEL.pack(*label)) + packed
+        return _wrap(_LABEL.pack(*label)) + compressed
 
     def _options(self, large: bool) -> dict[int, int]:
         option = zstd.CompressionParameter
@@ -145,16 +151,16 @@ class Frame:
         return options
 
 
-def unpack(label: Label, packed: bytes) -> tuple[list[bytes], bool]:
+def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
     """The frame's records and whether it is whole. A damaged frame still gives those before the damage."""
     records: list[bytes] = []
     held: list[bytes] = []
     size = 0
-    intact = crc32(packed) == label.crc
+    intact = crc32(compressed) == label.crc
     try:
-        for chunk in _inflate(packed, 1 << 20 if intact else 1 << 10):
+        for chunk in _inflate(compressed, 1 << 20 if intact else 1 << 10):
             size += len(chunk)
-            if size > label.unpacked or len(records) > label.records:
+            if size > label.decompressed or len(records) > label.records:
                 return records[: label.records], False
             for piece in BytesIO(chunk):
                 held.append(piece)
@@ -163,17 +169,17 @@ def unpack(label: Label, packed: bytes) -> tuple[list[bytes], bool]:
                     held.clear()
     except (zstd.ZstdError, EOFError):
         return records, False
-    return records, intact and size == label.unpacked and len(records) == label.records and not held
+    return records, intact and size == label.decompressed and len(records) == label.records and not held
 
 
-def _inflate(packed: bytes, step: int) -> Iterator[bytes]:
+def _inflate(compressed: bytes, step: int) -> Iterator[bytes]:
     """Feeds `step` bytes at a time, since the call that meets damage takes its output down with it."""
     decompressor = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _WINDOW_LOG})
     at = 0
     while not decompressor.eof:
         data = b""
         if decompressor.needs_input:
-            if at >= len(packed):
+            if at >= len(compressed):
                 raise EOFError
-            data, at = packed[at : at + step], at + step
+            data, at = compressed[at : at + step], at + step
         yield decompressor.decompress(data, 1 << 20)

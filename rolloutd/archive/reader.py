@@ -32,8 +32,8 @@ class Piece(NamedTuple):
         return self.start.plus(1, self.record.lines, self.record.size)
 
 
-_Unpacked = tuple[Block | None, list[bytes], bool]
-_NONE: _Unpacked = (None, [], False)
+_Decompressed = tuple[Block | None, list[bytes], bool]
+_NONE: _Decompressed = (None, [], False)
 
 
 class Archive(BlockFile):
@@ -44,7 +44,7 @@ class Archive(BlockFile):
         self._blocks: list[Block] | None = None
         self._recent_blocks: list[Block] | None = None
         # The frame that is being read, and one in which a base was looked up.
-        self._unpacked: list[_Unpacked] = [_NONE, _NONE]
+        self._decompressed: list[_Decompressed] = [_NONE, _NONE]
 
     def own_blocks(self) -> list[Block]:
         """The frames of records in its own file, as far as their labels can be read."""
@@ -78,7 +78,7 @@ class Archive(BlockFile):
 
     def forget(self) -> None:
         """Drop what was read, after the file has changed or to save memory."""
-        self._blocks, self._recent_blocks, self._unpacked = None, None, [_NONE, _NONE]
+        self._blocks, self._recent_blocks, self._decompressed = None, None, [_NONE, _NONE]
 
     def reread(self, *, only_new: bool = False) -> None:
         """Make sure that it is on the disk, and check it from there: all of it, or from its anchor on."""
@@ -102,22 +102,22 @@ class Archive(BlockFile):
             raise self.damage(part.start, f"its part {part.tag} is missing or unreadable")
         stored.check_own_frames()
 
-    def spelled_records(self, block: Block, *, aside: bool = False) -> tuple[list[bytes], bool]:
-        if not aside and self._unpacked[1][0] == block:
-            self._unpacked.reverse()
-        if aside and self._unpacked[0][0] == block:
-            return self._unpacked[0][1:]
-        if self._unpacked[aside][0] != block:
-            self._unpacked[aside] = _NONE  # before the next takes its memory
-            if block.label.unpacked >= frames.FRAME_TARGET:
+    def encoded_records(self, block: Block, *, aside: bool = False) -> tuple[list[bytes], bool]:
+        if not aside and self._decompressed[1][0] == block:
+            self._decompressed.reverse()
+        if aside and self._decompressed[0][0] == block:
+            return self._decompressed[0][1:]
+        if self._decompressed[aside][0] != block:
+            self._decompressed[aside] = _NONE  # before the next takes its memory
+            if block.label.decompressed >= frames.FRAME_TARGET:
                 release_memory()
-            self._unpacked[aside] = (block, *frames.unpack(block.label, block.packed()))
-        return self._unpacked[aside][1:]
+            self._decompressed[aside] = (block, *frames.decompress(block.label, block.compressed()))
+        return self._decompressed[aside][1:]
 
     @property
-    def unpacked_size(self) -> int:
+    def decompressed_size(self) -> int:
         """Of the frames that it holds in memory."""
-        return sum(block.label.unpacked for block, _, _ in self._unpacked if block)
+        return sum(block.label.decompressed for block, _, _ in self._decompressed if block)
 
     def _block_of(self, number: int) -> Block:
         blocks = self._blocks_around(0, number)
@@ -126,18 +126,18 @@ class Archive(BlockFile):
             raise BadRecordError(BAD_LABEL)
         return blocks[index]
 
-    def spelled(self, number: int, *, aside: bool = False) -> bytes:
+    def encoded(self, number: int, *, aside: bool = False) -> bytes:
         block = self._block_of(number)
-        spelled, _ = self.spelled_records(block, aside=aside)
-        if number - block.start.records >= len(spelled):
+        encoded, _ = self.encoded_records(block, aside=aside)
+        if number - block.start.records >= len(encoded):
             raise BadRecordError(BAD_FRAME)
-        return spelled[number - block.start.records]
+        return encoded[number - block.start.records]
 
     def _fetch(self, number: int) -> Record:
-        return record.parse(self.spelled(number), number)
+        return record.parse(self.encoded(number), number)
 
     def _fetch_base(self, number: int) -> Record:
-        return record.parse(self.spelled(number, aside=True), number)
+        return record.parse(self.encoded(number, aside=True), number)
 
     def load(self, number: int) -> bytes:
         """One record's bytes."""
@@ -150,7 +150,7 @@ class Archive(BlockFile):
     def end_of_delta(self, start: Position, lines: int) -> Position | None:
         """If the record there is a delta that ends that line. One never goes on after its last newline."""
         with suppress(BadRecordError):
-            if self.spelled_records(self._block_of(start.records))[1]:
+            if self.encoded_records(self._block_of(start.records))[1]:
                 found = self._fetch(start.records)
                 if found.base is not None and start.lines + found.lines == lines:
                     return start.plus(1, found.lines, found.size)
@@ -176,10 +176,10 @@ class Archive(BlockFile):
         if index < 0:
             return self.state.first
         position = blocks[index].start
-        spelled, whole = self.spelled_records(blocks[index])
+        encoded, whole = self.encoded_records(blocks[index])
         if not whole:  # in a damaged frame only checked records can be counted
             return position
-        for each in spelled:
+        for each in encoded:
             try:
                 size, lines = record.extent(each)
             except BadRecordError as error:

@@ -31,7 +31,7 @@ _HEAD_PATTERN = re.compile(
 _CONTROLS = bytes(range(32)).translate(None, b"\n\r\t")
 
 
-Stretch = tuple[memoryview | None, int, int]  # (a record's text, or None for the base; offset; length)
+Segment = tuple[memoryview | None, int, int]  # (a record's text, or None for the base; offset; length)
 
 
 class BadRecordError(ValueError):
@@ -54,7 +54,7 @@ def checksum(data: bytes, number: int, lines: int) -> int:
     return xxhash.xxh3_64_intdigest(data, seed=(number << 24) + lines)
 
 
-def _spell_text(text: bytes) -> bytes:
+def _encode_text(text: bytes) -> bytes:
     if len(text) > 4096 and len(text.translate(None, _CONTROLS)) < len(text) * 0.9:
         return b'"base64":"%b"' % binascii.b2a_base64(text, newline=False)  # escapes take six bytes each
     try:
@@ -68,17 +68,17 @@ def _spell_text(text: bytes) -> bytes:
         return b'"latin1":' + orjson.dumps(text.decode("latin-1"))
 
 
-def _spell(data: bytes, number: int, lines: int, recipe: bytes, text: bytes) -> bytes:
+def _encode(data: bytes, number: int, lines: int, recipe: bytes, text: bytes) -> bytes:
     head = b'{"size":%d,"lines":%d,"sum":"%016x",' % (len(data), lines, checksum(data, number, lines))
-    return b"".join((head, recipe, _spell_text(text), b"}\n"))
+    return b"".join((head, recipe, _encode_text(text), b"}\n"))
 
 
-def spell_run(data: bytes, number: int, lines: int, text: bytes, carry: Sequence[int] = ()) -> bytes:
+def encode_run(data: bytes, number: int, lines: int, text: bytes, carry: Sequence[int] = ()) -> bytes:
     """A record that needs no other: the text, and what its lines carry over from the line before."""
-    return _spell(data, number, lines, b'"carry":%b,' % orjson.dumps(carry) if carry else b"", text)
+    return _encode(data, number, lines, b'"carry":%b,' % orjson.dumps(carry) if carry else b"", text)
 
 
-def spell_delta(data: bytes, number: int, lines: int, base: int, copies: Sequence[Copy]) -> bytes:
+def encode_delta(data: bytes, number: int, lines: int, base: int, copies: Sequence[Copy]) -> bytes:
     numbers: list[int] = []
     literals = []
     at = start = 0
@@ -88,30 +88,30 @@ def spell_delta(data: bytes, number: int, lines: int, base: int, copies: Sequenc
         at, start = copy.at + copy.length, copy.start + copy.length
     literals.append(data[at:])
     recipe = b'"base":%d,"copies":%b,' % (number - base, orjson.dumps(numbers))
-    return _spell(data, number, lines, recipe, b"".join(literals))
+    return _encode(data, number, lines, recipe, b"".join(literals))
 
 
-def extent(spelled: bytes) -> tuple[int, int]:
+def extent(encoded: bytes) -> tuple[int, int]:
     """A record's size and line count, without reading the rest of it."""
-    match = _EXTENT_PATTERN.match(spelled)
+    match = _EXTENT_PATTERN.match(encoded)
     if not match:
         raise BadRecordError("a record is malformed")
     return int(match[1]), int(match[2])
 
 
-def copies_from_before(number: int, spelled: bytes, first: int) -> bool:
+def copies_from_before(number: int, encoded: bytes, first: int) -> bool:
     """Whether its base is a record before that one, without reading its text."""
-    head = _HEAD_PATTERN.match(spelled)
+    head = _HEAD_PATTERN.match(encoded)
     return not head or (bool(head[4]) and number - int(head[4]) < first)
 
 
-def parse(spelled: bytes, number: int) -> Record:
-    head = _HEAD_PATTERN.match(spelled)
-    if not head or not spelled.endswith(b'"}\n'):
+def parse(encoded: bytes, number: int) -> Record:
+    head = _HEAD_PATTERN.match(encoded)
+    if not head or not encoded.endswith(b'"}\n'):
         raise BadRecordError("a record is malformed")
     size, lines = int(head[1]), int(head[2])
     try:
-        string = orjson.loads(memoryview(spelled)[head.end() : -2])
+        string = orjson.loads(memoryview(encoded)[head.end() : -2])
         if head[7] == b"base64":
             text = binascii.a2b_base64(string, strict_mode=True)
         else:
@@ -142,10 +142,10 @@ def _copies(numbers: list[int]) -> list[Copy]:
     return copies
 
 
-def stretches(record: Record) -> list[Stretch]:
+def segments(record: Record) -> list[Segment]:
     """A delta's pieces, in order."""
     text = memoryview(record.text)
-    result: list[Stretch] = []
+    result: list[Segment] = []
     at = taken = 0
     for copy in record.copies:
         if copy.at > at:
@@ -158,7 +158,7 @@ def stretches(record: Record) -> list[Stretch]:
     return result
 
 
-def assemble(delta: list[Stretch], base: bytes) -> bytes:
+def assemble(delta: list[Segment], base: bytes) -> bytes:
     view = memoryview(base)
     return b"".join(
         [(view if text is None else text)[start : start + length] for text, start, length in delta]
@@ -169,7 +169,7 @@ def expand(record: Record, base: bytes = b"") -> bytes:
     """The record's bytes, not yet checked."""
     if record.base is None:
         return _expand_run(record) if record.carry else record.text
-    return assemble(stretches(record), base)
+    return assemble(segments(record), base)
 
 
 def _expand_run(record: Record) -> bytes:
@@ -195,16 +195,16 @@ def checked(record: Record, data: bytes) -> bytes:
     return data
 
 
-def sum_of(spelled: bytes) -> int:
-    """The checksum of a record that has just been spelled."""
-    at = spelled.index(b'"sum":"') + len(b'"sum":"')
-    return int(spelled[at : at + 16], 16)
+def sum_of(encoded: bytes) -> int:
+    """The checksum of a record that has just been encoded."""
+    at = encoded.index(b'"sum":"') + len(b'"sum":"')
+    return int(encoded[at : at + 16], 16)
 
 
 def gives(record: Record, base: bytes, data: bytes) -> bool:
     """Whether `expand` would give these very bytes for a delta, which is cheaper to see than to build."""
     view, at = memoryview(base), 0
-    for text, start, length in stretches(record):
+    for text, start, length in segments(record):
         piece = (view if text is None else text)[start : start + length]
         if len(piece) != length or not data.startswith(piece, at):
             return False

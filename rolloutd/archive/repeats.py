@@ -19,7 +19,7 @@ _SHORTEST_KEY = 256
 _MOST_ENTRIES = 1 << 16  # about 256 MiB of text
 _SHORTEST, _SHORTEST_IN_FRAME = 2048, 256 << 10  # zstd finds the latter too, and with no record to pay for
 _MOST_MISSES = 4  # reads in vain, for one run
-_A_FRAME_EVERY, _FRAMES_IN_HAND = 1 << 20, 16  # a reader must unpack each frame that a repeat jumps to
+_A_FRAME_EVERY, _FRAMES_IN_HAND = 1 << 20, 16  # a reader must decompress each frame that a repeat jumps to
 
 
 class Stored(NamedTuple):
@@ -50,10 +50,10 @@ class Repeats:
         self._frame_last_read, self._credit = -1, _A_FRAME_EVERY * _FRAMES_IN_HAND
         self._last_read: tuple[int, bytes | None] = (-1, None)
 
-    def count(self, size: int, spelled_size: int) -> None:
+    def count(self, size: int, encoded_size: int) -> None:
         """Every record, to know about where the frames end."""
         self._credit = min(self._credit + size, _A_FRAME_EVERY * _FRAMES_IN_HAND)
-        self._in_frame += spelled_size
+        self._in_frame += encoded_size
         if self._in_frame >= FRAME_TARGET:
             self._frame, self._in_frame = self._frame + 1, 0
 

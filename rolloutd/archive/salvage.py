@@ -19,7 +19,7 @@ def beyond(archive: Archive, damage: Position) -> Iterator[bytes]:
     found = (block for file, start in archive.files() for block in _all_blocks(file, start))
     blocks = sorted(found, key=lambda block: block.start)
     archive.use_blocks(blocks)
-    for start, stop in _good_stretches(archive, blocks, damage):
+    for start, stop in _good_ranges(archive, blocks, damage):
         with suppress(DamagedError):
             yield from (piece.data for piece in archive.pieces(start, stop))
 
@@ -44,20 +44,20 @@ def _next_label(file: BlockFile, start: int) -> int | None:
     return None
 
 
-def _good_stretches(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
+def _good_ranges(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
     """Records in whole frames whose chains do not pass through what is lost."""
     good: set[int] = set()
-    stretches: list[tuple[Position, int]] = []
+    ranges: list[tuple[Position, int]] = []
     for block in blocks:
         if block.start.records < damage.records or not block.is_whole():
             continue
         position = block.start
         with suppress(record.BadRecordError):
-            for spelled in archive.spelled_records(block)[0]:
-                each = record.parse(spelled, position.records)
+            for encoded in archive.encoded_records(block)[0]:
+                each = record.parse(encoded, position.records)
                 if each.base is None or each.base < damage.records or each.base in good:
                     good.add(each.number)
-                    joins = stretches and stretches[-1][1] == each.number
-                    stretches.append((stretches.pop()[0] if joins else position, each.number + 1))
+                    joins = ranges and ranges[-1][1] == each.number
+                    ranges.append((ranges.pop()[0] if joins else position, each.number + 1))
                 position = position.plus(1, each.lines, each.size)
-    return stretches
+    return ranges

@@ -13,18 +13,18 @@ from rolloutd.errors import RefusedError
 from rolloutd.fs.disk import Scratch
 
 
-def write_sealed(archive: Archive, scratch: Scratch, state: State, pulse: Callable[[int], None]) -> None:
+def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Callable[[int], None]) -> None:
     """Fill and sync the scratch file, and check from the disk that it holds the same records."""
     archive.check_own_frames()
     blocks = [block for block in archive.own_blocks() if block.stop <= archive.length]
     kept = _already_sealed(blocks)
-    write_archive(scratch, _sealed_blocks(archive, blocks, kept, pulse), state)
+    write_archive(scratch, _sealed_blocks(archive, blocks, kept, heartbeat), state)
     scratch.sync()
     scratch.forget()
     copy = Archive(scratch)
     copy.check_own_frames()
     new = copy.own_blocks()
-    pairs = zip_longest(_records(archive, blocks[kept:], pulse), _records(copy, new[kept:], pulse))
+    pairs = zip_longest(_records(archive, blocks[kept:], heartbeat), _records(copy, new[kept:], heartbeat))
     same_labels = [block.label for block in blocks[:kept]] == [block.label for block in new[:kept]]
     if copy.state != state or not same_labels or any(before != after for before, after in pairs):
         raise RefusedError(f"{archive.file.path}: its sealed copy read back wrongly. Check the disk.")
@@ -33,31 +33,31 @@ def write_sealed(archive: Archive, scratch: Scratch, state: State, pulse: Callab
 def _already_sealed(blocks: list[Block]) -> int:
     """How many frames at the start would come out as they are."""
     for index, block in enumerate(blocks):
-        if block.label.unpacked < frames.FRAME_TARGET and block is not blocks[-1]:
+        if block.label.decompressed < frames.FRAME_TARGET and block is not blocks[-1]:
             return index
     return len(blocks)
 
 
-def _records(archive: Archive, blocks: list[Block], pulse: Callable[[int], None]) -> Iterator[bytes]:
+def _records(archive: Archive, blocks: list[Block], heartbeat: Callable[[int], None]) -> Iterator[bytes]:
     for block in blocks:
-        spelled, whole = archive.spelled_records(block)
+        encoded, whole = archive.encoded_records(block)
         if not whole:
-            raise archive.damage(block.start, "a frame cannot be unpacked")
-        for each in spelled:
-            pulse(0)
+            raise archive.damage(block.start, "a frame cannot be decompressed")
+        for each in encoded:
+            heartbeat(0)
             yield each
     archive.forget()
 
 
 def _sealed_blocks(
-    archive: Archive, blocks: list[Block], kept: int, pulse: Callable[[int], None]
+    archive: Archive, blocks: list[Block], kept: int, heartbeat: Callable[[int], None]
 ) -> Iterator[bytes]:
     for block in blocks[:kept]:
         yield from archive.file.chunks(block.at, block.stop)
     frame = Frame()
-    for spelled in _records(archive, blocks[kept:], pulse):
+    for encoded in _records(archive, blocks[kept:], heartbeat):
         try:
-            frame.add(spelled, *record.extent(spelled))
+            frame.add(encoded, *record.extent(encoded))
         except record.BadRecordError as error:
             raise archive.damage(Position(), str(error)) from None
         if frame.full:

@@ -1,6 +1,6 @@
 """The state that ends each commit: all that is needed to carry on, kept in the archive itself.
 
-Only `transitions` makes a new one. `state_record` spells it and reads it back.
+Only `transitions` makes a new one. `state_record` encodes it and reads it back.
 """
 
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Loose(NamedTuple):
-    """The commits since the archive was last packed."""
+    """The commits since the archive was last sealed."""
 
     at: int = 0
     commits: int = 0
@@ -102,13 +102,13 @@ class Swap:
     unknown: Unknown = field(default_factory=dict)
 
 
-Stretch = tuple[Position, Position]
+Range = tuple[Position, Position]
 
 
 class LeanEdit(NamedTuple):
     """The current generation began with an edited lean file, and not with the agent starting anew."""
 
-    stood_for: tuple[Stretch, ...]
+    stood_for: tuple[Range, ...]
     resumes: Position | None = None  # where the agent's own lines go on; None until the edit is archived
 
 
@@ -155,7 +155,7 @@ class State:
     unknown: Unknown = field(default_factory=dict)
 
     @property
-    def full_file(self) -> tuple[Stretch, ...]:
+    def full_file(self) -> tuple[Range, ...]:
         """What the source would hold without rolloutd."""
         if self.lean_edit is None:
             return ((self.start, self.end),)

@@ -1,4 +1,4 @@
-"""Spells a state as its line of JSON, and reads one back. No I/O. docs/format.md explains the keys."""
+"""Encodes a state as its line of JSON, and reads one back. No I/O. docs/format.md explains the keys."""
 
 import re
 from typing import Any, TypeVar
@@ -30,7 +30,7 @@ class UnknownFeatureError(Exception):
     """Its arguments are the features that the state requires and this release lacks."""
 
 
-def spell_state(state: State) -> bytes:
+def encode_state(state: State) -> bytes:
     always = {
         "end": state.end,
         "unfinished": state.mid_line,
@@ -39,8 +39,8 @@ def spell_state(state: State) -> bytes:
         "gaps": state.gaps,
         "epoch": state.epoch,
         "mtime_ns": state.mtime_ns,
-        "source": _spell_cursor(state.source),
-        "swap": state.swap and _spell_swap(state.swap),
+        "source": _encode_cursor(state.source),
+        "swap": state.swap and _encode_swap(state.swap),
         "threads": [chain[:4] for chain in state.chains],
         "late": state.lacks_lines,
         "tried": state.examined_size,
@@ -74,7 +74,7 @@ def _those_set(optional: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in optional.items() if value}
 
 
-def _spell_cursor(cursor: Cursor) -> dict[str, object]:
+def _encode_cursor(cursor: Cursor) -> dict[str, object]:
     return {
         "offset": cursor.offset,
         "edges": cursor.edges,
@@ -87,11 +87,11 @@ def _spell_cursor(cursor: Cursor) -> dict[str, object]:
     }
 
 
-def _spell_swap(swap: Swap) -> dict[str, object]:
+def _encode_swap(swap: Swap) -> dict[str, object]:
     return {
         "name": swap.name or "",
         "done": swap.stage != Stage.INTENDED,
-        "cursor": _spell_cursor(swap.cursor),
+        "cursor": _encode_cursor(swap.cursor),
         "sum": swap.sum,
         "restores": swap.restores,
         "verified": swap.verified,
@@ -100,10 +100,10 @@ def _spell_swap(swap: Swap) -> dict[str, object]:
     }
 
 
-def parse_state(spelled: bytes) -> State:
+def parse_state(encoded: bytes) -> State:
     """Raises ValueError for anything but a well-formed state."""
     try:
-        data = _typed(orjson.loads(spelled)["state"], dict)
+        data = _typed(orjson.loads(encoded)["state"], dict)
         # First, since a feature may change what the other keys look like.
         if lacking := {_typed(each, str) for each in data.pop("requires", ())} - KNOWN_FEATURES:
             raise UnknownFeatureError(*sorted(lacking))
@@ -172,8 +172,8 @@ def _resets(missing: Any, losses: Any, left_at: Any, last: Any) -> Resets:
 
 
 def _lean_edit(stood_for: Any, resumes: Any) -> LeanEdit:
-    stretches = tuple((_position(start), _position(end)) for start, end in stood_for)
-    return LeanEdit(stretches, None if resumes is None else _position(resumes))
+    ranges = tuple((_position(start), _position(end)) for start, end in stood_for)
+    return LeanEdit(ranges, None if resumes is None else _position(resumes))
 
 
 def _cursor(data: dict[str, Any]) -> Cursor:

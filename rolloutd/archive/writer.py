@@ -11,7 +11,7 @@ from rolloutd.archive import frames
 from rolloutd.archive.frames import Frame, Head
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
-from rolloutd.archive.state_record import parse_state, spell_state
+from rolloutd.archive.state_record import encode_state, parse_state
 from rolloutd.fs.disk import File, Scratch
 
 
@@ -21,22 +21,22 @@ def _version_for(state: State) -> int:
 
 def _state_block(state: State) -> bytes:
     frame = Frame(frames.STATE)
-    frame.add(spell_state(state))
+    frame.add(encode_state(state))
     return frame.finish()
 
 
 def _write_head(file: File, length: int, state_size: int, state: State) -> Head:
     head = Head(length, length - state_size, state.end.size, state.epoch)
-    file.write(frames.PREAMBLE_SIZE, frames.spell_head(head))
+    file.write(frames.PREAMBLE_SIZE, frames.encode_head(head))
     return head
 
 
 def commit(archive: Archive, state: State, block: bytes = b"") -> None:
     file, ending = archive.file, _state_block(state)
-    assert parse_state(spell_state(state)) == state, "a state that cannot be read back would count as damage"
+    assert parse_state(encode_state(state)) == state, "a state that cannot be read back would count as damage"
     if archive.is_short:
         # The head must stop claiming the lost commits before others take their place.
-        file.write(frames.PREAMBLE_SIZE, frames.spell_head(Head()))
+        file.write(frames.PREAMBLE_SIZE, frames.encode_head(Head()))
     if archive.is_short or archive.is_torn:
         file.truncate(archive.length)
         file.sync()
@@ -59,7 +59,7 @@ def commit(archive: Archive, state: State, block: bytes = b"") -> None:
 
 
 def start_archive(scratch: Scratch, version: int = 1) -> None:
-    scratch.extend([frames.PREAMBLES[version], frames.spell_head(Head())])
+    scratch.extend([frames.PREAMBLES[version], frames.encode_head(Head())])
 
 
 def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:

@@ -17,9 +17,9 @@ from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RolloutdError, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
+from rolloutd.heartbeat import Heartbeat, no_heartbeat, pause
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.inventory import inspect
-from rolloutd.pulse import Pulse, no_pulse, pause
 from rolloutd.system.process import usable_cores
 
 _BATCH_BYTES, _BATCH_SESSIONS = 1 << 30, 250
@@ -49,45 +49,47 @@ class Job:
         self.result, self.error = self.result or answer.result, error
 
 
-def carry_out_one(session: Session, action: Action, pulse: Pulse = no_pulse) -> Rewrite | Repair | None:
-    carry_out([job := Job(session, action)], pulse)
+def carry_out_one(
+    session: Session, action: Action, heartbeat: Heartbeat = no_heartbeat
+) -> Rewrite | Repair | None:
+    carry_out([job := Job(session, action)], heartbeat)
     if job.error:
         raise job.error
     return job.result
 
 
-def carry_out(jobs: Sequence[Job], pulse: Pulse = no_pulse) -> None:
+def carry_out(jobs: Sequence[Job], heartbeat: Heartbeat = no_heartbeat) -> None:
     """Fills in each job's outcome. One bad session does not stop the rest."""
     removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
     with shared_scans():
-        _run_lossless([job for job in jobs if job.action.step not in REMOVALS], pulse)
+        _run_lossless([job for job in jobs if job.action.step not in REMOVALS], heartbeat)
         for _, group in groupby(removals, lambda job: job.folder):
-            _run_removals(list(group), pulse)
+            _run_removals(list(group), heartbeat)
 
 
-def _run_lossless(jobs: list[Job], pulse: Pulse) -> None:
+def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
     waiting: list[Job] = []
     turn_began = clock.monotonic()
     for batch in _batches(jobs):
         if clock.monotonic() - turn_began > _LONGEST_TURN:
-            pause(0.3, pulse)
+            pause(0.3, heartbeat)
             turn_began = clock.monotonic()
-        _run_batch(batch, pulse)
-        waiting = _advance_those_due([*waiting, *batch], pulse)
+        _run_batch(batch, heartbeat)
+        waiting = _advance_those_due([*waiting, *batch], heartbeat)
         for job in batch:
             if is_disk_full(job.error):
-                _drain(waiting, pulse)  # the displaced files hold the space that we have earned
+                _drain(waiting, heartbeat)  # the displaced files hold the space that we have earned
                 job.next = job.action
-                waiting = _advance_those_due([job], pulse)
-    _drain(waiting, pulse)
+                waiting = _advance_those_due([job], heartbeat)
+    _drain(waiting, heartbeat)
 
 
-def _run_removals(jobs: list[Job], pulse: Pulse) -> None:
+def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
     with jobs[
         0
     ].session.lock():  # held throughout, since a daemon that found a source aside would put it back
         try:
-            _drain(jobs, pulse)
+            _drain(jobs, heartbeat)
         finally:
             for job in jobs:
                 abandon(job.session, job.action)
@@ -97,7 +99,7 @@ def _run_removals(jobs: list[Job], pulse: Pulse) -> None:
         for job in jobs
         if job.error and (facts := inspect(job.action.facts.path)) and facts.pending_change
     ]
-    _drain(resumed, pulse)
+    _drain(resumed, heartbeat)
 
 
 def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
@@ -119,10 +121,10 @@ def _workers() -> int:
     return min(usable_cores(), _MOST_WORKERS)
 
 
-def _attempt(job: Job, pulse: Pulse) -> tuple[Answer, Exception | None]:
+def _attempt(job: Job, heartbeat: Heartbeat) -> tuple[Answer, Exception | None]:
     assert job.next
     try:
-        answer = advance(job.session, job.next, pulse)
+        answer = advance(job.session, job.next, heartbeat)
     except (OSError, RolloutdError) as error:
         return DONE, error.with_traceback(None)
     finally:
@@ -132,37 +134,37 @@ def _attempt(job: Job, pulse: Pulse) -> tuple[Answer, Exception | None]:
     return answer, None
 
 
-def _run_batch(batch: list[Job], pulse: Pulse) -> None:
+def _run_batch(batch: list[Job], heartbeat: Heartbeat) -> None:
     heavy = len(batch) > 50 or sum(job.action.facts.size for job in batch[1:]) > _WORTH_FORKING
     if _workers() == 1 or not heavy or not method_of(batch[0].session.watch).runs_in_parallel:
-        _advance_those_due(batch, pulse)
+        _advance_those_due(batch, heartbeat)
         return
     try:
         with batch[0].session.lock():
-            _run_forked(batch, pulse)
+            _run_forked(batch, heartbeat)
     except OSError as error:
         for job in batch:
             job.take(DONE, error)
 
 
-def _run_forked(batch: list[Job], pulse: Pulse) -> None:
+def _run_forked(batch: list[Job], heartbeat: Heartbeat) -> None:
     from rolloutd.system.workers import map_forked
 
-    for job, outcome in zip(batch, map_forked(_attempt, batch, _workers(), pulse), strict=True):
+    for job, outcome in zip(batch, map_forked(_attempt, batch, _workers(), heartbeat), strict=True):
         killed = f"{job.session.names.source}: its worker was killed. Nothing is lost; try again."
         job.take(*outcome or (DONE, RolloutdError(killed)))
         job.due = 0  # a grace period counts only once this process has seen it begin
 
 
-def _advance_those_due(jobs: list[Job], pulse: Pulse) -> list[Job]:
+def _advance_those_due(jobs: list[Job], heartbeat: Heartbeat) -> list[Job]:
     """Returns those that must wait longer."""
     for job in jobs:
         if job.next and clock.monotonic() >= job.due:
-            job.take(*_attempt(job, pulse))
+            job.take(*_attempt(job, heartbeat))
     return [job for job in jobs if job.next]
 
 
-def _drain(jobs: list[Job], pulse: Pulse) -> None:
+def _drain(jobs: list[Job], heartbeat: Heartbeat) -> None:
     while jobs:
-        pause(min(job.due for job in jobs) - clock.monotonic(), pulse)
-        jobs = _advance_those_due(jobs, pulse)
+        pause(min(job.due for job in jobs) - clock.monotonic(), heartbeat)
+        jobs = _advance_those_due(jobs, heartbeat)

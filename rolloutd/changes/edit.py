@@ -13,11 +13,11 @@ from rolloutd.changes.locks import lock_for
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.names import is_pinned, names_for
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
 from rolloutd.profiles import codex
-from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch, refuse_guarded
 
 
@@ -41,11 +41,11 @@ class Session:
 
     @contextmanager
     def edit(
-        self, pulse: Pulse = no_pulse, *, wait: bool = True, damaged_too: bool = False
+        self, heartbeat: Heartbeat = no_heartbeat, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
         refuse_guarded(self.names.source, self.names.folder, self.watch)
         with self.lock(wait=wait):
-            edit = Edit(self, pulse)
+            edit = Edit(self, heartbeat)
             try:
                 edit.require_own_kind()
                 if not edit.view.damage:
@@ -60,8 +60,13 @@ class Session:
 class Edit:
     """A session, open and locked."""
 
-    def __init__(self, session: Session, pulse: Pulse) -> None:
-        self.session, self.names, self.watch, self.pulse = session, session.names, session.watch, pulse
+    def __init__(self, session: Session, heartbeat: Heartbeat) -> None:
+        self.session, self.names, self.watch, self.heartbeat = (
+            session,
+            session.names,
+            session.watch,
+            heartbeat,
+        )
         self.only_new = False  # whether checks of the archive may start at its anchor
         self.may_divert = False
         self.view = self._open()
@@ -103,27 +108,27 @@ class Edit:
 
     def recover(self) -> None:
         """Make the disk agree with what the view has worked out."""
-        view, folder, renamed = self.view, self.names.store, self.view.former is not None
+        view, folder, renamed = self.view, self.names.store, self.view.predecessor is not None
         for file in view.alterable:
             if reason := disk.why_not_ours(file.stat()):
                 raise RefusedError(f"{file.path}: {reason}.")
         other_profile = self.state.profile not in ("", self.watch.profile.name)
-        if view.heir:
-            with Session(view.heir.source, self.watch).edit(self.pulse):
+        if view.successor:
+            with Session(view.successor.source, self.watch).edit(self.heartbeat):
                 pass  # opening it moves the archive there
             self.reopen()
-        elif view.former:
-            if is_pinned(view.former):
+        elif view.predecessor:
+            if is_pinned(view.predecessor):
                 with suppress(FileExistsError):
                     disk.create(self.names.pin).close()
-                if not os.path.lexists(view.former.source):  # a rolled log's successor stays pinned too
+                if not os.path.lexists(view.predecessor.source):  # a rolled log's successor stays pinned too
                     disk.sync_folder(folder)
-                    disk.unlink(view.former.pin)
+                    disk.unlink(view.predecessor.pin)
             for part in self.state.parts:
                 with suppress(FileNotFoundError):
-                    disk.rename_new(view.former.part(part), self.names.part(part))
+                    disk.rename_new(view.predecessor.part(part), self.names.part(part))
                 disk.sync_folder(folder)
-            disk.rename_new(view.former.archive, self.names.archive)
+            disk.rename_new(view.predecessor.archive, self.names.archive)
             disk.sync_folder(folder)
             self.reopen()
         elif view.displaced and not view.recorded.swap:

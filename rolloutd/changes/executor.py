@@ -19,13 +19,13 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.changes.trim import trim
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.names import names_for
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
-from rolloutd.planning.inventory import facts_of, packing_of
+from rolloutd.planning.inventory import facts_of, unsealed_of
 from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
 from rolloutd.planning.quotas import is_due_for_trim
-from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.units import MiB
 from rolloutd.watch import refuse_guarded
 
@@ -42,16 +42,18 @@ class Answer(NamedTuple):
 DONE = Answer()
 
 
-def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, resident: bool = False) -> Answer:
-    """A `resident` caller, the daemon, never waits for the lock, and will be there to finish a rotation."""
+def advance(
+    session: Session, action: Action, heartbeat: Heartbeat = no_heartbeat, *, by_daemon: bool = False
+) -> Answer:
+    """The daemon never waits for the lock, and will be there to finish a rotation."""
     if action.step in (Step.PIN, Step.UNPIN):
         return _set_pin(session, action)
     if action.step in REMOVALS:
-        with session.lock(wait=not resident):
-            return _remove(session, action, pulse)
-    with session.edit(pulse, wait=not resident, damaged_too=action.step == Step.REPAIR) as edit:
-        policy = policy_for(session.watch, resident=resident)
-        edit.only_new, edit.may_divert = resident and not action.idle, policy.diverts
+        with session.lock(wait=not by_daemon):
+            return _remove(session, action, heartbeat)
+    with session.edit(heartbeat, wait=not by_daemon, damaged_too=action.step == Step.REPAIR) as edit:
+        policy = policy_for(session.watch, by_daemon=by_daemon)
+        edit.only_new, edit.may_divert = by_daemon and not action.idle, policy.diverts
         if action.step == Step.REPAIR:
             return Answer(result=repair(edit))
         # These two wait for no displaced file, since a busy log always has one.
@@ -63,13 +65,13 @@ def advance(session: Session, action: Action, pulse: Pulse = no_pulse, *, reside
             limit = policy.limits.max_archive_size
             due = limit is not None and is_due_for_trim(facts_of(edit.view), policy)
             return Answer(result=trim(edit, limit or 0) if due else None)
-        return _with_method(edit, action, policy, resident)
+        return _with_method(edit, action, policy, by_daemon)
 
 
-def abandon(session: Session, action: Action, *, resident: bool = False) -> None:
+def abandon(session: Session, action: Action, *, by_daemon: bool = False) -> None:
     """For a caller that was told to wait and will not be back. Anything but a removal can stay half done."""
     if action.step in REMOVALS:
-        remove.put_back(session, wait=not resident)
+        remove.put_back(session, wait=not by_daemon)
 
 
 def still_in_use(session: Session) -> BusyError:
@@ -81,19 +83,19 @@ def still_in_use(session: Session) -> BusyError:
 
 def _set_pin(session: Session, action: Action) -> Answer:
     """Without opening the session, so that one can be pinned whatever is wrong with it."""
-    names, former = session.names, action.facts.former
+    names, predecessor = session.names, action.facts.predecessor
     refuse_guarded(names.source, names.folder, session.watch)
     if action.step == Step.PIN:
         pins.pin(session)
     else:
-        pins.unpin(session, names_for(former) if former else None)
+        pins.unpin(session, names_for(predecessor) if predecessor else None)
     return DONE
 
 
-def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
+def _remove(session: Session, action: Action, heartbeat: Heartbeat) -> Answer:
     try:
         if not action.begun:
-            with session.edit(pulse, damaged_too=action.rule == Rule.REQUEST) as edit:
+            with session.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:
                 if wait := remove.set_aside(edit, action):
                     return Answer(action._replace(begun=True), wait)
         remove.finish_removal(session, action)
@@ -103,25 +105,25 @@ def _remove(session: Session, action: Action, pulse: Pulse) -> Answer:
     return DONE
 
 
-def _with_method(edit: Edit, action: Action, policy: Policy, resident: bool) -> Answer:
+def _with_method(edit: Edit, action: Action, policy: Policy, by_daemon: bool) -> Answer:
     method = method_of(edit.watch)
     if action.step != Step.FINISH:
         method.check(edit)
     if not (wait := _settle(edit, method)):
         if action.rule == Rule.REQUEST:
             return _on_request(edit, method, action)
-        return _as_planned(edit, method, action, policy, resident)
+        return _as_planned(edit, method, action, policy, by_daemon)
     if not is_diverted(edit):
         return Answer(action, wait)
     if action.rule == Rule.REQUEST:
         raise still_in_use(edit.session)
     _seal_if_loose(edit)
-    return Answer(action._replace(step=Step.FINISH, idle=False), wait) if resident else DONE
+    return Answer(action._replace(step=Step.FINISH, idle=False), wait) if by_daemon else DONE
 
 
 def _seal_if_loose(edit: Edit, longest: float = float("inf")) -> None:
-    packing, state = packing_of(edit.view), edit.state
-    if packing and packing.length <= longest and is_loose(packing, state.end.size - state.first.size):
+    unsealed, state = unsealed_of(edit.view), edit.state
+    if unsealed and unsealed.length <= longest and is_loose(unsealed, state.end.size - state.first.size):
         seal(edit, idle=False)
 
 
@@ -145,7 +147,7 @@ def _on_request(edit: Edit, method: Method, action: Action) -> Answer:
     return _to_be_finished(edit, method, action, result) if result else DONE
 
 
-def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, resident: bool) -> Answer:
+def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, by_daemon: bool) -> Answer:
     source, facts = edit.view.source, facts_of(edit.view)
     must_be_idle = not policy.terms.archives_live and planned.step in (Step.ARCHIVE, Step.ROTATE)
     if must_be_idle and source and (source.stamp() != planned.facts.stamp or writers.is_open(source)):
@@ -153,22 +155,22 @@ def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, res
     if policy.diverts and source:
         facts = replace(facts, held=writers.held_among([source.path]).get(source.path))
     due = still_due(planned, facts, policy, clock.now())
-    if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, resident))):
+    if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, by_daemon))):
         return _to_be_finished(edit, method, due, result)
     if due and due.step == Step.ARCHIVE:
         method.archive(edit, to_end=due.idle)
     # The daemon will see a live session again; a command that has rotated one may not.
-    if (due and due.idle) or (planned.step == Step.FINISH and not resident):
+    if (due and due.idle) or (planned.step == Step.FINISH and not by_daemon):
         seal(edit)
     elif due and due.step == Step.SEAL:
         seal(edit, idle=False)
     return DONE
 
 
-def _pace(due: Action, policy: Policy, resident: bool) -> Pace:
+def _pace(due: Action, policy: Policy, by_daemon: bool) -> Pace:
     if not policy.terms.rotates_live:
         return Pace.GIVE_WAY
     if due.facts.held:
         return Pace.DIVERT
     pressing = is_oversized(due.facts, policy) and is_worth_rotating(due.facts)
-    return Pace.INSIST if resident and pressing else Pace.CARRY_OVER
+    return Pace.INSIST if by_daemon and pressing else Pace.CARRY_OVER

@@ -68,7 +68,7 @@ def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
     if cursor.offset == 0:
         return True
     edit.reread()
-    return matches(edit.archive, file, cursor, edit.pulse)
+    return matches(edit.archive, file, cursor, edit.heartbeat)
 
 
 def start_generation(edit: Edit, file: File) -> Edges:
@@ -138,10 +138,10 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
         encoder = Encoder(state.end, state.chains)
     frame, seen = Frame(), edges
     lines = split_lines(read_by_line(file.read, offset, stop, CHUNK, MAX_SIZE), MAX_SIZE)
-    for spelled, data, newlines in encoder.encode(lines, _Bases(edit, file)):
-        frame.add(spelled, len(data), newlines)
+    for encoded, data, newlines in encoder.encode(lines, _Bases(edit, file)):
+        frame.add(encoded, len(data), newlines)
         seen = seen.then(data)
-        edit.pulse(len(data))
+        edit.heartbeat(len(data))
         if frame.full or frame.size >= _COMMIT_EVERY:
             _commit(edit, file, frame, encoder, (edges, seen), mtime_ns)
             frame, edges = Frame(), seen

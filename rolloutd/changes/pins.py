@@ -16,8 +16,8 @@ def pin(session: Session) -> None:
         disk.sync_folder(session.names.store)
 
 
-def unpin(session: Session, former: Names | None) -> None:
+def unpin(session: Session, predecessor: Names | None) -> None:
     with session.lock():
-        for each in filter(None, (session.names, former)):
+        for each in filter(None, (session.names, predecessor)):
             disk.unlink(each.pin)
         disk.sync_folder(session.names.store)

@@ -59,13 +59,13 @@ def _copy_good_records(edit: Edit, fresh: Archive) -> None:
         for piece in edit.archive.salvage():
             extents.append((piece.record.size, piece.record.lines))
             mid_line = not piece.data.endswith(b"\n")
-            edit.pulse(len(piece.data))
+            edit.heartbeat(len(piece.data))
     good = iter(extents)
     commit(fresh, transitions.salvaged(edit.state, edit.state.first, False))
     for block in edit.archive.blocks():
         frame = Frame()
-        spelled, _ = edit.archive.spelled_records(block)
-        for record, extent in zip(spelled, islice(good, len(spelled)), strict=False):
+        encoded, _ = edit.archive.encoded_records(block)
+        for record, extent in zip(encoded, islice(good, len(encoded)), strict=False):
             frame.add(record, *extent)
         if not frame.records:
             break
@@ -82,7 +82,7 @@ def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
         and view.source.size() >= max(end.size, head.history_size if head else 1)
     ):
         cursor = Cursor(end.size, Edges.read(view.source, end.size).digest, spans=((0, end.records),))
-        if (head or end.size) and matches(fresh, view.source, cursor, edit.pulse):
+        if (head or end.size) and matches(fresh, view.source, cursor, edit.heartbeat):
             return transitions.found_whole(fresh.state, cursor, edit.state.restored)
     return None
 
@@ -95,11 +95,11 @@ def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> None:
     if (first := next(chunks, None)) is None:
         return
     frame, encoder = Frame(), Encoder(start)
-    for spelled, data, lines in encoder.encode(split_lines(chain(apart, [first], chunks), MAX_SIZE)):
+    for encoded, data, lines in encoder.encode(split_lines(chain(apart, [first], chunks), MAX_SIZE)):
         if frame.full:
             frame = _commit_frame(edit, fresh, frame, mid_line=False)
-        frame.add(spelled, len(data), lines)
-        edit.pulse(len(data))
+        frame.add(encoded, len(data), lines)
+        edit.heartbeat(len(data))
     _commit_frame(edit, fresh, frame, mid_line=not data.endswith(b"\n"))
 
 

@@ -44,7 +44,7 @@ class Replacement(Scratch):
         def hashed() -> Iterable[bytes]:
             for piece in pieces:
                 self._hasher.update(piece)
-                self._edit.pulse(0)
+                self._edit.heartbeat(0)
                 yield piece
 
         self.extend(hashed())

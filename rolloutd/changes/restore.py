@@ -11,12 +11,12 @@ from rolloutd.changes.replacement import Replacement, archive_closed_source, swa
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.identity import continuation, says_it_is_lean
 from rolloutd.history.names import PARTIAL, exists, is_in_own_mount, names_for, stem_for
 from rolloutd.history.reader import History
 from rolloutd.planning.policy import Pace
-from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
 
 _HEADROOM = 4 << 20
@@ -84,19 +84,19 @@ def _where_its_lines_are(history: History) -> str:
     )
 
 
-def restore_to(history: History, output: Path, pulse: Pulse) -> None:
+def restore_to(history: History, output: Path, heartbeat: Heartbeat) -> None:
     check_restorable(history, output)
-    write_copy(history, output, pulse)
+    write_copy(history, output, heartbeat)
 
 
-def write_copy(history: History, output: Path, pulse: Pulse, mtime_ns: int | None = None) -> None:
+def write_copy(history: History, output: Path, heartbeat: Heartbeat, mtime_ns: int | None = None) -> None:
     """It never replaces a file."""
     # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
     with disk.Scratch(output.with_name(stem_for(output.name, len(PARTIAL)) + PARTIAL)) as scratch:
         for start, stop in full_file(history):
             for chunk in history.chunks(start, stop):
                 scratch.append(chunk)
-                pulse(len(chunk))
+                heartbeat(len(chunk))
         if model := history.view.source or history.view.packed:
             scratch.resemble(model)
         else:

@@ -73,7 +73,7 @@ def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
     cursor = edit.state.source
     since = edit.state.start.records if cursor.covers is None else cursor.covers
     for number, data in compare(edit.archive, source, cursor, since):
-        edit.pulse(len(data))
+        edit.heartbeat(len(data))
         if number >= since or (number == LEAN_PART and cursor.covers is not None):
             yield data
     edit.archive.forget()

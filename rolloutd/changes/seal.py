@@ -1,4 +1,4 @@
-"""Seals a session's archive, and notes its title there so that listing it needs no unpacking."""
+"""Seals a session's archive, and notes its title there so that listing it needs no decompressing."""
 
 from rolloutd.archive import transitions
 from rolloutd.archive.seal import write_sealed
@@ -19,7 +19,7 @@ def seal(edit: Edit, *, idle: bool = True) -> None:
             title = read_title(history)
     state = transitions.sealed(state, title, RULES, idle=idle)
     with disk.Scratch(edit.names.scratch) as scratch:
-        write_sealed(edit.archive, scratch, state, edit.pulse)
+        write_sealed(edit.archive, scratch, state, edit.heartbeat)
         edit.require_own_archive()
         scratch.publish(edit.names.archive, replace=True)
     edit.reopen()

@@ -86,28 +86,30 @@ def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
     A reader opens every part. So they are wider the further they lie beyond the limit, and stay few.
     """
     archive, start, part_size = edit.archive, edit.state.own_start, max(1, limit // PARTS_A_LIMIT)
-    stretch, blocks = _Stretch(start, part_size), {block.start: block for block in archive.own_blocks()}
+    builder, blocks = _PartBuilder(start, part_size), {block.start: block for block in archive.own_blocks()}
     within_limit_from = archive.length - limit
     began = at = record_size = 0.0
     for piece in archive.pieces(start):
         if block := blocks.get(piece.start):
-            stretch.offer(archive, block)
-            at, record_size = block.at, block.label.packed / block.label.records
+            builder.offer(archive, block)
+            at, record_size = block.at, block.label.compressed / block.label.records
         at += record_size  # about where this record ends in the file
-        stretch.add(archive, piece)
-        edit.pulse(len(piece.data))
-        is_wide = 4 * (at - began) >= within_limit_from - began or stretch.size >= _LARGEST_WIDENED
-        is_full = is_wide and stretch.size >= part_size
-        if is_full and stretch.ends_at(piece.end) and piece.data.endswith(b"\n"):
-            packed = stretch.blocks()
-            part = Part(f"{stretch.start.lines + 1:012}-{digest_of(packed):016x}", stretch.start, piece.end)
-            _write(edit, packed, transitions.of_part(part), part)
+        builder.add(archive, piece)
+        edit.heartbeat(len(piece.data))
+        is_wide = 4 * (at - began) >= within_limit_from - began or builder.size >= _LARGEST_WIDENED
+        is_full = is_wide and builder.size >= part_size
+        if is_full and builder.ends_at(piece.end) and piece.data.endswith(b"\n"):
+            compressed = builder.blocks()
+            part = Part(
+                f"{builder.start.lines + 1:012}-{digest_of(compressed):016x}", builder.start, piece.end
+            )
+            _write(edit, compressed, transitions.of_part(part), part)
             parts.append(part)
-            stretch, began = _Stretch(piece.end, part_size), at
-    return stretch.blocks()
+            builder, began = _PartBuilder(piece.end, part_size), at
+    return builder.blocks()
 
 
-class _Stretch:
+class _PartBuilder:
     """Frames of records that copy from nothing before `start`."""
 
     def __init__(self, start: Position, part_size: int) -> None:
@@ -121,10 +123,10 @@ class _Stretch:
         return not self._frame.records and self._copied_until <= end.records
 
     def offer(self, archive: Archive, block: Block) -> None:
-        """A frame of a good size is taken as it is, since packing it again is most of the work."""
-        if not _WORTH_KEEPING <= block.label.packed <= self._part_size // 2:
+        """A frame of a good size is taken as it is, since compressing it again is most of the work."""
+        if not _WORTH_KEEPING <= block.label.compressed <= self._part_size // 2:
             return
-        numbered = enumerate(archive.spelled_records(block)[0], block.start.records)
+        numbered = enumerate(archive.encoded_records(block)[0], block.start.records)
         if block.is_whole() and not any(
             record.copies_from_before(*each, self.start.records) for each in numbered
         ):
@@ -136,10 +138,10 @@ class _Stretch:
             return
         number, size, lines, _, base, *_ = piece.record
         if base is not None and base < self.start.records:
-            self._frame.add(record.spell_run(piece.data, number, lines, piece.data), size, lines)
+            self._frame.add(record.encode_run(piece.data, number, lines, piece.data), size, lines)
         else:
-            self._frame.add(archive.spelled(number), size, lines)
-        if self._frame.unpacked >= self._frame_size:
+            self._frame.add(archive.encoded(number), size, lines)
+        if self._frame.decompressed >= self._frame_size:
             self._close_frame()
 
     def _close_frame(self) -> None:
@@ -161,7 +163,7 @@ def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> 
         copy = Archive(scratch)
         copy.check_own_frames()
         for _ in _rebuilt(copy, state):
-            edit.pulse(0)
+            edit.heartbeat(0)
         edit.require_own_archive()
         scratch.publish(edit.names.part(part) if part else edit.names.archive, replace=True)
 

@@ -77,9 +77,9 @@ def compact(
 
 
 def _run(report: operation.CompactReport) -> None:
-    with progress("Compacting", report.bytes_to_read) as pulse:
+    with progress("Compacting", report.bytes_to_read) as heartbeat:
         try:
-            operation.compact(report, pulse)
+            operation.compact(report, heartbeat)
         except KeyboardInterrupt:
             complain(
                 "Interrupted. Nothing is lost; run `rolloutd compact` again to finish and free the space."

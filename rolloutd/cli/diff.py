@@ -35,7 +35,7 @@ def diff(session: str, a: int, b: int, full: bool, as_json: bool) -> None:
         say(f"  {line}", fg=_COLOURS.get(line[0]))
     changes = (f"{how} {', '.join(names)}" for how, names in found.tools.items() if names)
     say(f"Tools: {'; '.join(changes) or 'the same'}", bold=True)
-    unseen = f", and {found.not_logged:,} added that neither line holds" * bool(found.not_logged)
+    unseen = f", and {found.not_logged:,} added that neither line holds" if found.not_logged else ""
     say(
         f"Messages: {found.kept:,} kept, {len(found.removed):,} removed, {len(found.added):,} added{unseen}",
         bold=True,

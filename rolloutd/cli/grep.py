@@ -110,7 +110,9 @@ def _say_sessions(sessions: list[MatchingSession], count: bool, as_json: bool) -
             say_json(each._asdict(), one_line=True)
     elif sessions:
         rows = [
-            (name, local_time(each.mtime), *[f"{each.matches or 0:,}"] * count, each.title)
+            (name, local_time(each.mtime), f"{each.matches or 0:,}", each.title)
             for name, each in zip(short_ids([each.id for each in sessions]), sessions, strict=True)
         ]
-        say_table(("SESSION", "LAST WRITTEN", *["MATCHES"] * count, "TITLE"), rows, right=[2] * count)
+        say_table(
+            ("SESSION", "LAST WRITTEN", "MATCHES", "TITLE"), rows, right=[2], hidden=[] if count else [2]
+        )

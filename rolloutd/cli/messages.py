@@ -11,7 +11,7 @@ _COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
 _FOLDED_WIDTH = 100
 
 
-def spell_tokens(tokens: Tokens | None) -> str:
+def format_tokens(tokens: Tokens | None) -> str:
     counts = tokens._asdict().items() if tokens else ()
     return ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts if count)
 
@@ -19,7 +19,7 @@ def spell_tokens(tokens: Tokens | None) -> str:
 def _details(message: Message) -> str:
     thread = message.thread if message.thread != "main_turn" else ""
     return " · ".join(
-        filter(None, [f"line {message.line}", thread, message.time, spell_tokens(message.tokens)])
+        filter(None, [f"line {message.line}", thread, message.time, format_tokens(message.tokens)])
     )
 
 
@@ -29,10 +29,10 @@ def _parts(message: Message) -> list[tuple[str | None, str]]:
         (f"→ {each['name']}", each["input"] if isinstance(each["input"], str) else to_json(each["input"]))
         for each in message.tool_calls
     ]
-    thinking = [("thinking:", message.thinking)] * bool(message.thinking)
+    thinking = [("thinking:", message.thinking)] if message.thinking else []
     if message.role in ("tool", "system", "bashExecution"):
         return [*thinking, *calls, ("", message.text)]
-    return [*thinking, *[(None, message.text)] * bool(message.text), *calls]
+    return [*thinking, (None, message.text), *calls] if message.text else [*thinking, *calls]
 
 
 def _lines(text: str) -> str:
@@ -60,4 +60,6 @@ def say_markdown(message: Message, *, full: bool) -> None:
             emit(f"({len(text):,} characters; --full includes them)\n")
         else:
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-            emit(f"{printable(label)}\n\n" * bool(label) + f"{fence}\n{_lines(text)}\n{fence}\n")
+            if label:
+                emit(f"{printable(label)}\n")
+            emit(f"{fence}\n{_lines(text)}\n{fence}\n")

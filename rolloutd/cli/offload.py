@@ -67,7 +67,7 @@ def _say_outcome(
     if changed:
         verb = ("Would put back" if undo else "Would move") if dry_run else "Put back" if undo else "Moved"
         before, after, images, _ = map(sum, zip(*changed, strict=True))
-        several = f" of {plural(len(changed), 'transcript')}" * (len(reports) > 1)
+        several = f" of {plural(len(changed), 'transcript')}" if len(reports) > 1 else ""
         say(f"{verb} {plural(images, 'image')}{several}: {format_size(before)} → {format_size(after)}.")
         say_paragraph(
             f"The image files {'stay' if undo else 'would be' if dry_run else 'are'} in "

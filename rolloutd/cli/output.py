@@ -21,7 +21,7 @@ def styled(text: object, **style: Any) -> str:
 
 
 def emit(line: str, stream: TextIO | None = None) -> None:
-    """Print a line that is already safe, with whatever the terminal's encoding cannot show spelled out."""
+    """Print a line that is already safe, with whatever the terminal's encoding cannot show escaped."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     stream.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
@@ -49,7 +49,7 @@ def say_json(value: object, *, one_line: bool = False) -> None:
 
 
 def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> int:
-    """Exactly as they are into a pipe or a file. On a terminal, control characters are spelled out."""
+    """Exactly as they are into a pipe or a file. On a terminal, control characters are escaped."""
     out, size = sys.stdout.buffer, 0
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
     for chunk in chunks:

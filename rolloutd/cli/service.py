@@ -41,10 +41,9 @@ def install(mount: str | None, dry_run: bool) -> None:
         manager, point = service_manager(Role.MOUNT), Path(os.path.abspath(mount))
         _check_mount(point, watches)
         files[manager] = operation.service_file(manager, chosen, str(point))
-    plans = [
-        *map(operation.describe, watches),
-        *[f"{mount}: show the full files there"] * (mount is not None),
-    ]
+    plans = list(map(operation.describe, watches))
+    if mount is not None:
+        plans.append(f"{mount}: show the full files there")
     if dry_run:
         where = " and ".join(str(manager.path) for manager in files)
         complain(f"This would be written to {where}. The service would:", *plans)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import click
 
-from rolloutd.cli.messages import say_markdown, say_message, spell_tokens
+from rolloutd.cli.messages import format_tokens, say_markdown, say_message
 from rolloutd.cli.options import Range, lines_option, locations, session_argument, source_for
 from rolloutd.cli.output import complain, say, say_json
 from rolloutd.history.reader import History
@@ -55,14 +55,15 @@ def show(
                 say_message(message, full=full)
         if shown and not as_json:
             say(
-                " · ".join(filter(None, [plural(shown, "message"), spell_tokens(responses.total)])), bold=True
+                " · ".join(filter(None, [plural(shown, "message"), format_tokens(responses.total)])),
+                bold=True,
             )
         notes = [*history.warnings(), *omissions.notes()]
         if not shown and lines and lines[0] > history.count_lines():
             notes.append(f"it has only {plural(history.count_lines(), 'line')}")
         elif not (shown or omissions.asides):
             notes.append(
-                f"no messages were recognised{' there' * bool(lines)}. `rolloutd cat` prints its lines"
+                f"no messages were recognised{' there' if lines else ''}. `rolloutd cat` prints its lines"
             )
     for note in notes:
         complain(f"{source}: {note}.")
@@ -95,11 +96,11 @@ class _Omissions:
         kinds = self._kinds.copy()
         for why in (TOO_LONG, NOT_JSON):
             if count := kinds.pop(why, 0):
-                line, more = self._first_line[why], f", like {count - 1:,} more" * (count > 1)
+                line, more = self._first_line[why], f", like {count - 1:,} more" if count > 1 else ""
                 yield f"line {line} is left out: it is {why}{more}. `rolloutd cat --lines {line}` prints it"
         if kinds:
             named = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_KINDS_NAMED))
-            more = ", …" * (len(kinds) > _KINDS_NAMED)
+            more = ", …" if len(kinds) > _KINDS_NAMED else ""
             yield f"left out {plural(kinds.total(), 'line')} with no new message to show ({named}{more})"
         if self.asides:
             yield f"--main left out {plural(self.asides, 'message')}"

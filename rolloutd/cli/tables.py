@@ -22,10 +22,12 @@ def say_table(
     *,
     right: Iterable[int] = (),
     optional: Sequence[int] = (),
+    hidden: Sequence[int] = (),
 ) -> None:
     """On a narrow terminal the `optional` columns go, in that order, and then the widest are cut."""
     cells = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = {column: max(cell_len(row[column]) for row in cells) for column in range(len(headings))}
+    columns = (column for column in range(len(headings)) if column not in hidden)
+    widths = {column: max(cell_len(row[column]) for row in cells) for column in columns}
     right = set(right)
     if sys.stdout.isatty():
         _fit(widths, right, optional)
@@ -38,7 +40,7 @@ def _fit(widths: dict[int, int], numbers: set[int], optional: Sequence[int]) -> 
     room = shutil.get_terminal_size().columns + _GAP - 1
     for column in optional:
         if sum(min(width, _WANTED) + _GAP for width in widths.values()) > room:
-            del widths[column]
+            widths.pop(column, None)
     room -= _GAP * len(widths)
     texts = widths.keys() - numbers
     for column in texts:
@@ -59,13 +61,11 @@ def short_ids(ids: Sequence[str]) -> list[str]:
     """A part of each that still names its session. Codex's UUIDs start with the time, so often alike."""
     choices = []
     for name in ids:
-        match = _UUID.fullmatch(name)
-        kind = (
-            match[1]
-            if match and len(match[1]) <= 6
-            else "agent_" * bool(match and match[1].endswith("agent_"))
-        )
-        choices.append((kind + match[2], kind + match[2] + match[3], name[-12:]) if match else ())
+        if match := _UUID.fullmatch(name):
+            kind = match[1] if len(match[1]) <= 6 else "agent_" if match[1].endswith("agent_") else ""
+            choices.append([kind + match[2], kind + match[2] + match[3], name[-12:]])
+        else:
+            choices.append([])
     uses = Counter(each for several in choices for each in several)
     return [
         next((each for each in several if uses[each] == 1), name)

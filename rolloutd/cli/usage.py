@@ -51,30 +51,14 @@ def _brief(count: int) -> str:
 
 
 def _say_rows(report: UsageReport) -> None:
-    most, has_titles = max(sum(row.tokens) for row in report.rows), report.by == "session"
-    width = 6 if has_titles else 16
+    most, by_session = max(sum(row.tokens) for row in report.rows), report.by == "session"
 
     def cells(name: str, row: Row, share: float) -> list[str]:
-        return [
-            name,
-            *[row.agent] * has_titles,
-            *map(_brief, row.tokens),
-            bar(share, width),
-            *[row.title] * has_titles,
-        ]
+        return [name, row.agent, *map(_brief, row.tokens), bar(share, 6 if by_session else 16), row.title]
 
     names = short_ids([row.key for row in report.rows])
     rows = [cells(name, row, sum(row.tokens) / most) for name, row in zip(names, report.rows, strict=True)]
-    headings = [
-        report.by.upper(),
-        *["AGENT"] * has_titles,
-        "INPUT",
-        "OUTPUT",
-        "CACHED",
-        "STORED",
-        "",
-        *["TITLE"] * has_titles,
-    ]
-    numbers = range(1 + has_titles, 5 + has_titles)
-    say_table(headings, [*rows, cells("total", report.total, 0)], right=numbers, optional=[1] * has_titles)
+    rows.append(cells("total", report.total, 0))
+    headings = (report.by.upper(), "AGENT", "INPUT", "OUTPUT", "CACHED", "STORED", "", "TITLE")
+    say_table(headings, rows, right=range(2, 6), optional=[1], hidden=[] if by_session else [1, 7])
     say("CACHED was read from the cache, and STORED was written to it.", dim=True)

@@ -15,6 +15,7 @@ from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.fs import disk
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.names import ARCHIVE, PACKED, PIN, Listing, names_for, stem_for
 from rolloutd.history.siblings import Siblings
@@ -33,7 +34,6 @@ from rolloutd.planning.inventory import (
 from rolloutd.planning.lossless import as_the_method_sees_it
 from rolloutd.profiles import PROFILES, codex
 from rolloutd.profiles.profile import Profile
-from rolloutd.pulse import Pulse
 from rolloutd.text import shorten
 from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
@@ -74,7 +74,7 @@ class Tracked:
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
     arrived_at: float | None = None  # while it is a file that no archive accounts for
     was_ours: bool = False  # its archive has borne this watch's profile
-    rival: Profile | None = None  # another's, which it has been given since
+    other_agent: Profile | None = None  # another's, which it has been given since
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -119,7 +119,7 @@ def _inode(key: Key) -> object:
 
 class Folder:
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
-        self.watch, self.policy = watch, policy_for(watch, resident=True)
+        self.watch, self.policy = watch, policy_for(watch, by_daemon=True)
         self.events = Events(watch, wake)
         self.sessions: dict[str, Tracked] = {}
         self.polled: list[str] = []
@@ -164,7 +164,7 @@ class Folder:
         self.last_error = {"time": clock.now(), "message": message}
         return message
 
-    def rescan(self, pulse: Pulse) -> list[Listing]:
+    def rescan(self, heartbeat: Heartbeat) -> list[Listing]:
         self.events.needs_rescan = False
         missing = set(self.sessions)
         found = list(listings(self.watch))
@@ -176,7 +176,7 @@ class Folder:
                 self._update(
                     path, _key(path, self.watch, stem_for(name) + PIN in listing.pins), siblings, recheck=True
                 )
-                pulse(0)
+                heartbeat(0)
         for path in missing:
             self.refresh(path)
         self.deletions = []
@@ -274,16 +274,16 @@ class Folder:
     def _giving_way(self, tracked: Tracked, facts: Facts) -> Facts:
         """A session is brought to this watch's profile once. Two daemons would do so in turn for ever."""
         ours = facts.profile == self.watch.profile.name
-        rival = PROFILES.get(facts.profile) if tracked.was_ours and not ours else None
-        if rival is not tracked.rival:
-            tracked.rival, tracked.session = rival, None
+        other_agent = PROFILES.get(facts.profile) if tracked.was_ours and not ours else None
+        if other_agent is not tracked.other_agent:
+            tracked.other_agent, tracked.session = other_agent, None
         tracked.was_ours |= ours
-        return replace(facts, profile="") if rival else facts
+        return replace(facts, profile="") if other_agent else facts
 
     def watch_for(self, tracked: Tracked) -> Watch:
-        if tracked.rival is None:
+        if tracked.other_agent is None:
             return self.watch
-        return replace(self.watch, profile=tracked.rival, method=tracked.rival.default_method)
+        return replace(self.watch, profile=tracked.other_agent, method=tracked.other_agent.default_method)
 
     def _store(self, tracked: Tracked, facts: Facts, key: Key, siblings: Siblings | None) -> None:
         if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all

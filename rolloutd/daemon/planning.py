@@ -11,24 +11,24 @@ from rolloutd.daemon.agenda import Queue
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import without_renamed
 from rolloutd.planning.lossless import PAUSE, is_tailable
 from rolloutd.planning.planner import make_plan
-from rolloutd.pulse import Pulse
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, danger_in
 
 
-def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
+def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
     began, watch = clock.monotonic(), folder.watch
     warnings = []
     folder.next_plan = began + RESCAN_EVERY
     if watch.mode == Mode.OBSERVE or folder.scan_error:
         folder.agenda.clear()
     else:
-        warnings = _fill_agenda(folder, pulse, after_scan)
+        warnings = _fill_agenda(folder, heartbeat, after_scan)
         folder.next_plan = min([folder.next_plan, *_deadlines(folder)])
         with suppress(OSError):
             if disk.is_nearly_full(watch.path):
@@ -45,7 +45,7 @@ def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
     warnings += [*folder.scan_warnings, *filter(None, [danger_in(watch)])]
     warnings += [
         f"Something else treats logs here as {name}, so those keep that profile. Is a second daemon running?"
-        for name in sorted({each.rival.name for each in folder.sessions.values() if each.rival})
+        for name in sorted({each.other_agent.name for each in folder.sessions.values() if each.other_agent})
     ]
     known = set(map(_gist, folder.warnings))
     for warning in warnings:
@@ -57,13 +57,13 @@ def replan(folder: Folder, pulse: Pulse, *, after_scan: bool) -> None:
     folder.next_plan = max(folder.next_plan, folder.earliest_plan)
 
 
-def _fill_agenda(folder: Folder, pulse: Pulse, after_scan: bool) -> list[str]:
+def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list[str]:
     tracked = {each.facts.path: each for each in folder.sessions.values()}
     sessions = without_renamed([_with_failures(each) for each in tracked.values()])
     # Until a removal is over, its bytes would count against the sessions that are to stay.
     removing = folder.agenda.has(Queue.REMOVALS) or any(map(folder.is_being_removed, folder.waiting))
     policy = replace(folder.policy, removes=False) if removing else folder.policy
-    plan = make_plan(sessions, folder.watch, policy, pulse)
+    plan = make_plan(sessions, folder.watch, policy, heartbeat)
     before = {each.path: each for each in sessions}
     for facts in plan.sessions:
         known = tracked[facts.path]

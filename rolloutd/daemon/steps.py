@@ -12,9 +12,9 @@ from rolloutd.daemon.arrivals import hold_off
 from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.quotas import is_due_for_trim
-from rolloutd.pulse import Pulse
 from rolloutd.system.process import release_memory
 
 _SLOW = 1.0
@@ -44,31 +44,31 @@ class Steps:
                     "slow operation", operation=operation, path=path, size=size, seconds=round(seconds, 1)
                 )
 
-    def tail(self, folder: Folder, path: str, pulse: Pulse) -> bool:
-        return self._run(folder, path, Action.tail(folder.sessions[path].facts), pulse)
+    def tail(self, folder: Folder, path: str, heartbeat: Heartbeat) -> bool:
+        return self._run(folder, path, Action.tail(folder.sessions[path].facts), heartbeat)
 
-    def resume(self, folder: Folder, path: str, pulse: Pulse) -> None:
+    def resume(self, folder: Folder, path: str, heartbeat: Heartbeat) -> None:
         action = folder.waiting.pop(path).action
         if path in folder.sessions:
-            self._run(folder, path, action, pulse)
+            self._run(folder, path, action, heartbeat)
         tracked = folder.sessions.get(path)
         # A diverted writer is looked at all the time, and mostly that changes nothing for the plan.
         routine = tracked and tracked.facts.diverted and not is_due_for_trim(tracked.facts, folder.policy)
         folder.plan_soon(_PLAN_WHILE_DIVERTED if routine else 0)
 
-    def start(self, folder: Folder, action: Action, pulse: Pulse) -> None:
+    def start(self, folder: Folder, action: Action, heartbeat: Heartbeat) -> None:
         path = str(action.facts.path)
         if folder.refresh(path) and (path not in folder.waiting or action.step == Step.TRIM):
-            self._run(folder, path, action, pulse)
+            self._run(folder, path, action, heartbeat)
             folder.plan_soon()
 
     def abandon(self, folder: Folder) -> None:
         for path, (_, action) in folder.waiting.items():
-            abandon(Session(Path(path), folder.watch), action, resident=True)
+            abandon(Session(Path(path), folder.watch), action, by_daemon=True)
 
-    def _run(self, folder: Folder, path: str, action: Action, pulse: Pulse) -> bool:
+    def _run(self, folder: Folder, path: str, action: Action, heartbeat: Heartbeat) -> bool:
         tracked = folder.sessions[path]
-        if not (action.begun or tracked.is_ready_for(action)) or str(tracked.facts.former) in self.busy:
+        if not (action.begun or tracked.is_ready_for(action)) or str(tracked.facts.predecessor) in self.busy:
             return False
         if not action.begun and (wait := hold_off(folder, tracked)):
             folder.waiting.setdefault(path, Waiting(clock.monotonic() + wait, action))
@@ -81,7 +81,7 @@ class Steps:
         self.busy.add(path)
         try:
             with self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size):
-                answer = advance(session, action, pulse, resident=True)
+                answer = advance(session, action, heartbeat, by_daemon=True)
             folder.locked_since = None
             tracked.backoffs.pop(action.step, None)
         except Exception as error:
@@ -98,8 +98,8 @@ class Steps:
         tracked.attempted = (action.step, action.idle, key) if finished else ()
         if tracked.facts.generation > facts.generation:
             log.warning("new generation", session=path, reason="it was overwritten or re-created")
-        if facts.former:
-            folder.refresh(str(facts.former))
+        if facts.predecessor:
+            folder.refresh(str(facts.predecessor))
         return answer is not None
 
     def _keep_warm(self, tracked: Tracked) -> None:

@@ -1,6 +1,6 @@
 """The daemon's one worker. It shares its time between tailing and everything else.
 
-Long steps call `pulse` many times a second. That is where live sessions get tailed, where the watchdog is
+Long steps call `heartbeat` many times a second. That is where live sessions get tailed, where the watchdog is
 fed, and where a stop or a reload breaks in. Every step is safe to abandon there. After each turn at tailing,
 the other work has half as long to itself, and its kinds take turns.
 """
@@ -17,7 +17,7 @@ from rolloutd.daemon.planning import replan
 from rolloutd.daemon.steps import Steps
 from rolloutd.daemon.tailing import POLL_EVERY, Tailer
 from rolloutd.errors import RolloutdError
-from rolloutd.pulse import no_pulse
+from rolloutd.heartbeat import no_heartbeat
 from rolloutd.watch import Mode
 
 _TAILING_TURN = 0.2  # seconds
@@ -35,7 +35,7 @@ class Worker:
 
     def step(self) -> float:
         """Do the next piece of work. Returns how long there is nothing to do, events aside."""
-        self._pulse(0)
+        self._heartbeat(0)
         chores = [chore for folder in self.folders for chore in self._chores(folder)]
         for _ in chores:
             self._turn = (self._turn + 1) % len(chores)
@@ -64,10 +64,10 @@ class Worker:
             for path, (when, _) in sorted(folder.waiting.items(), key=lambda item: item[1].until):
                 if max(when, clock.monotonic()) < deadline and path in folder.waiting:
                     clock.sleep(max(0, when - clock.monotonic()))
-                    self.steps.resume(folder, path, no_pulse)
+                    self.steps.resume(folder, path, no_heartbeat)
             self.steps.abandon(folder)
 
-    def _pulse(self, _: int) -> None:
+    def _heartbeat(self, _: int) -> None:
         self._beat()
         self._tailer.run_urgent(self.folders)
         began = clock.monotonic()
@@ -96,12 +96,12 @@ class Worker:
         path = min(folder.waiting, key=lambda each: folder.waiting[each].until, default=None)
         if path is None or folder.waiting[path].until > clock.monotonic():
             return False
-        self.steps.resume(folder, path, self._pulse)
+        self.steps.resume(folder, path, self._heartbeat)
         return True
 
     def _start(self, folder: Folder, queue: Queue) -> bool:
         if due := folder.agenda.has(queue):
-            self.steps.start(folder, folder.agenda.take(queue), self._pulse)
+            self.steps.start(folder, folder.agenda.take(queue), self._heartbeat)
         return due
 
     def _scan(self, folder: Folder) -> None:
@@ -109,7 +109,7 @@ class Worker:
         folder.events.rearm()
         try:
             with self.steps.timed("scan", folder.watch.path, len(folder.sessions)):
-                listings = folder.rescan(self._pulse)
+                listings = folder.rescan(self._heartbeat)
             folder.scan_error = ""
         except Exception as error:
             listings = []
@@ -125,7 +125,7 @@ class Worker:
 
     def _plan(self, folder: Folder, after_scan: bool) -> None:
         try:
-            replan(folder, self._pulse, after_scan=after_scan)
+            replan(folder, self._heartbeat, after_scan=after_scan)
         except Exception as error:
             folder.scan_error = folder.failed("planning failed", error)
             folder.agenda.clear()

@@ -1,6 +1,6 @@
 """Which files other processes have open, by device and inode. For where there are no leases.
 
-Paths would not do: one file has many spellings, by case, Unicode form and mount.
+Paths would not do: one file has many paths, by case, Unicode form and mount.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""Whether one folder lies in another, however either is spelled."""
+"""Whether one folder lies in another, whichever paths lead to them."""
 
 import os
 from contextlib import suppress
@@ -10,16 +10,16 @@ class Place:
 
     def __init__(self, folder: Path) -> None:
         real = os.path.realpath(folder)
-        self.spellings = {os.path.abspath(folder), real}
+        self.paths = {os.path.abspath(folder), real}
         self._exists = os.path.exists(real)
-        above = {each[:at] or "/" for each in self.spellings for at in _ends_of_names(each)}
+        above = {each[:at] or "/" for each in self.paths for at in _ends_of_names(each)}
         self._within = set(filter(None, map(_identity, above)))
 
     def lies_in(self, root: str | Path) -> bool:
         if identity := _identity(root):
             return identity in self._within
         return not self._exists and any(
-            Path(each).is_relative_to(os.path.realpath(root)) for each in self.spellings
+            Path(each).is_relative_to(os.path.realpath(root)) for each in self.paths
         )
 
 

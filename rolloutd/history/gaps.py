@@ -38,7 +38,7 @@ class Gaps(NamedTuple):
             places = ", ".join(f"{format_size(size)} before line {line}" for line, size in self.measured)
             notes.append(
                 f"{self.missing:,} bytes are missing, which the agent overwrote before they were archived"
-                + f" ({places})" * bool(places)
+                + (f" ({places})" if places else "")
             )
         return notes
 

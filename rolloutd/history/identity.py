@@ -119,10 +119,10 @@ def compare(
         raise MismatchError
 
 
-def matches(archive: Archive, file: File, cursor: Cursor, pulse: Callable[[int], None]) -> bool:
+def matches(archive: Archive, file: File, cursor: Cursor, heartbeat: Callable[[int], None]) -> bool:
     try:
         for _, data in compare(archive, file, cursor):
-            pulse(len(data))
+            heartbeat(len(data))
     except MismatchError:
         return False
     return True

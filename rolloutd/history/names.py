@@ -129,9 +129,9 @@ def companions_of(transcript: Path) -> list[Path]:
     return [each.folder / name for each in found for name in sorted(each.sessions)]
 
 
-def is_pinned(names: Names, former: Names | None = None) -> bool:
-    """A renamed source's pin still has its `former` name, until the next change moves it."""
-    return any(os.path.lexists(each.pin) for each in (names, former) if each)
+def is_pinned(names: Names, predecessor: Names | None = None) -> bool:
+    """A renamed source's pin still has its `predecessor` name, until the next change moves it."""
+    return any(os.path.lexists(each.pin) for each in (names, predecessor) if each)
 
 
 def session_id(source: Path) -> str:
@@ -146,9 +146,9 @@ def distinct_ids(sources: Iterable[Path]) -> dict[Path, str]:
     ids: dict[Path, str] = {}
     for name, group in namesakes.items():
         for depth in count():
-            spelled = {each: os.path.join(*each.parts[-1 - depth : -1], name) for each in group}
-            if len(set(spelled.values())) == len({each.parent for each in group}):
-                ids |= spelled
+            encoded = {each: os.path.join(*each.parts[-1 - depth : -1], name) for each in group}
+            if len(set(encoded.values())) == len({each.parent for each in group}):
+                ids |= encoded
                 break
     return ids
 

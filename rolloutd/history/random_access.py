@@ -22,7 +22,7 @@ class RandomAccess:
         """About how much it holds, with the lines that its stream may still copy from."""
         archive, packed = self.history.view.archive, self.history.view.packed
         sizes = [len(data) for _, data in self._kept]
-        decoding = archive.unpacked_size if archive else packed.memory if packed else 0
+        decoding = archive.decompressed_size if archive else packed.memory if packed else 0
         return decoding + sum(sizes) + max(sizes, default=0)
 
     def keep_only_the_last(self) -> None:
@@ -38,7 +38,7 @@ class RandomAccess:
         # After an error the next read must fail too, not look like the end of the file.
         stream, self._stream = self._stream, None
         if stream is None or not self._reached <= offset < self._reached + _WORTH_READING_ON:
-            stream = self.history.stretches(offset)
+            stream = self.history.chunks_with_offsets(offset)
         for start, data in stream:
             if offset < start:
                 raise BusyError(f"{self.history.view.names.source}: those lines were trimmed meanwhile.")

@@ -199,9 +199,9 @@ class History:
             yield chunk
 
     def _chunks_from(self, offset: int) -> Iterator[bytes]:
-        return (data[max(0, offset - start) :] for start, data in self.stretches(offset))
+        return (data[max(0, offset - start) :] for start, data in self.chunks_with_offsets(offset))
 
-    def stretches(self, offset: int) -> Iterator[tuple[int, bytes]]:
+    def chunks_with_offsets(self, offset: int) -> Iterator[tuple[int, bytes]]:
         """Whole records and chunks with their offsets, from the one that holds this byte on."""
         archive, end = self.view.archive, self.state.end.size
         pieces: Iterable[Piece] = ()

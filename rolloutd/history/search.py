@@ -1,7 +1,7 @@
 """Finds each distinct match in a history once.
 
 Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
-string, what a delta merely copies was searched when it first appeared, so only the stretches around its
+string, what a delta merely copies was searched when it first appeared, so only the bytes around its
 new text and the seams between its copies are searched again.
 """
 
@@ -19,7 +19,7 @@ from rolloutd.history.reader import History
 
 _CONTEXT = 40  # characters on each side
 _CONTEXT_BYTES = 4 * _CONTEXT + 4
-_LONGEST_STRETCH = 32 << 20
+_LONGEST_BATCH = 32 << 20
 _OVERLAP = 64 << 10
 _BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
@@ -35,7 +35,7 @@ class Hit(NamedTuple):
         return place | {"before": self.before, "match": self.match, "after": self.after}
 
 
-class _Stretch(NamedTuple):
+class _Batch(NamedTuple):
     line: int
     data: bytes  # whole lines, where they are not too long
     record: Record | None
@@ -45,7 +45,7 @@ class Pattern:
     def __init__(self, pattern: str, *, fixed: bool = False, ignore_case: bool = False) -> None:
         if not pattern:
             raise UsageError("The pattern is empty. Give some text to look for.")
-        self._spellings: list[bytes] = []
+        self._encodings: list[bytes] = []
         self._bytes: re.Pattern[bytes] | None = None
         self._text: re.Pattern[str] | None = None
         if not fixed and re.search(r"[\\.^$*+?{}\[\]|()]", pattern):
@@ -56,7 +56,7 @@ class Pattern:
                     f"{pattern}: not a regular expression ({error}). Add -F for plain text."
                 ) from None
             return
-        self._spellings = _spellings(pattern)
+        self._encodings = _encodings(pattern)
         if ignore_case:
             self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
 
@@ -64,9 +64,9 @@ class Pattern:
     def is_regular_expression(self) -> bool:
         return self._text is not None
 
-    def hits(self, stretch: _Stretch) -> Iterator[Hit]:
+    def hits(self, batch: _Batch) -> Iterator[Hit]:
         if self._text:
-            for number, line in enumerate(BytesIO(stretch.data), stretch.line):
+            for number, line in enumerate(BytesIO(batch.data), batch.line):
                 text = line.decode(errors="replace").rstrip("\r\n")
                 for match in self._text.finditer(text):
                     start, stop = match.span()
@@ -78,11 +78,11 @@ class Pattern:
                             text[stop : stop + _CONTEXT],
                         )
             return
-        data, number, counted = stretch.data, stretch.line, 0
-        for start, stop in sorted(set(self._spans(stretch))):
+        data, number, counted = batch.data, batch.line, 0
+        for start, stop in sorted(set(self._spans(batch))):
             number, counted = (
                 number
-                if stretch.record and stretch.record.lines == 1
+                if batch.record and batch.record.lines == 1
                 else number + data.count(b"\n", counted, start),
                 start,
             )
@@ -94,23 +94,23 @@ class Pattern:
             before, found, after = (part.decode(errors="replace") for part in parts)
             yield _hit(number, before[-_CONTEXT:], found, after[:_CONTEXT])
 
-    def _spans(self, stretch: _Stretch) -> Iterator[tuple[int, int]]:
-        data = stretch.data
-        margin = 3 * max(map(len, self._spellings)) + _CONTEXT_BYTES
-        for start, stop in _new_parts(stretch):
+    def _spans(self, batch: _Batch) -> Iterator[tuple[int, int]]:
+        data = batch.data
+        margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
+        for start, stop in _new_parts(batch):
             start, stop = max(0, start - margin), stop + margin
             if self._bytes:
                 while match := self._bytes.search(data, start, stop):
                     yield match.span()
                     start = match.start() + 1
                 continue
-            for spelling in self._spellings:
+            for encoding in self._encodings:
                 at = start - 1
-                while (at := data.find(spelling, at + 1, stop)) >= 0:
-                    yield at, at + len(spelling)
+                while (at := data.find(encoding, at + 1, stop)) >= 0:
+                    yield at, at + len(encoding)
 
 
-def _spellings(text: str) -> list[bytes]:
+def _encodings(text: str) -> list[bytes]:
     """As it is, and as JavaScript, Python or Go would escape it inside a JSON string."""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
@@ -120,28 +120,28 @@ def _spellings(text: str) -> list[bytes]:
 
 def _any_case(character: str) -> bytes:
     cases = {character} if character.isascii() else {character, character.lower(), character.upper()}
-    spelled = sorted((each for case in cases for each in _spellings(case)), key=len, reverse=True)
-    return re.escape(spelled[0]) if len(spelled) == 1 else b"(?:%b)" % b"|".join(map(re.escape, spelled))
+    encoded = sorted((each for case in cases for each in _encodings(case)), key=len, reverse=True)
+    return re.escape(encoded[0]) if len(encoded) == 1 else b"(?:%b)" % b"|".join(map(re.escape, encoded))
 
 
-def _new_parts(stretch: _Stretch) -> Iterator[tuple[int, int]]:
+def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
     """The gaps between a delta's copies, empty ones included: they are the seams."""
     at = 0
-    copies = stretch.record.copies if stretch.record else []
+    copies = batch.record.copies if batch.record else []
     for copy in copies:
         yield at, copy.at
         at = copy.at + copy.length
-    yield at, len(stretch.data)
+    yield at, len(batch.data)
 
 
 def _hit(line: int, before: str, match: str, after: str) -> Hit:
-    """Cut the context at the ends of the JSON string, so that a message's other spellings look alike."""
+    """Cut the context at the ends of the JSON string, so that a message's other encodings look alike."""
     start = max((each.end() for each in _BOUNDARY.finditer(before) if len(each[0]) == 1), default=0)
     stop = next((each.start() for each in _BOUNDARY.finditer(after) if len(each[0]) == 1), len(after))
     return Hit(line, before[start:], match, after[:stop])
 
 
-def _stretches(history: History) -> Iterator[_Stretch]:
+def _batches(history: History) -> Iterator[_Batch]:
     def parts() -> Iterator[tuple[bytes, Record | None]]:
         yield from ((piece.data, piece.record if piece.record.copies else None) for piece in history.pieces())
         yield from ((chunk, None) for tail in history.tails for chunk in tail.chunks())
@@ -150,28 +150,28 @@ def _stretches(history: History) -> Iterator[_Stretch]:
     held: list[bytes] = []
     for data, record in parts():
         if record and not held and data[-1] == 10:
-            yield _Stretch(line, data, record)
+            yield _Batch(line, data, record)
             line += record.lines
             continue
         cut = data.rfind(b"\n") + 1
-        if cut or size > _LONGEST_STRETCH:
+        if cut or size > _LONGEST_BATCH:
             whole = b"".join([*held, data[: cut or None]])
-            yield _Stretch(line, whole, None)
+            yield _Batch(line, whole, None)
             line += count_newlines(whole)
             held, size, data = [], 0, data[cut:] if cut else whole[-_OVERLAP:]
         if data:
             held.append(data)
             size += len(data)
     if held:
-        yield _Stretch(line, b"".join(held), None)
+        yield _Batch(line, b"".join(held), None)
 
 
 def search(history: History, pattern: Pattern) -> Iterator[Hit]:
     seen: set[int] = set()
     growing = history.profile().has_growing_text
     latest: list[Hit] = []
-    for stretch in _stretches(history):
-        for hit in pattern.hits(stretch):
+    for batch in _batches(history):
+        for hit in pattern.hits(batch):
             if (key := hash(hit[1:])) in seen:
                 continue
             seen.add(key)

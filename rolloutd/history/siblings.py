@@ -24,7 +24,7 @@ from rolloutd.history.view import View
 from rolloutd.profiles import GENERIC, PROFILES
 
 
-class _Deserted(NamedTuple):
+class _LeftBehind(NamedTuple):
     """An archive whose log is no longer under its name."""
 
     names: Names
@@ -40,60 +40,60 @@ class Siblings:
         return self._given or list_folder(self._folder)
 
     @cached_property
-    def _deserted(self) -> list[_Deserted]:
+    def _left_behind(self) -> list[_LeftBehind]:
         names = (
             names_for(self._folder / name) for name in self._listing.archived if self._may_have_left(name)
         )
-        return [found for each in names if (found := _if_deserted(each))]
+        return [found for each in names if (found := _if_left_behind(each))]
 
     def _may_have_left(self, name: str) -> bool:
         """Cheaply: it is missing, or has changed since its archive last did."""
         source, archive = (disk.lstat(f"{self._folder}/{each}") for each in (name, stem_for(name) + ARCHIVE))
         return source is None or (archive is not None and source.st_ctime_ns >= archive.st_mtime_ns)
 
-    def former_of(self, source: File) -> Names | None:
+    def predecessor_of(self, source: File) -> Names | None:
         """The one archive that this file, which has none, continues."""
         stamp = source.stamp()
         likely = [
             (each.state.mtime_ns == stamp.mtime_ns, each.names)
-            for each in self._deserted
+            for each in self._left_behind
             if each.state.source.offset <= stamp.size and _has_moved_to(each, source, stamp)
         ]
         best = [names for same_time, names in likely if same_time] or [names for _, names in likely]
         return best[0] if len(best) == 1 else None
 
-    def heir_of(self, names: Names) -> Names | None:
+    def successor_of(self, names: Names) -> Names | None:
         """Where the log has gone that this archive accounts for."""
         now = Siblings(self._folder)  # an older listing may be from before the rename
         for name in sorted(now._listing.sessions - now._listing.archived):
             with suppress(OSError, RolloutdError):
                 if file := disk.open_file(self._folder / name):
                     with file:
-                        if not disk.why_not_ours(file.stat()) and now.former_of(file) == names:
+                        if not disk.why_not_ours(file.stat()) and now.predecessor_of(file) == names:
                             return names_for(file.path)
         return None
 
 
-def _if_deserted(names: Names) -> _Deserted | None:
+def _if_left_behind(names: Names) -> _LeftBehind | None:
     with suppress(OSError, RolloutdError), View(names) as view:
         if view.state.source.offset and not continuation(view.source, view.state.source):
-            return _Deserted(names, view.state)
+            return _LeftBehind(names, view.state)
     return None
 
 
-def _has_moved_to(deserted: _Deserted, file: File, stamp: disk.Stamp) -> bool:
-    names, cursor = deserted.names, deserted.state.source
-    recognised = deserted.state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, cursor)
+def _has_moved_to(left_behind: _LeftBehind, file: File, stamp: disk.Stamp) -> bool:
+    names, cursor = left_behind.names, left_behind.state.source
+    recognised = left_behind.state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, cursor)
     if not ((recognised or cursor.offset >= CONVINCING) and continuation(file, cursor)):
         return False
     if os.path.lexists(names.source):
         # A mere copy, made before the agent started the log anew, must not take the history away.
         mere_copy = not recognised and stamp.size == cursor.offset
-        profile = PROFILES.get(deserted.state.profile, GENERIC)
+        profile = PROFILES.get(left_behind.state.profile, GENERIC)
         fits = profile is GENERIC or fnmatchcase(file.path.name, profile.pattern)
         if mere_copy or not fits or file.path.suffix != names.source.suffix:
             return False
-    return _if_deserted(names) is not None
+    return _if_left_behind(names) is not None
 
 
 def siblings_of(names: Names) -> Siblings | None:

@@ -1,7 +1,7 @@
 """Where the vault keeps a folder's archives, out of reach of the agent's own cleanup.
 
-Each folder at the vault's top mirrors one tree, and its name spells that tree's path. So the vault alone says
-which logs are kept in it, whatever the configuration says now. A path in the home folder is spelled from
+Each folder at the vault's top mirrors one tree, and its name holds that tree's path. So the vault alone says
+which logs are kept in it, whatever the configuration says now. A path in the home folder is written from
 `home` on, which lets a vault move to another machine.
 """
 
@@ -21,13 +21,13 @@ def vault_folder() -> str:
 def mirror_for(root: Path) -> Path:
     """The top folder that would hold this tree."""
     home = Path.home()
-    spelled = _HOME / root.relative_to(home) if root.is_relative_to(home) else root
-    return Path(vault_folder(), quote(os.fsencode(spelled), safe=""))
+    encoded = _HOME / root.relative_to(home) if root.is_relative_to(home) else root
+    return Path(vault_folder(), quote(os.fsencode(encoded), safe=""))
 
 
 def _root_of(name: str) -> Path:
-    spelled = Path(unquote(name, errors="surrogateescape"))
-    return Path.home().joinpath(*spelled.parts[1:]) if spelled.parts[:1] == (_HOME,) else spelled
+    encoded = Path(unquote(name, errors="surrogateescape"))
+    return Path.home().joinpath(*encoded.parts[1:]) if encoded.parts[:1] == (_HOME,) else encoded
 
 
 def store_of(folder: Path) -> Path:

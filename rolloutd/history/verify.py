@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rolloutd.archive.lines import count_newlines
 from rolloutd.errors import DamagedError, RolloutdError, explain
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.identity import matches
 from rolloutd.history.reader import EDITED, History
 from rolloutd.history.siblings import Siblings
-from rolloutd.pulse import Pulse
 
 
 @dataclass
@@ -25,18 +25,18 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(source: Path, siblings: Siblings | None, pulse: Pulse) -> Verdict:
+def verify(source: Path, siblings: Siblings | None, heartbeat: Heartbeat) -> Verdict:
     verdict = Verdict(source)
     try:
         with History(source, siblings) as history:
-            _check(history, verdict, pulse)
+            _check(history, verdict, heartbeat)
     except (OSError, RolloutdError) as error:
         verdict.ok, verdict.error = False, explain(error)
         verdict.first_bad_line = error.line if isinstance(error, DamagedError) else None
     return verdict
 
 
-def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
+def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
     view, archive = history.view, history.view.archive
     verdict.notes = [] if view.damage else history.warnings()
     gaps = history.gaps()
@@ -47,7 +47,7 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
             view.packed.check(),
             history.count_lines(),
         )
-        pulse(history.size)
+        heartbeat(history.size)
     if archive is None:
         return
     verdict.archived = True
@@ -56,7 +56,7 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
             raise archive.damage(piece.start, "a record miscounts its lines")
         verdict.lines += piece.record.lines
         verdict.history_size += len(piece.data)
-        pulse(len(piece.data))
+        heartbeat(len(piece.data))
     verdict.lines += view.state.mid_line
     if archive.is_torn or archive.is_short:
         verdict.notes.append(
@@ -65,5 +65,5 @@ def _check(history: History, verdict: Verdict, pulse: Pulse) -> None:
     unchecked = (
         view.source if view.source and history.tails[-1].continues and not view.may_be_edited() else None
     )
-    if unchecked and not matches(archive, unchecked, view.state.source, lambda _: pulse(0)):
+    if unchecked and not matches(archive, unchecked, view.state.source, lambda _: heartbeat(0)):
         verdict.notes.append(EDITED)

@@ -37,8 +37,8 @@ class View:
         self.archive: Archive | None = None
         self.displaced: File | None = None
         self.unused: File | None = None  # a replacement that was never exchanged
-        self.former: Names | None = None  # the name whose archive this file continues
-        self.heir: Names | None = None  # the renamed log that the archive under this name belongs to
+        self.predecessor: Names | None = None  # the name whose archive this file continues
+        self.successor: Names | None = None  # the renamed log that the archive under this name belongs to
         self._files = ExitStack()
         try:
             file = self._open(names.archive, write)
@@ -49,12 +49,17 @@ class View:
             self.packed_twin = Unpacked(packed) if packed and self.source else None
             if names.is_vaulted or packed:
                 siblings = None  # nothing here was renamed, though a fork may well have the same bytes
-            if file is None and self.source and siblings and (former := siblings.former_of(self.source)):
-                self.former, file = former, self._open(former.archive, write)
+            if (
+                file is None
+                and self.source
+                and siblings
+                and (predecessor := siblings.predecessor_of(self.source))
+            ):
+                self.predecessor, file = predecessor, self._open(predecessor.archive, write)
             self.archive = Archive(file, self._open_part) if file else None
             self.state = self._resolve(self.recorded)
             if siblings and self.source and not continuation(self.source, self.state.source):
-                self._leave_archive_to(siblings.heir_of(names))
+                self._leave_archive_to(siblings.successor_of(names))
             self.damage = self._find_damage()
         except BaseException:
             self.close()
@@ -89,8 +94,8 @@ class View:
         return bool(
             self.state.swap
             or self.recorded.swap
-            or self.former
-            or self.heir
+            or self.predecessor
+            or self.successor
             or self.has_ragged_end
             or self.state.parts != self.state.live_parts
         )
@@ -99,9 +104,9 @@ class View:
     def has_ragged_end(self) -> bool:
         return self.archive is not None and (self.archive.is_torn or self.archive.is_short)
 
-    def _leave_archive_to(self, heir: Names | None) -> None:
-        if heir:
-            self.heir, self.state = heir, NOTHING_ARCHIVED
+    def _leave_archive_to(self, successor: Names | None) -> None:
+        if successor:
+            self.successor, self.state = successor, NOTHING_ARCHIVED
             self.archive = self.displaced = self.unused = None
 
     def attach_archive(self) -> None:
@@ -115,15 +120,15 @@ class View:
 
     def _open_part(self, part: Part) -> File | None:
         """After a rename, the parts move to the new name one by one."""
-        paths = (names.part(part) for names in (self.former, self.names) if names)
+        paths = (names.part(part) for names in (self.predecessor, self.names) if names)
         return next(filter(None, map(self._open, paths)), None)
 
     @property
     def oldest_needed(self) -> int:
         """No trim may take this record: the last, or the first that a log is yet to be compared with."""
         state = self.state
-        cursors = [state.source] * bool(self.source) + ([state.swap.cursor] if state.swap else [])
-        return min([state.end.records - 1, *(first for cursor in cursors for first, _ in cursor.spans)])
+        spans = (state.source.spans if self.source else ()) + (state.swap.cursor.spans if state.swap else ())
+        return min([state.end.records - 1, *(first for first, _ in spans)])
 
     def _resolve(self, state: State) -> State:
         swap = state.swap

@@ -46,7 +46,7 @@ class Tree:
         for watch in sorted(watches, key=lambda each: not _is_usual(each)):
             profile = watch.profile
             wanted = f"/{profile.name}/{profile.folder if _is_usual(watch) else watch.path.name or 'root'}"
-            choices = (PurePosixPath(wanted + f"-{number}" * (number > 1)) for number in count(1))
+            choices = (PurePosixPath(f"{wanted}-{number}" if number > 1 else wanted) for number in count(1))
             self.roots[
                 next(each for each in choices if not self.leading_to_watches(each) and each not in self.roots)
             ] = watch

@@ -1,1 +1,1 @@
-"""One module a use case. Each returns a typed report, which spells out its own JSON, and prints nothing."""
+"""One module a use case. Each returns a typed report, which lists its own JSON, and prints nothing."""

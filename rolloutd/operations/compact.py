@@ -11,6 +11,7 @@ from rolloutd.changes.leftovers import sweep
 from rolloutd.changes.methods import method_of, policy_for, terms_for
 from rolloutd.errors import RolloutdError, explain, is_disk_full
 from rolloutd.fs.writers import Hold
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
@@ -18,7 +19,6 @@ from rolloutd.planning.inventory import inspect, listings, take_inventory
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.policy import Leaves
 from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings, survey
-from rolloutd.pulse import Pulse
 from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
 from rolloutd.watch import Mode, Watch, danger_in
@@ -130,14 +130,14 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
     return report
 
 
-def compact(report: CompactReport, pulse: Pulse) -> None:
+def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
     """Carries the plan out, and completes the report."""
     for plan in report.plans:
         for listing in listings(plan.watch):
             with suppress(OSError, RolloutdError):
                 sweep(listing, plan.watch)
     jobs = report.jobs
-    carry_out(jobs, pulse)
+    carry_out(jobs, heartbeat)
     report.errors += [explain(job.error) for job in jobs if job.error]
     for plan in report.plans:
         cramped = [job.action.facts for job in plan.jobs if is_disk_full(job.error)]

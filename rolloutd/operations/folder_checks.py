@@ -169,7 +169,7 @@ def _check_leftovers(found: list[Listing], sessions: list[Facts]) -> Iterator[Ch
     claimed: set[str | None] = set()
     for facts in sessions:
         if facts.pending_change or facts.part_bytes:
-            with suppress(OSError, RolloutdError), View(names_for(facts.former or facts.path)) as view:
+            with suppress(OSError, RolloutdError), View(names_for(facts.predecessor or facts.path)) as view:
                 claimed.add(view.recorded.swap.name if view.recorded.swap else None)
                 claimed |= {view.names.part(part).name for part in view.recorded.parts}
         if facts.pending_change and not (facts.problem or facts.diverted):

@@ -136,7 +136,7 @@ def list_sessions(
             if row := _describe(source, siblings, budget):
                 budget -= _to_count(row.facts) if row.lines is not None else 0
                 rows.append(row)
-    renamed = {row.facts.former for row in rows}
+    renamed = {row.facts.predecessor for row in rows}
     rows = [row for row in rows if row.facts.stamp or row.facts.path not in renamed]
     ids = distinct_ids(row.facts.path for row in rows)
     for row in rows:

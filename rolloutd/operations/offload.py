@@ -10,6 +10,7 @@ from rolloutd.changes.edit import Session
 from rolloutd.changes.methods.offload import Offload, preview
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError
+from rolloutd.heartbeat import Progress
 from rolloutd.history.attachments import ATTACHMENTS
 from rolloutd.history.reader import History
 from rolloutd.operations.request import facts_for
@@ -17,7 +18,6 @@ from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.inventory import members
 from rolloutd.profiles import owner_of, pi_desktop
 from rolloutd.profiles.pi_desktop.images import has_references
-from rolloutd.pulse import Progress
 from rolloutd.watch import Watch
 
 
@@ -73,13 +73,13 @@ def offloading(source: Path) -> Session:
 
 def offload(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> OffloadReport:
     facts = facts_for(source)
-    with progress("Rewriting", facts.size) as pulse:
+    with progress("Rewriting", facts.size) as heartbeat:
         if dry_run:
-            return OffloadReport(source, undo, dry_run, preview(source, undo=undo, pulse=pulse))
+            return OffloadReport(source, undo, dry_run, preview(source, undo=undo, heartbeat=heartbeat))
         action = Action.requested(Step.RESTORE if undo else Step.ROTATE, facts)
-        result = carry_out_one(offloading(source), action, pulse)
+        result = carry_out_one(offloading(source), action, heartbeat)
         if not isinstance(result, Rewrite):
-            result = preview(source, undo=undo, pulse=pulse)
+            result = preview(source, undo=undo, heartbeat=heartbeat)
     return OffloadReport(source, undo, dry_run, result)
 
 

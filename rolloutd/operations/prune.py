@@ -121,7 +121,7 @@ def _about_the_spared(target: Target, sessions: list[Facts], limits: Limits, mom
     reasons = Counter(protected[path] for path in old if path in protected)
     return [
         f"In {short_path(target.watch.path)}, {plural(count, 'older session')} will stay: {reason}"
-        f"{' (--keep-last)' * reason.endswith('newest')}."
+        f"{' (--keep-last)' if reason.endswith('newest') else ''}."
         for reason, count in reasons.items()
     ]
 

@@ -9,6 +9,7 @@ from rolloutd.changes.batch import carry_out_one
 from rolloutd.changes.edit import Session
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.names import names_for
 from rolloutd.history.siblings import Siblings
 from rolloutd.operations.targets import target_for
@@ -16,7 +17,6 @@ from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import inspect
 from rolloutd.profiles import claude_code, codex
-from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch, refuse_guarded
 
 
@@ -37,6 +37,8 @@ def session_to_change(source: Path, watches: Sequence[Watch]) -> Session:
 
 
 def request(
-    step: Step, source: Path, watches: Sequence[Watch], pulse: Pulse = no_pulse
+    step: Step, source: Path, watches: Sequence[Watch], heartbeat: Heartbeat = no_heartbeat
 ) -> Rewrite | Repair | None:
-    return carry_out_one(session_to_change(source, watches), Action.requested(step, facts_for(source)), pulse)
+    return carry_out_one(
+        session_to_change(source, watches), Action.requested(step, facts_for(source)), heartbeat
+    )

@@ -10,13 +10,13 @@ from rolloutd.changes.methods.offload import preview
 from rolloutd.changes.restore import check_restorable, require_space, restore_to
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk
+from rolloutd.heartbeat import Progress, no_heartbeat
 from rolloutd.history.full_file import full_file, has_fresh_edit, is_whole
 from rolloutd.history.names import companions_of, names_for
 from rolloutd.history.reader import EDITED, History
 from rolloutd.operations.offload import is_offloaded, offloading
 from rolloutd.operations.request import facts_for, session_to_change
 from rolloutd.planning.actions import Action, Step
-from rolloutd.pulse import Progress, no_pulse
 from rolloutd.watch import Mode, Watch
 
 
@@ -67,8 +67,8 @@ def copy_out(source: Path, output: Path, progress: Progress, *, dry_run: bool) -
     with History(source) as history:
         restoral = Restoral(source, check_restorable(history, output), warnings=_warnings(history))
         if not dry_run:
-            with progress("Restoring", restoral.size) as pulse:
-                restore_to(history, output, pulse)
+            with progress("Restoring", restoral.size) as heartbeat:
+                restore_to(history, output, heartbeat)
     return RestoreReport([restoral], output, dry_run)
 
 
@@ -79,17 +79,17 @@ def restore(
     restorals = [_plan(source, watches) for source in sources]
     _require_space_for(restorals)
     if not dry_run:
-        with progress("Restoring", sum(each.size for each in restorals if not each.was_whole)) as pulse:
+        with progress("Restoring", sum(each.size for each in restorals if not each.was_whole)) as heartbeat:
             # Companions first, so that a transcript is never there without them.
             for turn in (slice(1, None), slice(1)):
-                carry_out([job for each in restorals if not each.error for job in each.jobs[turn]], pulse)
+                carry_out([job for each in restorals if not each.error for job in each.jobs[turn]], heartbeat)
     return RestoreReport(restorals, None, dry_run)
 
 
 def _plan(source: Path, watches: Callable[[], Sequence[Watch]]) -> Restoral:
     try:
         if is_offloaded(source):
-            size = preview(source, undo=True, pulse=no_pulse).size_after
+            size = preview(source, undo=True, heartbeat=no_heartbeat).size_after
             undo = Job(offloading(source), Action.requested(Step.RESTORE, facts_for(source)))
             return Restoral(source, size, jobs=[undo])
         with History(source) as history:

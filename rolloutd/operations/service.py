@@ -59,7 +59,7 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
     names = [
         "XDG_CONFIG_HOME",
         "XDG_DATA_HOME",
-        *["PATH"] * bool(shutil.which("codex")),  # to check its version
+        *(["PATH"] if shutil.which("codex") else []),  # to check its version
         *(name for each in PROFILES.values() for name in (each.home_variable, *each.other_variables)),
     ]
     variables = {name: os.environ[name] for name in names if os.environ.get(name)}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.heartbeat import Progress
 from rolloutd.history.names import companions_of, distinct_ids, names_for, transcript_of
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
@@ -16,7 +17,6 @@ from rolloutd.operations.targets import Target
 from rolloutd.planning.inventory import outline
 from rolloutd.profiles.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
 from rolloutd.profiles.tokens import Tokens
-from rolloutd.pulse import Progress
 from rolloutd.text import plural
 
 GROUPINGS = ("session", "day", "model")
@@ -106,7 +106,7 @@ def _files_of(targets: Sequence[Target]) -> dict[Path, Path]:
 def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageReport:
     report, responses, files = UsageReport(by), Responses(), _files_of(targets)
     about: dict[Path, tuple[str, str]] = {}
-    with progress("Reading", len(files)) as pulse:
+    with progress("Reading", len(files)) as heartbeat:
         # Oldest first, so that a response counts towards the session that it was made in.
         for source in sorted(files, key=lambda each: outline(names_for(each)).mtime):
             try:
@@ -116,7 +116,7 @@ def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageRepor
                 report.warnings += [f"{source}: {each}." for each in notes]
             except (OSError, RolloutdError) as error:
                 report.errors.append(explain(error))
-            pulse(1)
+            heartbeat(1)
     groups = defaultdict(list)
     for response in responses.each.values():
         groups[getattr(response, by)].append(response.tokens)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rolloutd.heartbeat import Progress
 from rolloutd.history.verify import Verdict, verify
 from rolloutd.operations.targets import Target
 from rolloutd.planning.inventory import take_inventory
-from rolloutd.pulse import Progress
 
 
 @dataclass
@@ -50,8 +50,8 @@ def verify_all(targets: Sequence[Target], progress: Progress) -> VerifyReport:
     ]
     with progress(
         "Verifying", sum(each.history_size for each in sessions if each.archive_bytes or each.is_packed)
-    ) as pulse:
-        verdicts = [verify(each.path, members[each.path], pulse) for each in sessions]
+    ) as heartbeat:
+        verdicts = [verify(each.path, members[each.path], heartbeat) for each in sessions]
     for session, verdict in zip(sessions, verdicts, strict=True):
         if session.vaulted and session.path.suffix != ".jsonl":  # a title, say, is rewritten whole each time
             verdict.may_lack_lines, verdict.notes = False, []

@@ -42,7 +42,7 @@ class Packed(Enum):
     AS_WELL = auto()  # there is one beside the plain file
 
 
-class Packing(NamedTuple):
+class Unsealed(NamedTuple):
     """How an archive's own file has grown since it was last sealed."""
 
     length: int
@@ -59,7 +59,7 @@ class Facts:
     stamp: Stamp | None = None  # None where the source is missing
     source_bytes: int = 0  # allocated, with any displaced file
     archive_bytes: int = 0  # allocated
-    packing: Packing | None = None  # None where the archive is sealed, or there is none
+    unsealed: Unsealed | None = None  # None where the archive is sealed, or there is none
     part_bytes: int = 0  # of `archive_bytes`, those in its parts
     trimmable: bool = False  # no log is still to be compared with its oldest records
     history_size: int = 0
@@ -82,7 +82,7 @@ class Facts:
     unreadable: bool = False
     profile: str = ""  # the one that last changed it
     generation: int = 1
-    former: Path | None = None  # the name whose archive it continues
+    predecessor: Path | None = None  # the name whose archive it continues
     packed: Packed = Packed.NO
     vaulted: bool = False
     time_inside: float = 0  # of its last line; looked up only to break a tie
@@ -107,7 +107,7 @@ class Facts:
 
     @property
     def sealed(self) -> bool:
-        return self.packing is None
+        return self.unsealed is None
 
     @property
     def needs_archiving(self) -> bool:

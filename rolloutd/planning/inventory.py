@@ -14,7 +14,7 @@ from rolloutd.history.names import Listing, Names, companions_of, is_pinned, nam
 from rolloutd.history.packed import Unpacked
 from rolloutd.history.siblings import Siblings
 from rolloutd.history.view import View
-from rolloutd.planning.facts import Continuity, Facts, Packed, Packing
+from rolloutd.planning.facts import Continuity, Facts, Packed, Unsealed
 from rolloutd.profiles import owner_of
 from rolloutd.profiles.elsewhere import needed_by
 from rolloutd.watch import Watch
@@ -66,7 +66,7 @@ def take_inventory(sessions: Iterable[tuple[Path, Siblings]]) -> list[Facts]:
 
 def without_renamed(sessions: list[Facts]) -> list[Facts]:
     """An archive whose source was renamed belongs to the session of the new name."""
-    claimed = {each.former for each in sessions if each.former}
+    claimed = {each.predecessor for each in sessions if each.predecessor}
     return [each for each in sessions if each.stamp or each.path not in claimed]
 
 
@@ -162,30 +162,30 @@ def facts_of(view: View) -> Facts:
         lacks_lines=state.lacks_lines and continues,
         pending_change=view.has_pending_change,
         diverted=diverted,
-        packing=packing_of(view),
+        unsealed=unsealed_of(view),
         part_bytes=part_bytes,
         trimmable=oldest_end <= view.oldest_needed,
         dropped=source is None and state.source.offset == 0 and not state.emptied,
         emptied=state.emptied and continues,
         mid_line=state.mid_line,
-        pinned=is_pinned(names, view.former),
+        pinned=is_pinned(names, view.predecessor),
         restored=state.restored or (names.may_be_packed and os.path.lexists(names.restored_mark)),
         problem=problem,
         damaged=bool(view.damage),
         profile=state.profile,
         generation=state.generation,
-        former=view.former and view.former.source,
+        predecessor=view.predecessor and view.predecessor.source,
         packed=Packed.AS_WELL if twin else Packed.NO,
         vaulted=names.is_vaulted,
     )
 
 
-def packing_of(view: View) -> Packing | None:
+def unsealed_of(view: View) -> Unsealed | None:
     archive, loose = view.archive, view.state.loose
     if archive is None or view.state.sealed:
         return None
     state_size = archive.head.length - archive.head.state_at if archive.head and archive.head.state_at else 0
-    return Packing(archive.length, loose.at, loose.commits, state_size + LABEL_SIZE + _RECORD_OVERHEAD)
+    return Unsealed(archive.length, loose.at, loose.commits, state_size + LABEL_SIZE + _RECORD_OVERHEAD)
 
 
 def _damage_report(names: Names, cause: str) -> str:
@@ -194,7 +194,7 @@ def _damage_report(names: Names, cause: str) -> str:
 
 def with_checksums_checked(session: Facts) -> Facts:
     """Damage in the middle of an archive shows only when all of it is read."""
-    names = names_for(session.former or session.path)
+    names = names_for(session.predecessor or session.path)
     try:
         with View(names) as view:
             if view.archive:

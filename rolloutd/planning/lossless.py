@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rolloutd.fs.writers import Hold
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Continuity, Facts, Packed, Packing
+from rolloutd.planning.facts import Continuity, Facts, Packed, Unsealed
 from rolloutd.planning.policy import Leaves, Policy, is_idle
 from rolloutd.units import KiB, MiB, format_duration, format_size
 
@@ -38,12 +38,12 @@ def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = 
         return Action(Step.ROTATE, session, *why, idle)
     if session.pending_change:
         return Action(Step.FINISH, session, Rule.RECOVERY, "a change to it is unfinished", idle)
-    if not idle and session.packing and is_loose(session.packing, session.history_size):
+    if not idle and session.unsealed and is_loose(session.unsealed, session.history_size):
         return Action(Step.SEAL, session, Rule.OVERHEAD, "its many small commits take too much room", idle)
     if session.needs_archiving and (idle or policy.terms.archives_live):
         return Action.tail(session)._replace(idle=idle)
     if idle and not session.sealed:
-        return Action(Step.SEAL, session, Rule.IDLE_AFTER, "its archive can be packed tighter")
+        return Action(Step.SEAL, session, Rule.IDLE_AFTER, "its archive can be compressed further")
     return None
 
 
@@ -59,12 +59,12 @@ def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Ac
     return due
 
 
-def is_loose(packing: Packing, history_size: int) -> bool:
+def is_loose(unsealed: Unsealed, history_size: int) -> bool:
     """Each sealing waits for overhead in proportion to the archive, so their cost a line stays level."""
-    overhead = packing.commits * packing.commit_overhead
-    if packing.length + 2 * packing.commit_overhead > history_size + _ALLOWANCE:
-        return overhead >= max(2 * KiB, packing.length // 16)
-    return overhead >= max(64 * KiB, packing.length // 4)
+    overhead = unsealed.commits * unsealed.commit_overhead
+    if unsealed.length + 2 * unsealed.commit_overhead > history_size + _ALLOWANCE:
+        return overhead >= max(2 * KiB, unsealed.length // 16)
+    return overhead >= max(64 * KiB, unsealed.length // 4)
 
 
 def is_tailable(session: Facts, policy: Policy) -> bool:

@@ -111,10 +111,9 @@ def _why_it_stays(session: Facts, policy: Policy) -> str:
     if _has_second_writer(session):
         return "a diverted writer must close before another writer's lines can be rotated"
     if session.held:
-        may_divert = session.held == Hold.OPEN and policy.terms.can_divert
-        return (
-            f"it is {session.held}" + ' (held_open = "divert" lets the daemon rotate it anyway)' * may_divert
-        )
+        if session.held == Hold.OPEN and policy.terms.can_divert:
+            return f'it is {session.held} (held_open = "divert" lets the daemon rotate it anyway)'
+        return f"it is {session.held}"
     if session.restored:
         return "it was restored"
     if session.problem or session.stuck:

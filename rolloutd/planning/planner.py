@@ -7,17 +7,17 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk, writers
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.times import last_time_in
 from rolloutd.planning.actions import REMOVALS, Step
 from rolloutd.planning.facts import Facts
 from rolloutd.planning.inventory import with_checksums_checked
 from rolloutd.planning.plan import Plan, plan
 from rolloutd.planning.policy import Leaves, Policy
-from rolloutd.pulse import Pulse, no_pulse
 from rolloutd.watch import Watch
 
 
-def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
+def _contains(path: Path, needle: bytes, heartbeat: Heartbeat) -> bool:
     overlap = b""
     try:
         if file := disk.open_file(path):
@@ -26,14 +26,19 @@ def _contains(path: Path, needle: bytes, pulse: Pulse) -> bool:
                     if needle in overlap + chunk:
                         return True
                     overlap = chunk[-len(needle) :]
-                    pulse(0)
+                    heartbeat(0)
     except (OSError, RolloutdError):
         return True  # the step that follows will report it
     return False
 
 
 def make_plan(
-    sessions: list[Facts], watch: Watch, policy: Policy, pulse: Pulse = no_pulse, *, explain: bool = False
+    sessions: list[Facts],
+    watch: Watch,
+    policy: Policy,
+    heartbeat: Heartbeat = no_heartbeat,
+    *,
+    explain: bool = False,
 ) -> Plan:
     """To `explain` why a session stays as it is, more of them are probed for writers."""
     now = clock.now()
@@ -48,7 +53,7 @@ def make_plan(
         needed = policy.terms.needs_bytes
         in_question = session.lag and not session.archive_bytes
         matters = session.path in to_read or not policy.lossless
-        return bool(needed and in_question and matters) and not _contains(session.path, needed, pulse)
+        return bool(needed and in_question and matters) and not _contains(session.path, needed, heartbeat)
 
     sessions = [
         replace(each, lag=0, unexamined=0) if has_nothing_to_gain(each) else each for each in sessions
@@ -60,10 +65,10 @@ def make_plan(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
     sessions = [replace(each, held=held[each.path]) if each.path in held else each for each in sessions]
-    return _with_removals_examined(sessions, policy, now, pulse)
+    return _with_removals_examined(sessions, policy, now, heartbeat)
 
 
-def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, pulse: Pulse) -> Plan:
+def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, heartbeat: Heartbeat) -> Plan:
     """Reads only what the removals turn on, and plans again around any tie or damage that it finds."""
     known = {each.path: each for each in sessions}
     by_second = defaultdict(list)
@@ -74,7 +79,7 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, p
         result = plan(list(known.values()), policy, now)
         doomed = [each.facts for each in result.actions if each.step in REMOVALS]
         ties = [tied for each in doomed if len(tied := by_second.pop(each.last_written // 1, [])) > 1]
-        if dated := [each for tied in ties for each in _with_times_inside(tied, pulse)]:
+        if dated := [each for tied in ties for each in _with_times_inside(tied, heartbeat)]:
             known.update((each.path, each) for each in dated)
             continue
         damaged = {}
@@ -83,18 +88,18 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, p
                 checked.add(each.path)
                 if (found := with_checksums_checked(each)).problem:
                     damaged[each.path] = found
-                pulse(0)
+                heartbeat(0)
         if not damaged:
             return result
         known.update(damaged)
 
 
-def _with_times_inside(tied: list[Facts], pulse: Pulse) -> list[Facts]:
+def _with_times_inside(tied: list[Facts], heartbeat: Heartbeat) -> list[Facts]:
     """A copy or a sync tool gives many files the same second. Empty, unless each of them holds a time."""
     dated = []
     for each in tied:
         if not (time := last_time_in(each.path)):
             return []
         dated.append(replace(each, time_inside=time))
-        pulse(0)
+        heartbeat(0)
     return dated

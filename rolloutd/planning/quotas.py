@@ -74,15 +74,15 @@ def counted(session: Facts) -> int:
 
 def _counted_archive(session: Facts) -> int:
     """How much sealing frees is known only afterwards, so none of what came since the last time counts."""
-    if session.packing is None:
+    if session.unsealed is None:
         return session.archive_bytes
-    sealed = -(-session.packing.sealed_length // _BLOCK) * _BLOCK
+    sealed = -(-session.unsealed.sealed_length // _BLOCK) * _BLOCK
     return min(session.archive_bytes, session.part_bytes + sealed)
 
 
 def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Facts]:
     """Those whose unsealed bytes stand in the way of a removal that may well be due."""
-    if not over_size([replace(each, packing=None) for each in sessions], protected, policy):
+    if not over_size([replace(each, unsealed=None) for each in sessions], protected, policy):
         return []
     return [
         each

@@ -77,12 +77,12 @@ PLACES = (
 
 def needed_by(folder: Path) -> Elsewhere | None:
     """The agent that needs this folder's files to resume, also in a copy of a home."""
-    spellings = {os.path.abspath(folder), os.path.realpath(folder)}
+    encodings = {os.path.abspath(folder), os.path.realpath(folder)}
     for place in PLACES:
         if place.kind == Kind.NEEDED:
             homes = [place.home.replace("~", "*"), *place.homes(), *map(os.path.realpath, place.homes())]
             if any(
-                fnmatchcase(f"{each}/", f"{home}/{place.folder}/*") for each in spellings for home in homes
+                fnmatchcase(f"{each}/", f"{home}/{place.folder}/*") for each in encodings for home in homes
             ):
                 return place
     return None

@@ -44,7 +44,7 @@ def _is_too_deep(value: object) -> bool:
 
 
 def load_object(text: bytes, *, exact: bool = True) -> dict[str, Any] | None:
-    """The object that the text spells, or None. `exact=False` may round huge integers."""
+    """The object that the text encodes, or None. `exact=False` may round huge integers."""
     try:
         value = orjson.loads(text)
         # Writing it again also refuses deep nesting, which `json` could not write.

@@ -1,4 +1,4 @@
-"""A conversation's messages, whichever provider's spelling they come in. No I/O."""
+"""A conversation's messages, whichever provider's format they come in. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field

@@ -131,7 +131,7 @@ class Profile:
         return [*homes, Path.home() / self.home]
 
     def root_of(self, folder: Path) -> Path | None:
-        """The usual folder that this one is or lies in, spelled from the agent's home."""
+        """The usual folder that this one is or lies in, encoded from the agent's home."""
         place, names = Place(folder), (self.folder, *self.other_folders)
         usual = (home / name for home in self._homes() for name in names)
         copied = (
@@ -142,7 +142,7 @@ class Profile:
     def owns(self, place: Place) -> bool:
         if not self.home:
             return False
-        for folder in place.spellings:
+        for folder in place.paths:
             if f"/{self.home}/{self.folder}/" in f"{folder}/":
                 return True
             if (

@@ -37,7 +37,7 @@ def first_prompt(messages: Iterable[Message]) -> str:
     for message in messages:
         if message.role == "user":
             words = " ".join(_COMMAND.findall(message.text)).split()
-            typed = typed_in(message.text) or " ".join(words) * (len(words) > 1)
+            typed = typed_in(message.text) or (" ".join(words) if len(words) > 1 else "")
             if typed and not message.is_aside:
                 return typed
             task, command = task or typed, command or "".join(words)

@@ -1,4 +1,4 @@
-"""What a response cost, whichever provider's spelling its usage comes in. No I/O."""
+"""What a response cost, whichever provider's format its usage comes in. No I/O."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -23,7 +23,7 @@ def _count(usage: dict[str, Any], *keys: str) -> int:
 
 
 def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:
-    """OpenAI's spellings count cached tokens in the input too. Anthropic's and pi's do not."""
+    """OpenAI's formats count cached tokens in the input too. Anthropic's and pi's do not."""
     details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     within = _count(details, "cached_tokens") or _count(usage, "cached_input_tokens", "cachedInputTokens")
     read = within or _count(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")

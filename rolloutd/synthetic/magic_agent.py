@@ -23,7 +23,7 @@ def magic_agent(prose: Prose, lines: int) -> Iterator[str]:
                 **more,
             }
         )
-        return line.replace("<", "\\u003c").replace(">", "\\u003e")  # as Go's encoder spells them
+        return line.replace("<", "\\u003c").replace(">", "\\u003e")  # as Go's encoder writes them
 
     def events() -> Iterator[str]:
         while True:

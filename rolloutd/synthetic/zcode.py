@@ -6,7 +6,7 @@ from rolloutd.synthetic.prose import Prose, dumps, stamp
 
 
 class Conversation:
-    """One history, held in the three spellings that a ZCode record carries."""
+    """One history, held in the three forms that a ZCode record carries."""
 
     def __init__(self, prose: Prose, system_bytes: int, tool_count: int) -> None:
         self.prose = prose
@@ -83,8 +83,8 @@ class Conversation:
         ]
 
     def drop(self, start: int, stop: int) -> None:
-        for spelling in (self.wire, self.canonical, self.sdk):
-            del spelling[start:stop]
+        for form in (self.wire, self.canonical, self.sdk):
+            del form[start:stop]
 
     def request(self, bounded: bool) -> str:
         """The request object: the whole history three times over, or its last 64 messages."""

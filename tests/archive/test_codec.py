@@ -26,7 +26,7 @@ def related_lines(draw):
 
 def encode(lines):
     encoded = Encoder().encode(lines)
-    return [record.parse(each.spelled, number) for number, each in enumerate(encoded)]
+    return [record.parse(each.encoded, number) for number, each in enumerate(encoded)]
 
 
 @settings(max_examples=150)

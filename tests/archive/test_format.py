@@ -10,7 +10,7 @@ import pytest
 
 from rolloutd.archive import frames
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state_record import spell_state
+from rolloutd.archive.state_record import encode_state
 from rolloutd.fs import disk
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history
@@ -78,7 +78,7 @@ def of_another_layout(version):
 
 
 def with_state_from_a_later_release(source, change):
-    state = json.loads(spell_state(acts.state_of(source)))
+    state = json.loads(encode_state(acts.state_of(source)))
     change(state["state"])
     with_frame(source, frames.STATE, json.dumps(state).encode() + b"\n")
 

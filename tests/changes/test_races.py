@@ -240,8 +240,8 @@ def test_a_source_that_is_opened_at_the_last_moment_is_not_exchanged(session):
 
 
 def test_a_faulty_encoder_costs_nothing(session, monkeypatch):
-    spell = record._spell_text
-    monkeypatch.setattr(record, "_spell_text", lambda text: spell(text.replace(b"answer", b"ANSWER")))
+    spell = record._encode_text
+    monkeypatch.setattr(record, "_encode_text", lambda text: spell(text.replace(b"answer", b"ANSWER")))
     with pytest.raises(DamagedError):
         acts.rotate_fully(session)
     assert session.names.source.read_bytes() == FIRST

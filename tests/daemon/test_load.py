@@ -32,7 +32,7 @@ def counting(owner, name, measure=lambda *_: 1):
 
 
 def tail_as_the_daemon(source):
-    advance(acts.session_for(source), Action.tail(facts_for(source)), resident=True)
+    advance(acts.session_for(source), Action.tail(facts_for(source)), by_daemon=True)
 
 
 def test_tailing_leaves_time_for_rotating_and_removing(tmp_path, fast_clock):
@@ -148,7 +148,7 @@ def test_a_live_rotation_reads_only_what_is_new(tmp_path, fast_clock):
             disk.File, "read", lambda file, _, size: size * file.path.name.endswith(".zst")
         ) as sizes:
             while action:
-                action, wait, _ = advance(session, action, resident=True)
+                action, wait, _ = advance(session, action, by_daemon=True)
                 fast_clock.sleep(wait)
         read.append(sum(sizes))
     assert read[-1] < 1.1 * read[3] and source.stat().st_size == 100_001

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import rolloutd
 from rolloutd.archive import record
 from rolloutd.archive.state import Position, State
-from rolloutd.archive.state_record import spell_state
+from rolloutd.archive.state_record import encode_state
 from rolloutd.errors import DamagedError, UnknownVersionError
+from rolloutd.heartbeat import no_heartbeat
 from rolloutd.history.reader import History
 from rolloutd.history.verify import verify
-from rolloutd.pulse import no_pulse
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.forgery import forge
@@ -51,7 +51,7 @@ def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
         archive.write_bytes(damaged)
         good, error = good_part(source)
         assert error and DATA.startswith(good)
-        verdict = verify(source, None, no_pulse)
+        verdict = verify(source, None, no_heartbeat)
         assert not verdict.ok
         if isinstance(error, DamagedError):
             assert error.line == verdict.first_bad_line == good.count(b"\n") + 1
@@ -153,7 +153,7 @@ texts = st.dictionaries(
 @settings(max_examples=400)
 @given(st.lists(st.tuples(numbers, numbers, recipes, texts), min_size=1, max_size=3))
 def test_forged_records_are_refused(tmp_path, forged):
-    first = record.spell_run(b"123456789\n", 0, 1, b"123456789\n")
+    first = record.encode_run(b"123456789\n", 0, 1, b"123456789\n")
     records = [
         {"size": size, "lines": lines, "sum": "0" * 16, **recipe, **text}
         for size, lines, recipe, text in forged
@@ -175,7 +175,7 @@ def test_a_forged_state_never_crashes_a_command_or_points_outside(tmp_path, monk
     source, bystander = tmp_path / "log.jsonl", tmp_path / "bystander"
     source.write_bytes(b"123456789\n")
     bystander.write_bytes(noise(1, 10).encode())
-    state = json.loads(spell_state(State(end=Position(1, 1, 10))))["state"]
+    state = json.loads(encode_state(State(end=Position(1, 1, 10))))["state"]
     swap = {
         "name": "bystander",
         "done": True,
@@ -191,9 +191,9 @@ def test_a_forged_state_never_crashes_a_command_or_points_outside(tmp_path, monk
         place.update(data.draw(st.dictionaries(st.sampled_from(sorted(place)), wild, max_size=1)))
     with monkeypatch.context() as patch, suppress(ValueError):
         patch.setattr(
-            "rolloutd.archive.writer.spell_state", lambda _: json.dumps({"state": state}).encode() + b"\n"
+            "rolloutd.archive.writer.encode_state", lambda _: json.dumps({"state": state}).encode() + b"\n"
         )
-        forge(source, [record.spell_run(b"123456789\n", 0, 1, b"123456789\n")])
+        forge(source, [record.encode_run(b"123456789\n", 0, 1, b"123456789\n")])
     for command in (["cat"], ["tail"], ["ls"], ["verify"], ["compact", "--profile", "generic"]):
         assert cli(*command, source, expect=None).exit_code in (0, 1, 3)
     assert bystander.read_bytes() == noise(1, 10).encode()

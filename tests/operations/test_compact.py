@@ -7,9 +7,9 @@ import pytest
 
 from rolloutd.changes import batch
 from rolloutd.config import known_watches
+from rolloutd.heartbeat import no_heartbeat
 from rolloutd.operations import compact as operation
 from rolloutd.operations.targets import targets_to_change
-from rolloutd.pulse import no_pulse
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
 from tests.support.daemon import configure
@@ -94,7 +94,7 @@ def test_a_rotation_reads_only_the_lean_file_and_what_is_new(folder):
     acts.rotate_fully(session)
     append(session.names.source, b"".join(lines[-2:]))
     size = session.names.source.stat().st_size
-    assert acts.exchange(session, pulse=read.append)
+    assert acts.exchange(session, heartbeat=read.append)
     assert sum(read) <= 2 * size
 
 
@@ -253,7 +253,7 @@ def test_a_restore_that_finishes_after_the_plan_is_not_undone(folder, named):
     report = operation.plan_compaction(targets, None, dry_run=False)
     assert [each.step for each in report.actions] == ["rotate"]
     cli("restore", source)
-    operation.compact(report, no_pulse)
+    operation.compact(report, no_heartbeat)
     assert source.read_bytes() == b"".join(lines) and acts.state_of(source).restored
 
 
@@ -262,7 +262,7 @@ def test_a_session_that_resumes_after_the_plan_is_only_archived(folder):
     write_log(source, lines[:29])
     report = operation.plan_compaction(targets_to_change([], known_watches(), None), None, dry_run=False)
     append(source, lines[29])
-    operation.compact(report, no_pulse)
+    operation.compact(report, no_heartbeat)
     assert source.read_bytes() == b"".join(lines) and acts.state_of(source).end.lines == 30
 
 

@@ -13,12 +13,12 @@ from rolloutd.changes.edit import Session
 from rolloutd.changes.executor import PATIENCE, advance, still_in_use
 from rolloutd.changes.methods import METHODS
 from rolloutd.cli import cli as group
+from rolloutd.heartbeat import no_heartbeat, pause
 from rolloutd.history.reader import History
 from rolloutd.operations.request import facts_for
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.policy import Pace
 from rolloutd.profiles import PROFILES
-from rolloutd.pulse import no_pulse, pause
 from rolloutd.watch import HeldOpen, Watch
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
@@ -66,8 +66,8 @@ def tail(session, to_end=False):
         ingest.ingest(edit, to_end=to_end)
 
 
-def exchange(session, pace=Pace.CARRY_OVER, pulse=no_pulse):
-    with session.edit(pulse) as edit:
+def exchange(session, pace=Pace.CARRY_OVER, heartbeat=no_heartbeat):
+    with session.edit(heartbeat) as edit:
         return bool(METHODS[session.watch.method].shrink(edit, pace))
 
 
@@ -78,7 +78,7 @@ def settle(session):
             wait = METHODS[session.watch.method].settle(edit)
         if not wait:
             return
-        pause(wait, no_pulse)
+        pause(wait, no_heartbeat)
     raise still_in_use(session)
 
 
@@ -92,7 +92,7 @@ def diverting(path):
 def divert(session):
     """One turn of the daemon's at a log that is held open."""
     action = Action(Step.ROTATE, facts_for(session.names.source), Rule.MAX_FILE_SIZE, "", idle=False)
-    return advance(session, action, resident=True)
+    return advance(session, action, by_daemon=True)
 
 
 def restore(session):

@@ -34,10 +34,10 @@ def terms_for(watch: Watch) -> Terms:
     return METHODS[watch.method].terms(watch.profile) if watch.method else Terms()
 
 
-def policy_for(watch: Watch, *, resident: bool = False) -> Policy:
+def policy_for(watch: Watch, *, by_daemon: bool = False) -> Policy:
     manages = watch.mode == Mode.MANAGE
     archives = watch.mode != Mode.OBSERVE
-    terms, diverts = terms_for(watch), resident and watch.diverts
+    terms, diverts = terms_for(watch), by_daemon and watch.diverts
     return Policy(
         watch.limits if terms.has_quotas else Limits(idle_after=watch.limits.idle_after),
         terms,

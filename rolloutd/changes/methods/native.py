@@ -148,7 +148,7 @@ def _content(edit: Edit, file: File) -> Iterator[bytes]:
     if isinstance(file, Unpacked):
         file.forget_content()
     for chunk in file.unpack() if isinstance(file, Unpacked) else file.chunks(0, file.size()):
-        edit.pulse(len(chunk))
+        edit.heartbeat(len(chunk))
         yield chunk
 
 
@@ -159,7 +159,7 @@ def _common_start(edit: Edit, chunks: Iterable[bytes], file: File) -> int | None
         if file.read(offset, len(chunk)) != chunk:
             return None
         offset += len(chunk)
-        edit.pulse(0)
+        edit.heartbeat(0)
     return offset
 
 

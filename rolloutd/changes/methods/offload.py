@@ -17,13 +17,13 @@ from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exch
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File, Scratch
+from rolloutd.heartbeat import Heartbeat, pause
 from rolloutd.history.identity import digest_of
 from rolloutd.history.names import OFFLOAD
 from rolloutd.planning.policy import Pace
 from rolloutd.profiles import pi_desktop
 from rolloutd.profiles.pi_desktop import images
 from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
-from rolloutd.pulse import Pulse, pause
 
 
 class Offload(Method):
@@ -57,11 +57,11 @@ class Offload(Method):
         return 0
 
 
-def preview(transcript: Path, *, undo: bool, pulse: Pulse) -> Rewrite:
+def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
     _require_app_closed(transcript)
     with _existing(disk.open_file(transcript), transcript) as source:
         rewriter = _Rewriter(source, undo=undo, dry_run=True)
-        size = sum(map(len, rewriter.lines(pulse)))
+        size = sum(map(len, rewriter.lines(heartbeat)))
         return Rewrite(source.size(), size, rewriter.images, rewriter.base64_left)
 
 
@@ -77,7 +77,7 @@ class _Rewriter:
         self._source, self._undo, self._dry_run = source, undo, dry_run
         self._attachments = Attachments(source.path, dry_run)
 
-    def lines(self, pulse: Pulse) -> Iterator[bytes]:
+    def lines(self, heartbeat: Heartbeat) -> Iterator[bytes]:
         number, at_start = 1, True
         for piece in split_lines(self._source.chunks(0, self._source.size()), LONGEST_PARSED_LINE):
             try:
@@ -90,7 +90,7 @@ class _Rewriter:
             yield changed
             at_start = piece[-1] == 10
             number += at_start
-            pulse(len(piece))
+            heartbeat(len(piece))
 
     def _changed(self, line: bytes) -> bytes:
         if self._undo:
@@ -147,7 +147,7 @@ def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
         return is_untouched(source, status)
 
     with Scratch(edit.names.scratch) as new:
-        new.extend(rewriter.lines(edit.pulse))
+        new.extend(rewriter.lines(edit.heartbeat))
         if not rewriter.images:
             return None
         require_quiet(source)
@@ -168,7 +168,7 @@ def _put_back(edit: Edit, displaced: Path, rewritten: str) -> None:
             current.path = displaced
             _drop_layout_cache(transcript)
             disk.sync_folder(edit.names.folder)
-            pause(quiet.remaining(current), edit.pulse)
+            pause(quiet.remaining(current), edit.heartbeat)
             if _digest(current) == rewritten and quiet.unlink(current):
                 raise BusyError(
                     f"{transcript}: it was written to meanwhile, so it was put back. "

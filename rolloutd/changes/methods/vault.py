@@ -55,5 +55,5 @@ class Vault(Method):
             size = check_restorable(history, None)
             disk.make_folders(edit.names.folder)
             # With its old mtime, the next cleanup would take it again.
-            write_copy(history, edit.names.source, edit.pulse, mtime_ns=round(clock.now() * 1e9))
+            write_copy(history, edit.names.source, edit.heartbeat, mtime_ns=round(clock.now() * 1e9))
         return Rewrite(0, size)

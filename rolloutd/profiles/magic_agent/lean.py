@@ -54,9 +54,9 @@ class EventReader:
         if fields is None or not isinstance(snapshot := fields.pop("snapshot", None), str):
             return None
         without = before + dump(fields) + after
-        spelled = dump(snapshot)[1:-1]
-        continues = spelled.startswith(self._snapshot)
-        self._snapshot = memoryview(spelled)
+        encoded = dump(snapshot)[1:-1]
+        continues = encoded.startswith(self._snapshot)
+        self._snapshot = memoryview(encoded)
         return Event(fields, without, continues)
 
 

@@ -1,9 +1,9 @@
 """Takes every copy of a tool's images out of a transcript's line, and puts them back. No I/O.
 
-The app stores a result twice: as `result`, and spelled as JSON in the block's `text`. Both change alike.
+The app stores a result twice: as `result`, and encoded as JSON in the block's `text`. Both change alike.
 
 - An image block in `result.content` goes to the model, so it becomes a text block. That carries the
-  block's exact spelling around the base64, so putting it back does not depend on the rest of the line.
+  block's exact encoding around the base64, so putting it back does not depend on the rest of the line.
 - In any other copy, only the base64 gives way, to a marker that needs no escaping at any depth. The marker
   names its call, so that one which a later tool merely quotes is left alone.
 """
@@ -52,7 +52,7 @@ def _content(result: object) -> list[Block]:
     return [as_dict(each) for each in as_list(as_dict(result).get("content"))]
 
 
-def _spelled_result(call: Block) -> bytes:
+def _encoded_result(call: Block) -> bytes:
     return as_text(call.get("text")).encode(errors="surrogatepass")
 
 
@@ -97,7 +97,7 @@ class _Lightener:
 
     def lightened(self) -> bytes:
         for call in _calls(self._line) if self._hidden else ():
-            twins = _content(load_object(_spelled_result(call), exact=False))
+            twins = _content(load_object(_encoded_result(call), exact=False))
             for index, block in enumerate(_content(call.get("result"))):
                 self._replace_block(call, block, twins[index] if index < len(twins) else {})
             self._mark_copies(call)
@@ -113,7 +113,7 @@ class _Lightener:
             self._stored[data] = self._store(image, extension) if extension else None
         return self._stored.get(data)
 
-    def _spelling(self, text: bytes, block: Block) -> tuple[bytes, bytes, bytes] | None:
+    def _encoding(self, text: bytes, block: Block) -> tuple[bytes, bytes, bytes] | None:
         """Of an image block: what stands before its token, the token, and what stands after."""
         token = as_text(block.get("data")).encode(errors="replace")
         if block.get("type") != "image" or token not in self._hidden:
@@ -127,13 +127,13 @@ class _Lightener:
         )
 
     def _replace_block(self, call: Block, block: Block, twin: Block) -> None:
-        if not (own := self._spelling(self._line, block)):
+        if not (own := self._encoding(self._line, block)):
             return
         if not (stored := self._file(data := self._hidden[own[1]], as_text(block.get("mimeType")))):
             return
         reference = {"after": own[2].decode(), "before": own[0].decode(), "file": stored[0]}
         places = [b"".join(own)]
-        other = self._spelling(_spelled_result(call), twin)
+        other = self._encoding(_encoded_result(call), twin)
         if other and self._hidden[other[1]] is data and _escaped(b"".join(other)) in self._line:
             reference |= {"textAfter": other[2].decode(), "textBefore": other[0].decode()}
             places.append(_escaped(b"".join(other)))
@@ -142,16 +142,16 @@ class _Lightener:
             self._line = self._line.replace(old, new)
 
     def _mark_copies(self, call: Block) -> None:
-        spelled = dump([call.get("result"), call.get("text")])
+        encoded = dump([call.get("result"), call.get("text")])
         # An image block that could not be replaced must keep its data, or the model is sent a marker.
         shown = {as_text(each.get("data")) for each in _content(call.get("result"))}
         stuck = [
             data for token, data in self._hidden.items() if token.decode() in shown and token in self._line
         ]
         for token, data in self._hidden.items():
-            if token not in spelled or token not in self._line or data in stuck:
+            if token not in encoded or token not in self._line or data in stuck:
                 continue
-            if stored := self._file(data, _type_beside(spelled, token)):
+            if stored := self._file(data, _type_beside(encoded, token)):
                 marker = b"[rolloutd-attachments/%b of %b]" % (stored[0].encode(), _tag(call))
                 self._line = self._line.replace(token, marker)
 
@@ -179,29 +179,29 @@ def put_back(line: bytes, fetch: Fetch) -> bytes:
     """Raises ValueError for a reference that has been mangled."""
     if not has_references(line):
         return line
-    encoded = cache(lambda name: binascii.b2a_base64(fetch(name), newline=False))
+    base64_of = cache(lambda name: binascii.b2a_base64(fetch(name), newline=False))
     calls = _calls(line)
     ours = [block for call in calls for block in _content(call.get("result")) if _REFERENCE_KEY in block]
-    for spelled, reference in list(_references(line, ours)):
+    for encoded, reference in list(_references(line, ours)):
         before, after = _around(reference, "before", "after")
-        line = line.replace(spelled, before + encoded(as_text(reference.get("file"))) + after, 1)
+        line = line.replace(encoded, before + base64_of(as_text(reference.get("file"))) + after, 1)
     for call in calls:
-        for spelled, reference in _references(_spelled_result(call), ours):
+        for encoded, reference in _references(_encoded_result(call), ours):
             keys = ("textBefore", "textAfter") if "textBefore" in reference else ("before", "after")
             before, after = map(_escaped, _around(reference, *keys))
-            old = _escaped(spelled, to_ascii=_escaped(spelled) not in line)
-            line = line.replace(old, before + encoded(as_text(reference.get("file"))) + after, 1)
+            old = _escaped(encoded, to_ascii=_escaped(encoded) not in line)
+            line = line.replace(old, before + base64_of(as_text(reference.get("file"))) + after, 1)
     tags = set(map(_tag, calls))
-    return _MARKER.sub(lambda match: encoded(match[1].decode()) if match[2] in tags else match[0], line)
+    return _MARKER.sub(lambda match: base64_of(match[1].decode()) if match[2] in tags else match[0], line)
 
 
 def _references(text: bytes, ours: list[Block]) -> Iterator[tuple[bytes, Block]]:
-    """Each of our text blocks in this JSON, as spelled, with its reference."""
+    """Each of our text blocks in this JSON, as encoded, with its reference."""
     for match in _REFERENCE.finditer(text):
         if span := _enclosing_object(text, match.start(), _REFERENCE_KEY):
-            block = load_object(spelled := text[span[0] : span[1]], exact=False)
+            block = load_object(encoded := text[span[0] : span[1]], exact=False)
             if block is not None and block in ours:
-                yield spelled, as_dict(block[_REFERENCE_KEY])
+                yield encoded, as_dict(block[_REFERENCE_KEY])
 
 
 def _around(reference: Block, *keys: str) -> tuple[bytes, bytes]:

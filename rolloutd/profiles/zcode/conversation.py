@@ -29,11 +29,11 @@ class _Thread:
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
-    spelled: list[bytes] = []
+    encoded: list[bytes] = []
 
     def store(item: bytes) -> int:
-        spelled.append(item)
-        return len(spelled) - 1
+        encoded.append(item)
+        return len(encoded) - 1
 
     parser = Parser(store)
     threads: dict[tuple[str, str], _Thread] = {}
@@ -50,7 +50,7 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
         window = listing.after(window) if listing else None
         for key in thread.news(window) if window else ():
             message = to_message(
-                number, load_object(spelled[key], exact=False) or {}, request.fields.get("startedAt")
+                number, load_object(encoded[key], exact=False) or {}, request.fields.get("startedAt")
             )
             message.thread, message.is_aside = name[1], _is_aside(name[1])
             if thread.answered and message.role == "assistant":

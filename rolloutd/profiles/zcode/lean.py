@@ -96,7 +96,7 @@ class ZCodeLean:
         if "system" in body:
             blocks = request.lists.get(SYSTEM)
             setup[SYSTEM] = (
-                self._parser.key_of(b"[%b]" % bytes(blocks.spelled) if blocks else dump(body["system"])),
+                self._parser.key_of(b"[%b]" % bytes(blocks.encoded) if blocks else dump(body["system"])),
             )
             body["system"] = None
         session, started, request_id = (
@@ -142,7 +142,7 @@ class ZCodeLean:
             if isinstance(entry, int):
                 yield self._spool.get(entry)
             else:
-                yield from self._spell(entry, first=entry is lines[0])
+                yield from self._encode(entry, first=entry is lines[0])
 
     def _undo_misplaced_deltas(self, lines: list[_Line]) -> None:
         """A request that began between two others would take their place in the viewer's order."""
@@ -183,7 +183,7 @@ class ZCodeLean:
             if spent >= REPEAT_BUDGET and start > listing.offset:
                 line.listings[lane] = Listing(TAIL, start, listing.keys[start - listing.offset :])
 
-    def _spell(self, line: _Line, first: bool) -> Iterator[bytes]:
+    def _encode(self, line: _Line, first: bool) -> Iterator[bytes]:
         fields = load_object(self._spool.get(line.skeleton)) or {}
         fillings: list[Iterable[bytes]] = []
 
@@ -198,13 +198,13 @@ class ZCodeLean:
             else:
                 del holder(fields, place)[place[1]]
         if whole and SDK_MESSAGES in whole.lists:
-            fill(SDK_MESSAGES, [b"[", bytes(whole.lists[SDK_MESSAGES].spelled), b"]"])
+            fill(SDK_MESSAGES, [b"[", bytes(whole.lists[SDK_MESSAGES].encoded), b"]"])
         elif not whole:
             fields["request"].pop("sdkMessages", None)
         for lane, listing in zip(LANES, line.listings, strict=True):
             if listing and whole:
                 items = whole.lists.get(lane.place) or whole.lists[BODY_MESSAGES]
-                fill(lane.place, [b"[", bytes(items.spelled), b"]"])
+                fill(lane.place, [b"[", bytes(items.encoded), b"]"])
                 _describe(fields["request"], lane, listing_of(whole, lane) or listing)
             elif listing:
                 fill(lane.place, self._list(listing.keys))

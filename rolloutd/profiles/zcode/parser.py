@@ -1,6 +1,6 @@
 """Parses a ZCode line without parsing the conversation in it again. No I/O.
 
-The lists of recent lines are remembered as spelled. Where a line's list starts with the same bytes, a
+The lists of recent lines are remembered as encoded. Where a line's list starts with the same bytes, a
 short stand-in takes their place, and only the rest is parsed. The result counts only if each stand-in
 comes out as the first item of a list of its kind; otherwise the line is parsed whole. A stand-in is one
 JSON value where several stood, so both ways give the same answer.
@@ -26,9 +26,9 @@ SDK_MESSAGES, TOOLS, SYSTEM = ("request", "sdkMessages"), ("body", "tools"), ("b
 
 
 class Items(NamedTuple):
-    """A JSON list: its items as spelled, where each ends, and the key that each is stored under."""
+    """A JSON list: its items as encoded, where each ends, and the key that each is stored under."""
 
-    spelled: bytearray  # good until the next line is parsed, whose list may take it over
+    encoded: bytearray  # good until the next line is parsed, whose list may take it over
     ends: tuple[int, ...] = ()
     keys: tuple[int, ...] = ()
 
@@ -69,10 +69,10 @@ class Parser:
         self._known: dict[str, list[Items]] = {"messages": [], "sdkMessages": [], "tools": [], "system": []}
         self._token = os.urandom(12).hex()
 
-    def key_of(self, spelled: bytes) -> int:
-        digest = xxhash.xxh3_128_digest(spelled)
+    def key_of(self, encoded: bytes) -> int:
+        digest = xxhash.xxh3_128_digest(encoded)
         if digest not in self._keys:
-            self._keys[digest] = self._store(spelled)
+            self._keys[digest] = self._store(encoded)
         return self._keys[digest]
 
     def parse(self, line: bytes) -> Request | None:
@@ -114,11 +114,11 @@ class Parser:
     def _slid_match(self, name: str, text: bytes, at: int) -> _Match | None:
         """A window on the conversation has lost its first messages since the line before."""
         for whole in reversed(self._known[name][-2:]):
-            start = whole.spelled.find(text[at : at + _PROBE], 0, _LONGEST_SLIDE)
+            start = whole.encoded.find(text[at : at + _PROBE], 0, _LONGEST_SLIDE)
             gone = bisect_left(whole.ends, start)
             if start > 0 and gone and whole.ends[gone - 1] == start - 1:
                 rest = Items(
-                    whole.spelled[start:],
+                    whole.encoded[start:],
                     tuple([end - start for end in whole.ends[gone:]]),
                     whole.keys[gone:],
                 )
@@ -146,22 +146,22 @@ class Parser:
         }
         return Request(fields, lists)
 
-    def _items(self, name: str, values: list[Any], match: _Match | None, is_only_heir: bool) -> Items:
+    def _items(self, name: str, values: list[Any], match: _Match | None, is_only_user: bool) -> Items:
         known, shared = (match.known, match.shared) if match else (Items(bytearray()), 0)
         end = known.ends[shared - 1] if shared else -1
         is_outgrown = 2 * shared >= len(known.ends)
         # Taking the bytes over spares copying the whole conversation for every line.
-        text = known.spelled if is_outgrown and is_only_heir else known.spelled[: max(0, end)]
+        text = known.encoded if is_outgrown and is_only_user else known.encoded[: max(0, end)]
         del text[max(0, end) :]
         ends, keys = [], []
         for value in values:
-            spelled = dump(value)
-            text += b"," + spelled if text else spelled
+            encoded = dump(value)
+            text += b"," + encoded if text else encoded
             ends.append(len(text))
-            if name == "messages" and (b"cache" in spelled or b"providerOptions" in spelled):
+            if name == "messages" and (b"cache" in encoded or b"providerOptions" in encoded):
                 strip_cache_markers(value)
-                spelled = dump(value)
-            keys.append(-1 if name in ("sdkMessages", "system") else self.key_of(spelled))
+                encoded = dump(value)
+            keys.append(-1 if name in ("sdkMessages", "system") else self.key_of(encoded))
         items = Items(text, known.ends[:shared] + tuple(ends), known.keys[:shared] + tuple(keys))
         if items.ends:
             outgrown = (match.slid_from or known) if match and is_outgrown else None
@@ -169,7 +169,7 @@ class Parser:
             recent.append(items)
             while (
                 len(recent) > _REMEMBERED_LISTS
-                or sum(len(each.spelled) for each in recent[:-2]) > _REMEMBERED_BYTES
+                or sum(len(each.encoded) for each in recent[:-2]) > _REMEMBERED_BYTES
             ):
                 del recent[0]
         return items
@@ -177,13 +177,13 @@ class Parser:
 
 def _shared_items(known: Items, text: bytes, at: int) -> int:
     """How many of the known items stand in the text from `at` on."""
-    spelled, ends = memoryview(known.spelled), known.ends
+    encoded, ends = memoryview(known.encoded), known.ends
     low, high = 0, len(ends)
     guesses = iter((1, high - 1))  # most often nothing matches, or all but the last item does
     while low < high:
         guess = min(max(next(guesses, (low + high + 1) // 2), low + 1), high)
         start = ends[low - 1] if low else 0
-        if text.startswith(spelled[start : ends[guess - 1]], at + start):
+        if text.startswith(encoded[start : ends[guess - 1]], at + start):
             low = guess
         else:
             high = guess - 1

@@ -15,7 +15,8 @@ def log_folders() -> list[Path]:
     root = Path(os.path.expanduser(os.environ.get(STORAGE_VARIABLE, "").strip() or _configured_root()))
     if not root.is_absolute():
         return [usual]
-    return [(root if root.name == "cli" else root / "cli") / "rollout", *[usual] * os.path.isdir(usual)]
+    moved = (root if root.name == "cli" else root / "cli") / "rollout"
+    return [moved, usual] if os.path.isdir(usual) else [moved]
 
 
 def _configured_root() -> str:

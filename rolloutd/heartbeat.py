@@ -5,18 +5,18 @@ from contextlib import AbstractContextManager
 
 from rolloutd import clock
 
-Pulse = Callable[[int], None]
+Heartbeat = Callable[[int], None]
 """Called often during long work, with the bytes read since the last call. It may raise to stop the work."""
-Progress = Callable[[str, int], AbstractContextManager[Pulse]]
-"""Given a label and the bytes to read in all, it gives the pulse for that work."""
+Progress = Callable[[str, int], AbstractContextManager[Heartbeat]]
+"""Given a label and the bytes to read in all, it gives the heartbeat for that work."""
 
 
-def no_pulse(_: int) -> None:
+def no_heartbeat(_: int) -> None:
     return None
 
 
-def pause(seconds: float, pulse: Pulse) -> None:
+def pause(seconds: float, heartbeat: Heartbeat) -> None:
     deadline = clock.monotonic() + seconds
     while (left := deadline - clock.monotonic()) > 0:
         clock.sleep(min(left + 0.001, 0.1))
-        pulse(0)
+        heartbeat(0)
