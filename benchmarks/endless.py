@@ -10,7 +10,7 @@ import time
 from benchmarks.bench import ROLLOUTD, MiB, heading, on_disk, output, q, row
 from benchmarks.service import daemon, start_daemon, wait_until_done
 from rolloutd.history.deletions import read_deletions
-from rolloutd.history.reader import History
+from rolloutd.stores import log_for
 
 BURST_LINES, BURSTS_A_SECOND = 100, 10
 
@@ -30,7 +30,7 @@ def bursts(gigabytes):
 def check(source, gigabytes):
     """Returns how many lines were trimmed."""
     expected = hashlib.sha256()
-    with History(source) as history:
+    with log_for(source).history() as history:
         gone = history.first.lines
     for number in range(gone, round(1000 * gigabytes) * BURST_LINES):
         expected.update(line(number))

@@ -8,9 +8,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
+from rolloutd.agents.agent import Agent
 from rolloutd.errors import ConfigError, UsageError, explain
-from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
-from rolloutd.profiles.profile import Profile
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
 from rolloutd.watch import HeldOpen, Mode, Watch
@@ -32,7 +32,7 @@ def default_config_path() -> Path:
 def known_watches() -> tuple[Watch, ...]:
     return tuple(
         _guarded(Watch.with_defaults(folder, profile))
-        for profile in PROFILES.values()
+        for profile in AGENTS.values()
         for folder in profile.default_folders()
     )
 
@@ -175,7 +175,7 @@ _LIMIT_PARSERS: dict[str, Callable[[object], Any]] = {
 }
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "path": _folder,
-    "profile": _choice(PROFILES),
+    "profile": _choice(AGENTS),
     "mode": lambda value: Mode(_choice(list(Mode))(value)),
     "method": _text,
     "held_open": lambda value: HeldOpen(_choice(list(HeldOpen))(value)),
@@ -196,13 +196,13 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
         except ValueError as error:
             raise ConfigError(f"{where} {key} = {to_json(value)}: {error}") from None
     path = values.pop("path", None)
-    profile = PROFILES[values.pop("profile")] if "profile" in values else path and owner_of(path)
+    profile = AGENTS[values.pop("profile")] if "profile" in values else path and owner_of(path)
     folders = [path] if path else profile.default_folders() if profile else []
     if not folders:
         raise ConfigError(f'{where} it needs a folder, like path = "~/.zcode/cli/rollout".')
     if not profile:
         raise ConfigError(
-            f'{where} it needs a profile, like profile = "generic". Known: {", ".join(PROFILES)}.'
+            f'{where} it needs a profile, like profile = "generic". Known: {", ".join(AGENTS)}.'
         )
     limits = replace(profile.limits, **{key: values.pop(key) for key in _LIMIT_PARSERS if key in values})
     if values.get("held_open") == HeldOpen.DIVERT and profile is not GENERIC:
@@ -215,8 +215,8 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
     ]
 
 
-def _check_method(name: str, profile: Profile, where: str) -> None:
-    from rolloutd.changes.methods import require_suitable  # readers need not load what writes
+def _check_method(name: str, profile: Agent, where: str) -> None:
+    from rolloutd.stores.methods import require_suitable  # readers need not load what writes
 
     try:
         require_suitable(name, profile)

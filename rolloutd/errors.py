@@ -81,7 +81,7 @@ class DamagedError(RolloutdError):
         )
 
 
-class DamagedPackedError(DamagedError):
+class DamagedCompressedError(DamagedError):
     """A `.jsonl.zst`. Its checksum is at its end, so no line of it can be vouched for."""
 
     def __str__(self) -> str:
@@ -89,6 +89,9 @@ class DamagedPackedError(DamagedError):
             f"{self.path}: damaged ({self.cause}). Put back a copy from a backup; "
             "`zstd -dc` on it gives whatever can still be read."
         )
+
+
+DamagedPackedError = DamagedCompressedError  # its released name
 
 
 def is_disk_full(error: BaseException | None) -> bool:

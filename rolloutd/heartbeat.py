@@ -1,6 +1,6 @@
 """How long work reports progress, and lets itself be interrupted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 
 from rolloutd import clock
@@ -13,6 +13,12 @@ Progress = Callable[[str, int], AbstractContextManager[Heartbeat]]
 
 def no_heartbeat(_: int) -> None:
     return None
+
+
+def beating(chunks: Iterable[bytes], heartbeat: Heartbeat, *, counted: bool = False) -> Iterator[bytes]:
+    for chunk in chunks:
+        heartbeat(len(chunk) if counted else 0)
+        yield chunk
 
 
 def pause(seconds: float, heartbeat: Heartbeat) -> None:

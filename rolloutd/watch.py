@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
+from rolloutd.agents import guardian_of
+from rolloutd.agents.agent import Agent, Limits
+from rolloutd.agents.others import needed_by
 from rolloutd.errors import RefusedError
-from rolloutd.profiles import guardian_of
-from rolloutd.profiles.elsewhere import needed_by
-from rolloutd.profiles.profile import Limits, Profile
 from rolloutd.text import short_path
 
 
@@ -28,7 +28,7 @@ class HeldOpen(StrEnum):
 @dataclass(frozen=True)
 class Watch:
     path: Path
-    profile: Profile
+    profile: Agent
     mode: Mode
     method: str | None  # None where the agent needs its files as they are
     pattern: str
@@ -39,7 +39,7 @@ class Watch:
     held_open: HeldOpen = HeldOpen.WAIT
 
     @classmethod
-    def with_defaults(cls, path: Path, profile: Profile) -> Self:
+    def with_defaults(cls, path: Path, profile: Agent) -> Self:
         method = profile.default_method
         mode = Mode.MANAGE if method else Mode.OBSERVE
         return cls(
@@ -51,10 +51,6 @@ class Watch:
         return replace(self, method=method, mode=self.mode if self.method else Mode.MANAGE)
 
     @property
-    def uses_vault(self) -> bool:
-        return self.method == "vault"
-
-    @property
     def diverts(self) -> bool:
         return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
 
@@ -63,8 +59,11 @@ class Watch:
         return fnmatchcase(name, self.pattern) and not ignored
 
     def reaches(self, folder: Path) -> bool:
-        root, folder = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
-        return folder.is_relative_to(root) if self.recursive else folder == root
+        root, real = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
+        if not self.recursive or real.is_relative_to(root):
+            return self.recursive or real == root
+        inside = folder.relative_to(self.path).parts if folder.is_relative_to(self.path) else ()
+        return bool(inside) and self.profile.follows_link(self.path / inside[0])
 
 
 def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
@@ -75,7 +74,7 @@ def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
             f"{path}: rolloutd only observes {guardian.label}'s files, which the app needs as they are. "
             + (
                 f"`rolloutd enable {guardian.name}` offers a safe way."
-                if guardian.opt_in
+                if guardian.offered_method
                 else "`rolloutd scan` shows what takes the space, and what can be done about it."
             )
         )
@@ -89,6 +88,6 @@ def danger_in(watch: Watch) -> str:
     if place is None:
         return ""
     return (
-        f"{place.agent} needs the files in {short_path(watch.path)} to resume. "
+        f"{place.label} needs the files in {short_path(watch.path)} to resume. "
         "A session that is shrunk there resumes without its history, until `rolloutd restore` puts that back."
     )

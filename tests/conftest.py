@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rolloutd.agents import AGENTS
+from rolloutd.agents.others import OTHERS
 from rolloutd.fs import writers
-from rolloutd.profiles import PROFILES
-from rolloutd.profiles.elsewhere import PLACES
 from tests.support.clock import skip_waits
 
 settings.register_profile(
@@ -25,10 +25,10 @@ def home(tmp_path, monkeypatch):
             ("XDG_", "ROLLOUTD_", "NOTIFY_", "WATCHDOG_", "JOURNAL_", "DBUS_", "ZCODE_", "NO_COLOR")
         ):
             monkeypatch.delenv(name)
-    for profile in PROFILES.values():
+    for profile in AGENTS.values():
         monkeypatch.delenv(profile.home_variable, raising=False)
-    for place in PLACES:
-        monkeypatch.delenv(place.variable, raising=False)
+    for place in OTHERS:
+        monkeypatch.delenv(place.home_variable, raising=False)
     folders = os.environ["PATH"].split(os.pathsep)
     monkeypatch.setenv(
         "PATH", os.pathsep.join(each for each in folders if not os.path.exists(f"{each}/codex"))

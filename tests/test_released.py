@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import io
+import json
 import re
 import shutil
 from pathlib import Path
@@ -15,7 +16,7 @@ from rolloutd.profiles import PROFILES
 from rolloutd.profiles.profile import Limits, Profile
 from tests.support.acts import cli, cli_json, history
 from tests.support.daemon import configure
-from tests.support.logs import DAY, age, conversation, snapshot, temporaries, write_log
+from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
 from tests.support.surface import surface
 
 ROOT = Path(__file__).parents[1]
@@ -77,7 +78,7 @@ def documented_profile():
 @pytest.mark.parametrize("example", [lambda: PROFILE_EXAMPLE, documented_profile])
 def test_the_example_profile_is_listed_and_left_alone(home, monkeypatch, example):
     exec(example(), module := {})
-    monkeypatch.setitem(PROFILES, "acme", module["PROFILE"])
+    monkeypatch.setitem(PROFILES, "acme", module.get("PROFILE") or module["AGENT"])
     monkeypatch.setenv("ACME_HOME", str(home / "acme"))
     write_log(home / "acme/logs/a.jsonl", conversation(20))
     before = snapshot(home)
@@ -115,3 +116,29 @@ def test_a_pin_still_binds_and_the_record_of_deletions_goes_on(tmp_path, fast_cl
         ("model-io-newest.jsonl", "max_age"),
         ("model-io-deleted.jsonl", "max_age"),
     ]
+
+
+def test_a_vault_and_compressed_rollouts_open_whole_and_continue(home):
+    stored = ROOT / "tests/fixtures/stores-b1630af"
+    for name, place in {
+        "claude": ".claude",
+        "codex": ".codex",
+        "vault": ".local/share/rolloutd/vault",
+    }.items():
+        shutil.copytree(stored / name, home / place)
+    sums = json.loads((stored / "files.json").read_text())
+    configure(
+        {"profile": "codex", "method": "native", "idle_after": "0s"},
+        {"profile": "claude-code", "method": "vault"},
+    )
+    cli("verify")
+    rows = {each["id"].rpartition("-")[2]: each for each in cli_json("ls")["sessions"]}
+    assert (rows["kept"]["pinned"], rows["restored"]["state"]) == (True, "restored")
+    assert "was deleted" in cli("rm", "removed", "--yes", expect=1).stderr
+    append(live := Path(rows["live"]["path"]), b"{}\n")
+    cli("compact")
+    live.unlink()
+    cli("restore", "--all")
+    assert live.read_bytes().endswith(b"{}\n")
+    live.write_bytes(live.read_bytes()[:-3])
+    assert {name: hashlib.sha256((home / name).read_bytes()).hexdigest() for name in sums} == sums

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[1]
 WRITES = r"disk\.(create|unlink|rename|exchange|Scratch|write_atomically)|\.(write|truncate)\(|folder_lock"
 
@@ -21,16 +19,21 @@ def test_only_transitions_make_a_state():
 
 def test_reading_and_planning_never_write():
     assert (
-        files_with(WRITES, "rolloutd/history", "rolloutd/planning", "rolloutd/profiles", "rolloutd/mount")
+        files_with(WRITES, *(f"rolloutd/{each}" for each in ("history", "planning", "agents", "mount")))
         == set()
     )
     assert files_with(WRITES, "rolloutd/changes")
 
 
-@pytest.mark.parametrize("flag", ["observe_only", "idle_only", "only_with", "shown_to_user"])
-def test_a_profiles_flags_reach_the_rest_only_through_its_method(flag):
-    outside = files_with(flag, "rolloutd") - files_with(flag, "rolloutd/profiles")
-    assert outside <= {"rolloutd/changes/methods/lean.py"}
+def test_only_the_writing_half_of_a_store_writes():
+    writers = {Path(each).name for each in files_with(WRITES, "rolloutd/stores")}
+    assert writers == {"write.py", "codex_locks.py"}
+
+
+def test_hardly_anything_outside_the_stores_knows_their_kinds():
+    rooms = [f"rolloutd/{each}" for each in ("stores", "agents", "cli")]
+    kinds = r"(?i)vault|packed|jsonl\.zst"
+    assert len(files_with(kinds, "rolloutd") - files_with(kinds, *rooms)) <= 5
 
 
 def test_test_modules_share_only_through_support():

@@ -138,6 +138,7 @@ class State:
     epoch: int = 0  # rises whenever the source stops holding what it held
     mtime_ns: int = 0
     newest_ns: int = 0  # the latest mtime seen, where the source now has an earlier one
+    restored_ns: int = 0  # an mtime that `restore` gave the source, and that is no sign of a write
     source: Cursor = field(default_factory=Cursor)
     swap: Swap | None = None
     chains: tuple[Chain, ...] = ()

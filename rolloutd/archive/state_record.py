@@ -55,6 +55,7 @@ def encode_state(state: State) -> bytes:
         {
             "requires": state.requires,
             "newest_ns": state.newest_ns,
+            "restored_ns": state.restored_ns,
             "lean_edit": state.lean_edit,
             "first": state.first != ORIGIN and state.first,
             "parts": state.parts,
@@ -142,6 +143,7 @@ def _state(data: dict[str, Any]) -> State:
         resets=_resets(*data.pop("resets", Resets())),
         emptied=_typed(data.pop("emptied", False), bool),
         newest_ns=_typed(data.pop("newest_ns", 0), int),
+        restored_ns=_typed(data.pop("restored_ns", 0), int),
         lean_edit=_lean_edit(*data.pop("lean_edit")) if "lean_edit" in data else None,
         profile=_typed(data.pop("profile"), str),
         title=_typed(data.pop("title"), str),

@@ -165,10 +165,15 @@ def punched(state: State) -> State:
     return replace(_new_epoch(state), swap=replace(state.swap, cursor=freed, verified=()))
 
 
-def displaced_cut_short(state: State, rest: Cursor) -> State:
-    """A power cut took the end of a punched file. The archive was synced, and has those lines."""
+def displaced_realigned(state: State, rest: Cursor) -> State:
+    """A punched file is not as recorded. Either a power cut took its end, which the archive has, or the
+    archive is an old copy, and lacks the lines that were punched since.
+    """
     assert state.swap
-    return replace(_new_epoch(state), swap=replace(state.swap, cursor=rest, verified=()))
+    swap = replace(state.swap, cursor=rest, verified=())
+    if rest.offset > state.swap.cursor.offset:
+        state = replace(state, gaps=(*state.gaps, state.end.lines + 1)[-_GAPS_KEPT:])
+    return replace(_new_epoch(state), swap=swap)
 
 
 def settled(state: State) -> State:
@@ -188,6 +193,11 @@ def not_worth_rotating(state: State) -> State:
 def kept_whole(state: State) -> State:
     """The user asked for the full file, and the source already is that."""
     return replace(state, restored=True)
+
+
+def dated_anew(state: State, last_written_ns: int, mtime_ns: int) -> State:
+    """`restore` has given the source a new mtime, which says nothing about the session's age."""
+    return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns)
 
 
 def lean_form_changed(state: State) -> State:

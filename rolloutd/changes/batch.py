@@ -5,33 +5,35 @@ their grace period while the next batch runs.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Session
+from rolloutd.changes.edit import Editor
 from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, still_in_use
-from rolloutd.changes.methods import method_of
+from rolloutd.changes.remove import Removal
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RolloutdError, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
 from rolloutd.heartbeat import Heartbeat, no_heartbeat, pause
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
-from rolloutd.planning.inventory import inspect
 from rolloutd.system.process import usable_cores
 
 _BATCH_BYTES, _BATCH_SESSIONS = 1 << 30, 250
 _WORTH_FORKING = 32 << 20
 _LONGEST_TURN = 2.0  # seconds, after which a daemon that waits for the lock is let in
 _MOST_WORKERS = 4
+_MOST_LOCKS = 100  # each takes a descriptor
 
 
 @dataclass(eq=False)
 class Job:
-    session: Session
+    editor: Editor
     action: Action
+    along: Sequence["Job"] = ()  # the removals that happen together with this one, or not at all
     result: Rewrite | Repair | None = None
     error: Exception | None = None
     next: Action | None = field(init=False)
@@ -42,7 +44,11 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        return self.session.names.folder
+        return self.editor.names.folder
+
+    @property
+    def removals_along(self) -> list[Removal]:
+        return [Removal(each.editor, each.action) for each in self.along]
 
     def take(self, answer: Answer, error: Exception | None) -> None:
         self.next, self.due = answer.then, clock.monotonic() + answer.wait
@@ -50,9 +56,9 @@ class Job:
 
 
 def carry_out_one(
-    session: Session, action: Action, heartbeat: Heartbeat = no_heartbeat
+    editor: Editor, action: Action, heartbeat: Heartbeat = no_heartbeat
 ) -> Rewrite | Repair | None:
-    carry_out([job := Job(session, action)], heartbeat)
+    carry_out([job := Job(editor, action)], heartbeat)
     if job.error:
         raise job.error
     return job.result
@@ -63,8 +69,8 @@ def carry_out(jobs: Sequence[Job], heartbeat: Heartbeat = no_heartbeat) -> None:
     removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
     with shared_scans():
         _run_lossless([job for job in jobs if job.action.step not in REMOVALS], heartbeat)
-        for _, group in groupby(removals, lambda job: job.folder):
-            _run_removals(list(group), heartbeat)
+        for group in _sharing_locks(removals):
+            _run_removals(group, heartbeat)
 
 
 def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
@@ -84,20 +90,35 @@ def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
     _drain(waiting, heartbeat)
 
 
+def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
+    for _, in_folder in groupby(jobs, lambda job: job.folder):
+        group, folders = list[Job](), set[Path]()
+        for job in in_folder:
+            if len(folders) > _MOST_LOCKS:
+                yield group
+                group, folders = [], set()
+            group.append(job)
+            folders.update(each.folder for each in job.along)
+        yield group
+
+
 def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
-    with jobs[
-        0
-    ].session.lock():  # held throughout, since a daemon that found a source aside would put it back
+    by_folder = {each.folder: each.editor for job in jobs for each in (job, *job.along)}
+    # The locks are held throughout, since a daemon that found a source aside would put it back.
+    with ExitStack() as locks:
+        for folder in sorted(by_folder):
+            locks.enter_context(by_folder[folder].lock())
         try:
             _drain(jobs, heartbeat)
         finally:
             for job in jobs:
-                abandon(job.session, job.action)
-    # A session that resumed in a new file now has two, which a rotation joins.
+                abandon(job.editor, job.action, along=job.removals_along)
+    # A log that resumed in a new file now has two, which a rotation joins.
+    called_off = (each.editor for job in jobs if job.error for each in (job, *job.along))
     resumed = [
-        Job(job.session, Action(Step.FINISH, facts, Rule.RECOVERY, "it resumed"))
-        for job in jobs
-        if job.error and (facts := inspect(job.action.facts.path)) and facts.pending_change
+        Job(editor, Action(Step.FINISH, facts, Rule.RECOVERY, "it resumed"))
+        for editor in called_off
+        if (facts := editor.log.facts()) and facts.change
     ]
     _drain(resumed, heartbeat)
 
@@ -124,23 +145,23 @@ def _workers() -> int:
 def _attempt(job: Job, heartbeat: Heartbeat) -> tuple[Answer, Exception | None]:
     assert job.next
     try:
-        answer = advance(job.session, job.next, heartbeat)
+        answer = advance(job.editor, job.next, heartbeat, along=job.removals_along)
     except (OSError, RolloutdError) as error:
         return DONE, error.with_traceback(None)
     finally:
-        job.session.encoder = None
-    if job.session.waits > PATIENCE:
-        return Answer(result=answer.result), still_in_use(job.session)
+        job.editor.encoder = None
+    if job.editor.waits > PATIENCE:
+        return Answer(result=answer.result), still_in_use(job.editor)
     return answer, None
 
 
 def _run_batch(batch: list[Job], heartbeat: Heartbeat) -> None:
     heavy = len(batch) > 50 or sum(job.action.facts.size for job in batch[1:]) > _WORTH_FORKING
-    if _workers() == 1 or not heavy or not method_of(batch[0].session.watch).runs_in_parallel:
+    if _workers() == 1 or not heavy or not batch[0].editor.method.runs_in_parallel:
         _advance_those_due(batch, heartbeat)
         return
     try:
-        with batch[0].session.lock():
+        with batch[0].editor.lock():
             _run_forked(batch, heartbeat)
     except OSError as error:
         for job in batch:
@@ -151,7 +172,7 @@ def _run_forked(batch: list[Job], heartbeat: Heartbeat) -> None:
     from rolloutd.system.workers import map_forked
 
     for job, outcome in zip(batch, map_forked(_attempt, batch, _workers(), heartbeat), strict=True):
-        killed = f"{job.session.names.source}: its worker was killed. Nothing is lost; try again."
+        killed = f"{job.editor.names.source}: its worker was killed. Nothing is lost; try again."
         job.take(*outcome or (DONE, RolloutdError(killed)))
         job.due = 0  # a grace period counts only once this process has seen it begin
 

@@ -1,53 +1,53 @@
-"""Opens a session for a change: locks the folder, opens the files, and recovers from any crash."""
+"""Opens a log for a change: locks the folder, opens the files, and recovers from any crash."""
 
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rolloutd.archive import transitions, writer
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
-from rolloutd.changes.locks import lock_for
+from rolloutd.changes import ledger
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
-from rolloutd.history.names import is_pinned, names_for
-from rolloutd.history.siblings import Siblings
-from rolloutd.history.view import View
-from rolloutd.profiles import codex
+from rolloutd.history.log import Log
+from rolloutd.history.names import is_pinned
 from rolloutd.watch import Watch, refuse_guarded
 
+if TYPE_CHECKING:
+    from rolloutd.changes.methods.method import Method
 
-class Session:
-    """What is worth remembering about a session between changes. Nothing here is needed for safety."""
 
-    def __init__(self, source: Path, watch: Watch, siblings: Siblings | None = None) -> None:
-        self.names = names_for(source)
-        self.watch = watch
-        self.siblings = siblings
+class Editor:
+    """Changes one log by one method, and remembers between two changes what is worth remembering."""
+
+    def __init__(self, log: Log, watch: Watch, method: "Method") -> None:
+        self.log, self.names, self.watch, self.method = log, log.names, watch, method
         self.quiet = Quiet()
         self.waits = 0  # how often in a row its displaced file was not ready to go
-        self.doomed: disk.Stamp | None = None  # its archive, as it stood when a removal began
+        self.checked: dict[
+            Path, disk.Stamp | None
+        ] = {}  # the files that are to go, as they stood when checked
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
-        lock = lock_for(self.names.folder, self.watch, wait=wait)
-        if self.watch.uses_vault:
-            self.names = names_for(self.names.source)  # the vault may have just been started
-        return lock
+        return self.method.lock(self.names, wait=wait)
 
     @contextmanager
     def edit(
         self, heartbeat: Heartbeat = no_heartbeat, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
         refuse_guarded(self.names.source, self.names.folder, self.watch)
+        if self.log.store != self.method.store:
+            raise RefusedError(f"{self.names.source}: {self.log.refusal}")
         with self.lock(wait=wait):
             edit = Edit(self, heartbeat)
             try:
-                edit.require_own_kind()
                 if not edit.view.damage:
                     edit.recover()
                 elif not damaged_too:
@@ -58,27 +58,20 @@ class Session:
 
 
 class Edit:
-    """A session, open and locked."""
+    """A log, open and locked."""
 
-    def __init__(self, session: Session, heartbeat: Heartbeat) -> None:
-        self.session, self.names, self.watch, self.heartbeat = (
-            session,
-            session.names,
-            session.watch,
-            heartbeat,
-        )
+    def __init__(self, editor: Editor, heartbeat: Heartbeat) -> None:
+        self.editor, self.log, self.names, self.watch = editor, editor.log, editor.names, editor.watch
+        self.heartbeat = heartbeat
         self.only_new = False  # whether checks of the archive may start at its anchor
         self.may_divert = False
-        self.view = self._open()
+        self.view = self.log.view(write=True)
         if self.view.archive and self.view.has_ragged_end:
             archive = self.view.archive.file.path
             self.view.close()  # or our own descriptor would count as a writer
             if writers.open_among([archive]):
                 raise BusyError(f"{archive}: it is still being copied. Try again when that is done.")
-            self.view = self._open()
-
-    def _open(self) -> View:
-        return View(self.names, self.session.siblings or Siblings(self.names.folder), write=True)
+            self.view = self.log.view(write=True)
 
     @property
     def state(self) -> State:
@@ -89,45 +82,38 @@ class Edit:
         assert self.view.archive, "nothing has been committed"
         return self.view.archive
 
-    def require_own_kind(self) -> None:
-        """No method may take over what another keeps in a different place or form."""
-        source, is_codex = self.names.source, self.watch.profile is codex.PROFILE
-        if self.names.is_vaulted and not self.watch.uses_vault:
-            raise RefusedError(f'{source}: its folder is kept in the vault. Give its watch method = "vault".')
-        if self.view.packed and not is_codex:
-            raise RefusedError(f"{source}: this is a compressed Codex rollout. Give it the codex profile.")
-        if self.view.archive and not self.names.is_vaulted and (is_codex or self.watch.uses_vault):
-            raise RefusedError(f"{source}: it has an archive beside it. Restore it, then move that away.")
-
     def reread(self) -> None:
         self.archive.reread(only_new=self.only_new)
 
     def reopen(self) -> None:
         self.view.close()
-        self.view = View(self.names, write=True)
+        self.view = self.log.view(write=True, follow_renames=False)
 
     def recover(self) -> None:
         """Make the disk agree with what the view has worked out."""
-        view, folder, renamed = self.view, self.names.store, self.view.predecessor is not None
+        view, folder, renamed = self.view, self.names.archive_folder, self.view.predecessor is not None
         for file in view.alterable:
             if reason := disk.why_not_ours(file.stat()):
                 raise RefusedError(f"{file.path}: {reason}.")
         other_profile = self.state.profile not in ("", self.watch.profile.name)
         if view.successor:
-            with Session(view.successor.source, self.watch).edit(self.heartbeat):
+            with Editor(self.log.under(view.successor), self.watch, self.editor.method).edit(self.heartbeat):
                 pass  # opening it moves the archive there
             self.reopen()
         elif view.predecessor:
             if is_pinned(view.predecessor):
                 with suppress(FileExistsError):
                     disk.create(self.names.pin).close()
-                if not os.path.lexists(view.predecessor.source):  # a rolled log's successor stays pinned too
+                if not os.path.lexists(
+                    view.predecessor.source
+                ):  # the next log under a rolled one's name stays pinned too
                     disk.sync_folder(folder)
                     disk.unlink(view.predecessor.pin)
             for part in self.state.parts:
                 with suppress(FileNotFoundError):
                     disk.rename_new(view.predecessor.part(part), self.names.part(part))
                 disk.sync_folder(folder)
+            ledger.record_rename(view.predecessor, self.names)
             disk.rename_new(view.predecessor.archive, self.names.archive)
             disk.sync_folder(folder)
             self.reopen()
@@ -140,7 +126,8 @@ class Edit:
         if view.unused:
             disk.unlink(view.unused.path)
         if view.state != view.recorded or view.has_ragged_end or renamed:
-            disk.sync_folder(folder)
+            for each in {folder, disk.nearest_existing(self.names.folder)}:
+                disk.sync_folder(each)
             self.commit(view.state)
         if trimmed := set(self.state.parts) - set(self.state.live_parts):
             for part in trimmed:

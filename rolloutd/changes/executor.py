@@ -1,17 +1,18 @@
-"""The one executor. The daemon and every command change a session by calling `advance`.
+"""The one executor. The daemon and every command change a log by calling `advance`.
 
 A plan is old by the time that it is carried out, so the action's preconditions are checked again under the
 lock. `advance` never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from rolloutd import clock
 from rolloutd.changes import pins, remove
-from rolloutd.changes.edit import Edit, Session
-from rolloutd.changes.methods import method_of, policy_for
+from rolloutd.changes.edit import Edit, Editor
 from rolloutd.changes.methods.method import Method
+from rolloutd.changes.remove import Removal
 from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
 from rolloutd.changes.settle import is_diverted
@@ -20,9 +21,9 @@ from rolloutd.changes.trim import trim
 from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
-from rolloutd.history.names import names_for
+from rolloutd.history.inspection import archive_facts
+from rolloutd.history.names import names_beside
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
-from rolloutd.planning.inventory import facts_of, unsealed_of
 from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
 from rolloutd.planning.quotas import is_due_for_trim
@@ -43,70 +44,88 @@ DONE = Answer()
 
 
 def advance(
-    session: Session, action: Action, heartbeat: Heartbeat = no_heartbeat, *, by_daemon: bool = False
+    editor: Editor,
+    action: Action,
+    heartbeat: Heartbeat = no_heartbeat,
+    *,
+    by_daemon: bool = False,
+    along: Sequence[Removal] = (),
 ) -> Answer:
-    """The daemon never waits for the lock, and will be there to finish a rotation."""
+    """The daemon never waits for the lock, and will be there to finish a rotation.
+
+    A removal happens only if those `along` with it do too.
+    """
     if action.step in (Step.PIN, Step.UNPIN):
-        return _set_pin(session, action)
+        return _set_pin(editor, action)
     if action.step in REMOVALS:
-        with session.lock(wait=not by_daemon):
-            return _remove(session, action, heartbeat)
-    with session.edit(heartbeat, wait=not by_daemon, damaged_too=action.step == Step.REPAIR) as edit:
-        policy = policy_for(session.watch, by_daemon=by_daemon)
+        with ExitStack() as locks:
+            removals = [Removal(editor, action), *along]
+            for each in removals:
+                locks.enter_context(each.editor.lock(wait=not by_daemon))
+            return _remove(removals, heartbeat)
+    with editor.edit(heartbeat, wait=not by_daemon, damaged_too=action.step == Step.REPAIR) as edit:
+        policy = Policy.of(edit.watch, editor.method.terms(edit.watch.profile), by_daemon=by_daemon)
         edit.only_new, edit.may_divert = by_daemon and not action.idle, policy.diverts
         if action.step == Step.REPAIR:
-            return Answer(result=repair(edit))
+            result = repair(edit)
+            edit.reopen()
+            editor.method.archive(edit, to_end=False)  # the log may be all that has the lost lines
+            return Answer(result=result)
         # These two wait for no displaced file, since a busy log always has one.
         if action.step == Step.ARCHIVE and not action.idle:
-            method_of(edit.watch).archive(edit, to_end=False)
+            editor.method.archive(edit, to_end=False)
             _seal_if_loose(edit, _SEALED_IN_PASSING)
             return DONE
         if action.step == Step.TRIM:
             limit = policy.limits.max_archive_size
-            due = limit is not None and is_due_for_trim(facts_of(edit.view), policy)
+            due = limit is not None and is_due_for_trim(edit.log.facts_of(edit.view), policy)
             return Answer(result=trim(edit, limit or 0) if due else None)
         return _with_method(edit, action, policy, by_daemon)
 
 
-def abandon(session: Session, action: Action, *, by_daemon: bool = False) -> None:
+def abandon(
+    editor: Editor, action: Action, *, by_daemon: bool = False, along: Sequence[Removal] = ()
+) -> None:
     """For a caller that was told to wait and will not be back. Anything but a removal can stay half done."""
     if action.step in REMOVALS:
-        remove.put_back(session, wait=not by_daemon)
+        remove.put_back([Removal(editor, action), *along], wait=not by_daemon)
 
 
-def still_in_use(session: Session) -> BusyError:
+def still_in_use(editor: Editor) -> BusyError:
     return BusyError(
-        f"{session.names.source}: a process still writes to the file that was there before, or has it "
+        f"{editor.names.source}: a process still writes to the file that was there before, or has it "
         "mounted. Nothing is lost; run `rolloutd compact` when the agent is done."
     )
 
 
-def _set_pin(session: Session, action: Action) -> Answer:
-    """Without opening the session, so that one can be pinned whatever is wrong with it."""
-    names, predecessor = session.names, action.facts.predecessor
-    refuse_guarded(names.source, names.folder, session.watch)
+def _set_pin(editor: Editor, action: Action) -> Answer:
+    """Without opening the log, so that one can be pinned whatever is wrong with it."""
+    names, predecessor = editor.names, action.facts.archive.renamed_from
+    refuse_guarded(names.source, names.folder, editor.watch)
     if action.step == Step.PIN:
-        pins.pin(session)
+        pins.pin(editor)
     else:
-        pins.unpin(session, names_for(predecessor) if predecessor else None)
+        pins.unpin(editor, names_beside(predecessor) if predecessor else None)
     return DONE
 
 
-def _remove(session: Session, action: Action, heartbeat: Heartbeat) -> Answer:
+def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
+    first, wait = removals[0].action, 0.0
     try:
-        if not action.begun:
-            with session.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:
-                if wait := remove.set_aside(edit, action):
-                    return Answer(action._replace(begun=True), wait)
-        remove.finish_removal(session, action)
+        for editor, action in () if first.begun else removals:
+            with editor.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:
+                wait = max(wait, remove.set_aside(edit, action))
+        if wait:
+            return Answer(first._replace(begun=True), wait)
+        remove.finish(removals)
     except BaseException:
-        remove.put_back(session)
+        remove.put_back(removals)
         raise
     return DONE
 
 
 def _with_method(edit: Edit, action: Action, policy: Policy, by_daemon: bool) -> Answer:
-    method = method_of(edit.watch)
+    method = edit.editor.method
     if action.step != Step.FINISH:
         method.check(edit)
     if not (wait := _settle(edit, method)):
@@ -116,13 +135,13 @@ def _with_method(edit: Edit, action: Action, policy: Policy, by_daemon: bool) ->
     if not is_diverted(edit):
         return Answer(action, wait)
     if action.rule == Rule.REQUEST:
-        raise still_in_use(edit.session)
+        raise still_in_use(edit.editor)
     _seal_if_loose(edit)
     return Answer(action._replace(step=Step.FINISH, idle=False), wait) if by_daemon else DONE
 
 
 def _seal_if_loose(edit: Edit, longest: float = float("inf")) -> None:
-    unsealed, state = unsealed_of(edit.view), edit.state
+    unsealed, state = archive_facts(edit.view).unsealed, edit.state
     if unsealed and unsealed.length <= longest and is_loose(unsealed, state.end.size - state.first.size):
         seal(edit, idle=False)
 
@@ -130,7 +149,7 @@ def _seal_if_loose(edit: Edit, longest: float = float("inf")) -> None:
 def _settle(edit: Edit, method: Method) -> float:
     wait = method.settle(edit)
     as_intended = edit.may_divert and is_diverted(edit)
-    edit.session.waits = edit.session.waits + 1 if wait and not as_intended else 0
+    edit.editor.waits = edit.editor.waits + 1 if wait and not as_intended else 0
     return wait
 
 
@@ -148,18 +167,18 @@ def _on_request(edit: Edit, method: Method, action: Action) -> Answer:
 
 
 def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, by_daemon: bool) -> Answer:
-    source, facts = edit.view.source, facts_of(edit.view)
+    source, facts = edit.view.source, edit.log.facts_of(edit.view)
     must_be_idle = not policy.terms.archives_live and planned.step in (Step.ARCHIVE, Step.ROTATE)
     if must_be_idle and source and (source.stamp() != planned.facts.stamp or writers.is_open(source)):
         raise BusyError(f"{source.path}: the agent is using it again. Try again when it is idle.")
     if policy.diverts and source:
-        facts = replace(facts, held=writers.held_among([source.path]).get(source.path))
+        facts = facts._replace(held=writers.held_among([source.path]).get(source.path))
     due = still_due(planned, facts, policy, clock.now())
     if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, by_daemon))):
         return _to_be_finished(edit, method, due, result)
-    if due and due.step == Step.ARCHIVE:
+    if due and (due.step == Step.ARCHIVE or (due.step == Step.SEAL and due.idle)):
         method.archive(edit, to_end=due.idle)
-    # The daemon will see a live session again; a command that has rotated one may not.
+    # The daemon will see a live log again; a command that has rotated one may not.
     if (due and due.idle) or (planned.step == Step.FINISH and not by_daemon):
         seal(edit)
     elif due and due.step == Step.SEAL:

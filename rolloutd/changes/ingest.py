@@ -26,8 +26,11 @@ from rolloutd.system.process import release_memory
 _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps most of the work
 
 
-def ingest(edit: Edit, *, to_end: bool = False) -> None:
-    """Archive the completed lines. With `to_end`, an unfinished one too, unless it is being written."""
+def ingest(edit: Edit, *, to_end: bool = False, even_if_open: bool = False, compare: bool = False) -> None:
+    """Archive the completed lines. With `to_end`, an unfinished one too, unless it is being written.
+
+    With `compare`, a source that has grown is also searched for an edit between its edges.
+    """
     source = edit.view.source
     # Measure the source first and commit it last. A writer that moved on from the displaced file to the
     # source has finished with the displaced file, so its lines stay in order.
@@ -36,12 +39,12 @@ def ingest(edit: Edit, *, to_end: bool = False) -> None:
     ingest_displaced(edit, whole_lines=stands_still and bool(edit.state.swap and edit.state.swap.diverted))
     if source is None or status is None:
         return
-    edges = _continue_source(edit, source, status)
+    edges = _continue_source(edit, source, status, compare)
     stop = _last_line_end(source, edit.state.source.offset, status.st_size)
     if (
         to_end
         and stop < status.st_size
-        and (edit.names.is_vaulted or not writers.is_open(source))  # a probe may write beside the source
+        and (even_if_open or not writers.is_open(source))
         and source.stamp() == Stamp.of(status)
     ):
         stop = status.st_size
@@ -84,12 +87,13 @@ def _side_of(edit: Edit, file: File) -> Side:
     return Side.DISPLACED if file is edit.view.displaced else Side.SOURCE
 
 
-def _continue_source(edit: Edit, source: File, status: os.stat_result) -> Edges:
+def _continue_source(edit: Edit, source: File, status: os.stat_result, compare: bool) -> Edges:
     edges = continuation(source, edit.state.source)
-    if edit.view.may_be_edited():
+    if edges and (edit.view.may_be_edited() or (compare and edit.view.has_new_mtime())):
         if not reproduces(edit, source, edit.state.source):
             return start_generation(edit, source)
-        edit.commit(transitions.touched(edit.state, Stamp.of(status).mtime_ns))
+        if status.st_size == edit.state.source.offset:
+            edit.commit(transitions.touched(edit.state, Stamp.of(status).mtime_ns))
     return edges or start_generation(edit, source)
 
 
@@ -123,11 +127,11 @@ class _Bases(NamedTuple):
 
 
 def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> Edges:
-    session, state = edit.session, edit.state
+    editor, state = edit.editor, edit.state
     offset = cursor_of(state, _side_of(edit, file)).offset
     if stop <= offset:
         return edges
-    cached, session.encoder = session.encoder, None  # an error leaves it ahead of the archive
+    cached, editor.encoder = editor.encoder, None  # an error leaves it ahead of the archive
     if cached and (cached[0].end, cached[0].chains, cached[0].parts) == (
         state.end,
         state.chains,
@@ -148,7 +152,7 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
             release_memory()
     if frame.records:
         _commit(edit, file, frame, encoder, (edges, seen), mtime_ns)
-    session.encoder = edit.state, encoder
+    editor.encoder = edit.state, encoder
     return seen
 
 

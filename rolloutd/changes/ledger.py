@@ -1,11 +1,13 @@
-"""Adds to the record of deletions, and keeps it within bounds."""
+"""Adds to the record of deletions and renames, and keeps it within bounds."""
 
 import json
+from contextlib import suppress
+from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.fs import disk
 from rolloutd.history.deletions import RECORD_NAME, RECORD_SIZE, Deletion, recorded_lines
-from rolloutd.history.names import names_for
+from rolloutd.history.names import Names
 from rolloutd.planning.actions import Action
 
 KEPT_ENTRIES = 1000
@@ -18,10 +20,19 @@ def deletion_for(action: Action) -> Deletion:
     )
 
 
-def record(deletion: Deletion) -> None:
+def record(deletion: Deletion, names: Names) -> None:
+    _append(names.archive_folder / RECORD_NAME, deletion.entry())
+
+
+def record_rename(old: Names, new: Names) -> None:
+    """So that the old name does not come to mean another session. A full disk must not stop the rename."""
+    with suppress(OSError):
+        _append(new.archive_folder / RECORD_NAME, {"renamed": old.source.name, "to": new.source.name})
+
+
+def _append(path: Path, entry: dict[str, object]) -> None:
     """The caller holds the folder lock."""
-    path = names_for(deletion.path).store / RECORD_NAME
-    line = json.dumps(deletion.entry()).encode() + b"\n"
+    line = json.dumps(entry).encode() + b"\n"
     with disk.open_file(path, write=True) or disk.create(path) as file:
         size = file.size()
         torn = size and file.read(size - 1, 1) != b"\n"

@@ -1,19 +1,19 @@
 """Half-written files from a crash. They never held the only copy of anything."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from rolloutd.changes.locks import lock_for
+from rolloutd.changes.edit import Editor
 from rolloutd.fs import disk
-from rolloutd.history.names import Listing
-from rolloutd.watch import Watch
+from rolloutd.history.listing import Listing
 
 
-def leftovers(listing: Listing) -> list[Path]:
-    return [listing.store / name for name in listing.own if name.endswith(".new")]
+def half_written(listing: Listing) -> list[Path]:
+    return [path for path in listing.own if path.name.endswith(".new")]
 
 
-def sweep(listing: Listing, watch: Watch, *, wait: bool = True) -> None:
-    if paths := leftovers(listing):
-        with lock_for(listing.folder, watch, wait=wait):
+def sweep(listing: Listing, editor_of: Callable[[Path], Editor], *, wait: bool = True) -> None:
+    if paths := half_written(listing):
+        with editor_of(listing.folder / paths[0].name).lock(wait=wait):
             for path in paths:
                 disk.unlink(path)

@@ -2,22 +2,22 @@
 
 from contextlib import suppress
 
-from rolloutd.changes.edit import Session
+from rolloutd.changes.edit import Editor
 from rolloutd.fs import disk
 from rolloutd.history.names import Names
 
 
-def pin(session: Session) -> None:
-    lock = session.lock()
+def pin(editor: Editor) -> None:
+    lock = editor.lock()
     # Before taking the lock: a removal that holds it looks for the pin at its last moment.
     with suppress(FileExistsError):
-        disk.create(session.names.pin).close()
+        disk.create(editor.names.pin).close()
     with lock:
-        disk.sync_folder(session.names.store)
+        disk.sync_folder(editor.names.archive_folder)
 
 
-def unpin(session: Session, predecessor: Names | None) -> None:
-    with session.lock():
-        for each in filter(None, (session.names, predecessor)):
+def unpin(editor: Editor, predecessor: Names | None) -> None:
+    with editor.lock():
+        for each in filter(None, (editor.names, predecessor)):
             disk.unlink(each.pin)
-        disk.sync_folder(session.names.store)
+        disk.sync_folder(editor.names.archive_folder)

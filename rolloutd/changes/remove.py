@@ -1,125 +1,138 @@
-"""Removes a session's lean file, or the whole session.
+"""Removes a lean file, or logs with all that is kept of them: every one of those that go together, or none.
 
-The source is renamed aside and must pass the same last probe as a displaced file. Any change cancels
-the removal and puts it back, as does a crash. The archive goes last. None of this needs free space.
+Each source is renamed aside, and must pass the same last probe as a displaced file. Any change to any of
+them cancels the removal and puts them all back, as does a crash. The archives go last. No space is needed.
 """
 
 import os
-import re
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rolloutd.archive import transitions
-from rolloutd.archive.state_record import PART_TAG
 from rolloutd.changes import ledger
-from rolloutd.changes.edit import Edit, Session
+from rolloutd.changes.edit import Edit, Editor
 from rolloutd.changes.ingest import ingest, reproduces
 from rolloutd.errors import BusyError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
-from rolloutd.history.names import Names, is_pinned
-from rolloutd.history.view import View
+from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.inventory import facts_of
-
-_ENDS_AS_OURS = re.compile(rf"\.damaged-\d+$|\.part-{PART_TAG}\.delta\.zst$|^\.rolloutd-")
 
 
-def _resumed(session: Session) -> BusyError:
+class Removal(NamedTuple):
+    editor: Editor
+    action: Action
+
+
+def _resumed(editor: Editor) -> BusyError:
     return BusyError(
-        f"{session.names.source}: it changed or was pinned after the plan was made, so it is kept."
+        f"{editor.names.source}: it changed or was pinned after the plan was made, so its session is kept."
     )
 
 
 def set_aside(edit: Edit, action: Action) -> float:
     """Returns how long it must stay unchanged."""
-    session, names, source, state = edit.session, edit.names, edit.view.source, edit.state
-    now, planned = facts_of(edit.view), action.facts
-    same = (now.stamp, now.history_size, now.last_written) == (
-        planned.stamp,
-        planned.history_size,
-        planned.last_written,
-    )
+    editor, names, view, requested = edit.editor, edit.names, edit.view, action.rule == Rule.REQUEST
+    source, now, planned = view.source, edit.log.facts_of(view), action.facts
+    was_aside = requested and planned.change and not planned.stamp  # opening it has put it back
+    files = list(filter(None, (source, view.displaced)))
     if (
-        not (same and edit.view.exists)
-        or (state.swap and not edit.view.damage)
-        or (now.restored and action.rule != Rule.REQUEST)
+        not view.exists
+        or (now.history_size, now.last_written) != (planned.history_size, planned.last_written)
+        or (now.stamp != planned.stamp and not was_aside)
+        or ((edit.state.swap or now.restored) and not requested)
         or now.pinned
-        or (source and writers.hold_on(source))
+        or any(map(writers.hold_on, files))
     ):
-        raise _resumed(session)
-    if edit.view.archive and action.rule != Rule.REQUEST:
+        raise _resumed(editor)
+    if view.archive and not requested:
         edit.archive.check_frames()
-    session.doomed = disk.stamp(names.archive)
-    if source is None:
-        return 0
-    if action.step == Step.DROP:
+    if source and action.step == Step.DROP:
         ingest(edit, to_end=True)
         if source.size() != edit.state.source.offset or not reproduces(edit, source, edit.state.source):
-            raise _resumed(session)
-    if names.is_shortened and edit.view.archive is None:
-        edit.commit(state)  # after a crash, only an archive could tell the source's name
-    session.doomed = disk.stamp(names.archive)
-    disk.rename_new(names.source, names.aside)
-    source.path = names.aside
-    return session.quiet.remaining(source)
+            raise _resumed(editor)
+    if source and names.is_shortened and view.archive is None:
+        edit.commit(edit.state)  # after a crash, only an archive could tell the source's name
+    editor.checked = {names.archive: disk.stamp(names.archive), names.aside: now.stamp}
+    if view.displaced:
+        editor.checked[view.displaced.path] = view.displaced.stamp()
+    if source:
+        disk.rename_new(names.source, names.aside)
+        source.path = names.aside
+    return max(map(editor.quiet.remaining, files), default=0)
 
 
-def put_back(session: Session, *, wait: bool = True) -> None:
-    if os.path.lexists(session.names.aside):
-        with suppress(OSError, RolloutdError), session.edit(wait=wait):
-            pass  # opening a session recovers it
+def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
+    for editor, _ in removals:
+        if os.path.lexists(editor.names.aside):
+            # Opening a log recovers it, unless its archive is damaged.
+            with suppress(OSError, RolloutdError), editor.edit(wait=wait, damaged_too=True) as edit:
+                if edit.view.damage:
+                    disk.rename_new(editor.names.aside, editor.names.source)
 
 
-def finish_removal(session: Session, action: Action) -> None:
-    """The caller holds the folder lock, but does not open the session: that would put the source back."""
-    names = session.names
-    recorded = _unlink_aside(session, action)
-    disk.sync_folder(disk.nearest_existing(names.folder))
+def finish(removals: Sequence[Removal]) -> None:
+    """The caller holds the locks, but opens no log: that would put its source back.
+
+    The first one goes last, so that the session can still be named if a crash leaves some of it.
+    """
+    _require_untouched(removals)
+    unrecorded = [each for each in removals if not _record(each)]
+    _require_untouched(removals)
+    for editor, _ in reversed(removals):
+        for path in _logs_set_aside(editor):
+            disk.unlink(path)
+    for folder in {disk.nearest_existing(each.editor.names.folder) for each in removals}:
+        disk.sync_folder(folder)
+    for each in reversed(removals):
+        _finish_archive(*each)
+    for each in unrecorded:
+        if not _record(each):
+            raise RolloutdError(
+                f"{each.editor.names.source}: removed, but the disk is too full to record that."
+            )
+
+
+def _logs_set_aside(editor: Editor) -> list[Path]:
+    return [path for path in editor.checked if path != editor.names.archive]
+
+
+def _require_untouched(removals: Sequence[Removal]) -> None:
+    for editor, _ in removals:
+        for file in filter(None, map(disk.open_file, _logs_set_aside(editor))):
+            with file:
+                if not editor.quiet.may_unlink(file):
+                    raise _resumed(editor)
+        unchanged = all(disk.stamp(path) == stamp for path, stamp in editor.checked.items())
+        if not unchanged or os.path.lexists(editor.names.source) or is_pinned(editor.names):
+            raise _resumed(editor)
+    if (first := removals[0].editor).watch.profile.is_running(first.names.source):
+        raise _resumed(first)
+
+
+def _record(removal: Removal) -> bool:
+    """Returns whether there was room to."""
+    try:
+        ledger.record(ledger.deletion_for(removal.action), removal.editor.names)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        return False
+    return True
+
+
+def _finish_archive(editor: Editor, action: Action) -> None:
+    log, names = editor.log, editor.names
     if action.step == Step.DROP:
         # Without this, a file that appears later only gets flagged as a new generation.
-        with suppress(OSError), session.edit() as edit:
+        with suppress(OSError), editor.edit() as edit:
             edit.commit(transitions.dropped(edit.state))
     elif not os.path.lexists(names.source):
-        with View(names) as view:
+        with log.view(follow_renames=False) as view:
             parts = [names.part(part) for part in view.recorded.parts]
-        copies = _other_copies(names) if action.rule == Rule.REQUEST else []
-        for path in (names.archive, *parts, *copies):
+        # A session may be removed for a secret in it. No quota takes what a repair has kept.
+        leftovers = set(log.leftovers()) - set(parts) if action.rule == Rule.REQUEST else ()
+        for path in (*leftovers, names.archive, *parts):
             disk.unlink(path)
-        disk.sync_folder(names.store)
-    if not recorded:
-        try:
-            ledger.record(ledger.deletion_for(action))
-        except OSError as error:
-            raise RolloutdError(f"{names.source}: removed, but not recorded: {error.strerror}.") from None
-
-
-def _other_copies(names: Names) -> list[Path]:
-    """What a repair or a crash has left of its text. A session may be removed for a secret in it."""
-    starts = (f"{names.damaged_stem}.damaged-", f"{names.part_stem}.part-", f"{names.scratch.stem}.")
-    candidates = (each for each in names.store.iterdir() if each.name.startswith(starts))
-    return [each for each in candidates if _ENDS_AS_OURS.search(each.name)]
-
-
-def _unlink_aside(session: Session, action: Action) -> bool:
-    """Returns whether there was room to record it first."""
-    names, recorded = session.names, True
-    aside = disk.open_file(names.aside)
-
-    def require_untouched() -> None:
-        quiet = aside is None or session.quiet.may_unlink(aside)
-        unchanged = quiet and (aside and aside.stamp()) == action.facts.stamp
-        unchanged &= disk.stamp(names.archive) == session.doomed
-        if not unchanged or os.path.lexists(names.source) or is_pinned(names):
-            raise _resumed(session)
-
-    with aside or nullcontext():
-        require_untouched()
-        try:
-            ledger.record(ledger.deletion_for(action))
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            recorded = False
-        require_untouched()
-        disk.unlink(names.aside)
-    return recorded
+        disk.sync_folder(names.archive_folder)

@@ -43,11 +43,13 @@ def repair(edit: Edit) -> Repair:
         if whole is None:
             _add_what_lies_beyond(edit, fresh)
         commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, good), fresh.length))
-        choices = (names.store / f"{names.damaged_stem}.damaged-{number}" for number in count(1))
+        fresh.reread()
+        choices = (names.archive_folder / f"{names.damaged_prefix}{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
         # A copy, so that the archive's name never stands empty, whenever we are stopped.
         with disk.Scratch(disk.scratch_beside(kept_as)) as copy:
             copy.extend(edit.archive.file.chunks(0, edit.archive.file.size()))
+            copy.read_back()
             copy.publish(kept_as)
         scratch.publish(names.archive, replace=True)
     return Repair(kept_as, fresh.state.end.lines - fresh.state.first.lines, whole is not None)
@@ -114,5 +116,5 @@ def _state_after_loss(edit: Edit, fresh: Archive, damage: Position) -> State:
     mtime_ns = old.mtime_ns or edit.archive.file.stamp().mtime_ns
     swap = None
     if view.displaced and old.swap:
-        swap = replace(old.swap, cursor=past_its_holes(view.displaced, old.swap.cursor))
+        swap = replace(old.swap, cursor=past_its_holes(view.displaced, old.swap))
     return transitions.lines_lost(fresh.state, damage, mtime_ns, swap, bool(view.source))

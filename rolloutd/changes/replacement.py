@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import xxhash
-
 from rolloutd import clock
 from rolloutd.archive import transitions
 from rolloutd.archive.state import Cursor, Position, Stage, Swap
@@ -21,8 +19,9 @@ from rolloutd.changes.swap import (
     try_exchange,
 )
 from rolloutd.errors import BusyError
-from rolloutd.fs import mounts, writers
+from rolloutd.fs import disk, mounts, writers
 from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.heartbeat import beating
 from rolloutd.history.identity import Edges, digest_of, tag_for
 from rolloutd.history.names import OWN_PREFIX, SWAP
 from rolloutd.planning.policy import Pace
@@ -35,36 +34,26 @@ class Replacement(Scratch):
     """The file that is to take the source's place, with the cursor that will account for it."""
 
     def __init__(self, edit: Edit) -> None:
-        super().__init__(edit.names.scratch)
+        super().__init__(disk.scratch_beside(edit.names.source))
         self._edit = edit
-        self._hasher = xxhash.xxh3_64()
         self.cursor = Cursor()
 
     def _take(self, pieces: Iterable[bytes]) -> int:
-        def hashed() -> Iterable[bytes]:
-            for piece in pieces:
-                self._hasher.update(piece)
-                self._edit.heartbeat(0)
-                yield piece
-
-        self.extend(hashed())
+        self.extend(beating(pieces, self._edit.heartbeat))
         return Edges.read(self, self.length).digest
 
-    def add_lean(self, pieces: Iterable[bytes]) -> None:
+    def add_lean(self, pieces: Iterable[bytes], *, tagged: bool = True) -> None:
+        """Bytes that stand for the whole history so far, and that the cursor knows only by their hash."""
         edges = self._take(pieces)
         self.cursor = Cursor(self.length, edges, self.length, self.sum, self._edit.state.end.records)
-        if self.length:
+        if self.length and tagged:
             self.set_tag(tag_for(self.cursor))
 
     def add_history(self, start: Position, end: Position) -> None:
-        """Append that stretch of the history, byte for byte."""
+        """Append that range of the history, byte for byte."""
         if start != end:
             edges = self._take(piece.data for piece in self._edit.archive.pieces(start, end.records))
             self.cursor = self.cursor.advanced(start.records, end.records, self.length, edges)
-
-    @property
-    def sum(self) -> int:
-        return self._hasher.intdigest()
 
 
 def archive_closed_source(edit: Edit, source: File) -> os.stat_result:

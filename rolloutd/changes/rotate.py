@@ -14,8 +14,9 @@ from rolloutd.changes.replacement import (
     trusted_stamp,
 )
 from rolloutd.changes.swap import Rewrite
-from rolloutd.errors import BusyError
+from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs.disk import File
+from rolloutd.history.full_file import outlasts_its_history
 from rolloutd.history.identity import LEAN_PART, MismatchError, compare
 from rolloutd.history.reader import offset_after_newline
 from rolloutd.planning.policy import Pace
@@ -55,13 +56,18 @@ def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite |
     if edit.view.archive is None:
         return None
     verified = () if pace == Pace.DIVERT else trusted_stamp(status)
-    edit.session.encoder = None  # its lines would double the memory in use
+    edit.editor.encoder = None  # its lines would double the memory in use
     edit.reread()
     with Replacement(edit) as new:
         lines = _verified_input(edit, source)
         new.add_lean(content(edit, lines))
         for _ in lines:  # the comparison counts only once it has run to its end
             pass
+        if (not new.length or edit.state.source.covers is None) and outlasts_its_history(edit.view):
+            raise RefusedError(
+                f"{source.path}: max_archive_size took its oldest lines, and this lean file is all that "
+                "is left of them, so it stays. Go back to its earlier method, or move the file elsewhere."
+            )
         if not edit.state.lacks_lines and 4 * new.length >= 3 * edit.state.source.offset:
             edit.commit(transitions.not_worth_rotating(edit.state))
             return None

@@ -1,10 +1,9 @@
-"""Seals a session's archive, and notes its title there so that listing it needs no decompressing."""
+"""Seals a log's archive, and notes its title there so that listing it needs no decompressing."""
 
 from rolloutd.archive import transitions
 from rolloutd.archive.seal import write_sealed
 from rolloutd.changes.edit import Edit
 from rolloutd.fs import disk
-from rolloutd.history.reader import History
 from rolloutd.history.title import RULES, read_title
 
 
@@ -12,10 +11,10 @@ def seal(edit: Edit, *, idle: bool = True) -> None:
     state = edit.state
     if edit.view.archive is None or state.sealed or (state.swap and not state.swap.diverted):
         return
-    edit.session.encoder = None
+    edit.editor.encoder = None
     title = state.title
     if not title or not state.first.lines:  # one from an earlier, shorter history may be a stopgap
-        with History(edit.names.source) as history:
+        with edit.log.history() as history:
             title = read_title(history)
     state = transitions.sealed(state, title, RULES, idle=idle)
     with disk.Scratch(edit.names.scratch) as scratch:

@@ -21,7 +21,7 @@ _CHECKED_WHOLE = 4 * MiB  # an archive this small needs no anchor
 
 def settle(edit: Edit) -> float:
     """Returns how long to wait before trying again, or 0 once there is no displaced file."""
-    file, quiet = edit.view.displaced, edit.session.quiet
+    file, quiet = edit.view.displaced, edit.editor.quiet
     if file is None:
         return 0
     if is_diverted(edit):

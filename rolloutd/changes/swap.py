@@ -68,7 +68,7 @@ def try_exchange(source: File, new: Scratch, journal: Journal, may_go: Callable[
     """Steps 2 to 4. Afterwards the old source is the displaced file, or else nothing has changed."""
     folder = source.path.parent
     new.resemble(source)
-    new.sync()
+    new.read_back()
     temporary = journal.intend()
     disk.rename_new(new.path, temporary)
     try:

@@ -5,6 +5,7 @@ nothing else. The order is record, commit, unlink; recovery unlinks what a commi
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rolloutd import clock
 from rolloutd.archive import frames, record, transitions
@@ -16,12 +17,13 @@ from rolloutd.archive.writer import write_archive
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.swap import Rewrite
+from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.history.deletions import Deletion
 from rolloutd.history.identity import digest_of
+from rolloutd.history.inspection import archive_facts
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Rule, Step
-from rolloutd.planning.inventory import facts_of
 from rolloutd.planning.quotas import PARTS_A_LIMIT, needs_parts
 from rolloutd.units import format_size
 
@@ -31,16 +33,34 @@ _LARGEST_WIDENED = 64 << 20
 
 def trim(edit: Edit, limit: int) -> Rewrite | None:
     """None where nothing was deleted."""
-    before = facts_of(edit.view).archive_bytes
+    _drop_stray_parts(edit)
+    before = archive_facts(edit.view).allocated
     dropped = _drop_oldest(edit, limit)  # first, to make room
-    if needs_parts(facts_of(edit.view), limit):
+    if needs_parts(archive_facts(edit.view), limit):
         _cut(edit, limit)
         dropped |= _drop_oldest(edit, limit)
-    return Rewrite(before, facts_of(edit.view).archive_bytes) if dropped else None
+    return Rewrite(before, archive_facts(edit.view).allocated) if dropped else None
+
+
+def _drop_stray_parts(edit: Edit) -> None:
+    """A trim that was killed leaves parts that no archive names. One may go if it has nothing of its own."""
+    names, first, leftovers = edit.names, edit.state.first, edit.log.leftovers()
+    if any(path.name.startswith(names.damaged_prefix) for path in leftovers):
+        return  # they may be the damaged archive's
+    for path in set(leftovers) - set(map(names.part, edit.state.parts)):
+        if path.name.startswith(names.part_prefix) and (file := disk.open_file(path)):
+            with file, suppress(DamagedError):
+                stray = Archive(file)
+                start, end = max(stray.state.first, first), stray.state.end
+                if stray.is_short or end > edit.state.end:
+                    continue
+                both = (each.pieces(start, end.records) for each in (stray, edit.archive))
+                if all(theirs.data == ours.data for theirs, ours in zip(*both, strict=True)):
+                    disk.unlink(path)
 
 
 def _drop_oldest(edit: Edit, limit: int) -> bool:
-    excess, going = facts_of(edit.view).archive_bytes - limit, []
+    excess, going = archive_facts(edit.view).allocated - limit, []
     freed, needed = 0, edit.view.oldest_needed
     for part in edit.state.live_parts:
         if freed >= excess or part.end.records > needed:
@@ -54,9 +74,8 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
     start, end = going[0].start, going[-1].end
     reason = f"lines {start.lines + 1} to {end.lines} went, since its archive was over {format_size(limit)}"
     lost = end.size - start.size
-    ledger.record(
-        Deletion(edit.names.source, Step.TRIM, freed, lost, clock.now(), Rule.MAX_ARCHIVE_SIZE, reason)
-    )
+    entry = Deletion(edit.names.source, Step.TRIM, freed, lost, clock.now(), Rule.MAX_ARCHIVE_SIZE, reason)
+    ledger.record(entry, edit.names)
     edit.commit(transitions.trimmed(edit.state, end))
     edit.reopen()
     edit.recover()
@@ -64,8 +83,8 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
 
 
 def _cut(edit: Edit, limit: int) -> None:
-    """Move the records of the archive's own file to parts, but for a last stretch too small to be one."""
-    edit.session.encoder = None
+    """Move the records of the archive's own file to parts, but for a last few too small to be one."""
+    edit.editor.encoder = None
     parts: list[Part] = []
     try:
         rest = _write_parts(edit, limit, parts)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -33,6 +34,12 @@ _SECTIONS = {
 _MODULES = {"unpin": "pin", "disable": "enable"}
 
 
+@cache
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(import_module(f"{__name__}.{_MODULES.get(name, name)}"), name)
+    return command if name in ("demo", "completion", "service") else locations(command)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in _SECTIONS.values() for name in names]
@@ -40,10 +47,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(
-            import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name)}"), cmd_name
-        )
-        return command
+        return _load(cmd_name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -1,15 +1,13 @@
 import click
 
-from rolloutd.cli.options import Range, lines_option, locations, session_argument, source_for
+from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, write_bytes
-from rolloutd.history.reader import History
 from rolloutd.text import plural
 
 
 @click.command()
 @session_argument
 @lines_option
-@locations
 def cat(session: str, lines: Range | None) -> None:
     """Print a session's history, byte for byte.
 
@@ -20,7 +18,7 @@ def cat(session: str, lines: Range | None) -> None:
       rolloutd cat 3f2a | jq .response.usage
       rolloutd cat model-io-sess_3f2a.jsonl --lines 500
     """
-    with History(source_for(session)) as history:
+    with log_named(session).history() as history:
         for warning in history.warnings():
             complain(f"{history.view.names.source}: {warning}.")
         if (

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
+from rolloutd.agents.agent import Agent
 from rolloutd.cli.options import (
     config,
     dry_run_option,
     duration_option,
     json_option,
-    locations,
     paths_argument,
     profile_option,
     recursive_option,
@@ -17,7 +17,6 @@ from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_
 from rolloutd.cli.plans import say_actions
 from rolloutd.operations import compact as operation
 from rolloutd.operations.targets import targets_to_change
-from rolloutd.profiles.profile import Profile
 from rolloutd.text import plural, short_path
 from rolloutd.units import Amount, format_size
 
@@ -34,10 +33,9 @@ from rolloutd.units import Amount, format_size
 @recursive_option
 @dry_run_option
 @json_option
-@locations
 def compact(
     paths: tuple[Path, ...],
-    profile: Profile | None,
+    profile: Agent | None,
     method: str | None,
     idle_after: Amount | None,
     recursive: bool,

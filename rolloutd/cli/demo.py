@@ -12,9 +12,8 @@ import click
 
 from rolloutd.cli.output import bar, say
 from rolloutd.errors import RolloutdError
-from rolloutd.history.reader import History
-from rolloutd.planning.facts import Facts
-from rolloutd.planning.inventory import inspect
+from rolloutd.history.facts import Facts
+from rolloutd.stores import log_for
 from rolloutd.synthetic import generate
 from rolloutd.text import to_json
 from rolloutd.units import format_size
@@ -55,16 +54,14 @@ def demo(requests: int) -> None:
             written.update(line)
             size += len(line)
             if number * _STAGES % requests < _STAGES:
-                facts = _wait(
-                    daemon, source, lambda facts: not (facts.needs_archiving or facts.pending_change)
-                )
+                facts = _wait(daemon, source, lambda facts: not (facts.needs_archiving or facts.change))
                 _say_row(f"{number:,}", size, (number / requests) ** 2, facts)
         an_hour_ago = time.time() - 3600
         os.utime(source, (an_hour_ago, an_hour_ago))
-        facts = _wait(daemon, source, lambda facts: facts.is_compacted and facts.sealed)
+        facts = _wait(daemon, source, lambda facts: facts.is_compacted and not facts.archive.unsealed)
         _say_row("idle", size, 1, facts)
         replayed = hashlib.sha256()
-        with History(source) as history:
+        with log_for(source).history() as history:
             for chunk in history.chunks():
                 replayed.update(chunk)
     if replayed.digest() != written.digest():
@@ -83,7 +80,7 @@ def demo(requests: int) -> None:
 
 
 def _say_row(label: str, size: int, share: float, facts: Facts) -> None:
-    stored = f"{format_size(facts.archive_bytes):>10}  {format_size(facts.disk_bytes):>10}"
+    stored = f"{format_size(facts.archive.allocated):>10}  {format_size(facts.disk_bytes):>10}"
     say(f"{label:>8}  {format_size(size):>10}  {bar(share, 20):20}  {stored}")
     sys.stdout.flush()
 
@@ -110,7 +107,7 @@ def _wait(daemon: subprocess.Popen[bytes], source: Path, is_done: Callable[[Fact
     deadline, done = time.monotonic() + _PATIENCE, 0
     while daemon.poll() is None and time.monotonic() < deadline:
         time.sleep(0.2)
-        facts = inspect(source)
+        facts = log_for(source).facts()
         done = done + 1 if facts and is_done(facts) else 0
         if facts and done > 3:  # long enough for a rotation that is due to have begun
             return facts

@@ -1,7 +1,7 @@
 import click
 
 from rolloutd.cli.messages import say_message
-from rolloutd.cli.options import json_option, locations, session_argument, source_for
+from rolloutd.cli.options import json_option, session_argument, source_for
 from rolloutd.cli.output import say, say_json
 from rolloutd.operations.diff import compare
 
@@ -14,7 +14,6 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.argument("b", type=click.IntRange(1, 10**18))
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
 @json_option
-@locations
 def diff(session: str, a: int, b: int, full: bool, as_json: bool) -> None:
     """Show what request B sent that request A did not.
 

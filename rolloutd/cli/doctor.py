@@ -1,10 +1,10 @@
 import click
 
-from rolloutd.cli.options import chosen_path, json_option, locations, socket_path
+from rolloutd.cli.options import chosen_path, json_option, socket_path
 from rolloutd.cli.output import emit, say, say_json, styled
 from rolloutd.errors import EXIT_FAILED, EXIT_USAGE
 from rolloutd.operations.doctor import examine
-from rolloutd.operations.folder_checks import Level
+from rolloutd.planning.checks import Level
 from rolloutd.text import short_path
 
 _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
@@ -12,7 +12,6 @@ _COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
 
 @click.command()
 @json_option
-@locations
 def doctor(as_json: bool) -> None:
     """Check the set-up, and say how to mend what is wrong.
 

@@ -1,14 +1,14 @@
 import click
 
-from rolloutd.cli.options import chosen_path, dry_run_option, locations, socket_path, yes_option
+from rolloutd.agents import AGENTS
+from rolloutd.cli.options import chosen_path, dry_run_option, socket_path, yes_option
 from rolloutd.cli.output import require_consent, say, say_paragraph
 from rolloutd.errors import RefusedError
 from rolloutd.operations import enable as operation
-from rolloutd.profiles import PROFILES
 from rolloutd.text import short_path
 
 _agent_argument = click.argument(
-    "agent", type=click.Choice([each.name for each in PROFILES.values() if each.opt_in])
+    "agent", type=click.Choice([each.name for each in AGENTS.values() if each.offered_method])
 )
 
 
@@ -16,7 +16,6 @@ _agent_argument = click.argument(
 @_agent_argument
 @yes_option
 @dry_run_option
-@locations
 def enable(agent: str, yes: bool, dry_run: bool) -> None:
     """Opt in to compressing Codex's sessions, or keeping Claude Code's.
 
@@ -27,13 +26,13 @@ def enable(agent: str, yes: bool, dry_run: bool) -> None:
       rolloutd enable codex
       rolloutd enable claude-code --yes
     """
-    profile = PROFILES[agent]
+    profile = AGENTS[agent]
     change = operation.plan_enabling(chosen_path("config"), profile)
     for paragraph in change.explanation:
         say_paragraph(paragraph)
     if change.obstacle:
         raise RefusedError(change.obstacle)
-    setting = f'method = "{profile.opt_in}" for {agent} in {short_path(change.path)}'
+    setting = f'method = "{profile.offered_method}" for {agent} in {short_path(change.path)}'
     if change.text is None:
         say(f"Already enabled: {setting}.")
     elif dry_run:
@@ -55,7 +54,6 @@ def enable(agent: str, yes: bool, dry_run: bool) -> None:
 @_agent_argument
 @click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)  # for symmetry; it never asks
 @dry_run_option
-@locations
 def disable(agent: str, dry_run: bool) -> None:
     """Go back to only observing Codex or Claude Code.
 
@@ -63,7 +61,7 @@ def disable(agent: str, dry_run: bool) -> None:
     Example:
       rolloutd disable codex
     """
-    change = operation.plan_disabling(chosen_path("config"), PROFILES[agent])
+    change = operation.plan_disabling(chosen_path("config"), AGENTS[agent])
     if change.text is None:
         say(f"{agent} is not enabled.")
         return

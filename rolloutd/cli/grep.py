@@ -2,15 +2,14 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, locations, paths_argument, recursive_option
+from rolloutd.cli.options import config, paths_argument, recursive_option
 from rolloutd.cli.output import complain, emit, say_json, styled
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.history.names import distinct_ids
-from rolloutd.history.reader import History
-from rolloutd.history.search import Hit, Pattern, search
-from rolloutd.operations.grep import MatchingSession, matching
-from rolloutd.operations.targets import targets_to_read
+from rolloutd.history.search import Hit, Pattern
+from rolloutd.operations.grep import MatchingSession, hits_in, summed_up
+from rolloutd.operations.targets import sessions_for, targets_to_read
+from rolloutd.sessions.session import ids_of
 from rolloutd.text import local_time
 
 _LONGEST_MATCH_SHOWN = 200
@@ -36,7 +35,6 @@ _LONGEST_MATCH_SHOWN = 200
 @click.option("-c", "--count", is_flag=True, help="List them with their numbers of distinct matches.")
 @click.option("--json", "as_json", is_flag=True, help="Print one match or session a line, as JSON.")
 @recursive_option
-@locations
 @click.pass_context
 def grep(
     ctx: click.Context,
@@ -61,38 +59,29 @@ def grep(
       rolloutd grep -i 'rate.limit' 3f2a
       rolloutd grep -l 'migration'
     """
-    found = failed = False
+    found, errors = False, list[Exception]()
     try:
         compiled = Pattern(pattern, fixed=fixed, ignore_case=ignore_case)
-        sessions = [
-            each
-            for target in targets_to_read(paths, config().watches, recursive=recursive)
-            for each in target.members()
-        ]
+        sessions = sessions_for(targets_to_read(paths, config().watches, recursive=recursive))
     except (OSError, RolloutdError) as error:
         complain(explain(error))
         ctx.exit(2)
-    ids = distinct_ids(source for source, _ in sessions)
-    listed: list[MatchingSession] = []
-    for source, orphans in sessions:
-        try:
-            with History(source, orphans) as history:
-                if only_sessions or count:
-                    listed += matching(history, ids[source], compiled, count=count)
-                    found = bool(listed)
-                    continue
-                for hit in search(history, compiled):
-                    found = True
-                    _say_hit(source, ids[source], hit, as_json)
-        except BrokenPipeError:
-            raise
-        except (OSError, RolloutdError) as error:
-            complain(explain(error))
-            failed = True
+    ids, listed = ids_of(sessions), list[MatchingSession]()
+    for session in sessions:
+        name, hits = ids[session.log.source], hits_in(session, compiled, errors.append)
+        if only_sessions or count:
+            listed += summed_up(session, name, hits, count=count)
+            found = bool(listed)
+            continue
+        for log, hit in hits:
+            found = True
+            _say_hit(log.source, name if log is session.log else session.name_of(log), hit, as_json)
+    for each in errors:
+        complain(explain(each))
     _say_sessions(sorted(listed, key=lambda each: -each.mtime), count, as_json)
     if not found and compiled.is_regular_expression and (not pattern.isascii() or {'"', "\\"} & set(pattern)):
         complain("No match. A regular expression sees JSON's escapes as they are; -F looks through them.")
-    ctx.exit(2 if failed else int(not found))
+    ctx.exit(2 if errors else int(not found))
 
 
 def _say_hit(source: Path, name: str, hit: Hit, as_json: bool) -> None:

@@ -3,12 +3,12 @@ from pathlib import Path
 import click
 
 from rolloutd import clock
-from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
+from rolloutd.agents import AGENTS
+from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
 from rolloutd.cli.output import complain, say, say_json, say_paragraph
 from rolloutd.cli.tables import say_table, short_ids
-from rolloutd.operations.ls import ORDERS, DeletionList, SessionList, list_deletions, list_sessions
+from rolloutd.operations.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
 from rolloutd.operations.targets import targets_to_read
-from rolloutd.profiles import PROFILES
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_duration, format_size
 
@@ -17,12 +17,11 @@ from rolloutd.units import format_duration, format_size
 @paths_argument
 @click.option("--sort", type=click.Choice(list(ORDERS)), default="age", show_default=True, help="The order.")
 @click.option("-r", "--reverse", is_flag=True, help="Reverse the order.")
-@click.option("--agent", type=click.Choice(list(PROFILES)), help="Only this agent's sessions.")
+@click.option("--agent", type=click.Choice(list(AGENTS)), help="Only this agent's sessions.")
 @click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
 @click.option("--deleted", is_flag=True, help="List what quotas, `prune` and `rm` have removed.")
 @json_option
 @recursive_option
-@locations
 def ls(
     paths: tuple[Path, ...],
     sort: str,
@@ -58,6 +57,17 @@ def ls(
             say(f"  {short_path(target.watch.path)}")
 
 
+def _state_of(row: Row) -> str:
+    marks = {
+        "pinned": row.pinned,
+        "edited": row.has_older_version,
+        "gap": row.has_gap and not row.has_older_version,
+        "trimmed": row.first_line > 1,
+        "diverted": row.facts.diverted,
+    }
+    return ",".join([row.facts.condition, *(mark for mark, applies in marks.items() if applies)])
+
+
 def _say_sessions(report: SessionList) -> None:
     now, rows = clock.now(), report.rows
     names = short_ids([row.id for row in rows])
@@ -67,13 +77,9 @@ def _say_sessions(report: SessionList) -> None:
             row.agent,
             format_duration(now - row.facts.last_written),
             "?" if row.lines is None else f"{row.lines:,}",
-            format_size(row.facts.history_size),
-            format_size(row.facts.disk_bytes),
-            row.facts.condition
-            + ",pinned" * row.facts.pinned
-            + ",gap" * row.has_gap
-            + ",trimmed" * (row.first_line > 1)
-            + ",diverted" * row.facts.diverted,
+            format_size(row.history_size),
+            format_size(row.disk_size),
+            _state_of(row),
             row.title,
         )
         for name, row in zip(names, rows, strict=True)
@@ -92,16 +98,20 @@ def _say_sessions(report: SessionList) -> None:
                 f"{name}: {row.missing_size:,} bytes are missing, "
                 "which the agent overwrote before they were archived."
             )
+    if edited := sum(row.has_older_version for row in rows):
+        say_paragraph(
+            f"The vault still keeps an older version of {plural(edited, 'edited session')}. "
+            "`rolloutd show ID` says how `rolloutd rm` gets rid of that."
+        )
     if left := sum(row.left_behind for row in rows):
         say_paragraph(
             f"{plural(left, 'archive')} outlived a conversation deleted in the app, or came from a backup. "
             "`rolloutd restore ID` brings one back, and `rolloutd prune --orphans` removes such archives."
         )
-    if any(row.facts.pending_change and not row.facts.diverted for row in rows):
+    if any(row.facts.change and not row.facts.diverted for row in rows):
         say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")
-    for row in rows:
-        if row.facts.problem:
-            complain(row.facts.problem)
+    for problem in filter(None, (each.problem for row in rows for each in row.every)):
+        complain(problem.message)
 
 
 def _say_deletions(report: DeletionList) -> None:

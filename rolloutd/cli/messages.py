@@ -3,8 +3,8 @@
 import re
 
 from rolloutd.cli.output import emit, say, styled
-from rolloutd.profiles.messages import Message
-from rolloutd.profiles.tokens import Tokens
+from rolloutd.conversation.messages import Message
+from rolloutd.conversation.tokens import Tokens
 from rolloutd.text import printable, printable_lines, shorten, to_json
 
 _COLOURS = {"user": "green", "assistant": "blue", "error": "red"}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rolloutd.cli.options import config, locations
+from rolloutd.cli.options import config
 from rolloutd.cli.output import say
 from rolloutd.cli.tables import say_table
 from rolloutd.text import short_path
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, readable=False))
-@locations
 def mount(folder: Path) -> None:
     """Show every session as its full, growing file, read-only.
 

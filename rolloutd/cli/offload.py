@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import dry_run_option, json_option, locations, session_argument, source_for
+from rolloutd.cli.options import dry_run_option, json_option, session_argument, source_for
 from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json, say_paragraph
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.history.attachments import attachments_size
 from rolloutd.operations import offload as operation
+from rolloutd.stores.offloaded.read import attachments_size
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
@@ -19,7 +19,6 @@ from rolloutd.units import format_size
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @dry_run_option
 @json_option
-@locations
 def offload(session: str, undo: bool, yes: bool, dry_run: bool, as_json: bool) -> None:
     """Move a PI-Desktop transcript's images to files, or back.
 

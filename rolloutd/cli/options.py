@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
     from rolloutd.config import Config
+    from rolloutd.history.log import Log
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -55,20 +56,25 @@ def socket_path() -> Path:
     return chosen_path("socket") or usual_socket()
 
 
-def source_for(session: str) -> Path:
-    from rolloutd.operations.lookup import find_session
+def source_for(session: str, *, destroys: bool = False) -> Path:
+    from rolloutd.sessions.resolver import resolve
 
-    return find_session(session, lambda: config().watches)
+    return resolve(session, lambda: config().watches, whole=destroys, destroys=destroys)
+
+
+def log_named(session: str) -> "Log":
+    from rolloutd.stores import log_for
+
+    return log_for(source_for(session))
 
 
 def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from rolloutd.history.names import distinct_ids
-    from rolloutd.operations.by_name import all_sources
+    from rolloutd.sessions.session import ids_of, sessions_in
 
     with suppress(OSError, RolloutdError):
-        ids = list(distinct_ids(all_sources(config().watches)).values())
+        ids = list(ids_of(each for each in sessions_in(config().watches) if each.is_conversation).values())
         ids += [
             match[0] for each in ids if typed and (match := re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}$", each))
         ]
@@ -103,12 +109,12 @@ def duration_option(name: str, help_text: str) -> Callable[[_Command], _Command]
 
 
 def profile_option(command: _Command) -> _Command:
-    from rolloutd.profiles import PROFILES
+    from rolloutd.agents import AGENTS
 
     return click.option(
         "--profile",
-        type=click.Choice(list(PROFILES)),
-        callback=lambda _ctx, _parameter, name: PROFILES.get(name),
+        type=click.Choice(list(AGENTS)),
+        callback=lambda _ctx, _parameter, name: AGENTS.get(name),
         help="Which agent wrote the files, where their names do not tell.",
     )(command)
 

@@ -1,13 +1,13 @@
 import click
 
-from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
+from rolloutd.cli.options import config, dry_run_option, session_argument, source_for
 from rolloutd.cli.output import say
 from rolloutd.operations.pin import set_pinned
 from rolloutd.text import short_path
 
 
 def _change(session: str, pinned: bool, dry_run: bool) -> None:
-    source = source_for(session)
+    source = source_for(session, destroys=not pinned)
     changes = set_pinned(source, pinned, config().watches, dry_run=dry_run)
     verb = ("would be" if dry_run else "is") if changes else "is already"
     say(f"{short_path(source)} {verb} {'pinned' if pinned else 'unpinned'}.")
@@ -16,7 +16,6 @@ def _change(session: str, pinned: bool, dry_run: bool) -> None:
 @click.command()
 @session_argument
 @dry_run_option
-@locations
 def pin(session: str, dry_run: bool) -> None:
     """Protect a session from quotas and from `prune`.
 
@@ -30,7 +29,6 @@ def pin(session: str, dry_run: bool) -> None:
 @click.command()
 @session_argument
 @dry_run_option
-@locations
 def unpin(session: str, dry_run: bool) -> None:
     """Take a session's pin away.
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from rolloutd import clock
+from rolloutd.agents.agent import Agent
 from rolloutd.cli.options import (
     config,
     dry_run_option,
     duration_option,
     json_option,
-    locations,
     paths_argument,
     profile_option,
     size_option,
@@ -23,7 +23,6 @@ from rolloutd.errors import EXIT_PARTIAL
 from rolloutd.operations import prune as operation
 from rolloutd.operations.targets import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
-from rolloutd.profiles.profile import Profile
 from rolloutd.text import plural, printable
 from rolloutd.units import Amount, format_size, parse_duration
 
@@ -60,7 +59,6 @@ def _moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) 
 @yes_option
 @dry_run_option
 @json_option
-@locations
 def prune(
     paths: tuple[Path, ...],
     before: float | None,
@@ -68,7 +66,7 @@ def prune(
     max_size: Amount | None,
     keep_last: int | None,
     orphans: bool,
-    profile: Profile | None,
+    profile: Agent | None,
     yes: bool,
     dry_run: bool,
     as_json: bool,

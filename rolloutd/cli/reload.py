@@ -1,13 +1,12 @@
 import click
 
-from rolloutd.cli.options import locations, socket_path
+from rolloutd.cli.options import socket_path
 from rolloutd.cli.output import say
 from rolloutd.system.client import ask
 from rolloutd.text import plural
 
 
 @click.command()
-@locations
 def reload() -> None:
     """Have the daemon read its configuration again.
 

@@ -1,6 +1,6 @@
 import click
 
-from rolloutd.cli.options import config, dry_run_option, locations, session_argument, source_for
+from rolloutd.cli.options import config, dry_run_option, session_argument, source_for
 from rolloutd.cli.output import progress, say
 from rolloutd.operations import repair as operation
 from rolloutd.text import plural, short_path
@@ -9,7 +9,6 @@ from rolloutd.text import plural, short_path
 @click.command()
 @session_argument
 @dry_run_option
-@locations
 def repair(session: str, dry_run: bool) -> None:
     """Carry on with a damaged session, keeping the damaged file.
 

@@ -6,17 +6,14 @@ from rolloutd.cli.options import (
     config,
     dry_run_option,
     json_option,
-    locations,
     recursive_option,
     sessions_argument,
     source_for,
 )
 from rolloutd.cli.output import complain, exit_for, progress, say, say_json
 from rolloutd.errors import explain
-from rolloutd.history.names import session_id
 from rolloutd.operations import restore as operation
-from rolloutd.operations.shrunk import passed_over, sources_to_restore
-from rolloutd.operations.targets import targets_to_read
+from rolloutd.operations.targets import session_at, targets_to_read
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
@@ -30,7 +27,6 @@ from rolloutd.units import format_size
 @recursive_option
 @dry_run_option
 @json_option
-@locations
 def restore(
     session: tuple[Path, ...],
     everything: bool,
@@ -55,15 +51,16 @@ def restore(
         raise click.BadParameter("`rolloutd cat` writes to standard output.", param_hint="-o")
     if output and (everything or len(session) > 1):
         raise click.BadParameter("it takes one session.", param_hint="-o")
+    watches = config().watches
     if output:
-        report = operation.copy_out(source_for(str(session[0])), output.absolute(), progress, dry_run=dry_run)
+        named = session_at(source_for(str(session[0])), watches)
+        report = operation.copy_out(named, output.absolute(), progress, dry_run=dry_run)
     else:
-        watches = config().watches
-        targets = targets_to_read(session, watches, recursive=recursive)
-        report = operation.restore(sources_to_restore(targets), lambda: watches, progress, dry_run=dry_run)
-        report.passed_over = passed_over(targets)
-    failed = [each.error for each in report.restorals if each.error]
-    for each in report.restorals:
+        report = operation.restore(
+            targets_to_read(session, watches, recursive=recursive), progress, dry_run=dry_run
+        )
+    failed = [each.error for each in report.restorations if each.error]
+    for each in report.restorations:
         for warning in each.warnings:
             complain(f"{each.source}: {warning}.")
     for path in report.passed_over:
@@ -74,27 +71,28 @@ def restore(
         _say_restored(report)
     for error in failed:
         complain(explain(error))
-    exit_for(len(failed), len(report.restorals) - len(failed))
+    exit_for(len(failed), len(report.restorations) - len(failed))
 
 
 def _say_restored(report: operation.RestoreReport) -> None:
     verb, done = (
         "Would restore" if report.dry_run else "Restored",
-        [e for e in report.restorals if not e.error],
+        [e for e in report.restorations if not e.error],
     )
     for each in done:
-        more = f", with {plural(each.companions, 'file')} that go with it" * bool(each.companions)
+        more = f", with {plural(len(each.other_jobs), 'other file')}" if each.other_jobs else ""
         if each.was_whole:
             say(f"{short_path(each.source)} already is the full file.")
         else:
             say(f"{verb} {format_size(each.size)} to {short_path(report.output or each.source)}{more}.")
-    if not report.restorals:
-        say(f"Nothing to restore: every {'other ' * bool(report.passed_over)}session is in place, and whole.")
-    elif len(report.restorals) > 1:
+    if not report.restorations:
+        which = "every other" if report.passed_over else "every"
+        say(f"Nothing to restore: {which} session is in place, and whole.")
+    elif len(report.restorations) > 1:
         say(
             f"{verb} {plural(len(done), 'session')}, {format_size(sum(each.size for each in done))}.",
             bold=True,
         )
     if not report.dry_run and (staying := [each for each in done if each.stays_whole]):
-        one = f"It stays so until you run `rolloutd compact {session_id(staying[0].source)}`."
+        one = f"It stays so until you run `rolloutd compact {staying[0].session.id}`."
         say(one if len(done) == 1 else "Each stays so until `rolloutd compact` names its file.")

@@ -6,7 +6,6 @@ from rolloutd.cli.options import (
     config,
     dry_run_option,
     json_option,
-    locations,
     sessions_argument,
     source_for,
     yes_option,
@@ -14,8 +13,9 @@ from rolloutd.cli.options import (
 from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import explain
-from rolloutd.history.names import distinct_ids
-from rolloutd.operations.rm import Removal, plan_removal, remove
+from rolloutd.operations.rm import plan_removal, remove
+from rolloutd.sessions.deletion import Deletion
+from rolloutd.sessions.session import ids_of
 from rolloutd.text import local_time, plural, printable, short_path
 from rolloutd.units import format_size
 
@@ -25,7 +25,6 @@ from rolloutd.units import format_size
 @yes_option
 @dry_run_option
 @json_option
-@locations
 def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> None:
     """Delete sessions whole, with their archives, after showing which.
 
@@ -40,14 +39,13 @@ def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> No
         raise click.UsageError("Name the sessions to delete. `rolloutd ls` lists them.")
     for link in filter(Path.is_symlink, session):
         raise click.UsageError(f"{printable(link)}: this is a symbolic link. Name the session itself.")
-    sources, watches = dict.fromkeys(source_for(str(each)) for each in session), config().watches
-    removals = [plan_removal(source, watches) for source in sources]
+    removals = plan_removal([source_for(str(each), destroys=True) for each in session], config().watches)
     if not as_json:
         _say_plan(removals)
     if not dry_run:
         require_consent(yes)
         remove(removals)
-    done = [each for each in removals if not each.error]
+    done = [each for each in removals if not each.job.error]
     freed = 0 if dry_run else sum(each.size for each in done)
     if as_json:
         say_json({"dry_run": dry_run, "sessions": [each.to_json() for each in removals], "freed": freed})
@@ -55,22 +53,26 @@ def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> No
         say("Dry run, nothing was changed.")
     else:
         say(f"Deleted {plural(len(done), 'session')}. `rolloutd ls --deleted` has the record.")
-    for error in filter(None, (each.error for each in removals)):
+    for error in filter(None, (each.job.error for each in removals)):
         complain(explain(error))
     exit_for(len(removals) - len(done), len(done))
 
 
-def _say_plan(removals: list[Removal]) -> None:
-    ids = distinct_ids(each.source for each in removals)
+def _say_plan(removals: list[Deletion]) -> None:
+    sessions = [each.session for each in removals]
+    names = short_ids(list(ids_of(sessions).values()))
     rows = [
-        (name, local_time(each.jobs[0].action.facts.last_written), format_size(each.size), each.title)
-        for name, each in zip(short_ids([ids[each.source] for each in removals]), removals, strict=True)
+        (name, local_time(each.job.action.facts.last_written), format_size(each.size), each.title)
+        for name, each in zip(names, removals, strict=True)
     ]
     say_table(("SESSION", "LAST WRITTEN", "ON DISK", "TITLE"), rows, right=[2])
-    for folder in dict.fromkeys(each.source.parent for each in removals):
+    for folder in dict.fromkeys(each.log.source.parent for each in sessions):
         say(f"In {short_path(folder)}.")
-    companions = sum(len(each.jobs) - 1 for each in removals)
-    more = f", with {plural(companions, 'file')} of subagents and tools" * bool(companions)
+    others = [member for each in sessions for member in each.members[1:]]
+    for copy in (each for each in others if not each.is_side_file):
+        say(f"With its copy {short_path(copy.log.source)}.")
+    side_files = sum(each.is_side_file for each in others)
+    more = f", with {plural(side_files, 'file')} of subagents and tools" if side_files else ""
     say_paragraph(
         f"This deletes the log and the archive of {plural(len(removals), 'session')} for good{more}."
     )

@@ -2,13 +2,12 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import chosen_path, locations
+from rolloutd.cli.options import chosen_path
 
 
 @click.command()
 @click.option("--log-file", type=click.Path(path_type=Path), help="Log to this file, kept within 4 MiB.")
 @click.option("--log-json", is_flag=True, help="Log one JSON object a line.")
-@locations
 def run(log_file: Path | None, log_json: bool) -> None:
     """Run the daemon in the foreground.
 

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option, socket_path
+from rolloutd.agents.others import OTHERS
+from rolloutd.cli.options import config, json_option, paths_argument, recursive_option, socket_path
 from rolloutd.cli.output import bar, say, say_json, say_paragraph
 from rolloutd.cli.tables import say_table
 from rolloutd.operations import scan as operation
 from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
 from rolloutd.planning.survey import Finding
-from rolloutd.profiles.elsewhere import PLACES
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
@@ -18,7 +18,6 @@ from rolloutd.watch import Mode
 @paths_argument
 @recursive_option
 @json_option
-@locations
 def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
     """See what takes the space, and what compacting would free.
 
@@ -40,12 +39,16 @@ def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
         say("No agent logs found. Looked in:")
         watches = [each.watch for each in report.looked_in]
         say_table(("AGENT", "FOLDER"), [(each.profile.label, short_path(each.path)) for each in watches])
-        say_paragraph("Also in " + ", ".join(dict.fromkeys(map(str, PLACES))) + ".")
+        say_paragraph(
+            "Also in "
+            + ", ".join(dict.fromkeys(f"{each.home or '…'}/{each.folder}" for each in OTHERS))
+            + "."
+        )
         say("Name another place with `rolloutd scan PATH`, or see what rolloutd does with `rolloutd demo`.")
 
 
 def _savings(folder: FolderScan) -> str:
-    if folder.watch.method is None and (folder.watch.profile.opt_in or folder.savings_if_enabled):
+    if folder.watch.method is None and (folder.watch.profile.offered_method or folder.savings_if_enabled):
         return f"~{format_size(folder.savings_if_enabled)} opt-in"
     if folder.watch.mode != Mode.MANAGE:
         return "-" if folder.place else f"({folder.watch.mode} only)"
@@ -56,9 +59,7 @@ def _savings(folder: FolderScan) -> str:
 def _why(finding: Finding) -> str:
     if finding.session.restored:
         return "restored"
-    return finding.cause or (
-        "already compacted" if finding.session.archive_bytes or finding.session.is_packed else ""
-    )
+    return finding.cause or ("already compacted" if finding.session.is_stored else "")
 
 
 def _say_folders(folders: list[FolderScan]) -> None:

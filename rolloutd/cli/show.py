@@ -4,12 +4,12 @@ from collections.abc import Iterator
 import click
 
 from rolloutd.cli.messages import format_tokens, say_markdown, say_message
-from rolloutd.cli.options import Range, lines_option, locations, session_argument, source_for
+from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, say, say_json
+from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
 from rolloutd.operations.usage import Responses
-from rolloutd.profiles.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
 from rolloutd.text import plural
 
 _KINDS_NAMED = 5
@@ -22,7 +22,6 @@ _KINDS_NAMED = 5
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
 @click.option("--markdown", is_flag=True, help="Print Markdown. --full adds the system prompts.")
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
-@locations
 def show(
     session: str, lines: Range | None, only_main: bool, full: bool, markdown: bool, as_json: bool
 ) -> None:
@@ -37,7 +36,8 @@ def show(
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     shown, responses, omissions = 0, Responses(), _Omissions()
-    with History(source := source_for(session)) as history:
+    with log_named(session).history() as history:
+        source = history.view.names.source
         if markdown:
             say(f"# {title_of(history) or source.name}")
             say()

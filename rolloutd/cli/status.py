@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from rolloutd import clock
-from rolloutd.cli.options import json_option, locations, socket_path
+from rolloutd.cli.options import json_option, socket_path
 from rolloutd.cli.output import say, say_json
 from rolloutd.errors import NoDaemonError
 from rolloutd.system.client import ask
@@ -13,7 +13,6 @@ from rolloutd.units import format_duration, format_size
 
 @click.command()
 @json_option
-@locations
 def status(as_json: bool) -> None:
     """Ask the daemon how it is doing.
 

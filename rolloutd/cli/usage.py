@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
+from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
 from rolloutd.cli.output import bar, complain, exit_for, progress, say, say_json
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.operations.targets import targets_to_read, unwatched_sessions
@@ -16,7 +16,6 @@ from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 )
 @json_option
 @recursive_option
-@locations
 def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> None:
     """Add up tokens, across agents, each response once.
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, json_option, locations, paths_argument, recursive_option
+from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
 from rolloutd.cli.output import complain, progress, say, say_json
 from rolloutd.errors import EXIT_FAILED
 from rolloutd.operations.targets import targets_to_read
@@ -15,7 +15,6 @@ from rolloutd.units import format_size
 @paths_argument
 @json_option
 @recursive_option
-@locations
 def verify(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
     """Check archives end to end.
 

@@ -23,7 +23,7 @@ _MOST_READ = 32 << 20
 
 def hold_off(folder: Folder, tracked: Tracked) -> float:
     """Seconds until it is worth asking again, or 0 to go ahead."""
-    if tracked.arrived_at is None or tracked.facts.pending_change:
+    if tracked.arrived_at is None or tracked.facts.change:
         return 0
     waited = clock.monotonic() - tracked.arrived_at
     if waited < _FOR_ANY_FILE:
@@ -31,7 +31,7 @@ def hold_off(folder: Folder, tracked: Tracked) -> float:
     with suppress(OSError, RolloutdError):  # the step will report it
         if file := disk.open_file(tracked.facts.path):
             with file:
-                if tracked.facts.archive_bytes:
+                if tracked.facts.archive.allocated:
                     return _FOR_ANY_FILE if waited < _WHILE_IT_IS_OPEN and writers.is_open(file) else 0
                 return _for_its_archive(folder, file, waited)
     return 0
@@ -50,5 +50,6 @@ def _for_its_archive(folder: Folder, file: disk.File, waited: float) -> float:
 def _has_only_last_lines(file: disk.File, watch: Watch) -> bool:
     """A generic lean file has no mark, and not every copy keeps its tag."""
     return (
-        not watch.profile.lean and after_newlines(file.chunks(0, _MOST_READ), watch.keep_lines) == file.size()
+        not watch.profile.writing.lean
+        and after_newlines(file.chunks(0, _MOST_READ), watch.keep_lines) == file.size()
     )

@@ -11,7 +11,8 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from rolloutd import clock
-from rolloutd.history.names import ARCHIVE, PIN, is_source_name, plain_name
+from rolloutd.history.names import ARCHIVE, PIN, is_source_name
+from rolloutd.stores import plain_name
 from rolloutd.watch import Watch
 
 _RETRY_EVERY = 60
@@ -33,6 +34,7 @@ class Events(events.FileSystemEventHandler):
         self._watch, self._wake = watch, wake
         self._observer: BaseObserver | None = None
         self._root = ""
+        self._takes_side_files = bool(watch.method and watch.profile.offered_method)  # whatever their names
         self._retry_at = 0.0
         self._identity: tuple[str, int, int] | None = None
         self._lock = threading.Lock()
@@ -104,7 +106,7 @@ class Events(events.FileSystemEventHandler):
                 relative, replaced = relative.removesuffix(ARCHIVE).removesuffix(PIN), 0
             folder, name = os.path.split(relative)
             name = plain_name(name)
-            if name and is_source_name(name) and (self._watch.matches(name) or self._watch.uses_vault):
+            if name and is_source_name(name) and (self._watch.matches(name) or self._takes_side_files):
                 self._note(os.path.join(self._watch.path, folder, name), replaced)
 
     def _note(self, path: str, replaced: int) -> None:
@@ -118,7 +120,7 @@ class Events(events.FileSystemEventHandler):
             self._wake()
 
     def _is_about_to_be_reset(self, path: str) -> bool:
-        size = self._watch.profile.reset_size
+        size = self._watch.profile.writing.reset_size
         with suppress(OSError):
             return size is not None and os.lstat(path).st_size >= size
         return False

@@ -7,33 +7,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rolloutd import clock
-from rolloutd.changes.edit import Session
+from rolloutd import clock, stores
+from rolloutd.agents import AGENTS
+from rolloutd.agents.agent import Agent
+from rolloutd.changes.edit import Editor
 from rolloutd.changes.executor import PATIENCE
-from rolloutd.changes.methods import policy_for
 from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
-from rolloutd.fs import disk
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
-from rolloutd.history.names import ARCHIVE, PACKED, PIN, Listing, names_for, stem_for
-from rolloutd.history.siblings import Siblings
-from rolloutd.history.vault import store_of
+from rolloutd.history.facts import Continuity, Facts
+from rolloutd.history.listing import Listing
 from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.planning.facts import Continuity, Facts
-from rolloutd.planning.inventory import (
-    belongs_to,
-    holds_companions,
-    inspect,
-    listings,
-    names_in,
-    outline,
-    why_empty,
-)
-from rolloutd.planning.lossless import as_the_method_sees_it
-from rolloutd.profiles import PROFILES, codex
-from rolloutd.profiles.profile import Profile
+from rolloutd.sessions.inventory import covers, listings, names_in, why_empty
+from rolloutd.stores import Siblings, change_key
+from rolloutd.stores.methods import policy_for
 from rolloutd.text import shorten
 from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
@@ -66,7 +55,7 @@ class Tracked:
     facts: Facts
     key: Key
     siblings: Siblings | None = None
-    session: Session | None = None
+    editor: Editor | None = None
     used_at: float = 0
     lagging_since: float | None = None
     tailed_at: Key = ()  # the key when it was last tailed
@@ -74,7 +63,7 @@ class Tracked:
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
     arrived_at: float | None = None  # while it is a file that no archive accounts for
     was_ours: bool = False  # its archive has borne this watch's profile
-    other_agent: Profile | None = None  # another's, which it has been given since
+    other_agent: Agent | None = None  # another's, which it has been given since
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -88,29 +77,12 @@ class Tracked:
 
     @property
     def cannot_settle(self) -> bool:
-        return self.facts.pending_change and self.session is not None and self.session.waits > PATIENCE
+        return self.facts.change is not None and self.editor is not None and self.editor.waits > PATIENCE
 
     @property
     def is_failing(self) -> bool:
         failed = any(each.is_error for each in list(self.backoffs.values()))
-        return failed or self.facts.damaged or self.facts.unreadable
-
-
-def _key(path: str, watch: Watch, pinned: bool | None = None) -> Key:
-    folder, name = os.path.split(path)
-    stem = f"{store_of(Path(folder)) if watch.uses_vault else folder}/{stem_for(name)}"
-    try:
-        source, archive = disk.lstat(path), disk.lstat(stem + ARCHIVE)
-        if watch.profile is codex.PROFILE:  # a compressed twin is as much of a change as an archive
-            packed = disk.lstat(path + PACKED)
-            source, archive = source or packed, archive or packed
-    except OSError as error:
-        return (error.errno,)
-    return (
-        source and (source.st_ino, source.st_size, source.st_ctime_ns),
-        archive and (archive.st_ino, archive.st_size, archive.st_ctime_ns),
-        os.path.lexists(stem + PIN) if pinned is None else pinned,
-    )
+        return failed or self.facts.is_failing
 
 
 def _inode(key: Key) -> object:
@@ -150,7 +122,7 @@ class Folder:
             path
             for path in self.polled
             if not (tracked := self.sessions.get(path))
-            or _key(path, self.watch) != (tracked.tailed_at if archives else tracked.key)
+            or change_key(path, self.watch) != (tracked.tailed_at if archives else tracked.key)
         ]
 
     def is_being_removed(self, path: str) -> bool:
@@ -168,21 +140,20 @@ class Folder:
         self.events.needs_rescan = False
         missing = set(self.sessions)
         found = list(listings(self.watch))
-        for listing in found:
+        # Where nothing is archived, side files are not worth the memory.
+        for listing in (each for each in found if self.watch.method or not each.owner):
             siblings = Siblings(listing.folder, listing)
-            for name in names_in(self.watch, listing, companions=self.watch.uses_vault):
+            for name in names_in(self.watch, listing):
                 path = os.path.join(listing.folder, name)
                 missing.discard(path)
-                self._update(
-                    path, _key(path, self.watch, stem_for(name) + PIN in listing.pins), siblings, recheck=True
-                )
+                self._update(path, change_key(path, self.watch, listing), siblings, recheck=True)
                 heartbeat(0)
         for path in missing:
             self.refresh(path)
         self.deletions = []
         for listing in found:
-            if RECORD_NAME in listing.own:
-                self.read_deletions_in(listing.folder)
+            if listing.archive_folder / RECORD_NAME in listing.own:
+                self.read_deletions_in(listing.folder, listing.archive_folder)
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
@@ -198,18 +169,13 @@ class Folder:
     def refresh(
         self, path: str, *, force: bool = False, siblings: Siblings | None = None, replaced: int = 0
     ) -> Tracked | None:
-        if path not in self.sessions and not self._covers(Path(path)):
+        if path not in self.sessions and not covers(self.watch, Path(path)):
             return None
-        return self._update(path, _key(path, self.watch), siblings, force=force, replaced=replaced)
+        return self._update(path, change_key(path, self.watch), siblings, force=force, replaced=replaced)
 
-    def _covers(self, path: Path) -> bool:
-        watch = self.watch
-        is_stray = watch.uses_vault and not (watch.matches(path.name) or holds_companions(watch, path.parent))
-        return belongs_to(watch, path.parent) and not is_stray
-
-    def read_deletions_in(self, folder: Path) -> None:
+    def read_deletions_in(self, folder: Path, archive_folder: Path | None = None) -> None:
         others = [each for each in self.deletions if each.path.parent != folder]
-        self.deletions = sorted(others + read_deletions(folder), key=lambda each: each.time)[
+        self.deletions = sorted(others + read_deletions(folder, archive_folder), key=lambda each: each.time)[
             -_DELETIONS_SHOWN:
         ]
 
@@ -230,40 +196,38 @@ class Folder:
         tracked = self.sessions.get(path)
         if tracked and recheck:
             tracked.attempted = ()
-            force = tracked.facts.pending_change or bool(tracked.facts.problem)
+            force = bool(tracked.facts.change or tracked.facts.problem)
         if tracked and tracked.key == key and not force and not replaced:
             return tracked
         source = Path(path)
         if self.watch.method is None:
-            facts = outline(names_for(source)) if key[0] else None
+            facts = stores.log_for(source).outline() if key[0] else None
         else:
             # Reading every orphan is dear, and only a file that is new here can have been renamed.
             known = tracked.siblings if tracked and _inode(tracked.key) == _inode(key) else None
             siblings = known or siblings or Siblings(source.parent)
-            facts = inspect(source, siblings)
+            facts = stores.log_for(source, self.watch, siblings).facts()
         if facts is None:
             self.sessions.pop(path, None)
             self.waiting.pop(path, None)
             return None
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
-            log.warning("skipped", reason=facts.problem)
+            log.warning("skipped", reason=facts.problem.message)
         if tracked:
             self._count_rewrites(tracked, facts, replaced)
         else:
             tracked = self.sessions[path] = Tracked(facts, key)
         self._note_arrival(tracked, facts)
-        self._store(
-            tracked, as_the_method_sees_it(self._giving_way(tracked, facts), self.policy), key, siblings
-        )
+        self._store(tracked, self._giving_way(tracked, facts), key, siblings)
         return tracked
 
     def _note_arrival(self, tracked: Tracked, facts: Facts) -> None:
-        if facts.stamp is None or (facts.archive_bytes and facts.continuity != Continuity.REPLACED):
+        if facts.stamp is None or (facts.archive.allocated and facts.continuity != Continuity.REPLACED):
             tracked.arrived_at = None
         elif (
             self.scanned
             and tracked.arrived_at is None
-            and (facts is tracked.facts or tracked.facts.archive_bytes)
+            and (facts is tracked.facts or tracked.facts.archive.allocated)
         ):
             tracked.arrived_at = clock.monotonic()
         if tracked.arrived_at and (facts is tracked.facts or facts.stamp != tracked.facts.stamp):
@@ -273,12 +237,12 @@ class Folder:
 
     def _giving_way(self, tracked: Tracked, facts: Facts) -> Facts:
         """A session is brought to this watch's profile once. Two daemons would do so in turn for ever."""
-        ours = facts.profile == self.watch.profile.name
-        other_agent = PROFILES.get(facts.profile) if tracked.was_ours and not ours else None
+        ours = facts.archive.profile == self.watch.profile.name
+        other_agent = AGENTS.get(facts.archive.profile) if tracked.was_ours and not ours else None
         if other_agent is not tracked.other_agent:
-            tracked.other_agent, tracked.session = other_agent, None
+            tracked.other_agent, tracked.editor = other_agent, None
         tracked.was_ours |= ours
-        return replace(facts, profile="") if other_agent else facts
+        return facts._replace(archive=facts.archive._replace(profile="")) if other_agent else facts
 
     def watch_for(self, tracked: Tracked) -> Watch:
         if tracked.other_agent is None:
@@ -289,8 +253,10 @@ class Folder:
         if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
-        tracked.siblings = siblings if not facts.archive_bytes else None
-        if facts.is_compacted and facts.sealed:  # whatever failed has been done since, perhaps by `compact`
+        tracked.siblings = siblings if not facts.archive.allocated else None
+        if (
+            facts.is_compacted and not facts.archive.unsealed
+        ):  # whatever failed has been done since, perhaps by `compact`
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
         tracked.lagging_since = (
             (tracked.lagging_since or clock.monotonic()) if facts.needs_archiving else None

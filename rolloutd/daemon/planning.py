@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rolloutd import clock
-from rolloutd.changes.methods import method_of
 from rolloutd.daemon.agenda import Queue
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.log import log
 from rolloutd.fs import disk
 from rolloutd.heartbeat import Heartbeat
+from rolloutd.history.facts import Facts
 from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.planning.facts import Facts
-from rolloutd.planning.inventory import without_renamed
 from rolloutd.planning.lossless import PAUSE, is_tailable
 from rolloutd.planning.planner import make_plan
+from rolloutd.sessions.inventory import without_renamed
+from rolloutd.stores.methods import method_of
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, danger_in
 
@@ -72,7 +72,7 @@ def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list
             known.facts.problem,
         ):
             known.facts, known.lagging_since = (
-                replace(facts, held=None),
+                facts._replace(held=None),
                 None,
             )  # reading it again would tell the same
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
@@ -97,7 +97,7 @@ def _is_tailing(action: Action, folder: Folder) -> bool:
 
 def _with_failures(tracked: Tracked) -> Facts:
     stuck = any(each.is_error and tracked.must_wait(step) for step, each in tracked.backoffs.items())
-    return replace(tracked.facts, stuck=True) if stuck or tracked.cannot_settle else tracked.facts
+    return tracked.facts._replace(stuck=True) if stuck or tracked.cannot_settle else tracked.facts
 
 
 def _deadlines(folder: Folder) -> Iterator[float]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rolloutd.errors import ConfigError
-from rolloutd.profiles.jsonline import load_object
+from rolloutd.jsonline import load_object
 from rolloutd.text import to_json
 
 LONGEST_REQUEST = 16 << 10

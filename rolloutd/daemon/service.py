@@ -22,6 +22,7 @@ from rolloutd.errors import ConfigError, RolloutdError
 from rolloutd.fs.descriptors import shared_scans
 from rolloutd.system import sockets
 from rolloutd.system.client import answers
+from rolloutd.system.data import leave_signpost
 from rolloutd.system.notify import notify, watchdog_interval
 from rolloutd.system.process import lower_priority
 
@@ -61,7 +62,7 @@ class Daemon:
                 raise AlreadyRunningError(other)
             server = Server(endpoint.claim(), {"status": self._status, "reload": self._reload, "ping": dict})
             if chosen_socket is None:
-                sockets.leave_signpost(endpoint.path)
+                leave_signpost("socket", endpoint.path)
             log.info("started", version=__version__, pid=os.getpid(), socket=endpoint.path)
             self._apply_config()
             server.start()

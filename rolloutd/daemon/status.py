@@ -5,7 +5,7 @@ from typing import Any
 from rolloutd import clock
 from rolloutd.changes.executor import still_in_use
 from rolloutd.daemon.folder import Folder, Tracked
-from rolloutd.history.attachments import attachments_size
+from rolloutd.stores import shared_size
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
 
@@ -41,7 +41,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "scanned": folder.scanned,
         "sessions": len(tracked),
         "history_size": sum(each.facts.history_size for each in tracked),
-        "disk_size": on_disk + attachments_size(watch.path),
+        "disk_size": on_disk + shared_size(watch.path),
         "max_dir_size": limit,
         "quota_used": round(on_disk / limit, 4) if limit else None,
         "lag_size": sum(each.facts.lag for each in lagging),
@@ -65,9 +65,11 @@ def folder_status(folder: Folder) -> dict[str, Any]:
 
 
 def _why_skipped(tracked: Tracked) -> str:
-    if tracked.cannot_settle and (session := tracked.session):
-        return str(still_in_use(session))
-    return tracked.facts.problem or next((each.message for each in list(tracked.backoffs.values())), "")
+    if tracked.cannot_settle and tracked.editor:
+        return str(still_in_use(tracked.editor))
+    if tracked.facts.problem:
+        return tracked.facts.problem.message
+    return next((each.message for each in list(tracked.backoffs.values())), "")
 
 
 def _too_large(folder: Folder, tracked: Tracked) -> str:

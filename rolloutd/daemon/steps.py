@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Session
+from rolloutd.changes.edit import Editor
 from rolloutd.changes.executor import PATIENCE, Answer, abandon, advance, still_in_use
 from rolloutd.changes.swap import Rewrite
 from rolloutd.daemon.arrivals import hold_off
@@ -15,6 +15,7 @@ from rolloutd.errors import BusyError, LockedError
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.quotas import is_due_for_trim
+from rolloutd.stores.methods import editor_for
 from rolloutd.system.process import release_memory
 
 _SLOW = 1.0
@@ -64,24 +65,27 @@ class Steps:
 
     def abandon(self, folder: Folder) -> None:
         for path, (_, action) in folder.waiting.items():
-            abandon(Session(Path(path), folder.watch), action, by_daemon=True)
+            abandon(editor_for(Path(path), folder.watch), action, by_daemon=True)
 
     def _run(self, folder: Folder, path: str, action: Action, heartbeat: Heartbeat) -> bool:
         tracked = folder.sessions[path]
-        if not (action.begun or tracked.is_ready_for(action)) or str(tracked.facts.predecessor) in self.busy:
+        if (
+            not (action.begun or tracked.is_ready_for(action))
+            or str(tracked.facts.archive.renamed_from) in self.busy
+        ):
             return False
         if not action.begun and (wait := hold_off(folder, tracked)):
             folder.waiting.setdefault(path, Waiting(clock.monotonic() + wait, action))
             return False
         facts, began, answer = tracked.facts, clock.monotonic(), None
-        session = tracked.session = tracked.session or Session(
+        editor = tracked.editor = tracked.editor or editor_for(
             facts.path, folder.watch_for(tracked), tracked.siblings
         )
         self._keep_warm(tracked)
         self.busy.add(path)
         try:
             with self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size):
-                answer = advance(session, action, heartbeat, by_daemon=True)
+                answer = advance(editor, action, heartbeat, by_daemon=True)
             folder.locked_since = None
             tracked.backoffs.pop(action.step, None)
         except Exception as error:
@@ -91,15 +95,15 @@ class Steps:
         finally:
             self.busy.discard(path)
         if answer:
-            _take_answer(folder, session, action, answer)
+            _take_answer(folder, editor, action, answer)
         key = tracked.key
         folder.refresh(path, force=True)
         finished = answer and not answer.then and action.step != Step.FINISH
         tracked.attempted = (action.step, action.idle, key) if finished else ()
-        if tracked.facts.generation > facts.generation:
+        if tracked.facts.archive.generation > facts.archive.generation:
             log.warning("new generation", session=path, reason="it was overwritten or re-created")
-        if facts.predecessor:
-            folder.refresh(str(facts.predecessor))
+        if facts.archive.renamed_from:
+            folder.refresh(str(facts.archive.renamed_from))
         return answer is not None
 
     def _keep_warm(self, tracked: Tracked) -> None:
@@ -113,13 +117,13 @@ class Steps:
         while self._warm and clock.monotonic() - self._warm[0].used_at > _KEEP_LINES_FOR:
             _let_go(self._warm.pop(0))
             self._untidy = True
-        if self._untidy and not any(each.session and each.session.encoder for each in self._warm):
+        if self._untidy and not any(each.editor and each.editor.encoder for each in self._warm):
             self._untidy = False
             release_memory()
 
 
-def _take_answer(folder: Folder, session: Session, action: Action, answer: Answer) -> None:
-    path = session.names.source
+def _take_answer(folder: Folder, editor: Editor, action: Action, answer: Answer) -> None:
+    path = editor.names.source
     if answer.then:
         folder.waiting[str(path)] = Waiting(clock.monotonic() + answer.wait, answer.then)
         if isinstance(result := answer.result, Rewrite):
@@ -130,8 +134,8 @@ def _take_answer(folder: Folder, session: Session, action: Action, answer: Answe
                 before=result.size_before,
                 after=result.size_after,
             )
-        if session.waits == PATIENCE + 1:
-            log.warning("rotation unfinished", reason=str(still_in_use(session)))
+        if editor.waits == PATIENCE + 1:
+            log.warning("rotation unfinished", reason=str(still_in_use(editor)))
     elif action.step == Step.TRIM and isinstance(result := answer.result, Rewrite):
         log.warning("trimmed", session=path, size=result.size_before - result.size_after, rule=action.rule)
         folder.read_deletions_in(path.parent)
@@ -162,7 +166,7 @@ def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, se
 
 
 def _let_go(tracked: Tracked) -> None:
-    if tracked.session and tracked.facts.pending_change:
-        tracked.session.encoder = None  # but keep the count of its grace period
+    if tracked.editor and tracked.facts.change:
+        tracked.editor.encoder = None  # but keep the count of its grace period
     else:
-        tracked.session = None
+        tracked.editor = None

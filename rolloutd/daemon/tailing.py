@@ -8,10 +8,10 @@ from rolloutd import clock
 from rolloutd.daemon.arrivals import hold_off
 from rolloutd.daemon.folder import Folder, Tracked
 from rolloutd.daemon.steps import Steps
-from rolloutd.history.siblings import Siblings
 from rolloutd.planning.lossless import is_oversized, is_tailable
 from rolloutd.planning.policy import is_idle
 from rolloutd.planning.quotas import is_due_for_trim
+from rolloutd.stores import Siblings
 from rolloutd.watch import Mode
 
 POLL_EVERY = 1.0

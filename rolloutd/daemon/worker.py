@@ -18,6 +18,7 @@ from rolloutd.daemon.steps import Steps
 from rolloutd.daemon.tailing import POLL_EVERY, Tailer
 from rolloutd.errors import RolloutdError
 from rolloutd.heartbeat import no_heartbeat
+from rolloutd.stores.methods import editor_for
 from rolloutd.watch import Mode
 
 _TAILING_TURN = 0.2  # seconds
@@ -117,7 +118,7 @@ class Worker:
         if folder.watch.mode != Mode.OBSERVE:
             for listing in listings:
                 with suppress(RolloutdError, OSError):
-                    sweep(listing, folder.watch, wait=False)
+                    sweep(listing, partial(editor_for, watch=folder.watch), wait=False)
         now = clock.monotonic()
         often = folder.events.method == "polling" or folder.scan_error
         folder.next_scan = now + (max(POLL_EVERY, 20 * (now - began)) if often else RESCAN_EVERY)

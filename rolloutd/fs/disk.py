@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import xxhash
+
 from rolloutd.errors import RefusedError
 from rolloutd.fs.holes import punch_hole
 from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
@@ -294,7 +296,7 @@ class Scratch(File):
     def __init__(self, path: Path) -> None:
         unlink(path)  # what a crash left under a scratch name was never anyone's only copy
         super().__init__(path, create(path).fd)
-        self.length = 0
+        self.length, self._hasher = 0, xxhash.xxh3_64()
 
     def __exit__(self, *_: object) -> None:
         self.discard()
@@ -318,6 +320,25 @@ class Scratch(File):
     def append(self, data: bytes | bytearray) -> None:
         self.write(self.length, data)
         self.length += len(data)
+        self._hasher.update(data)
+
+    @property
+    def sum(self) -> int:
+        """Of all that was appended."""
+        return self._hasher.intdigest()
+
+    def read_back(self) -> None:
+        """Raises unless the disk gives just what was appended."""
+        self.sync()
+        self.forget()
+        found = xxhash.xxh3_64()
+        for chunk in self.chunks(0, self.size()):
+            found.update(chunk)
+        if found.intdigest() != self.sum:
+            raise RefusedError(
+                f"{self.path.parent}: a new file read back differently, so it was not used. "
+                "Try again, or check the disk."
+            )
 
     def publish(self, path: Path, *, replace: bool = False) -> None:
         """Give the file its real name, durably and all at once."""
@@ -328,8 +349,6 @@ class Scratch(File):
 
 def scratch_beside(path: Path) -> Path:
     """The scratch name for whatever will become, or belongs with, `path`."""
-    import xxhash
-
     return path.with_name(f".rolloutd-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}.new")
 
 

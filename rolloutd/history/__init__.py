@@ -1,1 +1,1 @@
-"""Reads a session: its names, its files and its history. Nothing here writes."""
+"""Reads one log: its names, its files, its history and the facts about it. Nothing here writes."""

@@ -1,10 +1,10 @@
-"""Reads the record of deletions: a bounded file in the folder where they happened."""
+"""Reads the record of deletions and renames: a bounded file in the folder where they happened."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rolloutd.fs import disk
-from rolloutd.profiles.jsonline import load_object
+from rolloutd.jsonline import as_text, load_object
 
 RECORD_NAME = ".rolloutd.deleted"
 RECORD_SIZE = 1 << 20
@@ -40,13 +40,23 @@ def recorded_lines(file: disk.File) -> list[bytes]:
     return file.read(max(0, file.size() - 2 * RECORD_SIZE), 2 * RECORD_SIZE).splitlines(keepends=True)
 
 
-def read_deletions(folder: Path) -> list[Deletion]:
-    """Oldest first."""
+def _entries(folder: Path) -> list[dict[str, Any]]:
     file = disk.open_file(folder / RECORD_NAME)
     if file is None:
         return []
     with file:
-        entries = [load_object(line, exact=False) or {} for line in recorded_lines(file)]
+        return [load_object(line, exact=False) or {} for line in recorded_lines(file)]
+
+
+def read_renames(folder: Path) -> dict[str, str]:
+    """Each old name with the new one."""
+    return {
+        as_text(each["renamed"]): as_text(each.get("to")) for each in _entries(folder) if "renamed" in each
+    }
+
+
+def read_deletions(folder: Path, archive_folder: Path | None = None) -> list[Deletion]:
+    """Oldest first."""
     return [
         Deletion(
             folder / entry["session"],
@@ -57,6 +67,6 @@ def read_deletions(folder: Path) -> list[Deletion]:
             entry["rule"],
             entry.get("reason"),
         )
-        for entry in entries
+        for entry in _entries(archive_folder or folder)
         if all(isinstance(entry.get(key), kind) for key, kind in _REQUIRED.items())
     ]

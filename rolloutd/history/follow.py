@@ -2,29 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.errors import BusyError, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.history.identity import EDGE
-from rolloutd.history.names import names_for
+from rolloutd.history.log import Log
 from rolloutd.history.reader import History
 
 _INTERVAL = 0.2
 
 
-def follow(source: Path, count: int, on_reset: Callable[[], None]) -> Iterator[bytes]:
+def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes]:
     """The last `count` lines, and then whatever comes. It never ends."""
-    names = names_for(source)
-    with History(source) as history:
+    with log.history() as history:
         offset = history.offset_of_last(count)
         given = b"".join(history.chunks(max(0, offset - EDGE), offset))
     seen = None
     while True:
-        stamps = disk.stamp(names.source), disk.stamp(names.archive)
+        stamps = list(map(disk.stamp, log.main_files()))
         if stamps != seen:
-            with suppress(BusyError, NotFoundError), History(source) as history:
+            with suppress(BusyError, NotFoundError), log.history() as history:
                 # Lines that were shown but never archived drop out of the history when the agent resets.
                 if b"".join(history.chunks(offset - len(given), offset)) != given:
                     on_reset()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from rolloutd.agents.agent import Agent
 from rolloutd.archive import transitions
 from rolloutd.archive.lines import after_newlines
 from rolloutd.archive.state import State
@@ -11,7 +12,7 @@ from rolloutd.archive.transitions import Reset, Side
 from rolloutd.fs.disk import File
 from rolloutd.history.identity import has_mark
 from rolloutd.history.tail import Tail
-from rolloutd.profiles.profile import LONGEST_PARSED_LINE, Profile
+from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.units import format_size
 
 _LINE_END = 1024
@@ -43,17 +44,17 @@ class Gaps(NamedTuple):
         return notes
 
 
-def reset_in(file: File, stop: int, profile: Profile) -> Reset | None:
+def reset_in(file: File, stop: int, profile: Agent) -> Reset | None:
     """What the file's first line says about the file that it overwrote. A lean file's is old news."""
-    if profile.size_before_reset is None or has_mark(file):
+    if profile.writing.size_before_reset is None or has_mark(file):
         return None
     end = after_newlines(file.chunks(0, min(stop, LONGEST_PARSED_LINE)), 1)
     ending = file.read(max(0, end - _LINE_END), min(end, _LINE_END))
-    size = profile.size_before_reset(ending)
+    size = profile.writing.size_before_reset(ending)
     return None if size is None else Reset(size, xxhash.xxh3_64_intdigest(ending))
 
 
-def gaps_in(state: State, tails: list[Tail], source: File | None, profile: Profile) -> Gaps:
+def gaps_in(state: State, tails: list[Tail], source: File | None, profile: Agent) -> Gaps:
     """As they will be recorded once the tails are archived."""
     for tail in tails:
         side = Side.SOURCE if tail.file is source else Side.DISPLACED

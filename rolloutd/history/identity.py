@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import xxhash
 
+from rolloutd.agents.lean_form import MARK
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.record import Record
-from rolloutd.archive.state import Cursor, State
+from rolloutd.archive.state import Cursor, State, Swap
 from rolloutd.fs.disk import CHUNK, File
-from rolloutd.profiles.jsonline import BOM
-from rolloutd.profiles.profile import MARK
+from rolloutd.jsonline import BOM
 
 EDGE = 4096
 CONVINCING = 1024  # fewer bytes than this may be the same in two logs by chance
@@ -26,7 +26,7 @@ class MismatchError(Exception):
 
 
 class Edges(NamedTuple):
-    """The first and last bytes of a stretch that begins at the start of a file."""
+    """The first and last bytes of a range that begins at the start of a file."""
 
     head: bytes = b""
     tail: bytes = b""
@@ -150,9 +150,17 @@ def is_edited_lean(file: File, state: State) -> bool:
     return state.source.covers is not None and not state.mid_line and has_mark(file)
 
 
-def past_its_holes(file: File, cursor: Cursor) -> Cursor:
-    """Where to start again in a displaced file: what was punched out of it is zeros now, not lines."""
-    if not cursor.punched or bytes(EDGE) not in file.read(0, CHUNK):
+def past_its_holes(file: File, swap: Swap) -> Cursor:
+    """Where to start again in a displaced file: what was punched out of it is zeros now, not lines.
+
+    The hole may reach further than the archive says, if an older copy has been put in that one's place.
+    """
+    offset = file.read(0, CHUNK).find(bytes(EDGE)) if swap.diverted or swap.cursor.punched else -1
+    if offset < 0:
         return Cursor()
-    offset = min(cursor.punched, file.size())
+    for chunk in file.chunks(offset, file.size()):
+        offset += (zeros := len(chunk) - len(chunk.lstrip(b"\0")))
+        if zeros < len(chunk):
+            break
+    offset = min(max(offset, swap.cursor.punched), file.size())
     return Cursor(offset, Edges.read(file, offset).digest, punched=offset)

@@ -20,10 +20,8 @@ class RandomAccess:
     @property
     def memory(self) -> int:
         """About how much it holds, with the lines that its stream may still copy from."""
-        archive, packed = self.history.view.archive, self.history.view.packed
         sizes = [len(data) for _, data in self._kept]
-        decoding = archive.decompressed_size if archive else packed.memory if packed else 0
-        return decoding + sum(sizes) + max(sizes, default=0)
+        return self.history.memory + sum(sizes) + max(sizes, default=0)
 
     def keep_only_the_last(self) -> None:
         """That is enough for reading forwards."""

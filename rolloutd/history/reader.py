@@ -1,17 +1,18 @@
-"""Reads a session's history: the archived bytes, then what its files have gained since.
+"""Reads a log's history: the archived bytes, then what its files have gained since.
 
 It takes no lock and repairs nothing. Opening retries until it has seen all the files at one moment, and
 from then on it reads through its own descriptors, so a rotation cannot disturb it.
 """
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from rolloutd import clock
+from rolloutd.agents import AGENTS, GENERIC, guess, owner_of
+from rolloutd.agents.agent import Agent
 from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.errors import BusyError, DamagedError, NotFoundError
@@ -19,15 +20,13 @@ from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.history.gaps import Gaps, gaps_in
 from rolloutd.history.identity import Edges, is_edited_lean, matches, says_it_is_lean
-from rolloutd.history.names import Names, names_for
-from rolloutd.history.siblings import Siblings, siblings_of
+from rolloutd.history.names import Names
 from rolloutd.history.tail import TAIL_CHUNK, Tail
 from rolloutd.history.view import Rest, View
-from rolloutd.profiles import GENERIC, PROFILES, guess, owner_of
-from rolloutd.profiles.profile import LONGEST_PARSED_LINE, TOO_LONG_LINE, Profile
+from rolloutd.jsonline import LONGEST_PARSED_LINE, TOO_LONG_LINE
 
 if TYPE_CHECKING:
-    from rolloutd.profiles.messages import Message
+    from rolloutd.conversation.messages import Message
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
 LEAN_EDITED = (
@@ -54,13 +53,13 @@ def _files_now(names: Names) -> tuple[object, ...]:
 
 
 class History:
-    def __init__(self, source: Path, siblings: Siblings | None = None) -> None:
-        names = names_for(source)
+    def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
+        source, self._open_view = names.source, open_view
         # Weak, since a cycle would keep every session's decoded blocks until the next collection.
         self._later = partial(History._read_later, weakref.proxy(self))
         for attempt in range(_ATTEMPTS):
             self._opened_at = _files_now(names)
-            self.view = View(names, siblings or siblings_of(names))
+            self.view = open_view()
             # The source is measured before the displaced file, as `ingest` does.
             files = self.view.unarchived()
             self.tails = [self._tail(*each) for each in reversed(files)][::-1]
@@ -74,12 +73,6 @@ class History:
             raise NotFoundError(
                 f"{source}: no such file, and no archive of it. `rolloutd ls` lists the sessions."
             )
-        if packed := self.view.packed:
-            try:
-                self.tails = [Tail(packed, 0, packed.size(), None, True, self._later)]
-            except BaseException:
-                self.close()
-                raise
         self.state = self.view.state
         self.first = self.state.first  # offsets and line numbers count what was trimmed before it
         self.size = self.state.end.size + sum(tail.size for tail in self.tails)
@@ -100,11 +93,11 @@ class History:
 
     def _read_later(self, tail: Tail, at: int, size: int) -> bytes | None:
         names = self.view.names
-        if not tail.edges or tail.file.is_at(names.source) or _files_now(names) == self._opened_at:
+        if tail.file.is_at(names.source) or _files_now(names) == self._opened_at:
             return None
         end = self.size if tail is self.tails[-1] else self.state.end.size + tail.size
         known, start = tail.edges.tail[-tail.size :], end - (tail.stop - at)
-        with History(names.source) as later:
+        with History(names, self._open_view) as later:
             data = b"".join(later.chunks(start, start + size))
             if len(data) != size or b"".join(later.chunks(end - len(known), end)) != known:
                 raise tail.overwritten()
@@ -118,6 +111,20 @@ class History:
 
     def close(self) -> None:
         self.view.close()
+
+    @property
+    def is_stored(self) -> bool:
+        return self.view.archive is not None
+
+    @property
+    def memory(self) -> int:
+        """About how much its decoding holds."""
+        return self.view.archive.decompressed_size if self.view.archive else 0
+
+    @property
+    def has_older_version(self) -> bool:
+        """It holds text that was edited out of the conversation since."""
+        return False
 
     @property
     def generation_start(self) -> int:
@@ -159,20 +166,28 @@ class History:
                     notes.append(EDITED)
         return notes
 
-    def profile(self) -> Profile:
+    def profile(self) -> Agent:
         """The profile to read it with."""
         return self._profile
 
     @cached_property
-    def _profile(self) -> Profile:
-        profile = PROFILES.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
+    def _profile(self) -> Agent:
+        profile = AGENTS.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
         if profile and profile.signature:
             return profile
         return guess(next(self.glimpse(), b"")[: 64 << 10])
 
+    def conversation(self) -> Iterator[bytes]:
+        """What its messages are read from. A line that no longer counts is blank, and keeps its number."""
+        return self.chunks()
+
     def glimpse(self) -> Iterator[bytes]:
-        """Its start, for a title or a guess. A compressed file is not checked first: that reads it all."""
-        return self.view.packed.chunks(0, self.size) if self.view.packed else self.chunks()
+        """The same, for a title or a guess, where only the start is read and need not be checked first."""
+        return self.conversation()
+
+    def ending(self, size: int) -> bytes:
+        """The conversation's last bytes."""
+        return b"".join(self.chunks(max(0, self.size - size)))
 
     def pieces(self) -> Iterator[Piece]:
         """The archived part from its start, as far as it is good."""
@@ -221,7 +236,7 @@ class History:
     def lines(self) -> Iterator[bytes]:
         """Line by line, with a stand-in for one that is too long to parse."""
         too_long = False
-        for piece in split_lines(self.chunks(), LONGEST_PARSED_LINE):
+        for piece in split_lines(self.conversation(), LONGEST_PARSED_LINE):
             if piece[-1] != 10 and len(piece) >= LONGEST_PARSED_LINE - 4:
                 too_long = True
             else:
@@ -229,7 +244,7 @@ class History:
                 too_long = False
 
     def messages(self) -> Iterator["Message"]:
-        for message in self.profile().messages(self.lines()):
+        for message in self.profile().read_messages(self.lines()):
             message.line += self.first.lines
             yield message
 
@@ -277,7 +292,7 @@ class History:
         """Whether the history ends in the middle of a line."""
         for tail in reversed(self.tails):
             if tail.stop > tail.start:
-                return not (tail.edges.tail if tail.edges else tail.read(tail.stop - 1, 1)).endswith(b"\n")
+                return not (tail.edges.tail or tail.read(tail.stop - 1, 1)).endswith(b"\n")
         return self.state.mid_line
 
     def count_lines(self) -> int:

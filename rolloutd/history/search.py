@@ -166,9 +166,9 @@ def _batches(history: History) -> Iterator[_Batch]:
         yield _Batch(line, b"".join(held), None)
 
 
-def search(history: History, pattern: Pattern) -> Iterator[Hit]:
-    seen: set[int] = set()
-    growing = history.profile().has_growing_text
+def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
+    """`seen` has the matches that have been found in the session so far."""
+    growing = history.profile().writing.has_growing_text
     latest: list[Hit] = []
     for batch in _batches(history):
         for hit in pattern.hits(batch):

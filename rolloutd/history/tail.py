@@ -6,7 +6,6 @@ from typing import NamedTuple
 from rolloutd.errors import BusyError
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.history.identity import Edges
-from rolloutd.history.packed import Unpacked
 
 TAIL_CHUNK = 4 * CHUNK
 
@@ -15,7 +14,7 @@ class Tail(NamedTuple):
     file: File
     start: int
     stop: int
-    edges: Edges | None  # None for a compressed file, which nobody writes to
+    edges: Edges
     continues: bool
     read_later: Callable[["Tail", int, int], bytes | None]  # from the archive, if that has changed since
 
@@ -31,9 +30,6 @@ class Tail(NamedTuple):
             yield chunk
 
     def read(self, at: int, size: int) -> bytes:
-        if isinstance(self.file, Unpacked):
-            self.file.check()
-            return self.file.read(at, size)
         chunk = self.file.read(at, size)
         intact = len(chunk) == size and Edges.read(self.file, self.stop) == self.edges
         # Zeros may be a hole that was punched after these bytes were archived.

@@ -3,18 +3,17 @@
 import re
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 from rolloutd.errors import RolloutdError
-from rolloutd.history.reader import History
+from rolloutd.history.log import Log
 
 _END = 64 << 10
 _TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
 
 
-def last_time_in(source: Path) -> float:
+def last_time_in(log: Log) -> float:
     """0 where they do not."""
-    with suppress(OSError, RolloutdError, ValueError, OverflowError), History(source) as history:
-        times = _TIME.findall(b"".join(history.chunks(max(0, history.size - _END))))
+    with suppress(OSError, RolloutdError, ValueError, OverflowError), log.history() as history:
+        times = _TIME.findall(history.ending(_END))
         return datetime.fromisoformat(times[-1].decode()).timestamp() if times else 0
     return 0

@@ -11,10 +11,12 @@ _END = 64 << 10
 
 
 def title_of(history: History) -> str:
-    state, beside = history.state, history.profile().title_beside
-    if beside and (given := beside(history.view.names.source)):
+    state = history.state
+    if given := history.profile().title_outside(history.view.names.source):
         return printable(shorten(given, 80))
-    may_be_outdated = history.profile().is_titled_late and not (
+    if history.has_older_version:
+        return read_title(history)
+    may_be_outdated = history.profile().writing.is_titled_late and not (
         state.sealed and history.size == state.end.size
     )
     is_current = state.title_rules == RULES and (state.sealed or state.title) and not may_be_outdated
@@ -24,8 +26,8 @@ def title_of(history: History) -> str:
 def read_title(history: History) -> str:
     profile, lines, size, enough = history.profile(), [], 0, _FIRST_LOOK
     last_lines = []
-    if profile.is_titled_late and history.size > _FIRST_LOOK:
-        last_lines = b"".join(history.chunks(history.size - _END)).splitlines(keepends=True)[1:]
+    if profile.writing.is_titled_late and history.size > _FIRST_LOOK:
+        last_lines = history.ending(_END).splitlines(keepends=True)[1:]
     title = ""
     for line in split_lines(history.glimpse(), _LAST_LOOK):
         lines.append(line)

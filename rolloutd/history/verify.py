@@ -1,4 +1,4 @@
-"""Checks a session end to end: every frame, every record, and the source against its archive."""
+"""Checks a log end to end: every frame, every record, and the source against its archive."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,8 +7,8 @@ from rolloutd.archive.lines import count_newlines
 from rolloutd.errors import DamagedError, RolloutdError, explain
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.identity import matches
+from rolloutd.history.log import Log
 from rolloutd.history.reader import EDITED, History
-from rolloutd.history.siblings import Siblings
 
 
 @dataclass
@@ -25,10 +25,10 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(source: Path, siblings: Siblings | None, heartbeat: Heartbeat) -> Verdict:
-    verdict = Verdict(source)
+def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
+    verdict = Verdict(log.source)
     try:
-        with History(source, siblings) as history:
+        with log.history() as history:
             _check(history, verdict, heartbeat)
     except (OSError, RolloutdError) as error:
         verdict.ok, verdict.error = False, explain(error)
@@ -41,16 +41,12 @@ def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
     verdict.notes = [] if view.damage else history.warnings()
     gaps = history.gaps()
     verdict.may_lack_lines, verdict.missing_size = gaps.any or history.has_unexplained_lean(), gaps.missing
-    if view.packed:
-        verdict.archived, verdict.history_size, verdict.lines = (
-            True,
-            view.packed.check(),
-            history.count_lines(),
-        )
-        heartbeat(history.size)
+    verdict.archived = history.is_stored
     if archive is None:
+        if history.is_stored:  # in a form that is checked as it is read
+            verdict.history_size, verdict.lines = history.size, history.count_lines()
+            heartbeat(history.size)
         return
-    verdict.archived = True
     for piece in history.pieces():
         if count_newlines(piece.data) != piece.record.lines:
             raise archive.damage(piece.start, "a record miscounts its lines")

@@ -1,26 +1,32 @@
-"""Opens a session's files and works out what they mean, as if any interrupted change had been recovered.
+"""Opens a log's files and works out what they mean, as if any interrupted change had been recovered.
 
 It changes nothing. Readers use its answer as it is; writers first make the disk agree with it.
 """
 
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
+from rolloutd.agents import GENERIC
 from rolloutd.archive import transitions
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import NOTHING_ARCHIVED, Part, Stage, State
 from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
-from rolloutd.fs.disk import File, Stamp
+from rolloutd.fs.disk import File
 from rolloutd.history.identity import as_full_file, continuation, digest_of, past_its_holes
 from rolloutd.history.names import Names
-from rolloutd.history.packed import Unpacked
-from rolloutd.profiles import GENERIC
 
-if TYPE_CHECKING:
-    from rolloutd.history.siblings import Siblings
+
+class Renames(Protocol):
+    """Tells which archive belongs to which log, in a folder where logs may be renamed."""
+
+    def predecessor_of(self, source: File) -> Names | None:
+        """The one archive that this file, which has none, continues."""
+
+    def successor_of(self, names: Names) -> Names | None:
+        """Where the log has gone that this archive accounts for."""
 
 
 class Rest(NamedTuple):
@@ -32,7 +38,7 @@ class Rest(NamedTuple):
 
 
 class View:
-    def __init__(self, names: Names, siblings: "Siblings | None" = None, *, write: bool = False) -> None:
+    def __init__(self, names: Names, renames: Renames | None = None, *, write: bool = False) -> None:
         self.names = names
         self.archive: Archive | None = None
         self.displaced: File | None = None
@@ -43,23 +49,13 @@ class View:
         try:
             file = self._open(names.archive, write)
             self.source = self._open(names.source)
-            packed = self._open(names.packed) if names.may_be_packed and file is None else None
-            # Where both exist the plain file wins, as it does for Codex.
-            self.packed = Unpacked(packed) if packed and not self.source else None
-            self.packed_twin = Unpacked(packed) if packed and self.source else None
-            if names.is_vaulted or packed:
-                siblings = None  # nothing here was renamed, though a fork may well have the same bytes
-            if (
-                file is None
-                and self.source
-                and siblings
-                and (predecessor := siblings.predecessor_of(self.source))
-            ):
-                self.predecessor, file = predecessor, self._open(predecessor.archive, write)
+            if file is None and self.source and renames:
+                self.predecessor = renames.predecessor_of(self.source)
+                file = self._open(self.predecessor.archive, write) if self.predecessor else None
             self.archive = Archive(file, self._open_part) if file else None
             self.state = self._resolve(self.recorded)
-            if siblings and self.source and not continuation(self.source, self.state.source):
-                self._leave_archive_to(siblings.successor_of(names))
+            if renames and self.source and not continuation(self.source, self.state.source):
+                self._leave_archive_to(renames.successor_of(names))
             self.damage = self._find_damage()
         except BaseException:
             self.close()
@@ -80,13 +76,17 @@ class View:
 
     @property
     def exists(self) -> bool:
-        return bool(self.source or self.archive or self.displaced or self.packed)
+        return bool(self.source or self.archive or self.displaced)
 
     @property
     def alterable(self) -> list[File]:
-        """The files that a change might replace. The vault only ever reads a source."""
-        source = None if self.names.is_vaulted else self.source or self.packed
-        return list(filter(None, (source, self.archive.file if self.archive else None)))
+        """The files that a change might replace."""
+        return list(filter(None, (self.source, self.archive.file if self.archive else None)))
+
+    @property
+    def original(self) -> File | None:
+        """The file whose mode and mtime a restored copy takes."""
+        return self.source
 
     @property
     def has_pending_change(self) -> bool:
@@ -155,8 +155,8 @@ class View:
         self.displaced = file
         if intended:
             return transitions.exchanged(state, swap)
-        if not continuation(file, swap.cursor) and (rest := past_its_holes(file, swap.cursor)).punched:
-            return transitions.displaced_cut_short(state, rest)
+        if not continuation(file, swap.cursor) and (rest := past_its_holes(file, swap)).punched:
+            return transitions.displaced_realigned(state, rest)
         return state
 
     def _with_full_file(self, state: State) -> State:
@@ -176,11 +176,11 @@ class View:
         """The source has changed without growing: it was touched, or edited between its edges."""
         if self.source is None or not continuation(self.source, self.state.source):
             return False
-        status = self.source.stat()
-        return (
-            0 < status.st_size == self.state.source.offset
-            and Stamp.of(status).mtime_ns != self.state.mtime_ns
-        )
+        return 0 < self.source.size() == self.state.source.offset and self.has_new_mtime()
+
+    def has_new_mtime(self) -> bool:
+        known = (self.state.mtime_ns, self.state.restored_ns or None)
+        return self.source is not None and self.source.stamp().mtime_ns not in known
 
     def unarchived(self) -> list[Rest]:
         """The files that may hold more of the history, oldest first."""

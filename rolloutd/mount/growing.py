@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from rolloutd.errors import NotFoundError, RolloutdError
 from rolloutd.fs import disk
-from rolloutd.history.names import names_for
 from rolloutd.history.reader import History
-from rolloutd.planning.inventory import facts_of
+from rolloutd.stores import log_for
 
 _LONGEST_COPY = 16 << 20
 _BLANK_LINE = b" " * 4095 + b"\n"
@@ -41,7 +40,7 @@ class FromHistory(NamedTuple):
 
 class GrowingFile:
     def __init__(self, source: Path, allowance: Allowance) -> None:
-        self.names, self._allowance = names_for(source), allowance
+        self.log, self._allowance = log_for(source), allowance
         self.mtime_ns = 0
         self.unreadable_beyond = False  # reading on from its end is an error, not the end
         self.version = 0  # rises with every change
@@ -65,14 +64,12 @@ class GrowingFile:
     def refresh(self) -> None:
         """Raises NotFoundError once the session has gone."""
         displaced = self._displaced and disk.stamp(self._displaced)
-        stamps = (
-            disk.stamp(self.names.source) or disk.stamp(self.names.packed),
-            disk.stamp(self.names.archive),
-        )
+        stamps = [disk.stamp(path) for path in self.log.main_files()]
         if self._seen == (*stamps, displaced.size if displaced else None):
             return
         try:
-            with History(self.names.source) as history:
+            self.log = log_for(self.log.source)  # another store may have it by now
+            with self.log.history() as history:
                 self._take_in(history)
                 file = history.view.displaced
                 self._displaced = file.path if file else None
@@ -84,7 +81,7 @@ class GrowingFile:
             raise
         except (OSError, RolloutdError):
             self.unreadable_beyond, self._seen = True, None
-        if self.unreadable_beyond and (stamp := stamps[0] or stamps[1]):
+        if self.unreadable_beyond and (stamp := next(filter(None, stamps), None)):
             self.mtime_ns = stamp.mtime_ns
         self.version += 1
 
@@ -117,7 +114,7 @@ class GrowingFile:
         self._first, self._archived, self._end = history.first.size, archived, history.size
         self._generation = _generation_of(history)
         self._copy_unarchived(history)
-        facts = facts_of(history.view)
+        facts = self.log.facts_of(history.view)
         self.mtime_ns = (
             facts.stamp.mtime_ns if facts.stamp and not facts.diverted else round(facts.mtime * 1e9)
         )
@@ -170,6 +167,6 @@ def _generation_of(history: History) -> int:
 
 
 def _blanks(left: int, size: int) -> bytes:
-    """From a stretch of blank lines that ends, with a newline, so many bytes on."""
+    """From a run of blank lines that ends, with a newline, so many bytes on."""
     size, skip = min(size, left), -left % len(_BLANK_LINE)
     return (_BLANK_LINE * ((skip + size) // len(_BLANK_LINE) + 1))[skip : skip + size]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from rolloutd.errors import BusyError, RolloutdError
 from rolloutd.history.random_access import RandomAccess
-from rolloutd.history.reader import History
 from rolloutd.mount.growing import FromHistory, GrowingFile
 
 _MEMORY = 256 << 20
@@ -36,7 +35,7 @@ class Readers:
                 pieces.append(piece)
                 offset, size = offset + len(piece), size - len(piece)
             if size and file.unreadable_beyond:
-                raise RolloutdError(f"{file.names.source}: it cannot be read to its end.")
+                raise RolloutdError(f"{file.log.source}: it cannot be read to its end.")
         except (OSError, RolloutdError):
             if not pieces:
                 raise
@@ -63,13 +62,13 @@ class Readers:
             except BusyError:
                 file.refresh()
             self.close(handle)
-        raise BusyError(f"{file.names.source}: it is changing too quickly to be read.")
+        raise BusyError(f"{file.log.source}: it is changing too quickly to be read.")
 
     def _access(self, handle: int, file: GrowingFile, wanted: FromHistory) -> RandomAccess:
         if (at_hand := self._at_hand.get(handle)) and at_hand.serves(file, wanted):
             return at_hand.access
         self.close(handle)
-        access = RandomAccess(History(file.names.source))
+        access = RandomAccess(file.log.history())
         self._at_hand[handle] = _AtHand(access, file.life, file.version)
         return access
 

@@ -10,9 +10,9 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rolloutd.history.names import is_source_name, list_folder
-from rolloutd.history.vault import store_of
-from rolloutd.planning.inventory import belongs_to
+from rolloutd import stores
+from rolloutd.history.names import is_source_name
+from rolloutd.sessions.inventory import belongs_to, is_followed
 from rolloutd.watch import Watch
 
 ROOT = PurePosixPath("/")
@@ -26,8 +26,8 @@ class Place(NamedTuple):
     def is_folder(self) -> bool:
         if self.path == self.watch.path:
             return True
-        exists = os.path.isdir(self.path) or os.path.isdir(store_of(self.path))
-        reached = self.watch.recursive and exists and not os.path.islink(self.path)
+        is_real = not os.path.islink(self.path) or is_followed(self.watch, self.path)
+        reached = self.watch.recursive and is_real and stores.is_folder(self.path)
         return reached and belongs_to(self.watch, self.path)
 
     @property
@@ -35,9 +35,13 @@ class Place(NamedTuple):
         return is_source_name(self.path.name) and self.watch.matches(self.path.name)
 
     def names(self) -> list[str]:
-        listing = list_folder(self.path)
-        folders = [name for name in listing.subfolders if Place(self.watch, self.path / name).is_folder]
-        return sorted([*folders, *filter(self.watch.matches, listing.sessions)])
+        listing = stores.list_folder(self.path)
+        folders = [
+            name
+            for name in {*listing.subfolders, *listing.links}
+            if Place(self.watch, self.path / name).is_folder
+        ]
+        return sorted([*folders, *filter(self.watch.matches, listing.logs)])
 
 
 class Tree:

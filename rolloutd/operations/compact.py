@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from rolloutd.changes.batch import Job, carry_out
-from rolloutd.changes.edit import Session
+from rolloutd.changes.edit import Editor
 from rolloutd.changes.leftovers import sweep
-from rolloutd.changes.methods import method_of, policy_for, terms_for
 from rolloutd.errors import RolloutdError, explain, is_disk_full
 from rolloutd.fs.writers import Hold
 from rolloutd.heartbeat import Heartbeat
+from rolloutd.history.facts import Condition
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
-from rolloutd.planning.inventory import inspect, listings, take_inventory
 from rolloutd.planning.planner import make_plan
-from rolloutd.planning.policy import Leaves
-from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings, survey
+from rolloutd.planning.survey import Finding, Outlook, estimate, savings, survey
+from rolloutd.sessions.inventory import listings, take_inventory
+from rolloutd.stores.methods import editor_for, method_of, policy_for, terms_for
 from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
 from rolloutd.watch import Mode, Watch, danger_in
@@ -28,6 +29,7 @@ class TargetPlan(NamedTuple):
     watch: Watch
     findings: list[Finding]
     jobs: list[Job]
+    sessions: int
     obstacle: str = ""  # why there are no jobs
 
 
@@ -52,7 +54,7 @@ class CompactReport:
 
     @property
     def sessions(self) -> int:
-        return sum(count_sessions(plan.findings, plan.watch) for plan in self.plans)
+        return sum(plan.sessions for plan in self.plans)
 
     @property
     def succeeded(self) -> int:
@@ -63,12 +65,9 @@ class CompactReport:
 
     @property
     def bytes_to_read(self) -> int:
-        return sum(
-            each.facts.lag
-            + max(each.facts.size, each.facts.is_packed * each.facts.history_size)
-            * (each.step == Step.ROTATE)
-            for each in self.actions
-        )
+        rotated = (each.facts for each in self.actions if each.step == Step.ROTATE)
+        sizes = (each.history_size if each.form == Condition.COMPRESSED else each.size for each in rotated)
+        return sum(each.facts.lag for each in self.actions) + sum(sizes)
 
     def to_json(self) -> dict[str, object]:
         results = [
@@ -92,18 +91,23 @@ class CompactReport:
 
 def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
     watch, named = target.watch, target.only is not None
-    members = dict(target.members(companions=watch.profile.has_companions))
-    if idle_after or (
-        named and (terms_for(watch).rotates_live or terms_for(watch).leaves == Leaves.ITS_PACKED_FORM)
-    ):
+    terms, sessions = terms_for(watch), target.sessions()
+    logs = {
+        log.source: log
+        for log in (target.logs() if named else (log for each in sessions for log in each.logs))
+    }
+    # Naming a file overrides the wait, unless that is there for the sake of its agent or its readers.
+    if idle_after or (named and (terms.rotates_live or not terms.archives)):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
-    plan = make_plan(take_inventory(members.items()), watch, policy, explain=watch.mode == Mode.MANAGE)
+    plan = make_plan(take_inventory(logs.values()), watch, policy, explain=watch.mode == Mode.MANAGE)
+    planned = {each.path for each in plan.sessions}
+    count = sum(each.is_conversation and each.log.source in planned for each in sessions)
     if plan.actions and (obstacle := method_of(watch).obstacle(watch)):
         policy = replace(policy, rotates=False)
-        return TargetPlan(watch, survey(plan._replace(actions=[]), policy), [], obstacle)
-    jobs = [Job(Session(each.facts.path, watch, members[each.facts.path]), each) for each in plan.actions]
-    return TargetPlan(watch, survey(plan, policy), jobs)
+        return TargetPlan(watch, survey(plan._replace(actions=[]), policy), [], count, obstacle)
+    jobs = [Job(Editor(logs[each.facts.path], watch, method_of(watch)), each) for each in plan.actions]
+    return TargetPlan(watch, survey(plan, policy), jobs, count)
 
 
 def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry_run: bool) -> CompactReport:
@@ -112,7 +116,7 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
     findings = [each for plan in plans for each in plan.findings]
     if dry_run:
         for plan in plans:
-            estimate(plan.findings, plan.watch.profile, terms_for(plan.watch).leaves)
+            estimate(plan.findings, plan.watch.profile, method_of(plan.watch).estimate)
     before = sum(each.session.disk_bytes for each in findings)
     report = CompactReport(plans, dry_run, before, before - savings(findings, Outlook.NOW))
     report.errors = list(dict.fromkeys(error for plan in plans for error in _errors(plan)))
@@ -135,7 +139,7 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
     for plan in report.plans:
         for listing in listings(plan.watch):
             with suppress(OSError, RolloutdError):
-                sweep(listing, plan.watch)
+                sweep(listing, partial(editor_for, watch=plan.watch))
     jobs = report.jobs
     carry_out(jobs, heartbeat)
     report.errors += [explain(job.error) for job in jobs if job.error]
@@ -149,16 +153,16 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
             "that would free under a quarter of the file, or the session has changed since the plan."
         )
     for job in jobs:
-        after = inspect(job.action.facts.path)
+        after = job.editor.log.facts()
         report.size_after += (after.disk_bytes if after else 0) - job.action.facts.disk_bytes
 
 
 def _errors(plan: TargetPlan) -> Iterator[str]:
-    divert = ', or set held_open = "divert" for the daemon' * terms_for(plan.watch).can_divert
+    divert = ', or set held_open = "divert" for the daemon' if terms_for(plan.watch).can_divert else ""
     yield from filter(None, [plan.obstacle])
     for each in plan.findings:
         if each.session.problem:
-            yield each.session.problem
+            yield each.session.problem.message
         elif each.outlook == Outlook.HELD_AND_DUE:
             yield (
                 f"{each.session.path}: it is {each.session.held}, so it is not rotated. "
@@ -176,15 +180,14 @@ def _notes(plan: TargetPlan) -> Iterator[str]:
             f"{quoted(each)}/*.jsonl" for each in sorted({each.parent for each in restored})[:3]
         )
         yield f"{len(restored):,} sessions were restored, and stay so until `compact` names them: {folders}"
-    if watch.uses_vault:
+    if not terms_for(watch).rotates:
         if kept := sum(each.action.facts.lag for each in plan.jobs):
-            agent = watch.profile.label
-            yield f"The vault takes in {format_size(kept)}, and {agent}'s own files stay as they are."
+            place, agent = method_of(watch).place(), watch.profile.label
+            yield f"{place} takes in {format_size(kept)}, and {agent}'s own files stay as they are."
         return
     sessions = (each.session for each in plan.findings)
-    if plain := bool(terms_for(watch).needs_bytes) * sum(
-        each.size > 0 and not (each.archive_bytes or each.lag or each.problem) for each in sessions
-    ):
+    plain = sum(each.size > 0 and not (each.is_stored or each.lag or each.problem) for each in sessions)
+    if plain and terms_for(watch).needs_bytes:
         count = plural(plain, "session")
         yield f"Nothing repeats in {count} of {watch.profile.label}, so no archive is made."
     if Outlook.MODE in outlooks and not plan.obstacle:

@@ -6,14 +6,14 @@ from difflib import unified_diff
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rolloutd.agents.zcode.dialect import DELTA, LANES
+from rolloutd.agents.zcode.parser import strip_cache_markers
+from rolloutd.conversation.messages import Message, first_of, text_of, to_message, tool_call
+from rolloutd.conversation.requests import listed_in, request_in
 from rolloutd.errors import UsageError
 from rolloutd.history.reader import History
-from rolloutd.profiles.jsonline import as_dict, as_list, as_text, dump, load_object
-from rolloutd.profiles.messages import Message, first_of, text_of, to_message, tool_call
-from rolloutd.profiles.profile import LONGEST_PARSED_LINE
-from rolloutd.profiles.requests import listed_in, request_in
-from rolloutd.profiles.zcode.dialect import DELTA, LANES
-from rolloutd.profiles.zcode.parser import strip_cache_markers
+from rolloutd.jsonline import LONGEST_PARSED_LINE, as_dict, as_list, as_text, dump, load_object
+from rolloutd.stores import log_for
 
 
 class Sent(NamedTuple):
@@ -53,7 +53,7 @@ class Difference:
 
 
 def compare(source: Path, a: int, b: int) -> Difference:
-    with History(source) as history:
+    with log_for(source).history() as history:
         old, new = _request_at(history, a), _request_at(history, b)
     system = unified_diff(old.system.splitlines(), new.system.splitlines(), n=1, lineterm="")
     tools = {

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rolloutd import __version__
 from rolloutd.config import load_config
 from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, explain
-from rolloutd.operations.folder_checks import ERROR, OK, WARNING, Check, check_folder
+from rolloutd.operations.folder_checks import check_folder
+from rolloutd.planning.checks import ERROR, OK, WARNING, Check
 from rolloutd.system.client import ask
 from rolloutd.system.service import Role, service_manager
 from rolloutd.text import plural, short_path

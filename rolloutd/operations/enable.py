@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
-from rolloutd.changes.methods import METHODS
+from rolloutd.agents import AGENTS, owner_of
+from rolloutd.agents.agent import Agent
 from rolloutd.config import Config, load_config, parse_config, read_text
 from rolloutd.errors import ConfigError, NoDaemonError
 from rolloutd.fs import disk
-from rolloutd.history.vault import vault_folder
-from rolloutd.profiles import PROFILES, owner_of
-from rolloutd.profiles.profile import Profile
+from rolloutd.stores.methods import METHODS
 from rolloutd.system.client import ask
-from rolloutd.text import quoted, short_path
+from rolloutd.text import quoted
 from rolloutd.units import format_duration
 from rolloutd.watch import Mode, Watch
 
@@ -28,12 +27,12 @@ class Change(NamedTuple):
     obstacle: str = ""
 
 
-def plan_enabling(config_path: Path | None, profile: Profile) -> Change:
-    before, method = load_config(config_path), METHODS[profile.opt_in]
+def plan_enabling(config_path: Path | None, profile: Agent) -> Change:
+    before, method = load_config(config_path), METHODS[profile.offered_method]
     document = _document(before)
     if not document.get("watch"):  # with any table, only those are watched
         document.pop("watch", None)
-        document["watch"] = [{"profile": each.name} for each in PROFILES.values() if each.home]
+        document["watch"] = [{"profile": each.name} for each in AGENTS.values() if each.home]
     for table in _tables_of(document, profile):
         table["method"] = method.name
         if table.get("mode", Mode.MANAGE) != Mode.MANAGE:
@@ -52,12 +51,12 @@ def plan_enabling(config_path: Path | None, profile: Profile) -> Change:
     return Change(before.path, None if unchanged else tomlkit.dumps(document), explanation, obstacle)
 
 
-def plan_disabling(config_path: Path | None, profile: Profile) -> Change:
+def plan_disabling(config_path: Path | None, profile: Agent) -> Change:
     before = load_config(config_path)
     document = _document(before)
     removed = [table.pop("method") for table in _tables_of(document, profile) if "method" in table]
     watches = [each for each in before.watches if each.profile is profile]
-    way_back = [_filled_in(METHODS[profile.opt_in].way_back, watches)] if watches else []
+    way_back = [_filled_in(METHODS[profile.offered_method].way_back, watches)] if watches else []
     return Change(before.path, tomlkit.dumps(document) if removed else None, way_back)
 
 
@@ -80,16 +79,14 @@ def _document(config: Config) -> Any:
     return tomlkit.parse(read_text(config.path) if config.exists else "")
 
 
-def _tables_of(document: Any, profile: Profile) -> list[Any]:
-    def profile_of(table: Any) -> Profile | None:
-        return (
-            PROFILES[table["profile"]] if "profile" in table else owner_of(Path(table["path"]).expanduser())
-        )
+def _tables_of(document: Any, profile: Agent) -> list[Any]:
+    def profile_of(table: Any) -> Agent | None:
+        return AGENTS[table["profile"]] if "profile" in table else owner_of(Path(table["path"]).expanduser())
 
     return [table for table in document.get("watch", []) if profile_of(table) is profile]
 
 
-def _watches_in(path: Path, document: Any, profile: Profile) -> list[Watch]:
+def _watches_in(path: Path, document: Any, profile: Agent) -> list[Watch]:
     return [each for each in parse_config(path, tomlkit.dumps(document)).watches if each.profile is profile]
 
 
@@ -98,6 +95,6 @@ def _filled_in(text: str, watches: list[Watch]) -> str:
     present = [each for each in watches if each.path.exists()] or watches[:1]
     return text.format(
         idle="ever" if idle_after is None else format_duration(idle_after),
-        vault=short_path(vault_folder()),
+        place=METHODS[watches[0].profile.offered_method].place(),
         folders=" ".join(quoted(each.path) for each in present),
     )

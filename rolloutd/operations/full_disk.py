@@ -2,9 +2,9 @@
 
 import shlex
 
-from rolloutd.changes.methods import terms_for
-from rolloutd.planning.facts import Facts
+from rolloutd.history.facts import Facts
 from rolloutd.planning.survey import Finding, Outlook, estimate
+from rolloutd.stores.methods import method_of, terms_for
 from rolloutd.text import quoted
 from rolloutd.units import MiB, format_size
 from rolloutd.watch import Watch
@@ -15,7 +15,7 @@ def way_out(sessions: list[Facts], watch: Watch) -> str | None:
     if not terms_for(watch).has_quotas:  # such files must not be moved away to be compacted
         return None
     findings = [Finding(each, Outlook.NOW) for each in sessions if not each.problem]
-    estimate(findings, watch.profile, terms_for(watch).leaves)
+    estimate(findings, watch.profile, method_of(watch).estimate)
     hopeful = [each for each in findings if each.frees]
     if not hopeful:
         return None

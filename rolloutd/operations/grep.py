@@ -1,12 +1,13 @@
-"""Which sessions match a pattern. Read-only."""
+"""Searches all the files of sessions. Read-only."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.history.reader import History
-from rolloutd.history.search import Pattern, search
-from rolloutd.history.title import title_of
-from rolloutd.planning.inventory import facts_of
+from rolloutd.errors import RolloutdError
+from rolloutd.history.log import Log
+from rolloutd.history.search import Hit, Pattern, search
+from rolloutd.sessions.session import Session
 
 
 class MatchingSession(NamedTuple):
@@ -17,11 +18,26 @@ class MatchingSession(NamedTuple):
     matches: int | None  # None where they were not counted
 
 
-def matching(history: History, name: str, pattern: Pattern, *, count: bool) -> list[MatchingSession]:
+def hits_in(
+    session: Session, pattern: Pattern, on_error: Callable[[Exception], None]
+) -> Iterator[tuple[Log, Hit]]:
+    """Each distinct match once. A file that cannot be read does not hide the others."""
+    seen: set[int] = set()
+    for log in session.logs:
+        try:
+            with log.history() as history:
+                yield from ((log, hit) for hit in search(history, pattern, seen))
+        except (OSError, RolloutdError) as error:
+            on_error(error)
+
+
+def summed_up(session: Session, name: str, hits: Iterator[object], *, count: bool) -> list[MatchingSession]:
     """This session, or none."""
-    hits = search(history, pattern)
     if next(hits, None) is None:
         return []
-    matches = 1 + sum(1 for _ in hits) if count else None
-    facts = facts_of(history.view)
-    return [MatchingSession(facts.path, name, title_of(history), facts.last_written, matches)]
+    matches, facts = 1 + sum(1 for _ in hits) if count else None, session.log.facts()
+    return [
+        MatchingSession(
+            session.log.source, name, session.title(), facts.last_written if facts else 0, matches
+        )
+    ]

@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from rolloutd.changes.methods import terms_for
+from rolloutd import stores
+from rolloutd.agents.agent import Agent
 from rolloutd.errors import RolloutdError
-from rolloutd.history.attachments import attachments_size
+from rolloutd.fs import disk
 from rolloutd.history.deletions import Deletion, read_deletions
+from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.gaps import Gaps
-from rolloutd.history.names import distinct_ids
-from rolloutd.history.reader import History
-from rolloutd.history.siblings import Siblings
 from rolloutd.history.title import title_of
-from rolloutd.history.vault import original_of
-from rolloutd.operations.targets import Target
-from rolloutd.planning.facts import Condition, Facts
-from rolloutd.planning.inventory import facts_of, inspect, listings
-from rolloutd.profiles.profile import Profile
+from rolloutd.operations.targets import Target, sessions_for
+from rolloutd.sessions.inventory import listings
+from rolloutd.sessions.session import Session, ids_of
+from rolloutd.stores.methods import terms_for
 from rolloutd.units import MiB
 from rolloutd.watch import Watch
 
@@ -28,18 +25,35 @@ _COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whol
 
 @dataclass
 class Row:
-    facts: Facts
-    profile: Profile | None = None
+    session: Session
+    facts: Facts  # of its own log
+    others: list[Facts] = field(default_factory=list)
+    disk_size: int = 0  # of all its files
+    profile: Agent | None = None
     id: str = ""
     title: str = ""
     lines: int | None = None
     first_line: int = 1
     gaps: Gaps | None = None
     unexplained_lean: bool = False
+    has_older_version: bool = False
+    unarchived: int = 0  # bytes that had to be read, to count its lines
 
     @property
     def agent(self) -> str:
-        return self.profile.name if self.profile else self.facts.profile
+        return self.profile.name if self.profile else self.facts.archive.profile
+
+    @property
+    def every(self) -> list[Facts]:
+        return [self.facts, *self.others]
+
+    @property
+    def history_size(self) -> int:
+        return sum(each.history_size for each in self.every)
+
+    @property
+    def pinned(self) -> bool:
+        return any(each.pinned for each in self.every)
 
     @property
     def left_behind(self) -> bool:
@@ -67,26 +81,31 @@ class Row:
             "lines": self.lines,
             "first_line": self.first_line,
             "history_size": facts.history_size,
-            "disk_size": facts.disk_bytes,
-            "source_size": facts.source_bytes,
-            "archive_size": facts.archive_bytes,
+            "disk_size": self.disk_size,
+            "source_size": sum(each.source_bytes for each in self.every),
+            "archive_size": sum(each.archive.allocated for each in self.every),
             "state": facts.condition,
-            "pinned": facts.pinned,
-            "generations": facts.generation,
+            "pinned": self.pinned,
+            "generations": facts.archive.generation,
             "gap": self.has_gap,
             "missing_size": self.missing_size,
             "left_behind": self.left_behind,
             "unexplained_lean": self.unexplained_lean,
-            "unfinished": facts.pending_change,
+            "unfinished": facts.change is not None,
             "diverted": facts.diverted,
-            "problem": facts.problem or None,
+            "problem": next((each.problem.message for each in self.every if each.problem), None),
+            "older_version": self.has_older_version,
+            "other_files": [
+                {"path": each.path, "state": each.condition, "history_size": each.history_size}
+                for each in self.others
+            ],
         }
 
 
 ORDERS: dict[str, Callable[[Row], Any]] = {
     "age": lambda row: -row.facts.last_written,
-    "size": lambda row: -row.facts.disk_bytes,
-    "history": lambda row: -row.facts.history_size,
+    "size": lambda row: -row.disk_size,
+    "history": lambda row: -row.history_size,
     "lines": lambda row: -(row.lines or 0),
     "name": lambda row: row.facts.path,
     "title": lambda row: row.title.casefold(),
@@ -100,11 +119,11 @@ class SessionList:
 
     @property
     def history_size(self) -> int:
-        return sum(row.facts.history_size for row in self.rows)
+        return sum(row.history_size for row in self.rows)
 
     @property
     def disk_size(self) -> int:
-        return sum(row.facts.disk_bytes for row in self.rows) + self.attachments_size
+        return sum(row.disk_size for row in self.rows) + self.attachments_size
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -131,42 +150,43 @@ def list_sessions(
 ) -> SessionList:
     rows = []
     budget = float("inf") if count_all else _COUNTED_FOR_FREE
-    for target in targets:
-        for source, siblings in target.members():
-            if row := _describe(source, siblings, budget):
-                budget -= _to_count(row.facts) if row.lines is not None else 0
-                rows.append(row)
-    renamed = {row.facts.predecessor for row in rows}
+    for session in sessions_for(targets):
+        if session.is_conversation and (row := _describe(session, budget)):
+            budget -= row.unarchived
+            rows.append(row)
+    renamed = {row.facts.archive.renamed_from for row in rows}
     rows = [row for row in rows if row.facts.stamp or row.facts.path not in renamed]
-    ids = distinct_ids(row.facts.path for row in rows)
+    ids = ids_of(row.session for row in rows)
     for row in rows:
         row.id = ids[row.facts.path]
     rows = [row for row in rows if agent in (None, row.agent)]
     whole = {each.watch.path for each in targets if not each.only} & {row.facts.path.parent for row in rows}
-    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse), sum(map(attachments_size, whole)))
+    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse), sum(map(stores.shared_size, whole)))
 
 
-def _to_count(session: Facts) -> int:
-    return session.history_size if session.is_packed else session.lag
-
-
-def _describe(source: Path, siblings: Siblings, budget: float) -> Row | None:
-    row = None
-    with suppress(OSError, RolloutdError), History(source, siblings) as history:
-        row = Row(facts_of(history.view), history.profile())
+def _describe(session: Session, budget: float) -> Row | None:
+    row, log = None, session.log
+    with suppress(OSError, RolloutdError), log.history() as history:
+        row = Row(session, log.facts_of(history.view), profile=history.profile())
         row.title = title_of(history)
         row.first_line = history.first.lines + 1
         row.gaps = history.gaps()
         row.unexplained_lean = history.has_unexplained_lean()
-        if _to_count(row.facts) <= budget and not row.facts.damaged:
-            row.lines = history.count_lines() - history.first.lines
-    if row is None and (facts := inspect(source, siblings)):
-        return Row(facts)
+        row.has_older_version = history.has_older_version
+        if (unarchived := sum(tail.size for tail in history.tails)) <= budget and not row.facts.damaged:
+            row.lines, row.unarchived = history.count_lines() - history.first.lines, unarchived
+    if row is None and (facts := log.facts()):
+        row = Row(session, facts)
+    if row:
+        row.others = [facts for each in session.logs[1:] if (facts := each.facts())]
+        # Its archive's parts are counted with that, and its other leftovers are not.
+        leftovers = (path for each in session.members for path in each.log.leftovers(each.listing))
+        row.disk_size = sum(each.disk_bytes - each.archive.in_parts for each in row.every)
+        row.disk_size += sum(disk.allocated(disk.lstat(path)) for path in leftovers)
     return row
 
 
 def list_deletions(targets: Sequence[Target]) -> DeletionList:
-    folders = {listing.store for target in targets for listing in listings(target.watch)}
-    deletions = (each for folder in folders for each in read_deletions(folder))
-    deletions = (each._replace(path=original_of(each.path)) for each in deletions)
+    folders = {(each.folder, each.archive_folder) for target in targets for each in listings(target.watch)}
+    deletions = (each for folder in folders for each in read_deletions(*folder))
     return DeletionList(sorted(deletions, key=lambda each: -each.time))

@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.agents import owner_of, pi_desktop
 from rolloutd.changes.batch import carry_out_one
-from rolloutd.changes.edit import Session
-from rolloutd.changes.methods.offload import Offload, preview
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError
 from rolloutd.heartbeat import Progress
-from rolloutd.history.attachments import ATTACHMENTS
-from rolloutd.history.reader import History
-from rolloutd.operations.request import facts_for
+from rolloutd.history.facts import Facts
 from rolloutd.planning.actions import Action, Step
-from rolloutd.planning.inventory import members
-from rolloutd.profiles import owner_of, pi_desktop
-from rolloutd.profiles.pi_desktop.images import has_references
+from rolloutd.sessions.inventory import all_logs
+from rolloutd.stores import log_for
+from rolloutd.stores.methods import editor_for
+from rolloutd.stores.offloaded.read import ATTACHMENTS
+from rolloutd.stores.offloaded.write import Offload, preview
 from rolloutd.watch import Watch
 
 
@@ -45,8 +44,8 @@ class OffloadReport(NamedTuple):
 
 
 def is_transcript(source: Path) -> bool:
-    with History(source) as history:
-        ours = owner_of(source.parent) in (None, pi_desktop.PROFILE) and history.view.archive is None
+    with log_for(source).history() as history:
+        ours = owner_of(source.parent) in (None, pi_desktop.AGENT) and history.view.archive is None
         return ours and Offload().suits(history.profile())
 
 
@@ -58,26 +57,16 @@ def require_transcript(source: Path) -> Path:
     return source
 
 
-def is_offloaded(source: Path) -> bool:
-    if not ((source.parent / ATTACHMENTS).is_dir() and is_transcript(source)):
-        return False
-    with History(source) as history:
-        return any(map(has_references, history.lines()))
-
-
-def offloading(source: Path) -> Session:
-    return Session(
-        source, replace(Watch.with_defaults(source.parent, pi_desktop.PROFILE), method=Offload.name)
-    )
-
-
 def offload(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> OffloadReport:
-    facts = facts_for(source)
+    editor = editor_for(
+        source, replace(Watch.with_defaults(source.parent, pi_desktop.AGENT), method=Offload.name)
+    )
+    facts = editor.log.facts() or Facts(source)
     with progress("Rewriting", facts.size) as heartbeat:
         if dry_run:
             return OffloadReport(source, undo, dry_run, preview(source, undo=undo, heartbeat=heartbeat))
         action = Action.requested(Step.RESTORE if undo else Step.ROTATE, facts)
-        result = carry_out_one(offloading(source), action, heartbeat)
+        result = carry_out_one(editor, action, heartbeat)
         if not isinstance(result, Rewrite):
             result = preview(source, undo=undo, heartbeat=heartbeat)
     return OffloadReport(source, undo, dry_run, result)
@@ -85,9 +74,11 @@ def offload(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> O
 
 def transcripts_in(folder: Path) -> list[Path]:
     """The app's data folder stands for its `sessions`."""
-    profile, folder = pi_desktop.PROFILE, Path(os.path.abspath(folder))
+    profile, folder = pi_desktop.AGENT, Path(os.path.abspath(folder))
     folder = folder / profile.folder if (folder / profile.folder).is_dir() else folder
-    found = [path for path, _ in members(Watch.with_defaults(folder, profile)) if is_transcript(path)]
+    found = [
+        log.source for log in all_logs(Watch.with_defaults(folder, profile)) if is_transcript(log.source)
+    ]
     if not found:
         raise RefusedError(
             f"{folder}: it holds no PI-Desktop transcript. For other logs, see `rolloutd scan`."

@@ -6,21 +6,20 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rolloutd import clock
+from rolloutd.agents.agent import Limits
 from rolloutd.changes.batch import Job, carry_out
-from rolloutd.changes.edit import Session
-from rolloutd.changes.methods import policy_for
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import explain
 from rolloutd.fs import disk
+from rolloutd.history.facts import Facts
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Facts
-from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.policy import Policy
 from rolloutd.planning.quotas import cut_off, protections
-from rolloutd.profiles.profile import Limits
+from rolloutd.sessions.inventory import all_logs, take_inventory
+from rolloutd.stores.methods import editor_for, policy_for
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import Amount, MiB, format_duration
 from rolloutd.watch import Watch
@@ -91,14 +90,15 @@ def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> P
     for target in targets:
         watch, limits = target.watch, rules.applied_to(target.watch.limits)
         # A named file is judged among its neighbours, since they decide what is newest.
-        sessions = take_inventory((dict(members(watch)) | dict(target.members())).items())
+        logs = {log.source: log for log in (*all_logs(watch), *(target.logs() if target.only else ()))}
+        sessions = take_inventory(logs.values())
         policy = replace(policy_for(watch), limits=limits, lossless=False, removes_orphans=rules.orphans)
         policy = replace(policy, removes_before=rules.before)
         plan = make_plan(sessions, watch, policy)
         chosen = [each for each in plan.actions if not target.only or each.facts.path in target.only]
         if not policy.terms.source_may_go:
             chosen = [_marked(each, watch) for each in chosen]
-        report.jobs += [Job(Session(each.facts.path, watch), each) for each in chosen]
+        report.jobs += [Job(editor_for(each.facts.path, watch), each) for each in chosen]
         report.warnings += plan.unmet
         if plan.unmet and disk.free_space(watch.path) < MiB and (advice := way_out(sessions, watch)):
             report.warnings.append(advice)

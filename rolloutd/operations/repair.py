@@ -8,9 +8,9 @@ from typing import NamedTuple
 from rolloutd.changes.repair import Repair
 from rolloutd.errors import RolloutdError
 from rolloutd.heartbeat import Progress, no_heartbeat
-from rolloutd.history.names import names_for
 from rolloutd.history.verify import verify
 from rolloutd.operations.request import request
+from rolloutd.operations.targets import session_at
 from rolloutd.planning.actions import Step
 from rolloutd.watch import Watch
 
@@ -21,12 +21,13 @@ class RepairReport(NamedTuple):
 
 
 def repair(source: Path, watches: Sequence[Watch], progress: Progress, *, dry_run: bool) -> RepairReport:
-    verdict = verify(source, None, no_heartbeat)
-    if not verdict.ok and (verdict.first_bad_line is None or not os.path.lexists(names_for(source).archive)):
+    session = session_at(source, watches)
+    verdict = verify(session.log, no_heartbeat)
+    if not verdict.ok and (verdict.first_bad_line is None or not os.path.lexists(session.log.names.archive)):
         raise RolloutdError(verdict.error)
     if verdict.ok or dry_run:
         return RepairReport(verdict.first_bad_line)
     with progress("Repairing", verdict.history_size) as heartbeat:
-        result = request(Step.REPAIR, source, watches, heartbeat)
+        result = request(Step.REPAIR, session.log, session.watch, heartbeat)
     assert isinstance(result, Repair)
     return RepairReport(verdict.first_bad_line, result)

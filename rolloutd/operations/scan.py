@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rolloutd.changes.methods import METHODS, method_of
+from rolloutd import stores
+from rolloutd.agents import AGENTS, GENERIC, pi_desktop
+from rolloutd.agents.agent import Agent, Use
+from rolloutd.agents.others import OTHERS, existing_folders, needed_by
 from rolloutd.config import known_watches
 from rolloutd.errors import RolloutdError
-from rolloutd.history.attachments import attachments_size
-from rolloutd.history.names import distinct_ids, names_for
+from rolloutd.history.names import distinct_ids
 from rolloutd.operations.compact import plan_target
 from rolloutd.operations.targets import Target, targets_to_read
 from rolloutd.planning.estimate import IMAGES
-from rolloutd.planning.inventory import belongs_to, members, outline
-from rolloutd.planning.policy import Terms
-from rolloutd.planning.survey import Finding, Outlook, count_sessions, estimate, savings
-from rolloutd.profiles import GENERIC, PROFILES, pi_desktop
-from rolloutd.profiles.elsewhere import PLACES, Elsewhere, Kind, needed_by
+from rolloutd.planning.survey import Finding, Outlook, estimate, savings
+from rolloutd.sessions.inventory import belongs_to
+from rolloutd.stores.methods import METHODS, method_of
 from rolloutd.system.client import ask
 from rolloutd.text import quoted
 from rolloutd.units import MiB, format_size
@@ -34,19 +34,16 @@ class FolderScan:
     target: Target
     is_watched: bool
     findings: list[Finding]  # largest first
+    sessions: int
     rewrites: int | None = None  # only a running daemon can have counted them
     rewritten_size: int | None = None
-    place: Elsewhere | None = None
+    place: Agent | None = None
     obstacle: str = ""
     ids: dict[Path, str] = field(default_factory=dict)
 
     @property
     def agent(self) -> str:
-        return self.place.agent if self.place else self.watch.profile.label
-
-    @property
-    def sessions(self) -> int:
-        return count_sessions(self.findings, self.watch)
+        return self.place.label if self.place else self.watch.profile.label
 
     @property
     def savings_if_enabled(self) -> int:
@@ -57,9 +54,9 @@ class FolderScan:
     def advice(self) -> str:
         """Who can free the space, or what doing so would mean."""
         profile, gain = self.watch.profile, format_size(self.savings_if_enabled)
-        if self.watch.method is None and profile.opt_in:
-            return METHODS[profile.opt_in].offer.format(gain)
-        return self.obstacle or (self.place.advice if self.place else "")
+        if self.watch.method is None and profile.offered_method:
+            return METHODS[profile.offered_method].offer.format(gain)
+        return self.obstacle or (self.place.remedy if self.place else "")
 
     @property
     def caution(self) -> str:
@@ -73,7 +70,7 @@ class FolderScan:
 
     @property
     def disk_size(self) -> int:
-        shared = 0 if self.target.only else attachments_size(self.watch.path)
+        shared = 0 if self.target.only else stores.shared_size(self.watch.path)
         return sum(each.session.disk_bytes for each in self.findings) + shared
 
     @property
@@ -95,13 +92,13 @@ class FolderScan:
     @property
     def commands(self) -> list[str]:
         target, watch = self.target, self.watch
-        if watch.profile is pi_desktop.PROFILE:
+        if watch.profile is pi_desktop.AGENT:
             heavy = [
                 e.session for e in self.findings if e.cause == IMAGES and e.session.size > WORTH_MENTIONING
             ]
             places = [watch.path] if heavy and not target.only else [each.path for each in heavy]
             return [f"rolloutd offload {quoted(each)}" for each in places]
-        if watch.method is None and watch.profile.opt_in:
+        if watch.method is None and watch.profile.offered_method:
             return [f"rolloutd enable {watch.profile.name}"]
         within_reach = max(self.savings_now, savings(self.findings, Outlook.NOT_IDLE))
         if watch.mode != Mode.MANAGE or danger_in(watch) or within_reach < WORTH_MENTIONING:
@@ -183,18 +180,17 @@ def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recur
     targets += [Target(each) for each in _usual_places() if is_wanted(each.path)]
     statuses = _folder_statuses(socket)
     folders = [_scan_target(each, each.watch in watches, statuses) for each in targets]
-    for place in PLACES:
-        folders += _scan_place(place, list(filter(is_wanted, place.folders())))
-    ids = distinct_ids(each.session.path for folder in folders for each in folder.findings)
+    for place in OTHERS:
+        folders += _scan_place(place, list(filter(is_wanted, existing_folders(place))))
+    paths_seen = ((each.session.path, folder.watch.profile) for folder in folders for each in folder.findings)
+    ids = distinct_ids({path: agent.id_of(path.name) for path, agent in paths_seen})
     return ScanReport([replace(each, ids=ids) for each in folders])
 
 
 def _usual_places() -> list[Watch]:
-    other_builds = [
-        Watch.with_defaults(Path.home() / home / profile.folder, profile)
-        for profile in PROFILES.values()
-        for home in profile.other_homes
-    ]
+    other_builds = (
+        Watch.with_defaults(path, each) for each in AGENTS.values() for path in each.folders_of_other_builds()
+    )
     return list({each.path: each for each in (*other_builds, *known_watches())}.values())
 
 
@@ -203,29 +199,28 @@ def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str,
     if place and not is_watched:
         return _only_measured(place, target, [target.watch.path])
     plan, profile = plan_target(target), target.watch.profile
-    method = target.watch.method or profile.opt_in
-    estimate(plan.findings, profile, METHODS[method].terms(profile).leaves if method else Terms().leaves)
+    estimate(plan.findings, profile, method_of(target.watch).estimate)
     status = statuses.get(str(target.watch.path), {})
     rewrites = status.get("rewrites"), status.get("rewritten_size")
-    return FolderScan(target, is_watched, plan.findings, *rewrites, place, plan.obstacle)
+    return FolderScan(target, is_watched, plan.findings, plan.sessions, *rewrites, place, plan.obstacle)
 
 
-def _scan_place(place: Elsewhere, folders: list[Path]) -> list[FolderScan]:
+def _scan_place(place: Agent, folders: list[Path]) -> list[FolderScan]:
     def target(folder: Path) -> Target:
         return Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
 
-    if place.kind == Kind.DIAGNOSTIC:
+    if place.use == Use.DIAGNOSTIC:
         return [replace(_scan_target(target(each), False, {}), place=place) for each in folders]
     return [_only_measured(place, target(Path(os.path.commonpath(folders))), folders)] if folders else []
 
 
-def _only_measured(place: Elsewhere, target: Target, folders: list[Path]) -> FolderScan:
+def _only_measured(place: Agent, target: Target, folders: list[Path]) -> FolderScan:
     """Every file counts, whatever its name, and none is opened."""
     watch = replace(target.watch, mode=Mode.OBSERVE, method=None, pattern="*", recursive=True)
-    paths = (path for each in folders for path, _ in members(replace(watch, path=each), target.only))
-    files = sorted((outline(names_for(path)) for path in paths), key=lambda each: -each.disk_bytes)
+    logs = (log for each in folders for log in Target(replace(watch, path=each), target.only).logs())
+    files = sorted((log.outline() for log in logs), key=lambda each: -each.disk_bytes)
     findings = [Finding(each, Outlook.MODE) for each in files]
-    return FolderScan(target._replace(watch=watch), False, findings, place=place)
+    return FolderScan(target._replace(watch=watch), False, findings, len(findings), place=place)
 
 
 def _folder_statuses(socket: Path) -> dict[str, dict[str, Any]]:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.methods import terms_for
+from rolloutd.agents import AGENTS
 from rolloutd.fs import disk
-from rolloutd.planning.inventory import members, take_inventory
-from rolloutd.planning.policy import Leaves
-from rolloutd.profiles import PROFILES
+from rolloutd.sessions.inventory import take_inventory
+from rolloutd.sessions.session import sessions_in
+from rolloutd.stores.methods import method_of, terms_for
 from rolloutd.system.service import ServiceManager
 from rolloutd.text import short_path
 from rolloutd.units import format_duration, format_size
@@ -43,8 +43,8 @@ def remove_service(manager: ServiceManager) -> None:
 def still_archived(watches: Sequence[Watch]) -> list[Archived]:
     found = []
     for watch in watches:
-        sessions = take_inventory(members(watch))
-        if archived := [each for each in sessions if each.archive_bytes or each.is_packed]:
+        sessions = take_inventory(each.log for each in sessions_in([watch]) if each.is_conversation)
+        if archived := [each for each in sessions if each.is_stored]:
             found.append(Archived(watch.path, len(archived), sum(each.history_size for each in archived)))
     return found
 
@@ -60,7 +60,7 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
         "XDG_CONFIG_HOME",
         "XDG_DATA_HOME",
         *(["PATH"] if shutil.which("codex") else []),  # to check its version
-        *(name for each in PROFILES.values() for name in (each.home_variable, *each.other_variables)),
+        *(name for each in AGENTS.values() for name in each.variables()),
     ]
     variables = {name: os.environ[name] for name in names if os.environ.get(name)}
     return variables | {f"ROLLOUTD_{name.upper()}": str(path) for name, path in chosen.items() if path}
@@ -74,15 +74,8 @@ def describe(watch: Watch) -> str:
     limits, where = watch.limits, short_path(watch.path)
     if watch.mode == Mode.OBSERVE:
         return f"{where}: only observe"
-    if watch.uses_vault:
-        return f"{where}: keep a copy of every session in the vault, and never alter the logs"
-    if terms_for(watch).leaves == Leaves.ITS_PACKED_FORM:
-        idle = limits.idle_after if watch.mode == Mode.MANAGE else None
-        return f"{where}: " + (
-            "only observe"
-            if idle is None
-            else f"compress files idle for {format_duration(idle)}; delete nothing"
-        )
+    if own_words := method_of(watch).describe(watch):
+        return f"{where}: {own_words}"
     if watch.mode == Mode.ARCHIVE:
         return f"{where}: archive, and never alter the logs"
     live = limits.max_file_size if terms_for(watch).rotates_live else None

@@ -1,23 +1,23 @@
 """Turns the PATH arguments of a command into watches and sources."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.changes.methods import is_suitable, require_suitable, terms_for
+from rolloutd import stores
+from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
+from rolloutd.agents.agent import Agent, Use
+from rolloutd.agents.others import OTHERS, existing_folders, needed_by
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
-from rolloutd.history.names import is_in_own_mount, is_source_name, list_folder, names_for, source_of
-from rolloutd.history.siblings import Siblings
-from rolloutd.history.vault import original_of, store_of
-from rolloutd.history.view import View
-from rolloutd.operations.lookup import find_session
-from rolloutd.planning.inventory import members
-from rolloutd.profiles import GENERIC, PROFILES, guardian_of, owner_of
-from rolloutd.profiles.elsewhere import PLACES, Kind, needed_by
-from rolloutd.profiles.profile import Profile
+from rolloutd.history.log import Log
+from rolloutd.history.names import is_in_own_mount, is_source_name
+from rolloutd.sessions.inventory import all_logs, covers
+from rolloutd.sessions.resolver import resolve
+from rolloutd.sessions.session import Session, sessions_in, sessions_of
+from rolloutd.stores.methods import is_suitable, require_suitable, terms_for
 from rolloutd.watch import Mode, Watch, refuse_guarded
 
 
@@ -26,8 +26,20 @@ class Target(NamedTuple):
     only: frozenset[Path] | None = None  # the files that were named, if not the whole folder
     known: bool = True  # False where the profile is a mere fallback
 
-    def members(self, *, companions: bool = False) -> Iterator[tuple[Path, Siblings]]:
-        return members(self.watch, self.only, companions=companions)
+    def sessions(self) -> list[Session]:
+        return list(sessions_of(self.watch, self.only)) if self.only else sessions_in([self.watch])
+
+    def logs(self) -> list[Log]:
+        """Of a session that was named, without the copies that lie beside it."""
+        if self.only is None:
+            return all_logs(self.watch)
+        members = (each for session in self.sessions() for each in session.members)
+        wanted = (
+            each.log
+            for each in members
+            if each.is_own_log or each.is_side_file or each.log.source in self.only
+        )
+        return list({log.source: log for log in wanted}.values())
 
     def with_subfolders(self, recursive: bool) -> "Target":
         return (
@@ -35,29 +47,41 @@ class Target(NamedTuple):
         )
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() or store_of(Path(os.path.abspath(path))).is_dir()
+def sessions_for(targets: Sequence[Target]) -> list[Session]:
+    """Each once, also one that lies in several of an agent's folders."""
+    whole = sessions_in(each.watch for each in targets if each.only is None)
+    named = (session for each in targets if each.only for session in each.sessions())
+    return list({each.log.source: each for each in (*whole, *named)}.values())
 
 
-def _recorded_profile(source: Path) -> Profile | None:
-    with suppress(OSError, RolloutdError), View(names_for(source)) as view:
-        return PROFILES.get(view.state.profile)
+def session_at(source: Path, watches: Sequence[Watch]) -> Session:
+    return target_for(source, watches).sessions()[0]
+
+
+def _recorded_profile(source: Path) -> Agent | None:
+    with suppress(OSError, RolloutdError), stores.log_for(source).view(follow_renames=False) as view:
+        return AGENTS.get(view.state.profile)
     return None
 
 
-def _profile_by_name(names: Sequence[str]) -> Profile | None:
-    for profile in PROFILES.values():
+def _profile_by_name(names: Sequence[str]) -> Agent | None:
+    for profile in AGENTS.values():
         if profile.named_uniquely and any(map(Watch.with_defaults(Path(), profile).matches, names)):
             return profile
     return None
 
 
-def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = None) -> Target:
-    is_folder = _is_folder(path)
-    path = original_of(Path(os.path.abspath(path))) if is_folder else source_of(path)
+def target_for(path: Path, watches: Sequence[Watch], profile: Agent | None = None) -> Target:
+    is_folder = stores.is_folder(path)
+    path = stores.original_of(Path(os.path.abspath(path))) if is_folder else stores.source_of(path)
     folder, only = (path, None) if is_folder else (path.parent, frozenset([path]))
     watch = next(
-        (each for each in watches if each.reaches(folder) and (is_folder or each.matches(path.name))), None
+        (
+            each
+            for each in watches
+            if each.reaches(folder) and (is_folder or each.matches(path.name) or covers(each, path))
+        ),
+        None,
     )
     if watch and profile in (None, watch.profile):
         return Target(replace(watch, path=folder, recursive=watch.recursive and is_folder), only)
@@ -66,7 +90,7 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = N
     if guardian:
         profile = guardian
     elif is_folder:
-        profile = profile or owner or _profile_by_name(list(list_folder(folder).sessions))
+        profile = profile or owner or _profile_by_name(list(stores.list_folder(folder).logs))
     else:
         owner = owner if owner and Watch.with_defaults(folder, owner).matches(path.name) else None
         profile = profile or _recorded_profile(path) or _profile_by_name([path.name]) or owner
@@ -76,25 +100,29 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Profile | None = N
     return Target(replace(chosen, recursive=chosen.recursive and is_folder), only, profile is not None)
 
 
-def _merged(targets: list[Target]) -> list[Target]:
+def merged(targets: list[Target]) -> list[Target]:
     """One target for each watch, so that no session is handled twice."""
-    merged: dict[Watch, Target] = {}
+    by_watch: dict[Watch, Target] = {}
     for target in targets:
-        earlier = merged.get(target.watch, target)
+        earlier = by_watch.get(target.watch, target)
         only = earlier.only | target.only if earlier.only and target.only else None
-        merged[target.watch] = target._replace(only=only)
-    return list(merged.values())
+        by_watch[target.watch] = target._replace(only=only)
+    return list(by_watch.values())
 
 
-def _resolved(paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool) -> list[Path]:
+def _resolved(
+    paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool, destroys: bool = False
+) -> list[Path]:
     """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
     for path in filter(is_in_own_mount, paths):
         raise UsageError(
             f"{path}: this lies in rolloutd's own mount. Name the session's id or its real folder."
         )
-    logs = [path for path in paths if path.is_dir() or is_source_name(source_of(path).name)] or paths
+    logs = [path for path in paths if path.is_dir() or is_source_name(stores.source_of(path).name)] or paths
     return [
-        path if _is_folder(path) else find_session(str(path), lambda: watches, by_title=by_title)
+        path
+        if stores.is_folder(path)
+        else resolve(str(path), lambda: watches, by_title=by_title, whole=True, destroys=destroys)
         for path in logs
     ]
 
@@ -106,7 +134,7 @@ def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
 
 def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
     """Those of agents that rolloutd only reads, such as pi."""
-    folders = (folder for place in PLACES if place.kind == Kind.NEEDED for folder in place.folders())
+    folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
     return [
         Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
         for folder in folders
@@ -141,18 +169,18 @@ def targets_to_read(
                 for each in unwatched_sessions(watches)
                 if Path(os.path.realpath(each.watch.path)).is_relative_to(folder)
             ]
-    return _merged(targets)
+    return merged(targets)
 
 
 def targets_to_remove_from(
-    paths: Sequence[Path], watches: Sequence[Watch], profile: Profile | None
+    paths: Sequence[Path], watches: Sequence[Watch], profile: Agent | None
 ) -> list[Target]:
-    targets = targets_to_change(paths, watches, profile)
+    targets = targets_to_change(paths, watches, profile, destroys=True)
     for target in targets:
         if paths and not terms_for(target.watch).has_quotas:
             raise RefusedError(
                 f"{target.watch.path}: no rule ever deletes {target.watch.profile.label}'s sessions. "
-                + target.watch.profile.to_delete
+                + target.watch.profile.how_to_delete
             )
         if paths and target.watch.mode != Mode.MANAGE:
             raise RefusedError(
@@ -165,16 +193,17 @@ def targets_to_remove_from(
 def targets_to_change(
     paths: Sequence[Path],
     watches: Sequence[Watch],
-    profile: Profile | None,
+    profile: Agent | None,
     *,
     method: str | None = None,
     recursive: bool = False,
+    destroys: bool = False,
 ) -> list[Target]:
     """A method leaves out the folders that it does not suit, so that a command need not name the others."""
     usable = [_with_method(Target(each), method).watch for each in watches]
     changeable = [each for each in usable if each.mode != Mode.OBSERVE]
     targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
-    for path in _resolved(paths, watches, by_title=False):
+    for path in _resolved(paths, watches, by_title=False, destroys=destroys):
         target = _with_method(target_for(path, watches, profile), method).with_subfolders(recursive)
         inner = [each for each in _watches_under(path, changeable) if each.watch.path.is_dir()]
         if inner and (not target.known or (target.watch.method is None and not target.only)):
@@ -185,7 +214,7 @@ def targets_to_change(
     suited = [each for each in targets if method is None or is_suitable(method, each.watch.profile)]
     if method and targets and not suited:
         require_suitable(method, targets[0].watch.profile)
-    return _merged(suited)
+    return merged(suited)
 
 
 def _with_method(target: Target, method: str | None) -> Target:

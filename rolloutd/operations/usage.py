@@ -8,15 +8,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
+from rolloutd.conversation.tokens import Tokens
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.heartbeat import Progress
-from rolloutd.history.names import companions_of, distinct_ids, names_for, transcript_of
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
-from rolloutd.operations.targets import Target
-from rolloutd.planning.inventory import outline
-from rolloutd.profiles.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
-from rolloutd.profiles.tokens import Tokens
+from rolloutd.operations.targets import Target, sessions_for
+from rolloutd.sessions.session import ids_of
 from rolloutd.text import plural
 
 GROUPINGS = ("session", "day", "model")
@@ -91,27 +90,22 @@ class UsageReport:
         }
 
 
-def _files_of(targets: Sequence[Target]) -> dict[Path, Path]:
-    """Each with the session that it counts towards: a subagent's is its parent."""
-    files = {}
-    for target in targets:
-        has_companions = target.watch.profile.has_companions
-        for source, _ in target.members():
-            files[source] = (has_companions and not target.only and transcript_of(source.parent)) or source
-            if has_companions and target.only:
-                files |= {each: source for each in companions_of(source) if each.suffix == ".jsonl"}
-    return files
-
-
 def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageReport:
-    report, responses, files = UsageReport(by), Responses(), _files_of(targets)
+    report, responses, sessions = UsageReport(by), Responses(), sessions_for(targets)
+    files = {
+        log: session.log.source  # a subagent counts towards its session
+        for session in sessions
+        for log in session.current_logs()
+        if log is session.log or log.source.suffix == ".jsonl"
+    }
     about: dict[Path, tuple[str, str]] = {}
     with progress("Reading", len(files)) as heartbeat:
         # Oldest first, so that a response counts towards the session that it was made in.
-        for source in sorted(files, key=lambda each: outline(names_for(each)).mtime):
+        for log in sorted(files, key=lambda each: each.outline().mtime):
+            source = log.source
             try:
-                with History(source) as history:
-                    notes = [*history.warnings(), *_count(history, responses, files[source])]
+                with log.history() as history:
+                    notes = [*history.warnings(), *_count(history, responses, files[log])]
                     about[source] = history.profile().name, title_of(history) if by == "session" else ""
                 report.warnings += [f"{source}: {each}." for each in notes]
             except (OSError, RolloutdError) as error:
@@ -120,7 +114,7 @@ def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageRepor
     groups = defaultdict(list)
     for response in responses.each.values():
         groups[getattr(response, by)].append(response.tokens)
-    ids = distinct_ids(files.values())
+    ids = ids_of(sessions)
     for key, group in groups.items():
         counts = len(group), Tokens.total_of(group)
         report.rows.append(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rolloutd.heartbeat import Progress
 from rolloutd.history.verify import Verdict, verify
 from rolloutd.operations.targets import Target
-from rolloutd.planning.inventory import take_inventory
+from rolloutd.sessions.inventory import take_inventory
 
 
 @dataclass
@@ -42,19 +42,14 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
 
 def verify_all(targets: Sequence[Target], progress: Progress) -> VerifyReport:
     named = {path for target in targets for path in target.only or ()}
-    members = {path: orphans for target in targets for path, orphans in target.members(companions=True)}
+    logs = {log.source: log for target in targets for log in target.logs()}
     sessions = [
         each
-        for each in take_inventory(members.items())
-        if each.archive_bytes or each.unreadable or each.damaged or not each.problem
+        for each in take_inventory(logs.values())
+        if each.is_stored or each.is_failing or not each.problem
     ]
-    with progress(
-        "Verifying", sum(each.history_size for each in sessions if each.archive_bytes or each.is_packed)
-    ) as heartbeat:
-        verdicts = [verify(each.path, members[each.path], heartbeat) for each in sessions]
-    for session, verdict in zip(sessions, verdicts, strict=True):
-        if session.vaulted and session.path.suffix != ".jsonl":  # a title, say, is rewritten whole each time
-            verdict.may_lack_lines, verdict.notes = False, []
+    with progress("Verifying", sum(each.history_size for each in sessions if each.is_stored)) as heartbeat:
+        verdicts = [verify(logs[each.path], heartbeat) for each in sessions]
     return VerifyReport(
         [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
     )

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple, Self
 
-from rolloutd.planning.facts import Facts
+from rolloutd.history.facts import Facts
 
 
 class Step(StrEnum):

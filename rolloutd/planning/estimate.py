@@ -10,12 +10,6 @@ from typing import NamedTuple
 from rolloutd.archive.diff import Copy, diff, likeness
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
-from rolloutd.history.names import names_for
-from rolloutd.history.packed import WINDOW_LOG, pack
-from rolloutd.history.view import View
-from rolloutd.planning.policy import Leaves
-from rolloutd.profiles import pi_desktop
-from rolloutd.profiles.profile import Profile
 from rolloutd.zstd import zstd
 
 REPEATED, GROWING, IMAGES, PLAIN = (
@@ -27,12 +21,17 @@ REPEATED, GROWING, IMAGES, PLAIN = (
 
 _LONGEST_LINE = 24 << 20
 _PREDECESSORS = 4
-_FAR_BACK = 1 << WINDOW_LOG
+_FAR_BACK = 128 << 20
 _FAR_PROBE = 256
 _FAR_MISSES = 3  # with no hit, after which a file is taken to have no distant repeats
 _TRIED = 128 << 10  # bytes that are compressed, to see what new text comes to
 _DECODED = 0.75  # of base64
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
+
+
+class Estimate(NamedTuple):
+    cause: str
+    frees: int
 
 
 class Sample(NamedTuple):
@@ -126,26 +125,6 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
         cause=Counter(cause for cause, _, _ in probes).most_common(1)[0][0],
         novelty=fmean(novelty for _, novelty, _ in probes),
         kept=fmean(novelty * kept for _, novelty, kept in probes),
-        in_images=fmean((cause == IMAGES) * (1 - novelty * kept) for cause, novelty, kept in probes),
+        in_images=fmean(1 - novelty * kept if cause == IMAGES else 0 for cause, novelty, kept in probes),
         last_line=last_line,
     )
-
-
-def would_free(raw: int, found: Sample, profile: Profile, leaves: Leaves) -> int:
-    """Of `raw` bytes that have never been rotated. For the vault: once the agent has deleted its own copy."""
-    if profile is pi_desktop.PROFILE:
-        return round(raw * found.in_images)
-    left = 0.0
-    if leaves == Leaves.A_SMALLER_FILE:
-        left = found.last_line + (raw * found.novelty if profile.lean else 0)
-    return max(0, round(raw - left - raw * found.kept)) if 4 * left <= 3 * raw else 0
-
-
-def would_free_by_repacking(path: Path) -> int:
-    """A compressed file cannot be sampled, so its start is tried for real."""
-    with View(names_for(path)) as view:
-        if not view.packed or not (size := view.packed.size()):
-            return 0
-        tried = min(size, _FAR_BACK)
-        kept = sum(map(len, pack(view.packed.chunks(0, tried), tried))) / tried
-        return max(0, round(view.packed.stamp().size - kept * size))

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from rolloutd.fs.writers import Hold
+from rolloutd.history.facts import Facts, Unsealed
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Continuity, Facts, Packed, Unsealed
-from rolloutd.planning.policy import Leaves, Policy, is_idle
+from rolloutd.planning.policy import Policy, is_idle
 from rolloutd.units import KiB, MiB, format_duration, format_size
 
 PAUSE = 2.0  # seconds without a write, after which a rotation will hardly meet another
@@ -14,42 +14,25 @@ _LIVE_LAG = 64 * MiB  # more than this is a backlog, and waits its turn
 _ALLOWANCE = 4 * KiB  # by which a live archive may exceed its history
 
 
-def as_the_method_sees_it(session: Facts, policy: Policy) -> Facts:
-    leaves = policy.terms.leaves
-    # Another method's lean file is not this one's last word. An unfinished line is any method's.
-    if leaves == Leaves.AN_EMPTY_FILE and session.lean_size and not session.mid_line:
-        return replace(session, unexamined=session.size)
-    if leaves == Leaves.ITS_PACKED_FORM:
-        unexamined = 0 if session.packed == Packed.TIGHTLY else session.size
-        return replace(session, lag=0, unexamined=unexamined, pending_change=session.packed == Packed.AS_WELL)
-    if leaves == Leaves.ALL_OF_IT:
-        is_new = session.stamp and not session.archive_bytes  # even an empty file belongs to its set
-        return replace(
-            session, unexamined=0, continuity=Continuity.REPLACED if is_new else session.continuity
-        )
-    return session
-
-
 def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = False) -> Action | None:
     if session.problem:
         return None
     idle = is_idle(session, policy.limits.idle_after, now)
     if _may_rotate(session, policy, idle) and (why := _why_rotate(session, policy, now, folder_is_over)):
         return Action(Step.ROTATE, session, *why, idle)
-    if session.pending_change:
+    if session.change:
         return Action(Step.FINISH, session, Rule.RECOVERY, "a change to it is unfinished", idle)
-    if not idle and session.unsealed and is_loose(session.unsealed, session.history_size):
+    if not idle and session.archive.unsealed and is_loose(session.archive.unsealed, session.history_size):
         return Action(Step.SEAL, session, Rule.OVERHEAD, "its many small commits take too much room", idle)
     if session.needs_archiving and (idle or policy.terms.archives_live):
         return Action.tail(session)._replace(idle=idle)
-    if idle and not session.sealed:
+    if idle and session.archive.unsealed:
         return Action(Step.SEAL, session, Rule.IDLE_AFTER, "its archive can be compressed further")
     return None
 
 
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:
     """What is left of a planned action, given newer facts. Only a late write adds a rotation to it."""
-    session = as_the_method_sees_it(session, policy)
     if (planned.step, planned.rule) == (Step.SEAL, Rule.MAX_DIR_SIZE):
         return planned
     policy = replace(policy, rotates_restored=planned.step == Step.ROTATE and planned.facts.restored)
@@ -107,8 +90,8 @@ def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool
     if (
         worthwhile
         and cap is not None
-        and session.archive_bytes > cap
-        and not (session.trimmable or session.pinned)
+        and session.archive.allocated > cap
+        and not (session.archive.trimmable or session.pinned)
     ):
         return Rule.MAX_ARCHIVE_SIZE, f"its archive is over {format_size(cap)}"
     if worthwhile and folder_is_over:

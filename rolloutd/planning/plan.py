@@ -3,14 +3,15 @@
 Lossless steps come first. While one is pending for an idle session, nothing is removed for size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.fs.writers import Hold
+from rolloutd.history.facts import Condition, Facts
 from rolloutd.planning import quotas
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Facts
-from rolloutd.planning.lossless import as_the_method_sees_it, due_step, is_oversized
+from rolloutd.planning.lossless import due_step, is_oversized
 from rolloutd.planning.policy import Policy
 from rolloutd.units import format_size
 
@@ -21,11 +22,14 @@ class Plan(NamedTuple):
     unmet: list[str]  # a sentence for each limit that the actions will not meet
 
 
-def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
-    limit = policy.limits.max_dir_size
+def plan(
+    sessions: Sequence[Facts], policy: Policy, now: float, times_inside: Mapping[Path, float] | None = None
+) -> Plan:
+    """`times_inside` are those of the sessions' last lines, which break a tie between their dates."""
+    limit, inside = policy.limits.max_dir_size, times_inside or {}
     sessions = sorted(
-        (as_the_method_sees_it(each, policy) for each in sessions),
-        key=lambda each: (each.last_written // 1, each.time_inside, each.last_written, each.path),
+        sessions,
+        key=lambda each: (each.last_written // 1, inside.get(each.path, 0), each.last_written, each.path),
     )
     protected = quotas.protections(sessions, policy.limits, now)
     removals = quotas.expired(sessions, protected, policy, now) if policy.removes else []
@@ -40,7 +44,7 @@ def plan(sessions: Sequence[Facts], policy: Policy, now: float) -> Plan:
     hopeful = [
         each for each in steps if each.step != Step.ARCHIVE and not (each.facts.stuck or each.facts.diverted)
     ]
-    trimming = any(each.excess and each.facts.trimmable and not each.facts.stuck for each in trims)
+    trimming = any(each.excess and each.facts.archive.trimmable and not each.facts.stuck for each in trims)
     if over and policy.removes and not trimming and not any(action.idle for action in hopeful):
         removals += quotas.over_size(rest, protected, policy)
     unmet = _files_over_limit(rest, steps, policy) if policy.rotates and policy.lossless else []
@@ -76,7 +80,7 @@ def _archives_over_limit(sessions: list[Facts], actions: list[Action], policy: P
         f"max_archive_size of {format_size(limit)} cannot be met for {each.path.name}: "
         f"{_why_its_archive_stays(each, policy)}."
         for each in sessions
-        if each.archive_bytes > limit and each.path not in in_hand
+        if each.archive.allocated > limit and each.path not in in_hand
     ]
 
 
@@ -86,7 +90,7 @@ def _why_its_archive_stays(session: Facts, policy: Policy) -> str:
     if (
         session.is_compacted
         and not session.problem
-        and (session.lean_size or session.emptied or not session.size)
+        and (session.lean_size or session.form == Condition.EMPTIED or not session.size)
     ):
         return "its newest lines, which were stored together, alone take more"
     return f"its lines stay until the log is rotated, and {_why_it_stays(session, policy)}"
@@ -99,7 +103,7 @@ def _files_over_limit(sessions: list[Facts], steps: list[Action], policy: Policy
         f"max_file_size of {limit} cannot be met for {each.path.name}: {_why_it_stays(each, policy)}."
         for each in sessions
         if is_oversized(each, policy) and each.path not in rotating
-        if not each.pending_change or _has_second_writer(each)
+        if not each.change or _has_second_writer(each)
     ]
 
 

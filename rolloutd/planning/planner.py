@@ -1,19 +1,19 @@
 """Plans from the facts, and looks up the costly ones only where the plan turns on them."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk, writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
+from rolloutd.history.facts import Facts
+from rolloutd.history.log import Log
+from rolloutd.history.names import names_beside
 from rolloutd.history.times import last_time_in
 from rolloutd.planning.actions import REMOVALS, Step
-from rolloutd.planning.facts import Facts
-from rolloutd.planning.inventory import with_checksums_checked
 from rolloutd.planning.plan import Plan, plan
-from rolloutd.planning.policy import Leaves, Policy
+from rolloutd.planning.policy import Policy
 from rolloutd.watch import Watch
 
 
@@ -43,20 +43,22 @@ def make_plan(
     """To `explain` why a session stays as it is, more of them are probed for writers."""
     now = clock.now()
     ours = ("", watch.profile.name)
-    sessions = [each if each.profile in ours else replace(each, unexamined=each.size) for each in sessions]
+    sessions = [
+        each if each.archive.profile in ours else each._replace(unexamined=each.size) for each in sessions
+    ]
     draft = plan(sessions, policy, now)
-    if policy.terms.leaves == Leaves.ALL_OF_IT or not (draft.actions or draft.unmet or explain):
+    if not policy.terms.rotates or not (draft.actions or draft.unmet or explain):
         return draft
     to_read = {each.facts.path for each in draft.actions if each.step in (Step.ARCHIVE, Step.ROTATE)}
 
     def has_nothing_to_gain(session: Facts) -> bool:
         needed = policy.terms.needs_bytes
-        in_question = session.lag and not session.archive_bytes
+        in_question = session.lag and not session.archive.allocated
         matters = session.path in to_read or not policy.lossless
         return bool(needed and in_question and matters) and not _contains(session.path, needed, heartbeat)
 
     sessions = [
-        replace(each, lag=0, unexamined=0) if has_nothing_to_gain(each) else each for each in sessions
+        each._replace(lag=0, unexamined=0) if has_nothing_to_gain(each) else each for each in sessions
     ]
     limit = policy.limits.max_dir_size
     over = limit is not None and sum(each.disk_bytes for each in sessions) > limit
@@ -64,7 +66,7 @@ def make_plan(
     held = writers.held_among(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
-    sessions = [replace(each, held=held[each.path]) if each.path in held else each for each in sessions]
+    sessions = [each._replace(held=held[each.path]) if each.path in held else each for each in sessions]
     return _with_removals_examined(sessions, policy, now, heartbeat)
 
 
@@ -74,19 +76,19 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, h
     by_second = defaultdict(list)
     for each in sessions:
         by_second[each.last_written // 1].append(each)
-    checked: set[Path] = set()
+    checked, times = set[Path](), dict[Path, float]()
     while True:
-        result = plan(list(known.values()), policy, now)
+        result = plan(list(known.values()), policy, now, times)
         doomed = [each.facts for each in result.actions if each.step in REMOVALS]
         ties = [tied for each in doomed if len(tied := by_second.pop(each.last_written // 1, [])) > 1]
-        if dated := [each for tied in ties for each in _with_times_inside(tied, heartbeat)]:
-            known.update((each.path, each) for each in dated)
+        if dated := [each for tied in ties for each in _times_inside(tied, heartbeat).items()]:
+            times.update(dated)
             continue
         damaged = {}
         for each in doomed:
             if each.path not in checked:
                 checked.add(each.path)
-                if (found := with_checksums_checked(each)).problem:
+                if (found := Log(names_beside(each.path)).with_checksums_checked(each)).problem:
                     damaged[each.path] = found
                 heartbeat(0)
         if not damaged:
@@ -94,12 +96,12 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, h
         known.update(damaged)
 
 
-def _with_times_inside(tied: list[Facts], heartbeat: Heartbeat) -> list[Facts]:
+def _times_inside(tied: list[Facts], heartbeat: Heartbeat) -> dict[Path, float]:
     """A copy or a sync tool gives many files the same second. Empty, unless each of them holds a time."""
-    dated = []
+    times = {}
     for each in tied:
-        if not (time := last_time_in(each.path)):
-            return []
-        dated.append(replace(each, time_inside=time))
+        if not (time := last_time_in(Log(names_beside(each.path)))):
+            return {}
+        times[each.path] = time
         heartbeat(0)
-    return dated
+    return times

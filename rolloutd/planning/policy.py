@@ -2,19 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from rolloutd.planning.facts import Facts
-from rolloutd.profiles.profile import Limits
-
-
-class Leaves(Enum):
-    """What a method leaves of a source."""
-
-    A_SMALLER_FILE = auto()
-    AN_EMPTY_FILE = auto()  # so a lean file is worth rotating too
-    ITS_PACKED_FORM = auto()  # and makes no archive
-    ALL_OF_IT = auto()
+from rolloutd.agents.agent import Limits
+from rolloutd.history.facts import Facts
+from rolloutd.watch import Mode, Watch
 
 
 class Terms(NamedTuple):
@@ -22,11 +14,12 @@ class Terms(NamedTuple):
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
-    leaves: Leaves = Leaves.A_SMALLER_FILE
     has_quotas: bool = True  # otherwise only `rm` deletes anything
     can_divert: bool = False
     needs_bytes: bytes = b""  # a file without them has nothing to gain
     source_may_go: bool = True  # otherwise no quota drops it, and its absence means that the user deleted it
+    archives: bool = True  # otherwise the smaller file is all that there is
+    rotates: bool = True  # otherwise the source stays as it is
 
 
 class Pace(Enum):
@@ -50,6 +43,19 @@ class Policy:
     trims: bool = True
     removes_orphans: bool = False
     removes_before: float | None = None  # a moment, where `max_age` is a span
+
+    @classmethod
+    def of(cls, watch: Watch, terms: Terms, *, by_daemon: bool = False) -> Self:
+        manages = watch.mode == Mode.MANAGE
+        return cls(
+            watch.limits if terms.has_quotas else Limits(idle_after=watch.limits.idle_after),
+            terms,
+            rotates=manages and terms.rotates,
+            lossless=manages or (watch.mode == Mode.ARCHIVE and terms.archives),
+            removes=manages and terms.has_quotas,
+            trims=manages and terms.has_quotas,
+            diverts=by_daemon and watch.diverts and terms.can_divert,
+        )
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:

@@ -1,13 +1,12 @@
 """Which sessions a quota removes, and which it never does. Pure. The sessions come oldest first."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from rolloutd.agents.agent import Limits
+from rolloutd.history.facts import ArchiveFacts, Condition, Facts
 from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.facts import Condition, Facts
 from rolloutd.planning.policy import Policy
-from rolloutd.profiles.profile import Limits
 from rolloutd.text import local_time
 from rolloutd.units import HOUR, format_duration, format_size
 
@@ -28,7 +27,7 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
     idle_after = HOUR if limits.idle_after is None else limits.idle_after
     reasons: Protections = {}
     for each in sessions:
-        if each.problem or each.is_packed:
+        if each.problem or each.form == Condition.COMPRESSED:
             reasons[each.path] = each.condition
         elif each.held:
             reasons[each.path] = each.held
@@ -36,7 +35,7 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
             reasons[each.path] = "pinned"
         elif each.restored:
             reasons[each.path] = "restored"
-        elif each.pending_change or now - each.last_written < idle_after:
+        elif each.change or now - each.last_written < idle_after:
             reasons[each.path] = f"changed within {format_duration(idle_after)}"
         elif each in newest:
             reasons[each.path] = f"among the {limits.keep_last} newest"
@@ -54,7 +53,7 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
     actions = []
     for each in sessions:
         left_behind = each.condition == Condition.ORPHAN and not policy.terms.source_may_go
-        if policy.removes_orphans and left_behind and not (each.pinned or each.pending_change):
+        if policy.removes_orphans and left_behind and not (each.pinned or each.change):
             actions.append(Action(Step.DELETE, each, Rule.ORPHAN, "its conversation was deleted in the app"))
         elif max_age is not None and each.path not in protected and each.last_written < oldest_kept:
             reason = f"it is over {format_duration(max_age)} older than the newest session"
@@ -74,40 +73,41 @@ def counted(session: Facts) -> int:
 
 def _counted_archive(session: Facts) -> int:
     """How much sealing frees is known only afterwards, so none of what came since the last time counts."""
-    if session.unsealed is None:
-        return session.archive_bytes
-    sealed = -(-session.unsealed.sealed_length // _BLOCK) * _BLOCK
-    return min(session.archive_bytes, session.part_bytes + sealed)
+    if session.archive.unsealed is None:
+        return session.archive.allocated
+    sealed = -(-session.archive.unsealed.sealed_length // _BLOCK) * _BLOCK
+    return min(session.archive.allocated, session.archive.in_parts + sealed)
 
 
 def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Facts]:
     """Those whose unsealed bytes stand in the way of a removal that may well be due."""
-    if not over_size([replace(each, unsealed=None) for each in sessions], protected, policy):
+    once_sealed = [each._replace(archive=each.archive._replace(unsealed=None)) for each in sessions]
+    if not over_size(once_sealed, protected, policy):
         return []
     return [
         each
         for each in sessions
-        if each.archive_bytes - _counted_archive(each) >= max(2 * _BLOCK, each.archive_bytes // 8)
-        and not (each.problem or each.pending_change)
+        if each.archive.allocated - _counted_archive(each) >= max(2 * _BLOCK, each.archive.allocated // 8)
+        and not (each.problem or each.change)
     ]
 
 
-def needs_parts(session: Facts, limit: int) -> bool:
+def needs_parts(archive: ArchiveFacts, limit: int) -> bool:
     """From half the limit on, so that the copy that this takes still fits within it.
 
     Parts that are over the limit on their own cannot go yet, and more of them would only pile up.
     """
-    own = session.archive_bytes - session.part_bytes
-    wanted = session.archive_bytes > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
-    return wanted and session.part_bytes <= limit
+    own = archive.allocated - archive.in_parts
+    wanted = archive.allocated > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
+    return wanted and archive.in_parts <= limit
 
 
 def is_due_for_trim(session: Facts, policy: Policy) -> bool:
     limit = policy.limits.max_archive_size
     if limit is None or not policy.rotates or session.problem or session.pinned or session.restored:
         return False
-    over = session.archive_bytes > limit and session.trimmable
-    return over or (policy.lossless and needs_parts(session, limit))
+    over = session.archive.allocated > limit and session.archive.trimmable
+    return over or (policy.lossless and needs_parts(session.archive, limit))
 
 
 def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
@@ -115,7 +115,12 @@ def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
     reason = f"its archive may take {format_size(limit)}"
     return [
         Action(
-            Step.TRIM, each, Rule.MAX_ARCHIVE_SIZE, reason, False, excess=max(0, each.archive_bytes - limit)
+            Step.TRIM,
+            each,
+            Rule.MAX_ARCHIVE_SIZE,
+            reason,
+            False,
+            excess=max(0, each.archive.allocated - limit),
         )
         for each in sessions
         if is_due_for_trim(each, policy)
@@ -135,7 +140,7 @@ def over_size(sessions: Sequence[Facts], protected: Protections, policy: Policy)
         if (
             excess > 0
             and policy.terms.source_may_go
-            and each.archive_bytes
+            and each.archive.allocated
             and _counted_archive(each) < counted(each)
         ):
             actions[each] = Action(Step.DROP, each, Rule.MAX_DIR_SIZE, reason)

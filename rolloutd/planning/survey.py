@@ -1,23 +1,23 @@
 """What takes the space, why, and about how much a plan would free. `scan` and `compact` both ask here."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from rolloutd import clock
+from rolloutd.agents.agent import Agent
 from rolloutd.errors import RolloutdError
+from rolloutd.history.facts import Condition, Facts
 from rolloutd.planning.actions import Step
-from rolloutd.planning.estimate import sample, would_free, would_free_by_repacking
-from rolloutd.planning.facts import Facts, Packed
+from rolloutd.planning.estimate import Estimate
 from rolloutd.planning.lossless import due_step, is_oversized
 from rolloutd.planning.plan import Plan
-from rolloutd.planning.policy import Leaves, Policy
-from rolloutd.profiles.profile import Profile
-from rolloutd.watch import Watch
+from rolloutd.planning.policy import Policy
 
 _SAMPLED_SESSIONS = 60
 _POINTS_IN_ALL = 240
-_TRIED_PACKED = 6
+_TRIED_COMPRESSED = 6  # each is compressed again, for real
 
 
 class Outlook(Enum):
@@ -62,7 +62,7 @@ def _obstacle(session: Facts, policy: Policy) -> Outlook:
         return Outlook.RESTORED
     if not session.held:
         return Outlook.NOT_IDLE
-    if_closed = due_step(replace(session, held=None), policy, clock.now())
+    if_closed = due_step(session._replace(held=None), policy, clock.now())
     due = is_oversized(session, policy) or (if_closed and if_closed.step == Step.ROTATE)
     return Outlook.HELD_AND_DUE if due else Outlook.HELD
 
@@ -71,41 +71,26 @@ def savings(findings: list[Finding], *outlooks: Outlook) -> int:
     return sum(each.frees for each in findings if each.outlook in outlooks)
 
 
-def count_sessions(findings: list[Finding], watch: Watch) -> int:
-    """A transcript's companions take space, but are not sessions."""
-    return sum(not watch.profile.has_companions or watch.matches(each.session.path.name) for each in findings)
+def estimate(
+    findings: list[Finding], profile: Agent, guess: Callable[[Facts, Agent, int], Estimate | None]
+) -> None:
+    """Fill in why each log is large and what its method would free.
 
-
-def estimate(findings: list[Finding], profile: Profile, leaves: Leaves) -> None:
-    """Fill in why each session is large and what rotating it would free.
-
-    The largest sessions are sampled, and the rest are taken to be like the last of them.
+    The largest are sampled, and the rest are taken to be like the last of them.
     """
-    sizes = [(each, _size_at_stake(each.session, leaves)) for each in findings if not each.session.problem]
-    at_stake = sorted((each for each in sizes if each[1]), key=lambda each: -each[1])
-    raw = [each for each in at_stake if not each[0].session.is_packed]
-    total = sum(size for _, size in raw[:_SAMPLED_SESSIONS])
-    for finding, size in raw[:_SAMPLED_SESSIONS]:
-        points = min(24, max(3, _POINTS_IN_ALL * size // total))
-        with suppress(OSError, RolloutdError):
-            if found := sample(finding.session.path, finding.session.size - size, points):
-                finding.cause, finding.could_free = found.cause, would_free(size, found, profile, leaves)
-    _extend_to_the_rest(raw, _SAMPLED_SESSIONS)
-    packed = [each for each in at_stake if each[0].session.is_packed]
-    for finding, _ in packed[:_TRIED_PACKED]:
-        with suppress(OSError, RolloutdError):
-            finding.could_free = would_free_by_repacking(finding.session.path)
-    _extend_to_the_rest(packed, _TRIED_PACKED)
+    at_stake = [each for each in findings if each.session.unexamined and not each.session.problem]
+    at_stake.sort(key=lambda each: -each.session.unexamined)
+    for is_compressed, most in ((False, _SAMPLED_SESSIONS), (True, _TRIED_COMPRESSED)):
+        alike = [each for each in at_stake if (each.session.form == Condition.COMPRESSED) == is_compressed]
+        sampled, total = alike[:most], _unexamined(alike[:most])
+        for each in sampled:
+            points = min(24, max(3, _POINTS_IN_ALL * each.session.unexamined // total))
+            with suppress(OSError, RolloutdError):
+                each.cause, each.could_free = guess(each.session, profile, points) or ("", 0)
+        share = sum(each.could_free for each in sampled[-10:]) / max(1, _unexamined(sampled[-10:]))
+        for each in alike[most:]:
+            each.could_free = round(share * each.session.unexamined)
 
 
-def _size_at_stake(session: Facts, leaves: Leaves) -> int:
-    if session.is_packed:
-        return session.size * (leaves == Leaves.ITS_PACKED_FORM and session.packed == Packed.LOOSELY)
-    return session.unexamined
-
-
-def _extend_to_the_rest(findings: list[tuple[Finding, int]], sampled: int) -> None:
-    smallest = findings[:sampled][-10:]
-    share = sum(each.could_free for each, _ in smallest) / max(1, sum(size for _, size in smallest))
-    for finding, size in findings[sampled:]:
-        finding.could_free = round(share * size)
+def _unexamined(findings: list[Finding]) -> int:
+    return sum(each.session.unexamined for each in findings)

@@ -2,10 +2,34 @@
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 
 def data_folder() -> str:
     """Every reader asks this, so it does without platformdirs and the time to import that."""
-    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
     chosen = os.environ.get("XDG_DATA_HOME", "")
-    return f"{chosen if os.path.isabs(chosen) else os.path.expanduser(usual)}/rolloutd"
+    return f"{chosen}/rolloutd" if os.path.isabs(chosen) else usual_data_folder()
+
+
+def usual_data_folder() -> str:
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+    return os.path.expanduser(f"{usual}/rolloutd")
+
+
+def state_folder() -> Path:
+    """It depends on HOME alone, since a service and a shell may differ in every other variable."""
+    return Path.home() / ".local/state/rolloutd"
+
+
+def leave_signpost(name: str, target: Path) -> None:
+    """A link in the state folder, by which a process with other variables finds the same place."""
+    with suppress(OSError):
+        state_folder().mkdir(0o700, parents=True, exist_ok=True)
+        (state_folder() / name).unlink(missing_ok=True)
+        (state_folder() / name).symlink_to(target)
+
+
+def follow_signpost(name: str) -> Path | None:
+    link = state_folder() / name
+    return link.readlink() if os.path.islink(link) and os.path.exists(link) else None

@@ -3,10 +3,10 @@
 import os
 import sys
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.errors import UsageError
+from rolloutd.system.data import follow_signpost
 
 _LONGEST_ADDRESS = 103 if sys.platform == "darwin" else 107
 
@@ -28,22 +28,6 @@ def default_socket() -> Path:
         return platformdirs.user_runtime_path("rolloutd") / "rolloutd.sock"
 
 
-def _signpost() -> Path:
-    """It depends on HOME alone, since a service and a shell may differ in every other variable."""
-    return Path.home() / ".local/state/rolloutd/socket"
-
-
-def leave_signpost(socket: Path) -> None:
-    with suppress(OSError):
-        _signpost().parent.mkdir(0o700, parents=True, exist_ok=True)
-        _signpost().unlink(missing_ok=True)
-        _signpost().symlink_to(socket)
-
-
 def usual_socket() -> Path:
     """Where a daemon that was given no --socket listens."""
-    return (
-        _signpost().readlink()
-        if os.path.islink(_signpost()) and os.path.exists(_signpost())
-        else default_socket()
-    )
+    return follow_signpost("socket") or default_socket()

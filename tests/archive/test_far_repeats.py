@@ -4,7 +4,7 @@ import pytest
 
 from rolloutd.archive import frames, recent, repeats, shelf
 from rolloutd.archive.lines import read_by_line, split_lines
-from rolloutd.history.reader import History
+from rolloutd.stores import log_for
 from rolloutd.zstd import zstd
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history, json_lines, session_for
@@ -27,7 +27,7 @@ def peer_size(data):
 def assert_small_and_exact(path, lines, allowance=1.05):
     data = b"".join(lines)
     assert history(path) == data and archive_of(path).stat().st_size < allowance * peer_size(data)
-    with History(path) as opened:
+    with log_for(path).history() as opened:
         for number in range(1, len(lines), len(lines) // 7):
             assert b"".join(opened.line_range(number, number)) == lines[number - 1]
 

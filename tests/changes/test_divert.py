@@ -9,7 +9,7 @@ from rolloutd.daemon.status import folder_status
 from rolloutd.errors import DamagedError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.history.follow import follow
-from rolloutd.history.reader import History
+from rolloutd.stores import log_for
 from rolloutd.watch import HeldOpen
 from tests.support import acts
 from tests.support.acts import cli, cli_json, history
@@ -71,7 +71,7 @@ def diverted(tmp_path):
 
 def test_a_reader_that_is_overtaken_by_a_punch_gets_no_zeros(diverted):
     session, writer = diverted
-    with History(session.names.source) as early:
+    with log_for(session.names.source).history() as early:
         writer.write(NEXT)
         acts.divert(session)
         assert bytes(4096) in displaced(session.names.folder).read_bytes()[len(FIRST) :]
@@ -166,7 +166,7 @@ def test_following_shows_each_line_once_when_a_second_writer_uses_the_visible_fi
     steps = [lambda: writer.write(NEXT), lambda: acts.tail(session)]
     monkeypatch.setattr("rolloutd.clock.sleep", lambda _: steps.pop(0)())
     shown, resets = b"", []
-    for chunk in follow(session.names.source, 99, lambda: resets.append(1)):
+    for chunk in follow(session.log, 99, lambda: resets.append(1)):
         if (shown := shown + chunk).endswith(NEXT + LINES[50]):
             break
     assert shown == FIRST + SECOND + NEXT + LINES[50] and not resets
@@ -182,3 +182,17 @@ def test_a_second_writer_that_outgrows_the_limit_is_reported(tmp_path, fast_cloc
         noticed(watched, source)
         run_for(worker, fast_clock, 30)
         assert "a diverted writer must close" in watched.warnings[0]
+
+
+def test_an_old_copy_of_the_archive_turns_no_hole_into_lines(diverted):
+    session, writer = diverted
+    acts.divert(session)
+    old = session.names.archive.read_bytes()
+    writer.write(b"".join(LINES))
+    acts.divert(session)
+    session.names.archive.write_bytes(old)
+    writer.write(NEXT)
+    writer.close()
+    cli("compact", session.names.source, expect=None)
+    assert 0 not in history(session.names.source) and history(session.names.source).endswith(NEXT)
+    assert "may lack lines" in cli("verify", session.names.source).stdout

@@ -21,16 +21,16 @@ from hypothesis.stateful import (
 )
 
 from rolloutd import clock
+from rolloutd.agents.agent import Limits
 from rolloutd.changes.batch import Job, carry_out
-from rolloutd.changes.methods import policy_for
 from rolloutd.errors import BusyError, NotFoundError, RefusedError
 from rolloutd.history.deletions import read_deletions
 from rolloutd.history.identity import CONVINCING, has_mark
-from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
-from rolloutd.planning.inventory import members, take_inventory
 from rolloutd.planning.planner import make_plan
-from rolloutd.profiles.profile import Limits
+from rolloutd.sessions.inventory import all_logs, take_inventory
+from rolloutd.stores import log_for
+from rolloutd.stores.methods import policy_for
 from tests.support import acts
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import DAY, append, message, request
@@ -146,7 +146,7 @@ class Sessions(RuleBasedStateMachine):
         self.restart()
 
     def can_be_adopted(self):
-        with History(self.source) as opened:
+        with log_for(self.source).history() as opened:
             return not opened.view.archive or (
                 opened.state.source.offset >= CONVINCING and opened.tails[-1].continues
             )
@@ -170,7 +170,7 @@ class Sessions(RuleBasedStateMachine):
     def is_at_rest(self):
         if not self.source.exists():
             return False
-        with History(self.source) as opened:
+        with log_for(self.source).history() as opened:
             return not opened.view.has_pending_change and opened.tails[-1].continues
 
     @rule(days=st.sampled_from([1, 40]))
@@ -181,7 +181,7 @@ class Sessions(RuleBasedStateMachine):
     @rule()
     def back_up(self):
         place = Path(tempfile.mkdtemp(dir=self.root))
-        files = [shutil.copy2(each, place) for each in self.session.names[:2] if each.exists()]
+        files = [shutil.copy2(each, place) for each in self.session.log.main_files()[:2] if each.exists()]
         model = {name: getattr(self, name) for name in ("history", "safe", "full_file", "rest_of_line")}
         self.backup = files, model | {"written": list(self.written)}
 
@@ -191,10 +191,10 @@ class Sessions(RuleBasedStateMachine):
     @rule(order=st.permutations([0, 1]), tailed_between=st.booleans())
     def restore_the_backup(self, order, tailed_between):
         files, model = self.backup
-        for path in self.session.names[:2]:
+        for path in self.session.log.main_files()[:2]:
             path.unlink(missing_ok=True)
         for index in order:
-            shutil.copy2(files[index], self.session.names[index])
+            shutil.copy2(files[index], self.session.log.main_files()[index])
             if tailed_between and index == order[0]:
                 acts.tail(self.session)
         vars(self).update(model, written=list(model["written"]), late_writer=None)
@@ -222,7 +222,7 @@ class Sessions(RuleBasedStateMachine):
         self.full_file = full_file
 
     def has_a_current_lean_file(self):
-        with History(self.source) as opened:
+        with log_for(self.source).history() as opened:
             state, archived = opened.state, opened.size == opened.state.end.size
             marked = state.source.covers is not None and has_mark(opened.view.source)
             return marked and archived and not (state.mid_line or state.lacks_lines)
@@ -244,7 +244,7 @@ class Sessions(RuleBasedStateMachine):
             self.restart()
         self.just_renamed &= bool(point.reached)
         self.late_writer = None
-        with suppress(NotFoundError), History(self.source) as opened:
+        with suppress(NotFoundError), log_for(self.source).history() as opened:
             self.safe = max(self.safe, opened.state.end.size)
         return result
 
@@ -305,11 +305,13 @@ class Sessions(RuleBasedStateMachine):
         os.utime(newest, (clock.now(), clock.now()))
         watch = self.session.watch
         policy = replace(policy_for(watch), limits=Limits(max_age=MAX_AGE, keep_last=0), lossless=False)
-        actions = make_plan(take_inventory(members(replace(watch, pattern="*.jsonl"))), watch, policy).actions
+        actions = make_plan(
+            take_inventory(all_logs(replace(watch, pattern="*.jsonl"))), watch, policy
+        ).actions
         ours = [Job(self.session, each) for each in actions if each.facts.path == self.source]
         self.planned = ours and (ours[0], clock.now() - MAX_AGE)
 
-    @precondition(lambda self: self.planned and self.planned[0].session is self.session)
+    @precondition(lambda self: self.planned and self.planned[0].editor is self.session)
     @rule()
     def carry_that_out(self):
         (job, cut_off), self.planned = self.planned, None

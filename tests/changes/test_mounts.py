@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from rolloutd.errors import BusyError
+from rolloutd.fs import mounts
 from tests.support import acts
 from tests.support.acts import cli, history
 from tests.support.faults import LateWriter
@@ -51,7 +52,8 @@ def mounted(path, inside):
 
 
 @pytest.fixture
-def source(folder):
+def source(folder, monkeypatch):
+    monkeypatch.setattr(mounts, "_seen", mounts._seen._replace(when=float("-inf")))  # by another test's clock
     source = folder / "model-io-with space.jsonl"
     write_log(source, DATA, idle_for=9 * DAY)
     return source

@@ -11,9 +11,9 @@ from rolloutd.changes.settle import settle
 from rolloutd.errors import BusyError, DamagedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.renames import Flag
-from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
 from rolloutd.planning.policy import Pace
+from rolloutd.stores import log_for
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import Crash, LateWriter, Point, intercepted
@@ -281,7 +281,7 @@ def test_a_reader_that_is_overtaken_retries(tmp_path, prepare):
 
 
 def test_a_reader_notices_an_overwrite_in_what_is_not_archived(session):
-    with History(session.names.source) as opened:
+    with log_for(session.names.source).history() as opened:
         session.names.source.write_bytes(OTHER)
         with pytest.raises(BusyError):
             list(opened.chunks())

@@ -10,10 +10,9 @@ import pytest
 import rolloutd
 from rolloutd.changes.executor import advance
 from rolloutd.history.deletions import read_deletions
-from rolloutd.operations.request import facts_for
 from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
-from tests.support.acts import archive_of, cli, cli_json, history, json_lines
+from tests.support.acts import archive_of, cli, cli_json, facts_for, history, json_lines
 from tests.support.daemon import configure
 from tests.support.faults import intercepted
 from tests.support.logs import (

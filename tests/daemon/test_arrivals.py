@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from rolloutd.profiles import PROFILES
+from rolloutd.agents import AGENTS
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history
 from tests.support.logs import append, conversation, write_log
@@ -29,7 +29,7 @@ def test_no_stub_takes_the_place_of_an_archive_that_is_still_to_come(
     folder, tmp_path, fast_clock, profile, later, pause
 ):
     backup, source = backup_of(tmp_path, profile, later), folder / "model-io-a.jsonl"
-    with working(source, watch={"profile": PROFILES[profile]}) as (worker, watched):
+    with working(source, watch={"profile": AGENTS[profile]}) as (worker, watched):
         run_for(worker, fast_clock, 2)
         write_log(source, backup.read_bytes())  # with its old date, but without its tag
         noticed(watched, source)

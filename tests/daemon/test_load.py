@@ -9,11 +9,10 @@ import rolloutd
 from rolloutd import clock
 from rolloutd.changes.executor import advance
 from rolloutd.fs import disk
-from rolloutd.operations.request import facts_for
 from rolloutd.planning import planner
 from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
-from tests.support.acts import archive_of, cli, history
+from tests.support.acts import archive_of, cli, facts_for, history
 from tests.support.faults import intercepted
 from tests.support.logs import DAY, append, noise, write_log
 from tests.support.worker import noticed, run_for, working
@@ -65,7 +64,7 @@ def test_a_removal_reads_no_session_that_is_not_in_question(tmp_path):
         for number in range(3):
             write_log(path := tmp_path / f"{name}{number}.jsonl", b'{"ts":"2001-01-01T00:00:00Z"}\n')
             os.utime(path, (seconds, seconds))
-    with counting(planner, "last_time_in", lambda path: path.stem) as read:
+    with counting(planner, "last_time_in", lambda log: log.source.stem) as read:
         cli("prune", tmp_path, "--profile", "generic", "--before", "2010-01-01", "--yes")
     assert set(read) == {"old0", "old1", "old2"}
     assert sorted(path.stem for path in tmp_path.glob("*[0-9].jsonl")) == ["newer0", "newer1", "newer2"]

@@ -2,8 +2,8 @@
 
 import fcntl
 
+from rolloutd.agents import AGENTS
 from rolloutd.daemon.status import folder_status
-from rolloutd.profiles import PROFILES
 from tests.support import acts
 from tests.support.faults import LateWriter, intercepted
 from tests.support.logs import DAY, append, conversation, message, request, write_log
@@ -88,7 +88,7 @@ def test_an_idle_file_is_rotated_soon_after_its_writer_closes_it(folder, fast_cl
 def test_two_daemons_with_different_profiles_come_to_rest(folder, fast_clock):
     source, exchanges = folder / "model-io-a.jsonl", []
     write_log(source, DATA)
-    generic = {"profile": PROFILES["generic"]}
+    generic = {"profile": AGENTS["generic"]}
     with (
         working(source) as (first, one),
         working(source, watch=generic) as (second, other),

@@ -13,8 +13,8 @@ from rolloutd.archive.state import Position, State
 from rolloutd.archive.state_record import encode_state
 from rolloutd.errors import DamagedError, UnknownVersionError
 from rolloutd.heartbeat import no_heartbeat
-from rolloutd.history.reader import History
 from rolloutd.history.verify import verify
+from rolloutd.stores import log_for
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.forgery import forge
@@ -28,7 +28,7 @@ def good_part(source):
     """What a reader gets, and the error that ends it."""
     chunks = []
     try:
-        with History(source) as opened:
+        with log_for(source).history() as opened:
             chunks.extend(opened.chunks())
     except (DamagedError, UnknownVersionError) as error:
         return b"".join(chunks), error
@@ -51,7 +51,7 @@ def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
         archive.write_bytes(damaged)
         good, error = good_part(source)
         assert error and DATA.startswith(good)
-        verdict = verify(source, None, no_heartbeat)
+        verdict = verify(log_for(source), no_heartbeat)
         assert not verdict.ok
         if isinstance(error, DamagedError):
             assert error.line == verdict.first_bad_line == good.count(b"\n") + 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from rolloutd.profiles import PROFILES
+from rolloutd.agents import AGENTS
 from tests.support import acts
 from tests.support.acts import cli, cli_json
 from tests.support.logs import append, compact_json, conversation, request, reset_as_zcode, write_log
@@ -71,7 +71,8 @@ def test_any_other_overwrite_stays_a_gap_of_unknown_size(folder, tmp_path, how):
 def test_a_log_that_is_about_to_be_reset_does_not_wait_for_its_turn(folder, fast_clock):
     source, woken = folder / "model-io-a.jsonl", threading.Event()
     write_log(source, LINES[:10], idle_for=0)
-    profile = replace(PROFILES["zcode"], reset_size=source.stat().st_size + len(LINES[10]) + 1)
+    writing = AGENTS["zcode"].writing._replace(reset_size=source.stat().st_size + len(LINES[10]) + 1)
+    profile = replace(AGENTS["zcode"], writing=writing)
     with working(source, watch={"profile": profile}) as (worker, watched):
         run_for(worker, fast_clock, 2)
         watched.events._wake = woken.set

@@ -4,15 +4,15 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolloutd.history.reader import History
 from rolloutd.history.search import Pattern, search
+from rolloutd.stores import log_for
 from tests.support import acts
 from tests.support.logs import noise, workload, write_log
 
 
 def hits(source, *arguments, **options):
-    with History(source) as history:
-        return list(search(history, Pattern(*arguments, **options)))
+    with log_for(source).history() as history:
+        return list(search(history, Pattern(*arguments, **options), set()))
 
 
 def test_text_that_straddles_two_pieces_is_found(tmp_path):

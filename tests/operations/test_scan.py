@@ -42,7 +42,7 @@ def test_scan_says_where_it_looked():
     )
 
 
-PLACES = {
+OTHERS = {
     ".openclaw/logs/cache-trace.jsonl": True,
     "app/.claude-trace/log.jsonl": True,
     ".openclaw/agents/main/sessions/s.jsonl": False,
@@ -54,7 +54,7 @@ PLACES = {
 }
 
 
-@pytest.mark.parametrize(("place", "may_be_compacted"), PLACES.items())
+@pytest.mark.parametrize(("place", "may_be_compacted"), OTHERS.items())
 def test_every_known_place_is_reported_with_advice_that_is_safe(home, place, may_be_compacted):
     write_log(home / place, workload("zcode", 20))
     for arguments in ([], [home]):

@@ -4,13 +4,13 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rolloutd.agents.agent import Limits
 from rolloutd.fs.disk import Stamp
 from rolloutd.fs.writers import Hold
+from rolloutd.history.facts import ArchiveFacts, Facts
 from rolloutd.planning.actions import REMOVALS, Step
-from rolloutd.planning.facts import Facts
 from rolloutd.planning.plan import plan
 from rolloutd.planning.policy import Policy, Terms
-from rolloutd.profiles.profile import Limits
 from rolloutd.units import DAY, HOUR
 
 NOW = 1000 * DAY
@@ -28,7 +28,7 @@ def folders(draw, raw=rarely):
                 mtime=NOW - hours * HOUR,
                 stamp=Stamp(number, size, 0) if size else None,
                 source_bytes=size,
-                archive_bytes=0 if is_raw and size else draw(st.integers(1, 30)),
+                archive=ArchiveFacts(0 if is_raw and size else draw(st.integers(1, 30))),
                 lean_size=0 if is_raw else size,
                 lag=size * is_raw,
                 unexamined=size * is_raw,
@@ -81,7 +81,7 @@ def test_protected_sessions_are_never_removed_and_each_action_has_its_reason(ses
 @given(folders(raw=st.booleans()), policies)
 def test_only_lean_files_and_archives_count_and_lossless_steps_come_first(sessions, policy):
     if removals(sessions, policy, rule="max_dir_size"):
-        assert sum(each.archive_bytes + each.lean_size for each in sessions) > policy.limits.max_dir_size
+        assert sum(each.archive.allocated + each.lean_size for each in sessions) > policy.limits.max_dir_size
         assert sum(each.disk_bytes for each in protected(sessions, policy)) <= policy.limits.max_dir_size
         assert not any(each.step == Step.ROTATE and each.idle for each in plan(sessions, policy, NOW).actions)
 
@@ -99,7 +99,7 @@ def test_the_oldest_go_first_and_no_more_than_needed(sessions, policy):
         assert {each.facts for each in chosen} >= {each for each in candidates if each.source_bytes}
     if chosen:
         spared = (
-            (deleted[-1].archive_bytes if policy.terms.source_may_go else deleted[-1].disk_bytes)
+            (deleted[-1].archive.allocated if policy.terms.source_may_go else deleted[-1].disk_bytes)
             if deleted
             else chosen[-1].frees
         )
@@ -115,7 +115,7 @@ def test_age_counts_from_the_newest_session_not_the_clock(sessions, policy):
     sessions = [each for each in sessions if each.mtime <= NOW - HOUR]
     expired = removals(sessions, policy, rule="max_age")
     assert removals(sessions, policy, NOW + 3650 * DAY, rule="max_age") == expired
-    from_the_future = Facts(Path("future.jsonl"), mtime=NOW + 3650 * DAY, archive_bytes=1)
+    from_the_future = Facts(Path("future.jsonl"), mtime=NOW + 3650 * DAY, archive=ArchiveFacts(1))
     assert removals([*sessions, from_the_future], policy, rule="max_age") == expired
     max_age = policy.limits.max_age
     old = {

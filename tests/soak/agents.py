@@ -6,7 +6,7 @@ import random
 import time
 from contextlib import nullcontext
 
-from rolloutd.history.reader import History
+from rolloutd.stores import log_for
 from rolloutd.zstd import zstd
 from tests.support.agent_homes import codex_line, jsonl
 from tests.support.logs import message, request
@@ -29,7 +29,7 @@ def assert_prefix(session, data, trimmed):
 
 def read(path):
     """Its history, and how many lines were trimmed before that."""
-    with History(path) as opened:
+    with log_for(path).history() as opened:
         return b"".join(opened.chunks()), opened.first.lines
 
 

@@ -7,18 +7,17 @@ from dataclasses import replace
 
 from click.testing import CliRunner
 
+from rolloutd.agents import AGENTS
 from rolloutd.changes import ingest, seal
 from rolloutd.changes.batch import Job, carry_out, carry_out_one
-from rolloutd.changes.edit import Session
 from rolloutd.changes.executor import PATIENCE, advance, still_in_use
-from rolloutd.changes.methods import METHODS
 from rolloutd.cli import cli as group
 from rolloutd.heartbeat import no_heartbeat, pause
-from rolloutd.history.reader import History
-from rolloutd.operations.request import facts_for
+from rolloutd.history.facts import Facts
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.policy import Pace
-from rolloutd.profiles import PROFILES
+from rolloutd.stores import log_for
+from rolloutd.stores.methods import METHODS, editor_for
 from rolloutd.watch import HeldOpen, Watch
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
@@ -44,7 +43,11 @@ def process(*arguments, **options):
 
 def session_for(path, profile=None):
     profile = profile or ("zcode" if path.name.startswith("model-io-") else "generic")
-    return Session(path, Watch.with_defaults(path.parent, PROFILES[profile]))
+    return editor_for(path, Watch.with_defaults(path.parent, AGENTS[profile]))
+
+
+def facts_for(path):
+    return log_for(path).facts() or Facts(path)
 
 
 def archive_of(path):
@@ -52,12 +55,12 @@ def archive_of(path):
 
 
 def history(path):
-    with History(path) as opened:
+    with log_for(path).history() as opened:
         return b"".join(opened.chunks())
 
 
 def state_of(path):
-    with History(path) as opened:
+    with log_for(path).history() as opened:
         return opened.state
 
 

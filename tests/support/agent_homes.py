@@ -1,5 +1,6 @@
 """Small homes of Codex and Claude Code, in the shapes that the real programs write."""
 
+import shutil
 from pathlib import Path
 
 from tests.support.logs import DAY, compact_json, noise, write_log
@@ -35,6 +36,12 @@ def packed(path):
 def claude_says(role, content, uuid, **message):
     about = {"parentUuid": None, "type": role, "uuid": uuid, "timestamp": "2026-10-01T09:00:00.000Z"}
     return about | {"message": {"role": role, "content": content, **message}}
+
+
+def clean_up(transcript):
+    """As Claude Code does after 30 days."""
+    transcript.unlink(missing_ok=True)
+    shutil.rmtree(transcript.with_suffix(""), ignore_errors=True)
 
 
 def claude_session(name="c1", idle_for=DAY):

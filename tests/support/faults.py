@@ -2,6 +2,7 @@
 
 import os
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,17 @@ class Point:
             self.reached = name
             self._act()
         self._left -= 1
+
+
+def killed_at(index):
+    """The process dies at its nth change."""
+    changes = count()
+
+    def before(_name, _arguments):
+        if next(changes) >= index:
+            raise Crash
+
+    return intercepted(before)
 
 
 class Machine:

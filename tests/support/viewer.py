@@ -2,7 +2,7 @@
 
 import json
 
-from rolloutd.profiles.zcode.dialect import LANES
+from rolloutd.agents.zcode.dialect import LANES
 
 
 def without_markers(value):

@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+from rolloutd.agents.agent import Limits
 from rolloutd.daemon.folder import Folder
 from rolloutd.daemon.worker import Worker
-from rolloutd.profiles.profile import Limits
 from tests.support import acts
 
 

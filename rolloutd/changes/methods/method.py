@@ -1,31 +1,44 @@
 """The shape of a method. The defaults suit one that archives a log and leaves a smaller file in its place."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
+from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import ingest
 from rolloutd.changes.restore import restore_in_place
 from rolloutd.changes.settle import settle
 from rolloutd.changes.swap import Rewrite
+from rolloutd.fs.lock import folder_lock
+from rolloutd.history.facts import Facts
+from rolloutd.history.names import Names
+from rolloutd.planning.checks import Check
+from rolloutd.planning.estimate import Estimate, Sample, sample
 from rolloutd.planning.policy import Pace, Terms
-from rolloutd.profiles.profile import Profile
 from rolloutd.watch import Watch
 
 
 class Method(ABC):
     name: str
+    store = "beside"  # whose logs it changes
     by_request_only = False  # it has a command of its own, and no watch may choose it
     runs_in_parallel = True
+    may_delete = True  # otherwise not even `rm` does
 
     # For a method that the user must opt in to.
     offer = ""  # in a line, with {} for what it would free
     promise = ""  # what will happen, and what it costs
     way_back = ""
 
-    @abstractmethod
-    def suits(self, profile: Profile) -> bool: ...
+    def place(self) -> str:
+        """Where it keeps logs, for `{place}` in those texts."""
+        return ""
 
-    def terms(self, profile: Profile) -> Terms:
+    @abstractmethod
+    def suits(self, profile: Agent) -> bool: ...
+
+    def terms(self, profile: Agent) -> Terms:
         """When a session is due."""
         return Terms()
 
@@ -36,6 +49,26 @@ class Method(ABC):
     def obstacle(self, watch: Watch) -> str:
         """Why it can shrink nothing in that folder for now."""
         return ""
+
+    def describe(self, watch: Watch) -> str:
+        """What the service does with it, unless the watch's limits say all."""
+        return ""
+
+    def examine(self, watch: Watch, logs: list[Facts]) -> Iterator[Check]:
+        """What `doctor` has to say about it, also where it is not enabled."""
+        return iter(())
+
+    def estimate(self, facts: Facts, profile: Agent, points: int) -> Estimate | None:
+        """From samples at so many points of the bytes that it has yet to look at."""
+        found = sample(facts.path, facts.size - facts.unexamined, points)
+        return found and Estimate(found.cause, self.would_free(facts.unexamined, found, profile))
+
+    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
+        left = found.last_line + (size * found.novelty if profile.writing.lean else 0)
+        return max(0, round(size - left - size * found.kept)) if 4 * left <= 3 * size else 0
+
+    def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
+        return folder_lock(names.archive_folder, wait=wait)
 
     def archive(self, edit: Edit, *, to_end: bool) -> None:
         ingest(edit, to_end=to_end)

@@ -1,0 +1,189 @@
+"""What rolloutd knows about an agent. The fields hold the facts; a subclass overrides the methods."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from rolloutd.agents.lean_form import LeanForm, Spool
+from rolloutd.fs.place import Place
+from rolloutd.units import HOUR
+
+if TYPE_CHECKING:
+    from rolloutd.conversation.messages import Message
+
+# What Syncthing, ownCloud, Dropbox and Nextcloud put before the extension of the copy that lost a conflict.
+_CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None is `off`."""
+
+    max_file_size: int | None = None
+    idle_after: float | None = HOUR
+    max_dir_size: int | None = None
+    max_age: float | None = None
+    keep_last: int = 3
+    max_archive_size: int | None = None
+
+
+class Use(Enum):
+    """What the agent needs its files for, which decides what rolloutd may do to them."""
+
+    DIAGNOSTIC = auto()  # nothing reads them back
+    SHOWN = auto()  # the app shows them, so they must stay, and a missing one was deleted there
+    RESUMED = auto()  # it resumes from them, so they stay as they are unless the user opts in
+    NOT_A_SESSION = auto()  # they only take space
+
+
+class Writing(NamedTuple):
+    """How the agent changes a log, and what a smaller one must look like."""
+
+    lean: Callable[[Spool], LeanForm] | None = None  # None keeps the last `keep_lines` lines
+    idle_only: bool = False  # it may rename or merge a file until that is idle and closed
+    only_with: bytes = b""  # a file without these bytes has nothing to gain
+    has_growing_text: bool = False  # each streamed event repeats its item's text so far
+    is_titled_late: bool = False  # so `title_of` is given the log's last lines too
+    reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
+    size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    name: str  # of its profile, in the configuration
+    label: str = ""
+
+    # Where its files are: `$home_variable` or `~/home`, then `folder`, then `pattern`.
+    home: str = ""
+    home_variable: str = ""
+    folder: str = ""
+    pattern: str = "*.jsonl"
+    ignore: str = ""
+    recursive: bool = False
+    named_uniquely: bool = False  # a name that fits `pattern` can only be this agent's
+    landmark: str = ""  # a file that gives its home away, wherever that is
+    signature: tuple[bytes, ...] = ()  # all of these stand near the start of its logs
+
+    # What may be done to them.
+    limits: Limits = field(default_factory=Limits)
+    warn_at: tuple[int, ...] = ()
+    remedy: str = ""  # for files that rolloutd will not shrink by itself
+    _: KW_ONLY
+    use: Use = Use.DIAGNOSTIC
+    writing: Writing = field(default_factory=Writing)
+    offered_method: str = ""  # the one that `enable` chooses
+    how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
+
+    @property
+    def default_method(self) -> str | None:
+        return "lean" if self.use in (Use.DIAGNOSTIC, Use.SHOWN) else None
+
+    # Where its files are.
+
+    def homes(self) -> list[Path]:
+        """The one that its variable names, if any, and the usual one."""
+        chosen, usual = os.environ.get(self.home_variable), Path.home() / self.home
+        return [Path(chosen).expanduser().absolute(), usual] if chosen else [usual]
+
+    def folder_names(self) -> tuple[str, ...]:
+        return (self.folder,)
+
+    def variables(self) -> tuple[str, ...]:
+        """All that move its files."""
+        return (self.home_variable,)
+
+    def configured_folders(self) -> list[Path]:
+        """For an agent whose own settings say where it writes."""
+        return []
+
+    def folders_of_other_builds(self) -> list[Path]:
+        """Only `scan` looks in these."""
+        return []
+
+    def default_folder(self) -> Path | None:
+        return next(iter(self.default_folders()), None)
+
+    def default_folders(self) -> list[Path]:
+        if not self.home:
+            return []
+        configured = self.configured_folders()
+        homes = self.homes()[:-1] if configured else self.homes()[:1]
+        distinct: dict[str, Path] = {}
+        for each in (*configured, *(home / name for home in homes for name in self.folder_names())):
+            distinct.setdefault(os.path.realpath(each), each)
+        return list(distinct.values())
+
+    def root_of(self, folder: Path) -> Path | None:
+        """The usual folder that this one is or lies in, as a path in the agent's home."""
+        place, names = Place(folder), self.folder_names()
+        usual = (home / name for home in self.homes() for name in names)
+        copied = (
+            each for each in (folder, *folder.parents) if each.name in names and each.parent.name == self.home
+        )
+        return next(filter(place.lies_in, usual), None) or next(copied, None)
+
+    def owns(self, place: Place) -> bool:
+        if not self.home:
+            return False
+        for folder in map(Path, place.paths):
+            if f"/{self.home}/{self.folder}/" in f"{folder}/":
+                return True
+            if (
+                self.landmark
+                and folder.name == self.folder
+                and os.path.lexists(folder.parent / self.landmark)
+            ):
+                return True
+        homes = self.homes()
+        roots = [*(home / self.folder for home in homes), *self.configured_folders()]
+        # Nothing in the home of an agent that resumes from its files is ours to alter.
+        return any(map(place.lies_in, [*roots, *homes] if self.use == Use.RESUMED else roots))
+
+    def follows_link(self, link: Path) -> bool:
+        """Whether the agent writes through this link to a folder, so that a watch must too."""
+        return False
+
+    # Which files make a session.
+
+    def original_name(self, name: str) -> str:
+        """The name of the log that this file is a copy of. Any other file's own."""
+        return re.sub(_CONFLICT, "", name) if "conflict" in name else name
+
+    def id_of(self, name: str) -> str:
+        """Of the session whose log has this name."""
+        return name.removesuffix(".jsonl").removeprefix("model-io-") or name
+
+    def resume_id(self, log: Path) -> str:
+        """The id that the agent itself knows the session by, in any folder. Empty if it has none."""
+        return ""
+
+    def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+        """The log whose side files, such as those of its subagents and tools, lie in this folder."""
+        return None
+
+    def is_running(self, log: Path) -> bool:
+        """For an agent that lists its live sessions, since it holds no file open between two lines."""
+        return False
+
+    # How to read them.
+
+    def looks_like(self, head: bytes) -> bool:
+        return bool(self.signature) and all(part in head for part in self.signature)
+
+    def read_messages(self, lines: Iterable[bytes]) -> Iterator["Message"]:
+        from rolloutd.conversation.any_log import read_messages  # most commands read no conversation
+
+        return read_messages(lines)
+
+    def title_of(self, lines: list[bytes]) -> str:
+        from rolloutd.conversation.prompts import first_prompt
+
+        return first_prompt(self.read_messages(lines))
+
+    def title_outside(self, log: Path) -> str:
+        """One that the agent keeps in another file."""
+        return ""

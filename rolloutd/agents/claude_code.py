@@ -1,0 +1,110 @@
+"""Claude Code resumes from its transcripts, and deletes them after 30 days.
+
+A response has a line for each of its blocks, and each line has its usage. Lines can be appended again.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
+from rolloutd.jsonline import as_dict, as_text, glance
+
+_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_SET_ASIDE = rf"({_UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
+_PROJECTS, _NOTES, _DEEPEST_SIDE_FOLDER = "projects", "memory", 6
+
+
+def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+    """`<id>/` goes with `<id>.jsonl`, which may have moved. A project's notes have no transcript."""
+    for each in (folder, *folder.parents)[:_DEEPEST_SIDE_FOLDER]:
+        if not each.name or each.name == _PROJECTS:
+            break
+        transcript, in_project = each.with_name(f"{each.name}.jsonl"), each.parent.parent.name == _PROJECTS
+        if (in_project and re.fullmatch(f"{_UUID}|{_NOTES}", each.name)) or exists(transcript):
+            return transcript
+    return None
+
+
+class ClaudeCode(Agent):
+    def follows_link(self, link: Path) -> bool:
+        """People move a project's folder to another disk, and leave a link."""
+        return link.parent.name == _PROJECTS
+
+    def original_name(self, name: str) -> str:
+        match = re.fullmatch(_SET_ASIDE, name)
+        return f"{match[match.lastindex or 0]}.jsonl" if match else super().original_name(name)
+
+    def resume_id(self, log: Path) -> str:
+        is_transcript = log.parts[-3:-2] == (_PROJECTS,) or re.fullmatch(_UUID, log.stem)
+        return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
+
+    def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+        return transcript_owning(folder, exists)
+
+    def is_running(self, log: Path) -> bool:
+        root = self.root_of(log.parent)
+        for path in root.parent.glob("sessions/*.json") if root else ():
+            with suppress(OSError, ValueError, OverflowError):
+                if glance(path.read_bytes()).get("sessionId") == log.stem:
+                    os.kill(int(path.stem), 0)
+                    return True
+        return False
+
+    def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
+        seen: set[str] = set()
+
+        def read(number: int, line: dict[str, Any]) -> list[Message]:
+            said, uuid = as_dict(line.get("message")), as_text(line.get("uuid"))
+            if line.get("type") not in ("user", "assistant", None) or not said:
+                return [left_out(number, line.get("type"))]
+            if uuid and uuid in seen:
+                return [left_out(number, REPEATED)]
+            seen.add(uuid)
+            message = to_message(number, {"role": line.get("type")} | said, line.get("timestamp"))
+            if as_text(said.get("id")):
+                message.response = f"{said['id']} {as_text(line.get('requestId'))}"
+            if line.get("isSidechain"):
+                message.thread, message.is_aside = "subagent", True
+            if line.get("isMeta") and message.role == "user":
+                message.role = "system"
+            return [message]
+
+        return joined(each_line(lines, read), lambda held, part: held[0].response == part.response != "")
+
+    def title_of(self, lines: list[bytes]) -> str:
+        short = (line for line in reversed(lines) if len(line) < 4096)
+        found = [glance(line) for line in short if b'-title"' in line or b'"summary"' in line]
+        for kind, key in _TITLES.items():
+            for line in found:
+                if line.get("type") == kind and (title := as_text(line.get(key)).strip()):
+                    return title
+        return super().title_of(lines)
+
+    def title_outside(self, log: Path) -> str:
+        with suppress(OSError):
+            return as_text(
+                glance((log.with_suffix("") / "custom-title.json").read_bytes()).get("customTitle")
+            )
+        return ""
+
+
+AGENT = ClaudeCode(
+    "claude-code",
+    "Claude Code",
+    home=".claude",
+    home_variable="CLAUDE_CONFIG_DIR",
+    folder=_PROJECTS,
+    recursive=True,
+    signature=(b'"parentUuid":',),
+    remedy="Claude Code needs this file to resume; start a new session to stop it growing.",
+    use=Use.RESUMED,
+    writing=Writing(is_titled_late=True),
+    offered_method="vault",
+    how_to_delete="After `rolloutd enable claude-code`, `rolloutd rm` deletes those that you name.",
+)

@@ -1,0 +1,78 @@
+"""ZCode's diagnostic log: one line per model request, each with the conversation so far.
+
+Its parser is slow to import, and most commands need none of it, so it is imported where it is used.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rolloutd.agents.agent import Agent, Limits, Writing
+from rolloutd.agents.lean_form import LeanForm, Spool
+from rolloutd.conversation.messages import Message
+from rolloutd.jsonline import as_dict, as_text, load_object
+from rolloutd.units import GiB, MiB
+
+_STORAGE_VARIABLE = "ZCODE_STORAGE_DIR"  # ZCode does not read ZCODE_HOME; only other people's tools do
+# The last key of a line that overwrote a full log. Inside a string, its quotes would be escaped.
+_RESET = rb'"modelIOReset": ?\{[^{}]*"previousFileBytes": ?(\d{1,18})[,}][^{}]*\}?\}\r?\n\Z'
+
+
+class ZCode(Agent):
+    def variables(self) -> tuple[str, ...]:
+        return (self.home_variable, _STORAGE_VARIABLE)
+
+    def configured_folders(self) -> list[Path]:
+        """The one that it writes to, and the usual one if logs from before a move may lie there."""
+        usual = Path.home() / self.home / self.folder
+        root = Path(os.path.expanduser(os.environ.get(_STORAGE_VARIABLE, "").strip() or _configured_root()))
+        if not root.is_absolute():
+            return [usual]
+        moved = (root if root.name == "cli" else root / "cli") / "rollout"
+        return [moved, usual] if os.path.isdir(usual) else [moved]
+
+    def folders_of_other_builds(self) -> list[Path]:
+        return [Path.home() / ".zcode-beta" / self.folder]
+
+    def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
+        from rolloutd.agents.zcode.conversation import read_messages
+
+        return read_messages(lines)
+
+    def title_of(self, lines: list[bytes]) -> str:
+        from rolloutd.agents.zcode.conversation import read_title
+
+        return read_title(lines)
+
+
+def _configured_root() -> str:
+    with suppress(OSError):
+        settings = load_object((Path.home() / ".zcode/cli/config.json").read_bytes(), exact=False) or {}
+        return as_text(as_dict(settings.get("storage")).get("dir")).strip().replace("\0", "")
+    return ""
+
+
+def _lean_form(spool: Spool) -> LeanForm:
+    from rolloutd.agents.zcode.lean import ZCodeLean
+
+    return ZCodeLean(spool)
+
+
+def _size_before_reset(end_of_first_line: bytes) -> int | None:
+    return int(match[1]) if (match := re.search(_RESET, end_of_first_line)) else None
+
+
+AGENT = ZCode(
+    "zcode",
+    "ZCode",
+    home=".zcode",
+    home_variable="ZCODE_HOME",
+    folder="cli/rollout",
+    pattern="model-io-*.jsonl",
+    named_uniquely=True,
+    signature=(b'"completedAt"', b'"requestId"', b'"request"'),
+    limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
+    writing=Writing(_lean_form, reset_size=64 * MiB, size_before_reset=_size_before_reset),
+)

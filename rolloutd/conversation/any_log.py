@@ -1,0 +1,74 @@
+"""Reads a log with a message on each line, as pi's has, or all messages so far, as a proxy's has. No I/O."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from rolloutd.conversation import copilot
+from rolloutd.conversation.messages import REPEATED, Message, each_line, first_of, left_out, to_message
+from rolloutd.conversation.requests import listed_in, request_in, response_in
+from rolloutd.jsonline import as_dict, as_text
+
+_ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
+_STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
+
+
+def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    return each_line(lines, _Reader().read)
+
+
+def _time_of(line: dict[str, Any]) -> str:
+    time = first_of(line, "timestamp", "createdAt", "ts", "logged_at")
+    if isinstance(time, int | float) and 1e9 < time < 1e13:
+        return datetime.fromtimestamp(time / 1000 if time > 1e11 else time, UTC).isoformat()
+    return as_text(time)
+
+
+def _gist(message: Message) -> int:
+    """What stays the same when a response comes again in the next request."""
+    return hash((message.text.strip(), *(each["name"] for each in message.tool_calls)))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._answers = Counter[int]()
+        self._has_tools = False
+
+    def read(self, number: int, line: dict[str, Any]) -> list[Message]:
+        time, request = _time_of(line), request_in(line)
+        found = list(self._news(number, listed_in(request), time))
+        if request and (response := response_in(number, line, time)):
+            response.model = response.model or as_text(request.get("model"))
+            self._answers[_gist(response)] += 1
+            found.append(response)
+        self._has_tools |= bool(request.get("tools"))
+        if (
+            request
+            and not request.get("tools")
+            and (self._has_tools or request.get("max_tokens") in _ERRAND_SIZES)
+        ):
+            for each in found:
+                each.thread, each.is_aside = "side request", True
+        found += copilot.read_event(number, line, time)
+        single = to_message(number, as_dict(first_of(line, "message", "payload")) or line, time)
+        if single.role and line.get("type") not in _STREAMING and (single.tokens or not single.is_empty):
+            # pi copies entries into a fork as they are.
+            single.response = f"{line['id']} {time}" if time and as_text(line.get("id")) else ""
+            found.append(single)
+        return found or [left_out(number, REPEATED if request else line.get("type"))]
+
+    def _news(self, number: int, listed: list[Any], time: str) -> Iterator[Message]:
+        repeats = Counter[int]()  # a user may well say the same thing twice
+        for each in listed:
+            message = to_message(number, as_dict(each), time)
+            key = hash((message.role, message.text, str(message.tool_calls)))
+            repeats[key] += 1
+            if (occurrence := hash((key, repeats[key]))) in self._seen or message.is_empty:
+                continue
+            self._seen.add(occurrence)
+            if message.role == "assistant" and self._answers[_gist(message)]:
+                self._answers[_gist(message)] -= 1
+            else:
+                yield message

@@ -1,0 +1,168 @@
+"""A conversation's messages, whichever provider's format they come in. No I/O."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rolloutd.conversation.tokens import Tokens, tokens_in
+from rolloutd.jsonline import TOO_LONG_LINE, as_dict, as_list, as_text, load_object
+
+# A reader accounts for a line that it does not show with a Message of this role, whose text says why.
+LEFT_OUT = "left out"
+TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "repeated"
+
+CALLS = {
+    "tool_use",
+    "server_tool_use",
+    "tool-call",
+    "tool_call",
+    "toolCall",
+    "function_call",
+    "custom_tool_call",
+}
+CALLS |= {"local_shell_call", "web_search_call", "tool_search_call", "image_generation_call"}
+RESULTS = {
+    "tool_result",
+    "tool-result",
+    "function_call_output",
+    "custom_tool_call_output",
+    "tool_search_output",
+}
+_MOST_HELD = 200
+_ROLES = {"toolResult": "tool", "developer": "system"}
+
+
+@dataclass
+class Message:
+    line: int
+    role: str
+    text: str = ""
+    thinking: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    usage: dict[str, Any] | None = None
+    thread: str = ""
+    time: str = ""
+    model: str = ""
+    tokens: Tokens | None = None
+    response: str = ""  # an id, where another line or file may hold the same response
+    is_aside: bool = False  # of a subagent, or of a request for a title or a summary
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.thinking or self.tool_calls)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "line": self.line,
+            "role": self.role,
+            "text": self.text,
+            "thinking": self.thinking,
+            "tool_calls": self.tool_calls,
+            "usage": self.usage,
+            "thread": self.thread,
+            "time": self.time,
+            "model": self.model,
+            "tokens": self.tokens and self.tokens._asdict(),
+        }
+
+    def add(self, more: "Message") -> None:
+        """Another part of the same response. Its usage grows as it streams, so the largest counts."""
+        self.text = "\n".join(filter(None, (self.text, more.text)))
+        self.thinking = "\n".join(filter(None, (self.thinking, more.thinking)))
+        self.tool_calls += more.tool_calls
+        if more.tokens and sum(more.tokens) >= sum(self.tokens or ()):
+            self.usage, self.tokens, self.response = more.usage, more.tokens, more.response
+
+
+def left_out(line: int, why: object) -> Message:
+    return Message(line, LEFT_OUT, as_text(why)[:40] or "of an unknown kind")
+
+
+def first_of(data: dict[str, Any], *keys: str) -> Any:
+    return next((data[key] for key in keys if data.get(key) is not None), None)
+
+
+def tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    call = as_dict(call.get("function")) or call
+    return {
+        "name": as_text(first_of(call, "name", "toolName", "type")),
+        "input": first_of(call, "input", "args", "arguments", "action"),
+    }
+
+
+def text_of(value: object, depth: int = 0) -> str:
+    if isinstance(value, str) or depth > 8:
+        return as_text(value)
+    if isinstance(value, list):
+        return "\n".join(filter(None, (text_of(each, depth + 1) for each in value)))
+    block = as_dict(value)
+    kind = as_text(block.get("type"))
+    if "image" in kind:
+        return "[image]"
+    inner = first_of(block, "text", "content", "output", "result", "value")
+    return (f"[{kind}]" if kind else "") if inner is None else text_of(inner, depth + 1)
+
+
+def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
+    """Flatten a message whose content is a string or a list of blocks, or a block that stands alone."""
+    kind, role = as_text(data.get("type")), as_text(data.get("role"))
+    message = Message(line, _ROLES.get(role, role), time=as_text(time))
+    message.model = as_text(first_of(data, "model", "modelId"))
+    if usage := as_dict(data.get("usage")):
+        message.usage, message.tokens = usage, tokens_in(usage)
+    content = first_of(data, "content", "blocks", "output")
+    if not role and (kind in CALLS or kind in RESULTS or kind == "reasoning"):
+        message.role, content = "assistant", [data]
+    texts, thoughts, kinds = [as_text(content)], [as_text(data.get("reasoning_content"))], set()
+    for block in map(as_dict, as_list(content)):
+        kinds.add(kind := as_text(block.get("type")))
+        if kind in ("thinking", "reasoning", "redacted_thinking"):
+            thoughts += (text_of(block.get(key)) for key in ("thinking", "text", "summary", "content"))
+        elif kind in CALLS:
+            message.tool_calls.append(tool_call(block))
+            texts.append(text_of(first_of(block, "text", "result")))
+        else:
+            texts.append(text_of(block))
+    message.tool_calls += [
+        tool_call(as_dict(each)) for each in as_list(first_of(data, "toolCalls", "tool_calls"))
+    ]
+    message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
+    if kinds and kinds <= RESULTS:
+        message.role = "tool"
+    return message
+
+
+def unreadable(number: int, line: bytes) -> Iterator[Message]:
+    if line.strip():
+        yield left_out(number, TOO_LONG if line == TOO_LONG_LINE else NOT_JSON)
+
+
+LineReader = Callable[[int, dict[str, Any]], Iterable[Message]]
+
+
+def each_line(lines: Iterable[bytes], read: LineReader) -> Iterator[Message]:
+    """Gives `read` each line's number and object, and accounts for the lines that have none."""
+    for number, line in enumerate(lines, 1):
+        data = load_object(line, exact=False)
+        yield from unreadable(number, line) if data is None else read(number, data)
+
+
+def joined(parts: Iterable[Message], belongs: Callable[[list[Message], Message], bool]) -> Iterator[Message]:
+    """Makes one message of a response that spans lines. Tool results may stand between those.
+
+    `belongs` is given the response so far, followed by those results, and the part in question.
+    """
+    held: list[Message] = []
+    for part in parts:
+        if part.role == LEFT_OUT:
+            yield part
+        elif held and part.role == "assistant" and belongs(held, part):
+            held[0].add(part)
+        elif held and part.role == "tool" and len(held) < _MOST_HELD:
+            held.append(part)
+        else:
+            yield from held
+            held = [part] if part.role == "assistant" else []
+            if not held:
+                yield part
+    yield from held

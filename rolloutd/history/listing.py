@@ -1,0 +1,59 @@
+"""Sorts one folder's entries into logs and rolloutd's own files."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rolloutd.history.names import ARCHIVE, ASIDE, OWN_PREFIX, PART, PIN, is_source_name, source_name
+
+
+@dataclass
+class Listing:
+    folder: Path
+    archive_folder: Path
+    logs: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
+    entries: set[str] = field(default_factory=set)  # of `folder` itself
+    archived: set[str] = field(default_factory=set)  # the logs that have an archive
+    pins: set[str] = field(default_factory=set)
+    own: list[Path] = field(default_factory=list)  # parts, damaged copies, temporary files and records
+    subfolders: set[str] = field(default_factory=set)
+    links: list[str] = field(default_factory=list)
+    unreadable: str = ""  # why
+    owner: Path | None = None  # the log whose side files these are
+
+
+def read_listing(folder: Path, archive_folder: Path | None = None) -> Listing:
+    listing = Listing(folder, archive_folder or folder)
+    listing.entries = _add_entries(listing, folder)
+    if listing.archive_folder != folder:
+        _add_entries(listing, listing.archive_folder)
+    listing.logs |= listing.archived
+    return listing
+
+
+def _add_entries(listing: Listing, folder: Path) -> set[str]:
+    try:
+        entries = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        if folder.exists():
+            raise
+        return set()
+    for entry in entries:
+        name = entry.name
+        if entry.is_dir(follow_symlinks=False):
+            listing.subfolders.add(name)
+        elif is_source_name(name):
+            listing.logs.add(name)
+            if entry.is_symlink():
+                listing.links.append(name)
+        elif name.startswith(OWN_PREFIX):
+            listing.own.append(folder / name)
+        elif name.endswith(ARCHIVE) and not PART.search(name):
+            listing.archived.add(source_name(folder, name.removesuffix(ARCHIVE)))
+        elif name.endswith(ASIDE):
+            listing.logs.add(source_name(folder, name.removesuffix(ASIDE)))
+        elif name.endswith(PIN):
+            listing.pins.add(name)
+        else:
+            listing.own.append(folder / name)
+    return {entry.name for entry in entries}

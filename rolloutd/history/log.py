@@ -1,0 +1,112 @@
+"""One of an agent's files, with whatever is kept of it. Each store's reading half is a subclass."""
+
+import os
+from pathlib import Path
+
+from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
+from rolloutd.fs import disk
+from rolloutd.fs.disk import Stamp
+from rolloutd.history.facts import ArchiveFacts, Condition, Facts, Problem
+from rolloutd.history.full_file import FullFile, full_file
+from rolloutd.history.inspection import damage_report, facts_of
+from rolloutd.history.listing import Listing, read_listing
+from rolloutd.history.names import OWN_PREFIX, Names
+from rolloutd.history.reader import History
+from rolloutd.history.view import View
+
+
+class Log:
+    store = "beside"
+    # Why a method of another store must leave it alone.
+    refusal = "it has an archive beside it. Restore it, then move that away."
+
+    def __init__(self, names: Names, method: str | None = None) -> None:
+        """`method` is its watch's, which decides what counts as work to be done."""
+        self.names, self.source, self.method = names, names.source, method
+
+    def main_files(self) -> tuple[Path, ...]:
+        """Those of which at least one exists, as long as the log does."""
+        return self.source, self.names.archive, self.names.aside
+
+    def exists(self) -> bool:
+        return any(map(os.path.lexists, self.main_files()))
+
+    def leftovers(self, listing: Listing | None = None) -> list[Path]:
+        """Its other files: parts, and what a repair or a crash has left of its text."""
+        names = self.names
+        own = (listing or read_listing(names.folder, names.archive_folder)).own
+        if not (own := [each for each in own if not each.name.startswith(f"{OWN_PREFIX}.")]):
+            return []
+        starts = (names.part_prefix, names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
+        return [each for each in own if each.name.startswith(starts)]
+
+    def method_in_use(self) -> str | None:
+        """The method that has stored it, where only that one can bring it back."""
+        return None
+
+    def renamed_to(self) -> Path | None:
+        """Where its source has gone, if the archive is yet to follow."""
+        return None
+
+    def under(self, names: Names) -> "Log":
+        """The same log, once renamed."""
+        return Log(names, self.method)
+
+    def view(self, *, write: bool = False, follow_renames: bool = True) -> View:
+        return View(self.names, write=write)
+
+    def history(self) -> History:
+        return History(self.names, self.view)
+
+    def full_file(self, history: History) -> FullFile:
+        return full_file(history)
+
+    def is_shrunk(self, history: History) -> bool:
+        """Whether `restore --all` has anything to do for it."""
+        return history.is_stored and not self.full_file(history).is_in_place
+
+    def facts_of(self, view: View) -> Facts:
+        return facts_of(view)
+
+    def facts(self) -> Facts | None:
+        """None where it does not exist."""
+        try:
+            with self.view() as view:
+                return self.facts_of(view) if view.exists else None
+        except (OSError, RolloutdError) as error:
+            unreadable = isinstance(error, OSError | UnknownVersionError)
+            problem = Problem(explain(error), isinstance(error, DamagedError), unreadable)
+            return self.outline()._replace(problem=problem)
+
+    def outline(self) -> Facts:
+        """What can be said without opening anything."""
+        try:
+            source, archive = self._source_status(), disk.lstat(self.names.archive)
+        except OSError:
+            source = archive = None
+        newest = source or archive
+        return Facts(
+            self.source,
+            mtime=newest.st_mtime if newest else 0,
+            stamp=source and Stamp.of(source),
+            form=Condition.ORPHAN if not source else Condition.ARCHIVED if archive else Condition.RAW,
+            source_bytes=disk.allocated(source),
+            archive=ArchiveFacts(disk.allocated(archive)),
+            history_size=source.st_size if source else 0,
+        )
+
+    def _source_status(self) -> os.stat_result | None:
+        return disk.lstat(self.source)
+
+    def with_checksums_checked(self, facts: Facts) -> Facts:
+        """Damage in the middle of an archive shows only when all of it is read."""
+        names = Names(facts.archive.renamed_from or self.source, self.names.archive_folder)
+        try:
+            with View(names) as view:
+                if view.archive:
+                    view.archive.check_frames()
+        except DamagedError as error:
+            return facts._replace(problem=damage_report(names, error.cause))
+        except (OSError, RolloutdError) as error:
+            return facts._replace(problem=Problem(explain(error), unreadable=True))
+        return facts

@@ -1,0 +1,124 @@
+"""Finds the logs in a watch's folders. It changes nothing."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from rolloutd import stores
+from rolloutd.agents import owner_of
+from rolloutd.agents.others import needed_by
+from rolloutd.history.facts import Facts
+from rolloutd.history.listing import Listing
+from rolloutd.history.log import Log
+from rolloutd.history.names import MOUNT_MARKER, is_in_own_mount
+from rolloutd.watch import Watch
+
+_DEEPEST = 64
+
+
+def belongs_to(watch: Watch, folder: Path) -> bool:
+    """A recursive watch leaves out the folders of other agents, which have rules of their own."""
+    if folder == watch.path or watch.method is None:
+        return True
+    needed = needed_by(folder)
+    return owner_of(folder) in (None, watch.profile) and (needed is None or needed is needed_by(watch.path))
+
+
+def _exists(source: Path) -> bool:
+    return stores.log_for(source).exists()
+
+
+def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> Iterator[Listing]:
+    """It enters a folder of side files only if the log that owns them is `wanted`."""
+    if is_in_own_mount(watch.path) or stores.is_own_folder(watch.path):
+        return
+    agent, seen = watch.profile, dict[Path, set[str]]()
+
+    def exists(source: Path) -> bool:
+        return source.name in seen[source.parent] if source.parent in seen else _exists(source)
+
+    waiting = [(watch.path, agent.log_owning(watch.path, exists))]
+    while waiting:
+        folder, owner = waiting.pop()
+        listing = _list(folder, watch)
+        if MOUNT_MARKER in listing.entries:
+            continue
+        listing.owner, seen[folder] = owner, listing.logs
+        yield listing
+        for inner in (folder / name for name in listing.subfolders if watch.recursive):
+            if inner_owner := owner or agent.log_owning(inner, exists):
+                enters = wanted(inner_owner)
+            else:
+                enters = belongs_to(watch, inner) and not stores.is_own_folder(inner)
+            if enters:
+                waiting.append((inner, inner_owner))
+
+
+def _list(folder: Path, watch: Watch) -> Listing:
+    try:
+        listing = stores.list_folder(folder)
+    except OSError as error:
+        if folder == watch.path:
+            raise
+        return Listing(folder, folder, unreadable=error.strerror or str(error))
+    if listing.subfolders and watch.recursive and len(folder.parts) - len(watch.path.parts) >= _DEEPEST:
+        return Listing(folder, folder, unreadable=f"its subfolders lie over {_DEEPEST} deep")
+    listing.subfolders.update(name for name in listing.links if is_followed(watch, folder / name))
+    return listing
+
+
+def is_followed(watch: Watch, link: Path) -> bool:
+    """Not a link to a folder that the watch covers anyway."""
+    if not (watch.profile.follows_link(link) and link.is_dir()):
+        return False
+    root, target = Path(os.path.realpath(link.parent)), Path(os.path.realpath(link))
+    return not (target.is_relative_to(root) or root.is_relative_to(target))
+
+
+def names_in(watch: Watch, listing: Listing) -> list[str]:
+    """Its logs, the copies that were set beside them, and any side file."""
+    original = watch.profile.original_name
+    return sorted(
+        name for name in listing.logs if listing.owner or watch.matches(name) or watch.matches(original(name))
+    )
+
+
+def owner_of_file(watch: Watch, source: Path) -> Path:
+    """The log that this file belongs to: itself, unless it is a copy or a side file."""
+    agent = watch.profile
+    return agent.log_owning(source.parent, _exists) or source.with_name(agent.original_name(source.name))
+
+
+def covers(watch: Watch, source: Path) -> bool:
+    is_log = watch.matches(source.name) or watch.matches(owner_of_file(watch, source).name)
+    return is_log and belongs_to(watch, source.parent)
+
+
+def logs_in(watch: Watch, listing: Listing) -> list[Log]:
+    siblings = stores.Siblings(listing.folder, listing)
+    return [stores.log_for(listing.folder / name, watch, siblings) for name in names_in(watch, listing)]
+
+
+def all_logs(watch: Watch) -> list[Log]:
+    return [log for listing in listings(watch) for log in logs_in(watch, listing)]
+
+
+def take_inventory(logs: Iterable[Log]) -> list[Facts]:
+    return without_renamed([facts for log in logs if (facts := log.facts())])
+
+
+def without_renamed(logs: list[Facts]) -> list[Facts]:
+    """An archive whose source was renamed belongs to the log of the new name."""
+    claimed = {each.archive.renamed_from for each in logs}
+    return [each for each in logs if each.stamp or each.path not in claimed]
+
+
+def why_empty(watch: Watch, found: list[Listing]) -> str | None:
+    """A hint that a watch without sessions is looking in the wrong place, or for the wrong names."""
+    names = [name for listing in found for name in listing.logs]
+    hopeful = any(name.endswith(".jsonl") for name in names) or (
+        not watch.recursive and any(each.subfolders for each in found)
+    )
+    if hopeful and watch.path not in watch.profile.default_folders() and not any(map(watch.matches, names)):
+        return f"No file here matches {watch.pattern}. Check the watch's path, pattern and recursive."
+    return None

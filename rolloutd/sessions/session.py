@@ -1,0 +1,153 @@
+"""A session is an id, and every file that belongs to it, in whichever folder and store."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd import stores
+from rolloutd.errors import RolloutdError
+from rolloutd.history.listing import Listing
+from rolloutd.history.log import Log
+from rolloutd.history.names import distinct_ids
+from rolloutd.history.title import title_of
+from rolloutd.sessions.inventory import listings, logs_in, owner_of_file
+from rolloutd.watch import Watch
+
+
+class Member(NamedTuple):
+    log: Log
+    owner: Path  # the session's own log in this file's project, present or not
+    listing: Listing | None = None  # of its folder
+
+    @property
+    def is_own_log(self) -> bool:
+        """As opposed to a side file, or a copy that the agent or a sync tool has set beside it."""
+        return self.log.source == self.owner
+
+    @property
+    def is_side_file(self) -> bool:
+        return self.log.source.parent != self.owner.parent
+
+
+@dataclass(eq=False)
+class Session:
+    watch: Watch
+    members: list[Member]  # first the one that stands for it
+    whole: "Session | None" = None  # where a side file or a copy was named, and stands alone
+
+    @property
+    def log(self) -> Log:
+        return self.members[0].log
+
+    @property
+    def logs(self) -> list[Log]:
+        return [each.log for each in self.members]
+
+    @property
+    def id(self) -> str:
+        return self.watch.profile.id_of((self.log.source if self.whole else self.members[0].owner).name)
+
+    @property
+    def resume_id(self) -> str:
+        return self.watch.profile.resume_id(self.members[0].owner)
+
+    @property
+    def is_conversation(self) -> bool:
+        """Otherwise it is only side files, such as a project's notes."""
+        return (
+            bool(self.whole) or not self.members[0].is_side_file or self.watch.matches(self.log.source.name)
+        )
+
+    def name_of(self, log: Log) -> str:
+        """What to call one of its other files, so that a command takes the name."""
+        return log.source.name.removesuffix(".jsonl")
+
+    def title(self) -> str:
+        with suppress(OSError, RolloutdError), self.log.history() as history:
+            return title_of(history)
+        return ""
+
+    def current_logs(self) -> list[Log]:
+        """Without what is kept from a folder that the session has left, and has in its new one too."""
+        best: dict[Path, Log] = {}
+        for log, owner, _ in self.members:
+            chosen = best.setdefault(place := log.source.relative_to(owner.parent), log)
+            if chosen not in (log, self.log) and os.path.lexists(log.source):
+                best[place] = log
+        return list(best.values())
+
+    def files(self) -> list[Path]:
+        """All that hold any of its text."""
+        main = (path for log in self.logs for path in log.main_files() if os.path.lexists(path))
+        return [*main, *(path for each in self.members for path in each.log.leftovers(each.listing))]
+
+    def named_by(self, member: Member) -> "Session":
+        if member.is_own_log:
+            return replace(self, members=[member, *(each for each in self.members if each is not member)])
+        return Session(self.watch, [member], self)
+
+
+def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:
+    """By the paths of their logs, and long enough to tell them apart."""
+    return distinct_ids({each.log.source: each.id for each in sessions})
+
+
+def sessions_in(watches: Iterable[Watch]) -> list[Session]:
+    return sessions_among((watch, listings(watch)) for watch in watches)
+
+
+def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Session]:
+    groups: dict[tuple[Path, str], list[tuple[Watch, Member]]] = defaultdict(list)
+    for watch, folders in found:
+        agent = watch.profile
+        home = root.parent if (root := agent.root_of(watch.path)) else watch.path
+        for listing in folders:
+            for log in logs_in(watch, listing):
+                name = agent.original_name(log.source.name)
+                owner = listing.owner or (log.source if name == log.source.name else listing.folder / name)
+                key = (home, known) if (known := agent.resume_id(owner)) else (owner.parent, owner.name)
+                groups[key].append((watch, Member(log, owner, listing)))
+    return [_session_of(group) for group in groups.values()]
+
+
+def _session_of(group: list[tuple[Watch, Member]]) -> Session:
+    """Of several logs with one id, the session is the one in place, or else the one written last."""
+
+    def rank(watch: Watch, member: Member) -> tuple[object, ...]:
+        facts = member.log.facts() if member.is_own_log and owners > 1 else None
+        latest = (facts.stamp is not None, facts.last_written) if facts else ()
+        return member.is_own_log, latest, not member.is_side_file, watch.matches(member.log.source.name)
+
+    owners = sum(member.is_own_log for _, member in group)
+    watch, first = max(group, key=lambda each: rank(*each)) if len(group) > 1 else group[0]
+    others = (member for _, member in group if member is not first)
+    return Session(
+        watch, [first, *sorted(others, key=lambda each: (each.owner != first.owner, each.log.source))]
+    )
+
+
+def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
+    """For files of the watch's own folder, whatever their names. It looks for the rest of each session."""
+    agent, owners = watch.profile, {owner_of_file(watch, each) for each in sources}
+    ids = {agent.resume_id(each) for each in owners}
+    if root := agent.root_of(watch.path) if any(ids) else None:
+        around = [replace(watch, path=root.with_name(name), recursive=True) for name in agent.folder_names()]
+    else:
+        around = [replace(watch, path=min(owners).parent, recursive=agent.recursive)]
+    found = sessions_among(
+        (each, listings(each, lambda owner: agent.resume_id(owner) in ids)) for each in around
+    )
+    by_name = defaultdict(list)
+    for session in found:
+        for member in session.members:
+            by_name[member.log.source.name].append((member.log.source, partial(session.named_by, member)))
+        by_name[(owner := session.members[0].owner).name].append((owner, partial(replace, session)))
+    folder, siblings = os.path.realpath(watch.path), stores.Siblings(watch.path)
+    for source in sorted(sources):
+        same = (make() for path, make in by_name[source.name] if os.path.realpath(path.parent) == folder)
+        yield next(same, None) or Session(watch, [Member(stores.log_for(source, watch, siblings), source)])

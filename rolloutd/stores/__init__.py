@@ -1,0 +1,97 @@
+"""One package for each way of keeping a log, each with a `read` and a `write` half.
+
+This module works out which of them has a given file, so that nothing outside has to ask. It only reads;
+`methods` is the way to the halves that write.
+"""
+
+import os
+from pathlib import Path
+
+from rolloutd.fs import disk
+from rolloutd.fs.lock import LOCK_NAME
+from rolloutd.history.listing import Listing, read_listing
+from rolloutd.history.log import Log
+from rolloutd.history.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
+from rolloutd.stores.beside.read import BesideLog
+from rolloutd.stores.beside.renames import Siblings
+from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
+from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
+from rolloutd.stores.offloaded.read import attachments_size as shared_size
+from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
+from rolloutd.stores.vault.mirrors import mirror_for, mirror_of, original_of
+from rolloutd.stores.vault.read import VaultLog
+from rolloutd.watch import Watch
+
+__all__ = ["Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
+
+
+def log_for(source: Path, watch: Watch | None = None, siblings: Siblings | None = None) -> Log:
+    """What is on the disk decides. A file that no store has yet goes to the one of its watch's method."""
+    folder, name, method = source.parent, source.name, watch.method if watch else None
+    listing = siblings.given if siblings else None
+
+    def has(entry: str) -> bool:
+        return entry in listing.entries if listing else os.path.lexists(f"{folder}/{entry}")
+
+    if has(stem_for(name) + ARCHIVE):
+        return BesideLog(source, method, siblings)
+    if (mirror := listing.archive_folder if listing else archive_folder_of(folder)) != folder:
+        return VaultLog(Names(source, mirror))
+    if watch and method == "vault":
+        root = watch.profile.root_of(folder) or watch.path
+        return VaultLog(Names(source, mirror_for(root) / _path_within(root, folder)))
+    is_rollout = ROLLOUT.fullmatch(name) and (has(name + SUFFIX) or not (method or has(LOCK_NAME)))
+    if is_rollout or method == "native":
+        return NativeLog(names_beside(source))
+    if method == "offload" or (method is None and has(ATTACHMENTS)):
+        return OffloadedLog(names_beside(source))
+    return BesideLog(source, method, siblings)
+
+
+def _path_within(root: Path, folder: Path) -> Path:
+    real_root, real = Path(os.path.realpath(root)), Path(os.path.realpath(folder))
+    return real.relative_to(real_root) if real.is_relative_to(real_root) else folder.relative_to(root)
+
+
+def archive_folder_of(folder: Path) -> Path:
+    return mirror_of(folder) or folder
+
+
+def is_folder(path: Path) -> bool:
+    """Also one that the agent has deleted, and a store still has."""
+    return os.path.isdir(path) or os.path.isdir(archive_folder_of(Path(os.path.abspath(path))))
+
+
+def list_folder(folder: Path) -> Listing:
+    listing = read_listing(folder, archive_folder_of(folder))
+    listing.logs = set(map(plain_name, listing.logs))
+    return listing
+
+
+def source_of(path: Path) -> Path:
+    """The source that a path means: itself, the source of a file of any store, or the target of a link."""
+    path = Path(os.path.abspath(path))
+    if path.is_symlink() and not os.path.lexists(log_for(path).names.archive):
+        path = Path(os.path.realpath(path))
+    stem = PART.sub("", plain_name(path.name).removesuffix(ARCHIVE))
+    return original_of(path.with_name(source_name(path.parent, stem)) if stem and stem != path.name else path)
+
+
+def change_key(source: str, watch: Watch, listing: Listing | None = None) -> tuple[object, ...]:
+    """It differs whenever the log's facts may. The daemon asks often, so it avoids `Path`."""
+    folder, name = os.path.split(source)
+    if watch.method == "vault":
+        folder = str(listing.archive_folder if listing else archive_folder_of(Path(folder)))
+    stem = stem_for(name)
+    try:
+        plain, stored = disk.lstat(source), disk.lstat(f"{folder}/{stem}{ARCHIVE}")
+        if stored is None and ROLLOUT.fullmatch(name):
+            stored = disk.lstat(source + SUFFIX)
+            plain = plain or stored
+    except OSError as error:
+        return (error.errno,)
+    return (
+        plain and (plain.st_ino, plain.st_size, plain.st_ctime_ns),
+        stored and (stored.st_ino, stored.st_size, stored.st_ctime_ns),
+        stem + PIN in listing.pins if listing else os.path.lexists(f"{folder}/{stem}{PIN}"),
+    )

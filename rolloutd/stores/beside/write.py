@@ -1,0 +1,92 @@
+"""Archives a log, and leaves its lean file or an empty one."""
+
+from collections.abc import Iterator
+
+from rolloutd.agents.agent import Agent, Use
+from rolloutd.archive.lines import split_lines
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.methods.method import Method
+from rolloutd.changes.rotate import last_lines, rotate
+from rolloutd.changes.swap import Rewrite
+from rolloutd.fs.spool import FileSpool
+from rolloutd.jsonline import LONGEST_PARSED_LINE
+from rolloutd.planning.estimate import Sample
+from rolloutd.planning.policy import Pace, Terms
+from rolloutd.text import plural
+from rolloutd.watch import Watch
+
+
+class Lean(Method):
+    """Leaves the agent's lean form, or else the last lines.
+
+    The lean file is made from the previous one and the records since, never from the whole session.
+    """
+
+    name = "lean"
+
+    def suits(self, profile: Agent) -> bool:
+        return profile.default_method == self.name
+
+    def terms(self, profile: Agent) -> Terms:
+        return Terms(
+            archives_live=not profile.writing.idle_only,
+            rotates_live=not profile.writing.idle_only,
+            can_divert=profile.writing.lean is None,
+            needs_bytes=profile.writing.only_with,
+            source_may_go=profile.use != Use.SHOWN,
+        )
+
+    def warning(self, watch: Watch) -> str:
+        if watch.profile.writing.lean:
+            return ""
+        kept = "line" if watch.keep_lines == 1 else plural(watch.keep_lines, "line")
+        return (
+            f"A generic log keeps only its last {kept} in place, so a program "
+            "that reads it back will miss the others. `rolloutd cat` and `restore` give them all."
+        )
+
+    def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        return rotate(
+            edit, _lean_form if edit.watch.profile.writing.lean else last_lines(edit.watch.keep_lines), pace
+        )
+
+
+class Empty(Method):
+    """Leaves an empty file once its session is idle.
+
+    A reader that keeps a byte offset sees nothing move during a live session. If it starts again at byte 0
+    when the file shrinks, it also sees each line once after a resume, where a lean file's would count twice.
+    """
+
+    name = "empty"
+
+    def suits(self, profile: Agent) -> bool:
+        return profile.name in ("zcode", "generic")
+
+    def terms(self, profile: Agent) -> Terms:
+        return Terms(rotates_live=False)
+
+    def warning(self, watch: Watch) -> str:
+        return "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
+
+    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
+        return round(size * (1 - found.kept))
+
+    def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        return rotate(edit, last_lines(0), pace)
+
+
+def _lean_form(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
+    assert edit.watch.profile.writing.lean
+    # In the same folder, since /tmp may be memory, or a less private disk.
+    with FileSpool(edit.names.scratch.with_suffix(".spool.new")) as spool:
+        form = edit.watch.profile.writing.lean(spool)
+        at_start = True
+        for piece in split_lines(lines, LONGEST_PARSED_LINE):
+            at_end = piece[-1] == 10
+            if at_start and at_end:
+                form.add(piece)
+            else:
+                form.keep(piece)
+            at_start = at_end
+        yield from form.finish()

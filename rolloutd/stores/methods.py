@@ -1,0 +1,67 @@
+"""The stores' writing halves. A watch's `method` names one; docs/design.md says how to add another."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rolloutd.agents import AGENTS
+from rolloutd.agents.agent import Agent
+from rolloutd.changes.edit import Editor
+from rolloutd.changes.methods.method import Method
+from rolloutd.errors import UsageError
+from rolloutd.history.log import Log
+from rolloutd.planning.policy import Policy, Terms
+from rolloutd.stores import Siblings, log_for
+from rolloutd.stores.beside.write import Empty, Lean
+from rolloutd.stores.native.write import Native
+from rolloutd.stores.offloaded.write import Offload
+from rolloutd.stores.vault.write import Vault
+from rolloutd.watch import Watch, refuse_guarded
+
+METHODS: dict[str, Method] = {each.name: each for each in (Lean(), Empty(), Native(), Vault(), Offload())}
+
+
+def is_suitable(name: str, profile: Agent) -> bool:
+    """Whether the user may choose it."""
+    return name in METHODS and METHODS[name].suits(profile) and not METHODS[name].by_request_only
+
+
+def require_suitable(name: str, profile: Agent) -> None:
+    if not is_suitable(name, profile):
+        choices = [each for each in METHODS if is_suitable(each, profile)]
+        advice = f"Use one of: {', '.join(choices)}." if choices else "It has none to choose; leave this out."
+        raise UsageError(f"{name} is not a method of the {profile.name} profile. {advice}")
+
+
+def method_of(watch: Watch) -> Method:
+    """For a watch that only observes, the one that its user could choose."""
+    if watch.method:
+        return METHODS[watch.method]
+    return next((each for each in METHODS.values() if each.suits(watch.profile)), METHODS["lean"])
+
+
+def terms_for(watch: Watch) -> Terms:
+    return method_of(watch).terms(watch.profile) if watch.method else Terms()
+
+
+def policy_for(watch: Watch, *, by_daemon: bool = False) -> Policy:
+    return Policy.of(watch, terms_for(watch), by_daemon=by_daemon)
+
+
+def editor_for(source: Path, watch: Watch, siblings: Siblings | None = None) -> Editor:
+    return Editor(log_for(source, watch, siblings), watch, method_of(watch))
+
+
+def watch_on_request(log: Log, watch: Watch) -> Watch:
+    """What a method has stored can be restored or deleted after that method is disabled."""
+    name = log.method_in_use()
+    if name is None or name == watch.method:
+        return watch
+    profile = next(filter(METHODS[name].suits, (watch.profile, *AGENTS.values())))
+    return replace(watch, profile=profile, method=name)
+
+
+def editor_on_request(log: Log, watch: Watch) -> Editor:
+    """A watch's mode does not forbid what the user asks for by name."""
+    watch = watch_on_request(log, watch)
+    refuse_guarded(log.source, log.names.folder, watch)
+    return editor_for(log.source, watch)

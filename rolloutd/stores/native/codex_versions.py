@@ -1,0 +1,89 @@
+"""Whether the Codex in use is new enough to have its rollouts compressed."""
+
+import heapq
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from rolloutd.agents import codex
+from rolloutd.archive.lines import split_lines
+from rolloutd.errors import RolloutdError
+from rolloutd.fs.disk import File
+from rolloutd.history.listing import read_listing
+from rolloutd.history.names import names_beside
+from rolloutd.jsonline import LONGEST_PARSED_LINE, as_dict, as_text, glance
+from rolloutd.stores.native.read import NativeView, plain_name
+
+# Before 0.137 it cannot read them, before 0.147 a live thread takes no lock, and before this a fork fails.
+OLDEST = "0.152.1"
+_VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(-?)")
+
+
+def session_meta(rollout: File) -> dict[str, Any]:
+    first = glance(next(split_lines(rollout.chunks(0, LONGEST_PARSED_LINE), LONGEST_PARSED_LINE), b""))
+    return as_dict(first.get("payload")) if first.get("type") == "session_meta" else {}
+
+
+def _order(version: str) -> tuple[int, ...]:
+    """A pre-release comes before its release, and what cannot be read before everything."""
+    match = _VERSION.search(version)
+    return (*map(int, match.groups()[:3]), not match[4]) if match else ()
+
+
+def why_too_old(home: Path) -> str:
+    versions = []
+    if program := shutil.which("codex"):
+        versions.append((f"{program} is", _installed_version(program, os.stat(program).st_ctime_ns), ""))
+    if newest := next(_versions_written(home), None):
+        versions.append(("its newest session was written by", newest, " and start a new session"))
+    for subject, version, and_then in versions:
+        if _order(version) < _order(OLDEST):
+            return (
+                f"{home}: {subject} Codex {version}, and compressing is safe only from {OLDEST} on, "
+                f"so nothing is compressed. Upgrade Codex{and_then}."
+            )
+    return ""
+
+
+@lru_cache(4)
+def _installed_version(program: str, _changed_ns: int) -> str:
+    # In a home of its own, since even this writes to one.
+    with suppress(OSError, subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as home:
+        answer = subprocess.run(
+            [program, "--version"],
+            env=os.environ | {"CODEX_HOME": home},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+            check=False,
+        )
+        if match := re.search(rb"\d+\.\d+\.\d+\S*", answer.stdout):
+            return match[0].decode(errors="replace")
+    return "of an unknown version"
+
+
+def _versions_written(home: Path) -> Iterator[str]:
+    """Newest first. A name has the time when its session began, which is when line 1 was written."""
+    folders = (_newest_first(home / name) for name in codex.AGENT.folder_names())
+    for path in heapq.merge(*folders, key=lambda each: each.name, reverse=True):
+        with suppress(OSError, RolloutdError), NativeView(names_beside(path)) as view:
+            if (rollout := view.original) and (meta := session_meta(rollout)):
+                yield as_text(meta.get("cli_version"))[:40] or "of an unknown version"
+
+
+def _newest_first(folder: Path) -> Iterator[Path]:
+    listing = read_listing(folder)
+    for name in sorted(listing.subfolders, reverse=True):
+        yield from _newest_first(folder / name)
+    yield from (
+        folder / plain_name(name)
+        for name in sorted(listing.logs, reverse=True)
+        if name.startswith("rollout-")
+    )

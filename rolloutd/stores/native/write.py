@@ -1,0 +1,263 @@
+"""Turns an idle Codex rollout into the `.jsonl.zst` that Codex reads itself, and back.
+
+There is no journal. A file gets its real name only when it is whole and verified, and the other form goes
+after that. So a crash leaves one form or both, and of both the plain one wins. The plain file is first set
+aside for a grace period, since a Codex too old to take locks may have looked it up already.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from rolloutd.agents import codex
+from rolloutd.agents.agent import Agent
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.methods.method import Method
+from rolloutd.changes.restore import require_space
+from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet
+from rolloutd.errors import BusyError, DamagedError, RefusedError
+from rolloutd.fs import disk, writers
+from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.heartbeat import beating
+from rolloutd.history.facts import Facts
+from rolloutd.history.names import Names, names_beside
+from rolloutd.jsonline import as_text
+from rolloutd.planning.estimate import Estimate, Sample
+from rolloutd.planning.policy import Pace, Terms
+from rolloutd.stores.native.codex_locks import home_of, maintenance, thread_closed
+from rolloutd.stores.native.codex_versions import OLDEST, session_meta, why_too_old
+from rolloutd.stores.native.compressed import WINDOW_LOG, Decompressed, compress
+from rolloutd.stores.native.read import ROLLOUT, NativeView, compressed_path, restored_marks
+from rolloutd.units import format_duration
+from rolloutd.watch import Mode, Watch
+from rolloutd.zstd import zstd
+
+
+class Native(Method):
+    name = store = "native"
+    may_delete = False
+    runs_in_parallel = False  # each has a window of 128 MiB
+    offer = "Compressing its idle sessions, in a form that it reads itself, would free about {}."
+    promise = (
+        "Each rollout that has been idle for {idle} becomes the .jsonl.zst that Codex reads itself, once "
+        "that has been verified. Resuming, forking and archiving work as before, and nothing is deleted. "
+        f"Every Codex that uses this home must be {OLDEST} or later."
+    )
+    way_back = (
+        "Compressed sessions stay so, and Codex reads them. `rolloutd restore {folders}` makes them plain."
+    )
+
+    def __init__(self) -> None:
+        self._not_worth_compressing: set[Stamp] = set()
+
+    def suits(self, profile: Agent) -> bool:
+        return profile is codex.AGENT
+
+    def terms(self, profile: Agent) -> Terms:
+        return Terms(archives_live=False, rotates_live=False, has_quotas=False, archives=False)
+
+    def warning(self, watch: Watch) -> str:
+        return (
+            "Codex reads a compressed session as before, but tools such as ccusage stop seeing it, and do "
+            "not say so. `rolloutd mount DIR` brings it back for them: CODEX_HOME=DIR/codex ccusage codex"
+        )
+
+    def obstacle(self, watch: Watch) -> str:
+        try:
+            return why_too_old(home_of(watch.path))
+        except RefusedError as error:
+            return str(error)
+
+    def describe(self, watch: Watch) -> str:
+        idle = watch.limits.idle_after if watch.mode == Mode.MANAGE else None
+        return (
+            "only observe"
+            if idle is None
+            else f"compress files idle for {format_duration(idle)}; delete nothing"
+        )
+
+    def estimate(self, facts: Facts, profile: Agent, points: int) -> Estimate | None:
+        """A compressed file cannot be sampled, so its start is tried for real."""
+        with NativeView(names_beside(facts.path)) as view:
+            if view.source or not view.compressed or not (size := view.compressed.size()):
+                return super().estimate(facts, profile, points)
+            tried = min(size, 1 << WINDOW_LOG)
+            kept = sum(map(len, compress(view.compressed.chunks(0, tried), tried))) / tried
+        return Estimate("", max(0, round(facts.size - kept * size)))
+
+    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
+        return round(size * (1 - found.kept))
+
+    def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
+        return maintenance(names.folder)
+
+    def check(self, edit: Edit) -> None:
+        if not ROLLOUT.fullmatch(edit.names.source.name):
+            raise RefusedError(
+                f"{edit.names.source}: this is not a rollout-*.jsonl. Correct the watch's pattern."
+            )
+
+    def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        names, old = edit.names, edit.view.original
+        if old is None or old.stamp() in self._not_worth_compressing:
+            return None
+        if obstacle := self.obstacle(edit.watch):
+            raise RefusedError(obstacle)
+        status, thread, again = old.stat(), _thread_of(old), isinstance(old, Decompressed)
+        require_quiet(old)
+        size = old.size() if again else status.st_size
+        with Scratch(names.scratch) as new:
+            try:
+                new.extend(compress(_content(edit, old), size))
+            except zstd.ZstdError:
+                raise _in_use(old) from None
+            if again and new.length >= status.st_size:
+                self._not_worth_compressing.add(Stamp.of(status))
+                return None
+            _verify(new, old, lambda: _common_start(edit, Decompressed(new).decompress(), old) == size)
+            with _unchanged(edit, old, status, thread):
+                for mark in restored_marks(names):
+                    disk.unlink(mark)
+                new.publish(compressed_path(names), replace=again)
+                if not again:
+                    _set_aside(edit, old, status, new)
+            return Rewrite(status.st_size, new.length)
+
+    def undo(self, edit: Edit) -> Rewrite | None:
+        names, old = edit.names, edit.view.original
+        if edit.watch.mode == Mode.MANAGE:  # or the next plan would compress it again
+            disk.make_folders((mark := restored_marks(names)[0]).parent)
+            with suppress(FileExistsError):
+                disk.create(mark).close()
+        if not isinstance(old, Decompressed):
+            return None
+        status, thread = old.stat(), _thread_of(old)
+        require_space(names.source, old.size())
+        with Scratch(names.scratch) as new:
+            new.extend(_content(edit, old))
+            _verify(new, old, lambda: _common_start(edit, old.decompress(), new) == new.length)
+            with _unchanged(edit, old, status, thread):
+                new.publish(names.source)
+                disk.unlink(old.path)
+            disk.sync_folder(names.folder)
+            return Rewrite(status.st_size, new.length)
+
+    def settle(self, edit: Edit) -> float:
+        if (aside := _reopened(edit).set_aside) and (wait := _settle_aside(edit, aside)):
+            return wait
+        view = _reopened(edit)
+        if (plain := view.source) and (twin := view.compressed):
+            status = twin.stat()
+            if _common_start(edit, twin.decompress(), plain) is None:
+                raise _both_stay(twin)
+            plain.sync()
+            with thread_closed(plain.path, _thread_of(plain)):
+                if not (plain.is_at(plain.path) and is_untouched(twin, status)):
+                    raise _in_use(plain)
+                disk.unlink(twin.path)
+            disk.sync_folder(edit.names.folder)
+            edit.reopen()
+        return 0
+
+
+def _reopened(edit: Edit) -> NativeView:
+    edit.reopen()
+    assert isinstance(edit.view, NativeView)
+    return edit.view
+
+
+def _settle_aside(edit: Edit, aside: File) -> float:
+    """It goes if it has nothing of its own. Otherwise it is the rollout again."""
+    editor, current = edit.editor, edit.view.original
+    if not writers.hold_on(aside):
+        if wait := editor.quiet.remaining(aside):
+            return wait
+        is_known = editor.checked.get(aside.path) == aside.stamp()
+        if not is_known and current and current is not aside:  # after a crash, or a late write
+            if isinstance(current, Decompressed):
+                current.check()
+            is_known = _common_start(edit, aside.chunks(0, aside.size()), current) is not None
+        if is_known:
+            return 0 if editor.quiet.unlink(aside) else writers.caution(aside).grace
+    with thread_closed(edit.names.source, _thread_of(aside)):
+        if os.path.lexists(edit.names.source):
+            raise _both_stay(aside)
+        disk.rename_new(aside.path, edit.names.source)
+    disk.sync_folder(edit.names.folder)
+    return 0
+
+
+def _both_stay(file: File) -> RefusedError:
+    return RefusedError(
+        f"{file.path}: the plain file beside it does not start with its bytes, so both stay. "
+        "Codex reads the plain one. Compare the two, and move one away."
+    )
+
+
+def _thread_of(rollout: File) -> str:
+    """From line 1, since the name of a reverted thread's file has two ids."""
+    thread = as_text(session_meta(rollout).get("id"))
+    if not re.fullmatch(r"[\w-]{1,200}", thread, re.ASCII):
+        raise RefusedError(
+            f"{rollout.path}: line 1 names no thread, so its lock cannot be found. It is left as it is."
+        )
+    return thread
+
+
+def _in_use(file: File) -> BusyError:
+    return BusyError(f"{file.path}: it is in use again, so it was left alone. Try again when it is idle.")
+
+
+def _content(edit: Edit, file: File) -> Iterator[bytes]:
+    if isinstance(file, Decompressed):
+        file.forget_content()
+    chunks = file.decompress() if isinstance(file, Decompressed) else file.chunks(0, file.size())
+    return beating(chunks, edit.heartbeat, counted=True)
+
+
+def _common_start(edit: Edit, chunks: Iterable[bytes], file: File) -> int | None:
+    """Their size, if the file starts with them."""
+    offset = 0
+    for chunk in chunks:
+        if file.read(offset, len(chunk)) != chunk:
+            return None
+        offset += len(chunk)
+        edit.heartbeat(0)
+    return offset
+
+
+def _verify(new: Scratch, old: File, are_equal: Callable[[], bool]) -> None:
+    """Gives the new file the old one's mode and mtime, and compares the two once it comes from the disk."""
+    stamp = old.stamp()
+    new.resemble(old)
+    new.sync()
+    new.forget()
+    with suppress(DamagedError):
+        if are_equal():
+            return
+    if old.stamp() != stamp:
+        raise _in_use(old)
+    raise RefusedError(
+        f"{old.path}: its copy read back differently, so it stays. Try again, or check the disk."
+    )
+
+
+@contextmanager
+def _unchanged(edit: Edit, old: File, status: os.stat_result, thread: str) -> Iterator[None]:
+    other = edit.names.source if isinstance(old, Decompressed) else compressed_path(edit.names)
+    with thread_closed(edit.names.source, thread):
+        if os.path.lexists(other) or not is_untouched(old, status):
+            raise _in_use(old)
+        yield
+
+
+def _set_aside(edit: Edit, plain: File, status: os.stat_result, compressed: File) -> None:
+    """A Codex too old to take locks may have opened it while the folder was being synced."""
+    if is_untouched(plain, status):
+        disk.rename_new(plain.path, edit.names.aside)
+        edit.editor.checked = {edit.names.aside: Stamp.of(status)}
+        return
+    if plain.is_at(plain.path) and compressed.is_at(compressed_path(edit.names)):
+        disk.unlink(compressed_path(edit.names))
+    raise _in_use(plain)

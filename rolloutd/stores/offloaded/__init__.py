@@ -1,0 +1,1 @@
+"""Keeps a PI-Desktop transcript's images in files beside it, and references to them in its lines."""

@@ -1,0 +1,90 @@
+"""Reads a transcript with its images put back. They are named by hash, and shared by a folder."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from rolloutd.agents import pi_desktop
+from rolloutd.archive.lines import split_lines
+from rolloutd.errors import RefusedError
+from rolloutd.fs import disk
+from rolloutd.history.full_file import FullFile
+from rolloutd.history.log import Log
+from rolloutd.history.reader import History
+from rolloutd.jsonline import LONGEST_PARSED_LINE
+
+ATTACHMENTS = "rolloutd-attachments"
+
+
+def attachments_size(folder: Path) -> int:
+    with suppress(OSError):
+        return sum(disk.allocated(disk.lstat(each)) for each in (folder / ATTACHMENTS).iterdir())
+    return 0
+
+
+def attachments_of(transcript: Path) -> Path:
+    folder = transcript.parent / ATTACHMENTS
+    if folder.is_symlink():
+        raise RefusedError(f"{folder}: it is a symbolic link. Make it a real folder.")
+    return folder
+
+
+def fetch_image(folder: Path, name: str) -> bytes:
+    """From the disk rather than the cache, and checked against its name."""
+    if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]{3,4}", name):
+        raise ValueError("an image reference names something other than an attachment")
+    path = folder / name
+    file = disk.open_file(path)
+    if file is None:
+        raise RefusedError(f"{path}: this attachment is missing, so nothing was changed. Put it back first.")
+    with file:
+        file.sync()
+        file.forget()
+        image = file.read(0, LONGEST_PARSED_LINE)
+    if hashlib.sha256(image).hexdigest() != path.stem:
+        raise RefusedError(
+            f"{path}: this attachment was altered, so nothing was changed. Put the original back."
+        )
+    return image
+
+
+def rewritten(transcript: Path, chunks: Iterable[bytes], change: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    """Each line as `change` makes it. One that is too long to parse stays as it is."""
+    number, at_start = 1, True
+    for piece in split_lines(chunks, LONGEST_PARSED_LINE):
+        try:
+            yield change(piece) if at_start else piece
+        except ValueError as error:
+            raise RefusedError(
+                f"{transcript}: line {number}: {error}, so nothing was changed. Mend that line."
+            ) from None
+        at_start = piece[-1] == 10
+        number += at_start
+
+
+class OffloadedLog(Log):
+    store = "offloaded"
+
+    def method_in_use(self) -> str | None:
+        with self.history() as history:
+            return "offload" if self.is_shrunk(history) else None
+
+    def is_shrunk(self, history: History) -> bool:
+        from rolloutd.stores.offloaded.images import has_references  # slow to import, and seldom needed
+
+        return history.profile() is pi_desktop.AGENT and any(map(has_references, history.lines()))
+
+    def full_file(self, history: History) -> FullFile:
+        from rolloutd.stores.offloaded.images import put_back
+
+        if not self.is_shrunk(history):
+            return super().full_file(history)
+        with_images = partial(put_back, fetch=partial(fetch_image, attachments_of(self.source)))
+
+        def chunks() -> Iterator[bytes]:
+            return rewritten(self.source, history.chunks(), with_images)
+
+        return FullFile(sum(map(len, chunks())), chunks, False, [])

@@ -1,0 +1,207 @@
+"""Moves a PI-Desktop transcript's images to files beside it, and back. Only ever on the user's request.
+
+There is no archive to hold an intent, so the temporary file's name is the intent: it gives the hashes of
+the transcript before and after. A leftover that matches either holds nothing that would be lost.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from rolloutd.agents import pi_desktop
+from rolloutd.agents.agent import Agent
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.methods.method import Method
+from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exchange
+from rolloutd.errors import BusyError, RefusedError
+from rolloutd.fs import disk, writers
+from rolloutd.fs.disk import File, Scratch
+from rolloutd.heartbeat import Heartbeat, beating, pause
+from rolloutd.history.identity import digest_of
+from rolloutd.history.names import OFFLOAD
+from rolloutd.planning.estimate import Sample
+from rolloutd.planning.policy import Pace
+from rolloutd.stores.offloaded import images
+from rolloutd.stores.offloaded.read import attachments_of, fetch_image, rewritten
+
+
+class Offload(Method):
+    name = "offload"
+    store = "offloaded"
+    by_request_only = True
+    may_delete = False
+
+    def suits(self, profile: Agent) -> bool:
+        return profile is pi_desktop.AGENT
+
+    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
+        return round(size * found.in_images)
+
+    def check(self, edit: Edit) -> None:
+        _require_app_closed(edit.names.source)
+
+    def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        return _replace(edit, undo=False)
+
+    def undo(self, edit: Edit) -> Rewrite | None:
+        return _replace(edit, undo=True)
+
+    def settle(self, edit: Edit) -> float:
+        quiet = edit.editor.quiet
+        for path in edit.names.folder.glob(f"{edit.names.scratch.stem}.*.*{OFFLOAD}"):
+            if file := disk.open_file(path):
+                with file:
+                    if wait := quiet.remaining(file):
+                        return wait
+                    before, after = path.name.split(".")[2:4]
+                    if not (_digest(file) in (before, after) and quiet.unlink(file)):
+                        _put_back(edit, path, after)
+                disk.sync_folder(edit.names.folder)
+                _drop_layout_cache(edit.names.source)
+        return 0
+
+
+def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
+    _require_app_closed(transcript)
+    with _existing(disk.open_file(transcript), transcript) as source:
+        rewriter = _Rewriter(source, undo=undo, dry_run=True)
+        size = sum(map(len, rewriter.lines(heartbeat)))
+        return Rewrite(source.size(), size, rewriter.images, rewriter.base64_left)
+
+
+def _existing(file: File | None, transcript: Path) -> File:
+    if file is None:
+        raise RefusedError(f"{transcript}: no such transcript. `rolloutd ls` lists them.")
+    return file
+
+
+class _Rewriter:
+    def __init__(self, source: File, *, undo: bool, dry_run: bool) -> None:
+        self.images = self.base64_left = 0
+        self._source, self._undo, self._dry_run = source, undo, dry_run
+        self._attachments = attachments_of(source.path)
+
+    def lines(self, heartbeat: Heartbeat) -> Iterator[bytes]:
+        chunks = beating(self._source.chunks(0, self._source.size()), heartbeat, counted=True)
+        for line in rewritten(self._source.path, chunks, self._changed):
+            self.base64_left += images.base64_in(line)
+            yield line
+
+    def _changed(self, line: bytes) -> bytes:
+        if self._undo:
+            return images.put_back(line, self._fetch)
+        if not images.base64_in(line):
+            return line
+        fetch = partial(fetch_image, self._attachments)
+        full = images.put_back(line, fetch)  # an earlier release took out only one copy
+        counted, light = self.images, images.take_out(full, self._store)
+        if light in (line, full):
+            self.images = counted
+            return line
+        # Proved from the attachments as they are on the disk, before the originals go.
+        if not self._dry_run and images.put_back(light, fetch) != full:
+            raise ValueError("its images could not be put back exactly")
+        return light
+
+    def _store(self, image: bytes, extension: str) -> tuple[str, str]:
+        self.images += 1
+        path = self._attachments / f"{hashlib.sha256(image).hexdigest()}.{extension}"
+        if not self._dry_run and not os.path.lexists(path):
+            disk.make_folders(self._attachments)
+            with Scratch(disk.scratch_beside(path)) as new:
+                new.append(image)
+                new.read_back()
+                new.publish(path)
+        return path.name, str(path)
+
+    def _fetch(self, name: str) -> bytes:
+        self.images += 1
+        return fetch_image(self._attachments, name)
+
+
+class _NameJournal:
+    def __init__(self, source: File, before: str, new: Scratch) -> None:
+        self._transcript, self._new = source.path, new
+        self._temporary = new.path.with_suffix(f".{before}.{new.sum:016x}{OFFLOAD}")
+
+    def intend(self) -> Path:
+        _drop_layout_cache(self._transcript)
+        return self._temporary
+
+    def exchanged(self) -> None:
+        """The hashes in the name already tell."""
+
+    def aborted(self) -> None:
+        """The name has gone."""
+
+    def recover(self) -> None:
+        if self._new.is_at(self._temporary):
+            disk.unlink(self._temporary)
+
+
+def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
+    source = _existing(edit.view.source, edit.names.source)
+    status, before = source.stat(), _digest(source)
+    rewriter = _Rewriter(source, undo=undo, dry_run=False)
+
+    def may_go() -> bool:
+        _require_app_closed(source.path)
+        return is_untouched(source, status)
+
+    with Scratch(edit.names.scratch) as new:
+        new.extend(rewriter.lines(edit.heartbeat))
+        if not rewriter.images:
+            return None
+        require_quiet(source)
+        if not try_exchange(source, new, _NameJournal(source, before, new), may_go):
+            raise BusyError(
+                f"{source.path}: it is being written to, so it was left alone. Quit PI-Desktop first."
+            )
+        return Rewrite(status.st_size, new.length, rewriter.images, rewriter.base64_left)
+
+
+def _put_back(edit: Edit, displaced: Path, rewritten: str) -> None:
+    """No archive can take a late write, so it cancels the change. This always raises."""
+    transcript, quiet = edit.names.source, edit.editor.quiet
+    current = disk.open_file(transcript)
+    with current or nullcontext():
+        if current and _digest(current) == rewritten and not writers.is_open(current):
+            disk.exchange(displaced, transcript)
+            current.path = displaced
+            _drop_layout_cache(transcript)
+            disk.sync_folder(edit.names.folder)
+            pause(quiet.remaining(current), edit.heartbeat)
+            if _digest(current) == rewritten and quiet.unlink(current):
+                raise BusyError(
+                    f"{transcript}: it was written to meanwhile, so it was put back. "
+                    "Quit PI-Desktop, then try again."
+                )
+    raise RefusedError(
+        f"{transcript}: something wrote to it during an offload, and {displaced.name} beside it has "
+        "lines that it lacks. Both are kept; copy those lines over, then remove that file."
+    )
+
+
+def _digest(file: File) -> str:
+    return f"{digest_of(file.chunks(0, file.size())):016x}"
+
+
+def _require_app_closed(transcript: Path) -> None:
+    name = pi_desktop.AGENT.landmark
+    for folder in {transcript.parent.parent, Path(os.path.realpath(transcript.parent)).parent}:
+        if database := disk.open_file(Path(os.path.realpath(folder / name))):
+            with database:
+                if writers.is_open(database, readers_too=True):
+                    raise BusyError(
+                        f"{transcript}: PI-Desktop is running ({database.path} is open). Quit it first."
+                    )
+
+
+def _drop_layout_cache(transcript: Path) -> None:
+    """The app trusts its cached offsets when a file has grown. The cache's exact name is unconfirmed."""
+    for name in (transcript.stem, transcript.name):
+        for ending in (".layout", ".layout.json"):
+            disk.unlink(transcript.with_name(name + ending))

@@ -1,0 +1,174 @@
+"""What every store promises for every agent: keep, read, damage, kill, restore and delete."""
+
+from itertools import count
+
+import pytest
+
+from rolloutd.agents import AGENTS
+from rolloutd.fs import disk
+from rolloutd.stores.methods import METHODS
+from tests.support.acts import cli, cli_json
+from tests.support.cases import CASES
+from tests.support.faults import Crash, Point, intercepted, killed_at
+from tests.support.logs import append, snapshot
+
+ROT = b"<rot>"
+BOOKKEEPING = {"config.toml", ".rolloutd.deleted", ".rolloutd.lock"}
+
+
+def for_each(cases):
+    return pytest.mark.parametrize("case", cases, ids=[f"{each.agent}-{each.method}" for each in cases])
+
+
+every_case, deletable = for_each(CASES), for_each([each for each in CASES if each.may_delete])
+
+
+def holders(home):
+    """The files that may hold a session's text."""
+    return {path for path in snapshot(home) if path.name not in BOOKKEEPING and path.suffix != ".lock"}
+
+
+def assert_comes_back(log, files):
+    cli("restore", log)
+    assert {path: path.read_bytes() for path in files} == files
+
+
+def rotting(index):
+    """The nth scratch file to be synced is not what was written."""
+    seen, rotted = [], []
+
+    def before(name, arguments):
+        file = arguments[0]
+        if name == "sync" and isinstance(file, disk.Scratch) and file.length > 100 and file not in seen:
+            seen.append(file)
+            if len(seen) == index + 1:
+                file.write(file.length // 2, ROT)
+                rotted.append(file.path)
+
+    return intercepted(before), rotted
+
+
+def test_every_agent_and_method_has_a_case():
+    assert {each.agent for each in CASES} == set(AGENTS)
+    assert {each.method for each in CASES} == set(METHODS)
+
+
+@every_case
+def test_a_kept_session_is_listed_searched_and_restored(home, tmp_path, case):
+    log, files = case.kept()
+    assert not log.exists() or log.read_bytes() != files[log]
+    listed = cli_json("ls")
+    assert [each["path"] for each in listed["sessions"]] == [str(log)]
+    assert listed["totals"]["disk_size"] == sum(path.stat().st_blocks * 512 for path in holders(home))
+    name = listed["sessions"][0]["id"]
+    assert case.phrase in cli("grep", "-F", case.phrase, name).stdout
+    cli("show", name)
+    cli("verify")
+    cli("restore", name, "-o", tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == files[log]
+    before = set(log.parent.iterdir())
+    cli("restore", "--all")
+    assert {path: path.read_bytes() for path in files} == files
+    assert {each.name for each in set(log.parent.iterdir()) - before} <= {log.name, log.stem}
+    assert "Nothing to restore" in cli("restore", "--all").stdout
+
+
+@every_case
+def test_damage_is_reported_and_never_restored(home, tmp_path, case):
+    log, files = case.kept()
+    stored = max(holders(home) - set(files), key=lambda path: path.stat().st_size)
+    data = bytearray(stored.read_bytes())
+    data[len(data) // 2] ^= 4
+    stored.write_bytes(data)
+    before = log.exists() and log.read_bytes()
+    assert stored.name in cli("restore", log, "-o", tmp_path / "copy", expect=1).stderr
+    cli("restore", log, expect=1)
+    assert not (tmp_path / "copy").exists() and (log.exists() and log.read_bytes()) == before
+    assert stored.read_bytes() == data
+
+
+@every_case
+@pytest.mark.parametrize("undoing", [False, True])
+def test_a_scratch_file_that_rots_never_takes_the_place_of_a_good_one(home, case, undoing):
+    for index in count():
+        log, files = case.kept() if undoing else case.start()
+        faults, rotted = rotting(index)
+        with faults:
+            result = cli("restore", log, expect=None) if undoing else case.keep(log, expect=None)
+        if not rotted:
+            break
+        assert result.exit_code and not any(ROT in path.read_bytes() for path in holders(home)), rotted
+        assert_comes_back(log, files)
+    assert index > 0
+
+
+@every_case
+@pytest.mark.parametrize("undoing", [False, True])
+def test_a_kill_at_any_change_loses_nothing(case, undoing):
+    for index in count():
+        log, files = case.kept() if undoing else case.start()
+        try:
+            with killed_at(index):
+                cli("restore", log) if undoing else case.keep(log)
+            break
+        except Crash:
+            if not undoing:
+                case.keep(log)
+                case.afterwards(log)
+            assert_comes_back(log, files)
+    assert index > 4
+
+
+@every_case
+def test_rm_takes_every_file_or_refuses(home, case):
+    log, _ = case.kept()
+    before = snapshot(home)
+    cli("rm", log, "--yes", expect=0 if case.may_delete else 1)
+    assert holders(home) == set() if case.may_delete else snapshot(home) == before
+
+
+@deletable
+def test_a_write_to_any_file_calls_off_all_of_an_rm(home, case):
+    outcomes = set()
+    for index in count():
+        log, files = case.start()
+        case.keep(log)
+        written, last = [], list(files)[-1]
+
+        def write(written=written, last=last):
+            if not (home / "begun").exists() or last.exists():
+                append(last, b'{"late":1}\n')
+                written.append(last)
+
+        def before(name, arguments, point=Point(index, write)):  # noqa: B008
+            if name == "unlink":  # from here on, a new file is a new session
+                (home / "begun").mkdir(exist_ok=True)
+            point(name, arguments)
+
+        with intercepted(before):
+            result = cli("rm", log, "--yes", expect=None)
+        outcomes.add(result.exit_code)
+        if not written:
+            assert holders(home) == set()
+            break
+        assert result.exit_code == 1
+        assert_comes_back(log, files | {last: files[last] + b'{"late":1}\n'})
+    assert outcomes == {0, 1}
+
+
+@deletable
+def test_a_killed_rm_leaves_all_of_it_or_can_be_repeated(home, case):
+    for index in count():
+        log, files = case.start()
+        case.keep(log)
+        try:
+            with killed_at(index):
+                cli("rm", log, "--yes")
+            break
+        except Crash:
+            if not cli_json("ls", "--deleted")["deleted"]:
+                assert_comes_back(log, files)
+            if holders(home):
+                cli("rm", log, "--yes")
+            assert holders(home) == set()
+    assert index > 4
