@@ -1,6 +1,5 @@
 """Reads a transcript with its images put back. They are named by hash, and shared by a folder."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -34,6 +33,8 @@ def attachments_of(transcript: Path) -> Path:
 
 def fetch_image(folder: Path, name: str) -> bytes:
     """From the disk rather than the cache, and checked against its name."""
+    import hashlib  # slow to import, and every reader imports this module
+
     if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]{3,4}", name):
         raise ValueError("an image reference names something other than an attachment")
     path = folder / name
