@@ -121,7 +121,8 @@ class Native(Method):
                     disk.unlink(mark)
                 new.publish(compressed_path(names), replace=again)
                 if not again:
-                    _set_aside(edit, old, status, new)
+                    disk.rename_new(old.path, names.aside)
+                    edit.editor.checked = {names.aside: Stamp.of(status)}
             return Rewrite(status.st_size, new.length)
 
     def undo(self, edit: Edit) -> Rewrite | None:
@@ -250,14 +251,3 @@ def _unchanged(edit: Edit, old: File, status: os.stat_result, thread: str) -> It
         if os.path.lexists(other) or not is_untouched(old, status):
             raise _in_use(old)
         yield
-
-
-def _set_aside(edit: Edit, plain: File, status: os.stat_result, compressed: File) -> None:
-    """A Codex too old to take locks may have opened it while the folder was being synced."""
-    if is_untouched(plain, status):
-        disk.rename_new(plain.path, edit.names.aside)
-        edit.editor.checked = {edit.names.aside: Stamp.of(status)}
-        return
-    if plain.is_at(plain.path) and compressed.is_at(compressed_path(edit.names)):
-        disk.unlink(compressed_path(edit.names))
-    raise _in_use(plain)
