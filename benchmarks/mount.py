@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.bench import PEER, ROLLOUTD, MiB, archive_of, heading, measure, output, q, row, typical
+from benchmarks.histories import write_history
 
 _BACKWARDS = """
 import sys, rolloutd
@@ -75,7 +76,34 @@ def many_sessions(bench):
     row("`ls -l` of 1,000 sessions, in a new mount", f"{typical(costs).wall:.2f} s")
 
 
+def whole_history(bench):
+    """As ccusage reads it: many files at a time, each from start to end."""
+    home = bench.root / "history"
+    write_history(home, 2000)
+    command = f"env HOME={q(home)} {ROLLOUTD}"
+    measure(f"{command} compact --method native && {command} compact --method vault")
+    with subprocess.Popen(
+        ["bash", "-c", f"exec {command} mount {q(bench.root / 'all')}"], stdout=subprocess.PIPE
+    ) as process:
+        try:
+            assert process.stdout.readline()
+            read = f"find {q(bench.root / 'all')} -name '*.jsonl' -print0 | xargs -0 -P16 -n20 cat >/dev/null"
+            readers, peak = subprocess.Popen(["bash", "-c", read]), 0
+            while readers.poll() is None:
+                peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+                time.sleep(0.05)
+            assert readers.returncode == 0
+        finally:
+            process.terminate()
+            process.communicate()
+    row(
+        "16 readers of 2,000 compacted Codex and Claude Code sessions",
+        f"the mount peaks at {peak / MiB:.0f} MiB",
+    )
+
+
 def run(bench):
     heading("What", "Measured")
     one_session(bench)
     many_sessions(bench)
+    whole_history(bench)

@@ -11,6 +11,7 @@ from typing import Any
 from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
 from rolloutd.agents.agent import Agent
 from rolloutd.errors import ConfigError, UsageError, explain
+from rolloutd.jsonline import BOM
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
 from rolloutd.watch import HeldOpen, Mode, Watch
@@ -53,13 +54,16 @@ def parse_config(path: Path, text: str) -> Config:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f"{path}: write each watch under [[watch]], with two brackets on each side.")
     groups = [_watches(table, f"{path}: watch {index}:") for index, table in enumerate(tables, 1)]
-    # Of an agent's several usual folders, one that has a table of its own goes by that.
-    single = [group[0] for group in groups if len(group) == 1]
+    # Of an agent's usual folders, one that has a table of its own goes by that.
+    named = [group[0] for group, table in zip(groups, tables, strict=True) if "path" in table]
     watches = tuple(
         watch
-        for group in groups
+        for group, table in zip(groups, tables, strict=True)
         for watch in group
-        if len(group) == 1 or not any(_overlap(watch, other) for other in single)
+        if "path" in table
+        or not any(
+            _overlap(watch, other) and (group[1:] or other.profile is watch.profile) for other in named
+        )
     )
     for first, second in combinations(watches, 2):
         if _overlap(first, second):
@@ -72,14 +76,25 @@ def _overlap(first: Watch, second: Watch) -> bool:
 
 
 def read_text(path: Path) -> str:
+    return re.sub("\r\n?", "\n", read_as_saved(path)[0])
+
+
+def read_as_saved(path: Path) -> tuple[str, str]:
+    """Its text with its own line endings, and the encoding that writes it back."""
     try:
         raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        encoding = (
+            "utf-16"
+            if raw.startswith((b"\xff\xfe", b"\xfe\xff"))
+            else "utf-8-sig"
+            if raw.startswith(BOM)
+            else "utf-8"
+        )
+        return raw.decode(encoding), encoding
     except OSError as error:
         raise ConfigError(explain(error)) from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
-    return re.sub("\r\n?", "\n", text)
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:

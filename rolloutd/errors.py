@@ -5,6 +5,8 @@ A message names the file, the cause and the next step, and never quotes a log's 
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 EXIT_FAILED = 1
@@ -104,8 +106,22 @@ _NEXT_STEPS = {
     errno.EACCES: "Check the owner and permissions of the file and its folder.",
     errno.EPERM: "Check the owner and permissions of the file and its folder.",
     errno.EROFS: "Mount it for writing, or work on a copy.",
+    errno.ENOMEM: "Nothing is lost. Close other programs or raise the limit (ulimit -v), then try again.",
     errno.EIO: "Check the disk, then run `rolloutd verify`.",
 }
+
+
+@contextmanager
+def about(path: Path | None) -> Iterator[None]:
+    """A lack of memory or space is told of this file, not of a temporary one."""
+    try:
+        yield
+    except MemoryError:
+        raise OSError(errno.ENOMEM, "Out of memory", path) from None
+    except OSError as error:
+        if path and is_disk_full(error):
+            error.filename = str(path)
+        raise
 
 
 def explain(error: Exception) -> str:

@@ -25,10 +25,9 @@ def home(tmp_path, monkeypatch):
             ("XDG_", "ROLLOUTD_", "NOTIFY_", "WATCHDOG_", "JOURNAL_", "DBUS_", "ZCODE_", "NO_COLOR")
         ):
             monkeypatch.delenv(name)
-    for profile in AGENTS.values():
-        monkeypatch.delenv(profile.home_variable, raising=False)
-    for place in OTHERS:
-        monkeypatch.delenv(place.home_variable, raising=False)
+    for agent in (*AGENTS.values(), *OTHERS):
+        for name in agent.variables():
+            monkeypatch.delenv(name, raising=False)
     folders = os.environ["PATH"].split(os.pathsep)
     monkeypatch.setenv(
         "PATH", os.pathsep.join(each for each in folders if not os.path.exists(f"{each}/codex"))

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from rolloutd.agents import claude_code, codex, magic_agent, pi_desktop, zcode
-from rolloutd.agents.agent import Agent, Limits, Use
+from rolloutd.agents.agent import Agent, Limits, Use, Writing
 from rolloutd.fs.place import Place
 from rolloutd.units import MiB
 
 # Any JSONL log that the user names. No fields are known, so its lean file is its last lines, unchanged.
-GENERIC = Agent("generic", "Other", limits=Limits(max_file_size=256 * MiB))
+GENERIC = Agent(
+    "generic", "Other", limits=Limits(max_file_size=256 * MiB), writing=Writing(is_titled_late=True)
+)
 AGENTS: dict[str, Agent] = {
     each.name: each
     for each in (zcode.AGENT, magic_agent.AGENT, pi_desktop.AGENT, codex.AGENT, claude_code.AGENT, GENERIC)

@@ -66,7 +66,7 @@ class Agent:
     recursive: bool = False
     named_uniquely: bool = False  # a name that fits `pattern` can only be this agent's
     landmark: str = ""  # a file that gives its home away, wherever that is
-    signature: tuple[bytes, ...] = ()  # all of these stand near the start of its logs
+    signature: tuple[bytes, ...] = ()  # all of these stand in one line near the start of its logs
 
     # What may be done to them.
     limits: Limits = field(default_factory=Limits)
@@ -126,6 +126,11 @@ class Agent:
         )
         return next(filter(place.lies_in, usual), None) or next(copied, None)
 
+    def nearest_root(self, folder: Path) -> Path | None:
+        """Also in a home that only the configuration names."""
+        named_alike = (each for each in (folder, *folder.parents) if each.name in self.folder_names())
+        return self.root_of(folder) or next(named_alike, None)
+
     def owns(self, place: Place) -> bool:
         if not self.home:
             return False
@@ -161,6 +166,10 @@ class Agent:
         """The id that the agent itself knows the session by, in any folder. Empty if it has none."""
         return ""
 
+    def resume_command(self, session: str) -> list[str]:
+        """Given its `resume_id`. Empty for an agent that has none."""
+        return []
+
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         """The log whose side files, such as those of its subagents and tools, lie in this folder."""
         return None
@@ -172,7 +181,8 @@ class Agent:
     # How to read them.
 
     def looks_like(self, head: bytes) -> bool:
-        return bool(self.signature) and all(part in head for part in self.signature)
+        lines = head.splitlines() if self.signature and self.signature[0] in head else ()
+        return any(all(part in line for part in self.signature) for line in lines)
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator["Message"]:
         from rolloutd.conversation.any_log import read_messages  # most commands read no conversation
@@ -180,9 +190,9 @@ class Agent:
         return read_messages(lines)
 
     def title_of(self, lines: list[bytes]) -> str:
-        from rolloutd.conversation.prompts import first_prompt
+        from rolloutd.conversation.prompts import first_prompt, given_name
 
-        return first_prompt(self.read_messages(lines))
+        return given_name(lines) or first_prompt(self.read_messages(lines))
 
     def title_outside(self, log: Path) -> str:
         """One that the agent keeps in another file."""

@@ -44,17 +44,26 @@ class ClaudeCode(Agent):
         is_transcript = log.parts[-3:-2] == (_PROJECTS,) or re.fullmatch(_UUID, log.stem)
         return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
 
+    def resume_command(self, session: str) -> list[str]:
+        return ["claude", "--resume", session]
+
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         return transcript_owning(folder, exists)
 
     def is_running(self, log: Path) -> bool:
-        root = self.root_of(log.parent)
+        root = self.nearest_root(log.parent)
         for path in root.parent.glob("sessions/*.json") if root else ():
             with suppress(OSError, ValueError, OverflowError):
                 if glance(path.read_bytes()).get("sessionId") == log.stem:
                     os.kill(int(path.stem), 0)
                     return True
         return False
+
+    def looks_like(self, head: bytes) -> bool:
+        """Qwen Code's lines have a `parentUuid` too, but messages in Gemini's format."""
+        return super().looks_like(head) and not re.search(
+            rb'"message": ?\{[^{}]*"parts":|"systemPayload":', head
+        )
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
         seen: set[str] = set()

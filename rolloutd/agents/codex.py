@@ -31,6 +31,12 @@ class Codex(Agent):
     def resume_id(self, log: Path) -> str:
         return match[2] if (match := re.fullmatch(_NAME, log.name)) else ""
 
+    def resume_command(self, session: str) -> list[str]:
+        return ["codex", "resume", session]
+
+    def looks_like(self, head: bytes) -> bool:
+        return super().looks_like(head.partition(b"\n")[0])
+
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
         return joined(each_line(lines, _Reader().read), _belongs)
 

@@ -5,12 +5,15 @@ Their `folder` is a pattern, and their `remedy` says who can free the space.
 
 import glob
 import os
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from rolloutd.agents import zcode
+from rolloutd.agents import AGENTS, zcode
 from rolloutd.agents.agent import Agent, Use
+from rolloutd.system.data import editor_settings
 
 
 class _InProjects(Agent):
@@ -23,7 +26,30 @@ class _InProjects(Agent):
 
 class _InTemporaryFolder(Agent):
     def homes(self) -> list[Path]:
-        return [Path(os.environ.get("TMPDIR") or "/tmp")]
+        chosen = (os.environ.get(self.home_variable), os.environ.get("TMPDIR"))
+        return [Path(each) for each in chosen if each] or [Path("/tmp")]
+
+
+@dataclass(frozen=True, eq=False)
+class _Movable(Agent):
+    """Each of these variables names a folder, and its home lies at that path within."""
+
+    moved_by: tuple[tuple[str, str], ...] = ()
+
+    def homes(self) -> list[Path]:
+        chosen = ((os.environ.get(variable), within) for variable, within in self.moved_by)
+        return [
+            *(Path(top, within).expanduser().absolute() for top, within in chosen if top),
+            *super().homes(),
+        ]
+
+    def variables(self) -> tuple[str, ...]:
+        return (self.home_variable, *dict(self.moved_by))
+
+
+class _InEditors(Agent):
+    def homes(self) -> list[Path]:
+        return _matching(editor_settings(), "*/User/globalStorage")
 
 
 class _BesideZCodeLogs(Agent):
@@ -37,20 +63,96 @@ _RESUMES = (
 _SECRETS = "These lines hold auth headers and cookies, and so would their archives."
 _OUTPUT = "Its tools' output, not sessions. Delete old files while it is not running."
 _DEBUG = "Plain-text debug logs, not sessions. Delete old files; resuming does not need them."
-_RUNS = f"pi-subagents-uid-{os.getuid()}"
+_TASKS = "The output of background tasks, which can run away. End the task, then delete its file."
+_EXPIRES = (
+    "It needs these files to resume, and deletes them itself after 30 days. Copy those that you want to keep."
+)
+_MOVED = "Since 2026.9.6 it keeps its sessions in SQLite, and these are older ones. Only it can shrink them."
+_DATABASE = "A database, which only it can shrink. Never compact or edit the file."
+_OPENCODE = f"{_DATABASE} `opencode session delete` removes a session."
+_CODEX_LOGS = f"Its own diagnostics, not sessions. {_DATABASE}"
 
-_needed = partial(Agent, "", remedy=_RESUMES, use=Use.RESUMED)
+_OPENCLAW, _CLAUDE = (".openclaw", "OPENCLAW_STATE_DIR"), (".claude", "CLAUDE_CONFIG_DIR")
+_COPILOT, _PI_HEADER = (".copilot", "COPILOT_HOME"), (b'"type":"session"', b'"cwd":')
+_needed = partial(_Movable, "", pattern="*", recursive=True, remedy=_RESUMES, use=Use.RESUMED)
+_database = partial(_Movable, "", folder=".", remedy=_DATABASE, use=Use.NOT_A_SESSION)
+_OUTPUT_FILES: dict[str, Any] = {"pattern": "*", "recursive": True, "use": Use.NOT_A_SESSION}
 OTHERS = (
-    Agent("", "OpenClaw", ".openclaw", "OPENCLAW_STATE_DIR", "logs"),
+    Agent("", "OpenClaw", *_OPENCLAW, "logs"),
     _InProjects("", "claude-trace", folder=".claude-trace", remedy=_SECRETS),
     _InProjects("", "claude-tap", folder=".traces", remedy=_SECRETS),
-    _InTemporaryFolder("", "pi subagents", folder=_RUNS),
-    _needed("OpenClaw", ".openclaw", "OPENCLAW_STATE_DIR", "agents/*/sessions"),
-    _needed("Copilot CLI", ".copilot", "COPILOT_HOME", "session-state"),
-    _needed("pi", ".pi/agent", "PI_CODING_AGENT_DIR", "sessions"),
-    _needed("Gemini CLI", ".gemini", "", "tmp/*/chats"),
-    Agent("", "Claude Code", ".claude", "CLAUDE_CONFIG_DIR", "debug", remedy=_DEBUG, use=Use.NOT_A_SESSION),
-    _BesideZCodeLogs("", "ZCode", folder="exec", remedy=_OUTPUT, use=Use.NOT_A_SESSION),
+    _InTemporaryFolder("", "pi subagents", folder=f"pi-subagents-uid-{os.getuid()}"),
+    _needed("OpenClaw", *_OPENCLAW, "agents/*/sessions", remedy=_MOVED),
+    _needed("Copilot CLI", *_COPILOT, "session-state", signature=(b'"type":"session.start"',)),
+    _needed("pi", ".pi/agent", "PI_CODING_AGENT_DIR", "sessions", signature=_PI_HEADER),
+    _needed("pi", ".pi/agent/sessions", "PI_CODING_AGENT_SESSION_DIR", "."),
+    _needed(
+        "Gemini CLI",
+        ".gemini",
+        "",
+        "tmp/*/chats",
+        signature=(b'"sessionId":', b'"projectHash":'),
+        remedy=_EXPIRES,
+        moved_by=(("GEMINI_CLI_HOME", ".gemini"),),
+    ),
+    _needed(
+        "Qwen Code",
+        ".qwen",
+        "QWEN_HOME",
+        "projects/*/chats",
+        signature=(b'"parentUuid":',),
+        moved_by=(("QWEN_RUNTIME_DIR", ""),),
+    ),
+    _needed("Kimi", ".kimi-code", "KIMI_CODE_HOME", "sessions"),
+    _needed("Cline", ".cline/data", "CLINE_DATA_DIR", ".", moved_by=(("CLINE_DIR", "data"),)),
+    _InEditors(
+        "",
+        "Cline",
+        folder="saoudrizwan.claude-dev/tasks",
+        pattern="*",
+        recursive=True,
+        remedy=_RESUMES,
+        use=Use.RESUMED,
+    ),
+    _InEditors(
+        "",
+        "Roo",
+        folder="rooveterinaryinc.roo-cline/tasks",
+        pattern="*",
+        recursive=True,
+        remedy=_RESUMES,
+        use=Use.RESUMED,
+    ),
+    _database("OpenClaw", *_OPENCLAW, folder="agents/*/agent", pattern="openclaw-agent.sqlite*"),
+    _database(
+        "OpenCode",
+        ".local/share/opencode",
+        pattern="opencode*.db*",
+        remedy=_OPENCODE,
+        moved_by=(("XDG_DATA_HOME", "opencode"),),
+    ),
+    _database(
+        "Codex",
+        ".codex",
+        "CODEX_HOME",
+        pattern="logs_*.sqlite*",
+        remedy=_CODEX_LOGS,
+        moved_by=(("CODEX_SQLITE_HOME", ""),),
+    ),
+    _database("Copilot CLI", *_COPILOT, pattern="session-store.db*"),
+    Agent("", "Claude Code", *_CLAUDE, "debug", remedy=_DEBUG, **_OUTPUT_FILES),
+    _InTemporaryFolder(
+        "",
+        "Claude Code",
+        "",
+        "CLAUDE_CODE_TMPDIR",
+        f"claude-{os.getuid()}",
+        "*.output",
+        recursive=True,
+        remedy=_TASKS,
+        use=Use.NOT_A_SESSION,
+    ),
+    _BesideZCodeLogs("", "ZCode", folder="exec", remedy=_OUTPUT, **_OUTPUT_FILES),
 )
 
 
@@ -68,7 +170,15 @@ def needed_by(folder: Path) -> Agent | None:
     for agent in OTHERS:
         if agent.use == Use.RESUMED:
             homes = {each for home in agent.homes() for each in (str(home), os.path.realpath(home))}
-            patterns = [f"*/{agent.home}", *map(glob.escape, homes)]
-            if any(fnmatchcase(path, f"{each}/{agent.folder}/*") for path in paths for each in patterns):
-                return agent
+            for home in (*([f"*/{agent.home}"] if agent.home else []), *map(glob.escape, homes)):
+                if any(
+                    fnmatchcase(path, f"{os.path.normpath(f'{home}/{agent.folder}')}/*") for path in paths
+                ):
+                    return agent
     return None
+
+
+def resumes_from(head: bytes) -> Agent | None:
+    """The agent that needs a log which starts like this, wherever it lies."""
+    needy = (each for each in (*AGENTS.values(), *OTHERS) if each.use in (Use.RESUMED, Use.SHOWN))
+    return next((each for each in needy if each.looks_like(head)), None)

@@ -11,7 +11,7 @@ from io import BytesIO
 from typing import NamedTuple
 from zlib import crc32
 
-from rolloutd.zstd import zstd
+from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 # zstd frames that hold the first record as it is, written out so that they never depend on the library.
 PREAMBLES = {
@@ -167,7 +167,8 @@ def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
                 if piece[-1] == 10:
                     records.append(b"".join(held))
                     held.clear()
-    except (zstd.ZstdError, EOFError):
+    except (zstd.ZstdError, EOFError) as error:
+        reraise_if_out_of_memory(error)
         return records, False
     return records, intact and size == label.decompressed and len(records) == label.records and not held
 

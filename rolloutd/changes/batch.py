@@ -16,7 +16,7 @@ from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, 
 from rolloutd.changes.remove import Removal
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
-from rolloutd.errors import RolloutdError, is_disk_full
+from rolloutd.errors import RolloutdError, about, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
 from rolloutd.heartbeat import Heartbeat, no_heartbeat, pause
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
@@ -145,7 +145,8 @@ def _workers() -> int:
 def _attempt(job: Job, heartbeat: Heartbeat) -> tuple[Answer, Exception | None]:
     assert job.next
     try:
-        answer = advance(job.editor, job.next, heartbeat, along=job.removals_along)
+        with about(job.editor.names.source):
+            answer = advance(job.editor, job.next, heartbeat, along=job.removals_along)
     except (OSError, RolloutdError) as error:
         return DONE, error.with_traceback(None)
     finally:

@@ -7,7 +7,7 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import reproduces, start_generation
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
 from rolloutd.changes.swap import Rewrite
-from rolloutd.errors import RefusedError
+from rolloutd.errors import RefusedError, about
 from rolloutd.fs import disk
 from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.full_file import FullFile
@@ -47,7 +47,7 @@ def write_copy(
 ) -> None:
     """It never replaces a file."""
     # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
-    with disk.Scratch(names_beside(output).partial) as scratch:
+    with about(output), disk.Scratch(names_beside(output).partial) as scratch:
         scratch.extend(beating(full.chunks(), heartbeat, counted=True))
         if history.view.original:
             scratch.resemble(history.view.original)

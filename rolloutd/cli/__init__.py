@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from rolloutd import __version__
-from rolloutd.cli.options import locations
+from rolloutd.cli.options import locations, show_all_option
 from rolloutd.cli.output import complain
-from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, explain
-from rolloutd.system.process import reuse_large_buffers
+from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, about, explain
+from rolloutd.system.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
     "Look": ("scan", "ls", "show", "grep", "diff", "usage", "cat", "tail", "mount"),
@@ -31,12 +31,15 @@ _SECTIONS = {
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "demo", "completion"),
 }
+_LISTING = ("ls", "grep", "usage", "compact", "restore", "prune", "rm", "verify")
 _MODULES = {"unpin": "pin", "disable": "enable"}
 
 
 @cache
 def _load(name: str) -> click.Command:
     command: click.Command = getattr(import_module(f"{__name__}.{_MODULES.get(name, name)}"), name)
+    if name in _LISTING:
+        show_all_option(command)
     return command if name in ("demo", "completion", "service") else locations(command)
 
 
@@ -75,7 +78,8 @@ class _Commands(click.Group):
         reuse_large_buffers()
         try:
             try:
-                return super().invoke(ctx)
+                with about(None):
+                    return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
@@ -85,7 +89,7 @@ class _Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
         except (OSError, RolloutdError) as error:
             complain(explain(error), *(error.candidates if isinstance(error, AmbiguousError) else ()))
-            ctx.exit(error.exit_code if isinstance(error, RolloutdError) else EXIT_FAILED)
+            ctx.exit(exit_status(error.exit_code if isinstance(error, RolloutdError) else EXIT_FAILED))
 
 
 @click.group(

@@ -13,9 +13,19 @@ from rolloutd.cli.options import (
     profile_option,
     recursive_option,
 )
-from rolloutd.cli.output import complain, confirm, exit_for, progress, say, say_json, say_paragraph
+from rolloutd.cli.output import (
+    complain,
+    complain_of,
+    confirm,
+    exit_for,
+    progress,
+    say,
+    say_json,
+    say_paragraph,
+)
 from rolloutd.cli.plans import say_actions
 from rolloutd.operations import compact as operation
+from rolloutd.operations import passed_over
 from rolloutd.operations.targets import targets_to_change
 from rolloutd.text import plural, short_path
 from rolloutd.units import Amount, format_size
@@ -53,8 +63,15 @@ def compact(
       rolloutd compact ~/.zcode/cli/rollout --idle-after 0s
       rolloutd compact trace.jsonl --profile generic
     """
-    targets = targets_to_change(paths, config().watches, profile, method=method, recursive=recursive)
+    watches = config().watches
+    targets = targets_to_change(paths, watches, profile, method=method, recursive=recursive)
     report = operation.plan_compaction(targets, idle_after, dry_run=dry_run)
+    left_out = list(
+        passed_over.in_named_folders(targets)
+        if paths
+        else passed_over.unchanged(watches, targets, deleting=False)
+    )
+    report.notes += left_out
     for danger in report.dangers:
         complain(f"Warning: {danger}")
     if not as_json:
@@ -68,9 +85,8 @@ def compact(
     if as_json:
         say_json(report.to_json())
     else:
-        _say_summary(report)
-    for error in report.errors:
-        complain(error)
+        _say_summary(report, has_left_out=bool(left_out))
+    complain_of(report.errors)
     exit_for(len(report.errors), report.succeeded)
 
 
@@ -85,11 +101,13 @@ def _run(report: operation.CompactReport) -> None:
             raise
 
 
-def _say_summary(report: operation.CompactReport) -> None:
+def _say_summary(report: operation.CompactReport, *, has_left_out: bool) -> None:
     for note in report.notes:
         say_paragraph(note)
     count, before, after = plural(report.sessions, "session"), report.size_before, report.size_after
-    if not report.sessions:
+    if not report.sessions and has_left_out:
+        say("Nothing else to do.")
+    elif not report.sessions:
         say("No sessions. Looked for:" if report.plans else "No watched folder may be changed. Name a PATH.")
         for plan in report.plans:
             say(f"  {short_path(plan.watch.path / plan.watch.pattern)}")
@@ -103,4 +121,5 @@ def _say_summary(report: operation.CompactReport) -> None:
         )
     else:
         gain = f" ({before / after:,.1f}x smaller)" if before >= 1.1 * after > 0 else ""
+        gain = f" ({format_size(after - before)} more)" if after > before else gain
         say(f"{count}: {format_size(before)} → {format_size(after)}{gain}.", bold=True)

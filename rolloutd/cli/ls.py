@@ -5,8 +5,9 @@ import click
 from rolloutd import clock
 from rolloutd.agents import AGENTS
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
-from rolloutd.cli.output import complain, say, say_json, say_paragraph
-from rolloutd.cli.tables import say_table, short_ids
+from rolloutd.cli.output import complain_of, say, say_json, say_paragraph
+from rolloutd.cli.tables import names_of, say_table
+from rolloutd.operations import passed_over
 from rolloutd.operations.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
 from rolloutd.operations.targets import targets_to_read
 from rolloutd.text import local_time, plural, short_path
@@ -50,11 +51,12 @@ def ls(
     elif isinstance(report, DeletionList):
         _say_deletions(report)
     elif report.rows:
-        _say_sessions(report)
+        _say_sessions(report, are_all=not paths)
     else:
         say(f"No sessions{f' of {agent}' if agent else ''}. Looked in:")
         for target in targets:
             say(f"  {short_path(target.watch.path)}")
+    complain_of(passed_over.in_named_folders(targets) if paths and not deleted else ())
 
 
 def _state_of(row: Row) -> str:
@@ -68,9 +70,10 @@ def _state_of(row: Row) -> str:
     return ",".join([row.facts.condition, *(mark for mark, applies in marks.items() if applies)])
 
 
-def _say_sessions(report: SessionList) -> None:
+def _say_sessions(report: SessionList, *, are_all: bool) -> None:
     now, rows = clock.now(), report.rows
-    names = short_ids([row.id for row in rows])
+    by_path = dict(zip(dict(report.all_ids), names_of(report.all_ids, are_all=are_all), strict=True))
+    names = [by_path[row.facts.path] for row in rows]
     cells = [
         (
             name,
@@ -85,7 +88,7 @@ def _say_sessions(report: SessionList) -> None:
         for name, row in zip(names, rows, strict=True)
     ]
     headings = ("SESSION", "AGENT", "AGE", "LINES", "HISTORY", "ON DISK", "STATE", "TITLE")
-    say_table(headings, cells, right=range(2, 6), optional=(3, 4))
+    say_table(headings, cells, right=range(2, 6), optional=(3, 4), is_long=True)
     history, on_disk = format_size(report.history_size), format_size(report.disk_size)
     say(f"{plural(len(rows), 'session')}: {history} of history in {on_disk} on disk.", bold=True)
     if report.attachments_size:
@@ -110,8 +113,7 @@ def _say_sessions(report: SessionList) -> None:
         )
     if any(row.facts.change and not row.facts.diverted for row in rows):
         say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")
-    for problem in filter(None, (each.problem for row in rows for each in row.every)):
-        complain(problem.message)
+    complain_of(each.problem.message for row in rows for each in row.every if each.problem)
 
 
 def _say_deletions(report: DeletionList) -> None:
@@ -122,4 +124,4 @@ def _say_deletions(report: DeletionList) -> None:
         (local_time(each.time), each.action, format_size(each.size), each.rule, each.path.name)
         for each in report.deletions
     ]
-    say_table(("WHEN", "WHAT", "FREED", "RULE", "SESSION"), rows, right=[2], optional=[3])
+    say_table(("WHEN", "WHAT", "FREED", "RULE", "SESSION"), rows, right=[2], optional=[3], is_long=True)

@@ -51,8 +51,13 @@ def say_message(message: Message, *, full: bool, prefix: str = "") -> None:
     say()
 
 
+def as_plain_markdown(text: str) -> str:
+    """For a title or a name, in which nothing is markup."""
+    return re.sub(r"[\\`*<>\[\]&#~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))
+
+
 def say_markdown(message: Message, *, full: bool) -> None:
-    emit(f"## {printable(message.role.capitalize())}\n\n*{printable(_details(message))}*\n")
+    emit(f"## {as_plain_markdown(message.role.capitalize())}\n\n*{as_plain_markdown(_details(message))}*\n")
     for label, text in _parts(message):
         if label is None:
             emit(f"{_lines(text)}\n")
@@ -61,5 +66,5 @@ def say_markdown(message: Message, *, full: bool) -> None:
         else:
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             if label:
-                emit(f"{printable(label)}\n")
+                emit(f"{as_plain_markdown(label)}\n")
             emit(f"{fence}\n{_lines(text)}\n{fence}\n")

@@ -38,6 +38,15 @@ def locations(command: _Command) -> _Command:
     return command
 
 
+show_all_option = click.option(
+    "--show-all",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember,
+    help="At a terminal, print every line, not one screenful.",
+)
+
+
 def chosen_path(name: str) -> Path | None:
     ctx = click.get_current_context(silent=True)
     value = (ctx and ctx.meta.get(f"rolloutd.{name}")) or os.environ.get(f"ROLLOUTD_{name.upper()}")

@@ -2,16 +2,43 @@
 
 import codecs
 import os
+import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import click
 
 from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError, UsageError
 from rolloutd.text import printable, printable_lines, to_json
+
+_Item = TypeVar("_Item")
+_AROUND_A_LIST = 10  # lines of headings, summary and prompt
+
+
+def room_for_lines() -> int | None:
+    """None into a pipe or a file, and where the user has asked for everything."""
+    if not sys.stdout.isatty() or click.get_current_context().meta.get("rolloutd.show_all"):
+        return None
+    return max(5, shutil.get_terminal_size().lines - _AROUND_A_LIST)
+
+
+def say_how_many_more(count: int) -> None:
+    if count > 0:
+        say(f"… and {count:,} more. --show-all prints every one.", dim=True)
+
+
+def screenful(items: Sequence[_Item]) -> Iterator[_Item]:
+    """As many as fit. Once they are used up, it says how many are left."""
+    yield from (shown := items[: room_for_lines()])
+    say_how_many_more(len(items) - len(shown))
+
+
+def complain_of(messages: Iterable[object]) -> None:
+    for message in screenful(list(messages)):
+        complain(message)
 
 
 def styled(text: object, **style: Any) -> str:

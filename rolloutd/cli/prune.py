@@ -17,9 +17,10 @@ from rolloutd.cli.options import (
     size_option,
     yes_option,
 )
-from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph
+from rolloutd.cli.output import complain_of, exit_for, require_consent, say, say_json, say_paragraph
 from rolloutd.cli.plans import say_actions
 from rolloutd.errors import EXIT_PARTIAL
+from rolloutd.operations import passed_over
 from rolloutd.operations import prune as operation
 from rolloutd.operations.targets import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
@@ -82,10 +83,12 @@ def prune(
       rolloutd prune ~/.zcode/cli/rollout --max-size 500MB --dry-run
     """
     rules = operation.Rules(older_than, max_size, orphans, keep_last, before)
-    targets = targets_to_remove_from(paths, config().watches, profile)
+    watches = config().watches
+    targets = targets_to_remove_from(paths, watches, profile)
     report = operation.plan_pruning(targets, rules, dry_run=dry_run)
+    report.notes += [] if paths else passed_over.unchanged(watches, targets, deleting=True)
     if not as_json:
-        say_actions(report.actions)
+        say_actions(report.actions, lambda each: report.titles[each.facts.path])
         for line in (*report.notes, _summary(report.actions) if report.jobs else "Nothing to delete."):
             say_paragraph(line)
     if report.jobs and not dry_run:
@@ -97,8 +100,7 @@ def prune(
         say("Dry run, nothing was changed.")
     elif report.jobs:
         say(f"Freed {format_size(report.freed)}. `rolloutd ls --deleted` has the record.")
-    for message in (*report.warnings, *report.errors):
-        complain(message)
+    complain_of([*report.errors, *report.warnings])
     exit_for(len(report.errors), len(report.jobs) - len(report.errors))
     if report.warnings:
         click.get_current_context().exit(EXIT_PARTIAL)

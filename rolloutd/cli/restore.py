@@ -10,7 +10,7 @@ from rolloutd.cli.options import (
     sessions_argument,
     source_for,
 )
-from rolloutd.cli.output import complain, exit_for, progress, say, say_json
+from rolloutd.cli.output import complain_of, exit_for, progress, say, say_json, screenful
 from rolloutd.errors import explain
 from rolloutd.operations import restore as operation
 from rolloutd.operations.targets import session_at, targets_to_read
@@ -60,17 +60,14 @@ def restore(
             targets_to_read(session, watches, recursive=recursive), progress, dry_run=dry_run
         )
     failed = [each.error for each in report.restorations if each.error]
-    for each in report.restorations:
-        for warning in each.warnings:
-            complain(f"{each.source}: {warning}.")
-    for path in report.passed_over:
-        complain(f"{path}: passed over, since it may have been deleted in the app. Name it to restore it.")
+    warnings = [f"{each.source}: {warning}." for each in report.restorations for warning in each.warnings]
+    why = "passed over, since it may have been deleted in the app. Name it to restore it."
+    complain_of([*warnings, *(f"{path}: {why}" for path in report.passed_over)])
     if as_json:
         say_json(report.to_json())
     else:
         _say_restored(report)
-    for error in failed:
-        complain(explain(error))
+    complain_of(map(explain, failed))
     exit_for(len(failed), len(report.restorations) - len(failed))
 
 
@@ -79,7 +76,7 @@ def _say_restored(report: operation.RestoreReport) -> None:
         "Would restore" if report.dry_run else "Restored",
         [e for e in report.restorations if not e.error],
     )
-    for each in done:
+    for each in screenful(done):
         more = f", with {plural(len(each.other_jobs), 'other file')}" if each.other_jobs else ""
         if each.was_whole:
             say(f"{short_path(each.source)} already is the full file.")
@@ -96,3 +93,9 @@ def _say_restored(report: operation.RestoreReport) -> None:
     if not report.dry_run and (staying := [each for each in done if each.stays_whole]):
         one = f"It stays so until you run `rolloutd compact {staying[0].session.id}`."
         say(one if len(done) == 1 else "Each stays so until `rolloutd compact` names its file.")
+    if (
+        len(done) == 1
+        and not (report.dry_run or report.output)
+        and (command := done[0].session.resume_command())
+    ):
+        say(f"Next: {command}", fg="green")

@@ -10,7 +10,7 @@ from rolloutd.cli.options import (
     source_for,
     yes_option,
 )
-from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph
+from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph, screenful
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import explain
 from rolloutd.operations.rm import plan_removal, remove
@@ -65,11 +65,11 @@ def _say_plan(removals: list[Deletion]) -> None:
         (name, local_time(each.job.action.facts.last_written), format_size(each.size), each.title)
         for name, each in zip(names, removals, strict=True)
     ]
-    say_table(("SESSION", "LAST WRITTEN", "ON DISK", "TITLE"), rows, right=[2])
-    for folder in dict.fromkeys(each.log.source.parent for each in sessions):
+    say_table(("SESSION", "LAST WRITTEN", "ON DISK", "TITLE"), rows, right=[2], is_long=True)
+    for folder in screenful(list(dict.fromkeys(each.log.source.parent for each in sessions))):
         say(f"In {short_path(folder)}.")
     others = [member for each in sessions for member in each.members[1:]]
-    for copy in (each for each in others if not each.is_side_file):
+    for copy in screenful([each for each in others if not each.is_side_file]):
         say(f"With its copy {short_path(copy.log.source)}.")
     side_files = sum(each.is_side_file for each in others)
     more = f", with {plural(side_files, 'file')} of subagents and tools" if side_files else ""

@@ -49,16 +49,22 @@ def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
 
 def _savings(folder: FolderScan) -> str:
     if folder.watch.method is None and (folder.watch.profile.offered_method or folder.savings_if_enabled):
-        return f"~{format_size(folder.savings_if_enabled)} opt-in"
+        return f"{_about(folder.savings_if_enabled)} opt-in"
     if folder.watch.mode != Mode.MANAGE:
         return "-" if folder.place else f"({folder.watch.mode} only)"
     now, later = folder.savings_now, folder.savings_later
-    return f"~{format_size(now + later)}{' once idle' if later > now else ''}"
+    return f"{_about(now + later)}{' once idle' if later > max(0, now) else ''}"
+
+
+def _about(freed: int) -> str:
+    return f"~{format_size(freed)}" if freed >= 0 else f"takes ~{format_size(-freed)}"
 
 
 def _why(finding: Finding) -> str:
     if finding.session.restored:
         return "restored"
+    if finding.session.problem:
+        return "left alone"
     return finding.cause or ("already compacted" if finding.session.is_stored else "")
 
 
@@ -67,7 +73,7 @@ def _say_folders(folders: list[FolderScan]) -> None:
     rows = [
         (
             each.agent,
-            f"{each.sessions:,}",
+            f"{each.sessions:,}" if each.sessions else "-",
             format_size(each.disk_size),
             bar(each.disk_size / most),
             _savings(each),
@@ -87,27 +93,29 @@ def _say_largest(folders: list[FolderScan]) -> None:
             format_size(each.session.disk_bytes),
             bar(each.session.disk_bytes / most),
             _why(each),
-            folders[0].ids[each.session.path],
+            short_path(each.session.path),
         )
         for each in largest
     ]
     say()
-    say_table(("LARGEST", "", "WHY", "SESSION"), rows, right=[0])
+    say_table(("LARGEST", "", "WHY", "FILE"), rows, right=[0])
 
 
 def _say_next_steps(folders: list[FolderScan]) -> None:
     say()
     now, later = sum(each.savings_now for each in folders), sum(each.savings_later for each in folders)
     more = (
-        f", and {format_size(later)} more once recent sessions are idle" if later >= WORTH_MENTIONING else ""
+        f", and free {format_size(later)} once recent sessions are idle" if later >= WORTH_MENTIONING else ""
     )
     if now or later or not any(each.savings_if_enabled for each in folders):
-        say_paragraph(
-            f"Estimated from samples: compacting would free about {format_size(now)}{more}.", bold=True
-        )
+        effect = f"free about {format_size(now)}" if now >= 0 else f"take about {format_size(-now)} more"
+        say_paragraph(f"Estimated from samples: compacting would {effect}{more}.", bold=True)
     for advice in dict.fromkeys(f"{each.agent}: {each.advice}" for each in folders if each.advice):
         say_paragraph(advice)
     for folder in folders:
+        if problems := [each.session.problem.message for each in folder.findings if each.session.problem]:
+            others = f" So are {len(problems) - 1:,} more; `rolloutd ls` lists them." if problems[1:] else ""
+            say_paragraph(problems[0] + others, fg="yellow")
         if folder.rewrites:
             rewrites, cost = (
                 plural(folder.rewrites, "whole-file rewrite"),
@@ -119,6 +127,6 @@ def _say_next_steps(folders: list[FolderScan]) -> None:
     for caution in dict.fromkeys(each.caution for each in folders if each.caution):
         say_paragraph(caution, fg="yellow")
     commands = dict.fromkeys(command for folder in folders for command in folder.commands)
-    for command in commands:
+    for command in sorted(commands, key=lambda each: each.startswith("rolloutd compact")):
         if f"{command} --idle-after 0s" not in commands:
             say(f"Next: {command}", fg="green")

@@ -74,9 +74,14 @@ def _check_mount(point: Path, watches: tuple[Watch, ...]) -> None:
 def _remove(manager: ServiceManager, dry_run: bool) -> None:
     if dry_run:
         say(f"Would stop the service and remove {short_path(manager.path)}.")
-    else:
-        operation.remove_service(manager)
+    elif operation.remove_service(manager):
         say(f"Stopped the service and removed {short_path(manager.path)}.")
+    else:
+        say(f"Removed {short_path(manager.path)}, so the service will not start again.")
+        complain(
+            "The service manager could not be reached, so it may still be running. "
+            "`rolloutd status` tells, and gives the process to end."
+        )
 
 
 @service.command()

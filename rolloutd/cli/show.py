@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import click
 
-from rolloutd.cli.messages import format_tokens, say_markdown, say_message
+from rolloutd.cli.messages import as_plain_markdown, format_tokens, say_markdown, say_message
 from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, say, say_json
 from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
@@ -39,7 +39,7 @@ def show(
     with log_named(session).history() as history:
         source = history.view.names.source
         if markdown:
-            say(f"# {title_of(history) or source.name}")
+            say(f"# {as_plain_markdown(title_of(history) or source.name)}")
             say()
         for message in _within(history, lines):
             if message.role == LEFT_OUT or (only_main and message.is_aside):

@@ -3,8 +3,9 @@ from pathlib import Path
 import click
 
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
-from rolloutd.cli.output import bar, complain, exit_for, progress, say, say_json
-from rolloutd.cli.tables import say_table, short_ids
+from rolloutd.cli.output import bar, complain_of, exit_for, progress, say, say_json
+from rolloutd.cli.tables import names_of, say_table
+from rolloutd.operations import passed_over
 from rolloutd.operations.targets import targets_to_read, unwatched_sessions
 from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 
@@ -34,11 +35,11 @@ def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> N
     if as_json:
         say_json(report.to_json())
     elif report.rows:
-        _say_rows(report)
+        _say_rows(report, are_all=not paths)
     else:
         say("No session says how many tokens it used. `rolloutd ls` lists the sessions.")
-    for message in (*report.warnings, *report.errors):
-        complain(message)
+    complain_of([*report.errors, *report.warnings])
+    complain_of(passed_over.in_named_folders(targets) if paths else passed_over.of_other_agents(targets))
     exit_for(len(report.errors), len(report.rows))
 
 
@@ -49,15 +50,24 @@ def _brief(count: int) -> str:
     return str(count)
 
 
-def _say_rows(report: UsageReport) -> None:
+def _say_rows(report: UsageReport, *, are_all: bool) -> None:
     most, by_session = max(sum(row.tokens) for row in report.rows), report.by == "session"
 
     def cells(name: str, row: Row, share: float) -> list[str]:
         return [name, row.agent, *map(_brief, row.tokens), bar(share, 6 if by_session else 16), row.title]
 
-    names = short_ids([row.key for row in report.rows])
+    names = names_of(
+        [(row.path or Path(), row.key) for row in report.rows], are_all=are_all or not by_session
+    )
     rows = [cells(name, row, sum(row.tokens) / most) for name, row in zip(names, report.rows, strict=True)]
-    rows.append(cells("total", report.total, 0))
     headings = (report.by.upper(), "AGENT", "INPUT", "OUTPUT", "CACHED", "STORED", "", "TITLE")
-    say_table(headings, rows, right=range(2, 6), optional=[1], hidden=[] if by_session else [1, 7])
+    say_table(
+        headings,
+        rows,
+        right=range(2, 6),
+        optional=[1],
+        hidden=[] if by_session else [1, 7],
+        is_long=by_session,
+        last=[cells("total", report.total, 0)],
+    )
     say("CACHED was read from the cache, and STORED was written to it.", dim=True)

@@ -1,9 +1,10 @@
+import sys
 from pathlib import Path
 
 import click
 
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
-from rolloutd.cli.output import complain, progress, say, say_json
+from rolloutd.cli.output import complain_of, progress, say, say_json, screenful
 from rolloutd.errors import EXIT_FAILED
 from rolloutd.operations.targets import targets_to_read
 from rolloutd.operations.verify import VerifyReport, verify_all
@@ -35,13 +36,12 @@ def verify(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
 
 
 def _say_verdicts(report: VerifyReport) -> None:
-    for each in report.verdicts:
-        if each.ok:
-            size = f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
-            details = [size if each.archived else "no archive yet", *each.notes]
-            say(f"{'gap' if each.may_lack_lines else 'ok '} {short_path(each.path)}  ({'; '.join(details)})")
-        else:
-            complain(each.error)
+    sound = [each for each in report.verdicts if each.ok]
+    for each in screenful(sorted(sound, key=lambda each: not each.notes) if sys.stdout.isatty() else sound):
+        size = f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
+        details = [size if each.archived else "no archive yet", *each.notes]
+        say(f"{'gap' if each.may_lack_lines else 'ok '} {short_path(each.path)}  ({'; '.join(details)})")
+    complain_of(each.error for each in report.verdicts if not each.ok)
     summary = f"{plural(report.checked, 'archive')} checked: {_outcome(report)}."
     say(summary if report.checked else "No archives to check.", bold=True)
 

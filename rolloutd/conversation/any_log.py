@@ -11,6 +11,7 @@ from rolloutd.conversation.requests import listed_in, request_in, response_in
 from rolloutd.jsonline import as_dict, as_text
 
 _ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
+_ERRANDS = ("usage", "compaction", "branch_summary")  # lines of pi's with tokens, and no message
 _STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
 
 
@@ -35,6 +36,7 @@ class _Reader:
         self._seen: set[int] = set()
         self._answers = Counter[int]()
         self._has_tools = False
+        self._copilot = copilot.EventReader()
 
     def read(self, number: int, line: dict[str, Any]) -> list[Message]:
         time, request = _time_of(line), request_in(line)
@@ -51,8 +53,10 @@ class _Reader:
         ):
             for each in found:
                 each.thread, each.is_aside = "side request", True
-        found += copilot.read_event(number, line, time)
+        found += self._copilot.read(number, line, time)
         single = to_message(number, as_dict(first_of(line, "message", "payload")) or line, time)
+        if not single.role and single.tokens and line.get("type") in _ERRANDS:
+            single.role = "usage"
         if single.role and line.get("type") not in _STREAMING and (single.tokens or not single.is_empty):
             # pi copies entries into a fork as they are.
             single.response = f"{line['id']} {time}" if time and as_text(line.get("id")) else ""

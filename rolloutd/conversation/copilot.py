@@ -1,12 +1,14 @@
 """The messages in Copilot CLI's events. No I/O.
 
-A reply has only its output tokens. The others are known only once a `session.shutdown` sums them up.
+A reply has only its output tokens. The others are known only once a `session.shutdown` sums them up. In some
+versions those sums run on after a resume, and in others they start again.
 """
 
+from collections import Counter
 from typing import Any
 
 from rolloutd.conversation.messages import Message, text_of, tool_call
-from rolloutd.conversation.tokens import tokens_in
+from rolloutd.conversation.tokens import Tokens, tokens_in
 from rolloutd.jsonline import as_dict, as_list, as_text
 
 _ROLES = {
@@ -17,30 +19,35 @@ _ROLES = {
 }
 
 
-def read_event(number: int, line: dict[str, Any], time: str) -> list[Message]:
-    kind, data = as_text(line.get("type")), as_dict(line.get("data"))
-    if kind == "session.shutdown":
-        usages = {
-            model: as_dict(as_dict(each).get("usage"))
-            for model, each in as_dict(data.get("modelMetrics")).items()
-        }
-        return [
-            Message(
-                number,
-                "usage",
-                time=time,
-                model=model,
-                tokens=tokens_in(usage, input_has_cached=True)._replace(output=0),
-            )
-            for model, usage in usages.items()
-        ]
-    if kind not in _ROLES:
-        return []
-    text = text_of(data) or as_text(as_dict(data.get("error")).get("message"))
-    message = Message(number, _ROLES[kind], text, as_text(data.get("reasoningText")), time=time)
-    message.tool_calls = [tool_call(as_dict(each)) for each in as_list(data.get("toolRequests"))]
-    message.model, message.tokens = (
-        as_text(data.get("model")),
-        tokens_in(data) if "outputTokens" in data else None,
-    )
-    return [message]
+class EventReader:
+    def __init__(self) -> None:
+        self._output = Counter[str]()  # by model, in the replies since the last shutdown
+        self._sums: dict[str, Tokens] = {}  # at that shutdown
+
+    def read(self, number: int, line: dict[str, Any], time: str) -> list[Message]:
+        kind, data = as_text(line.get("type")), as_dict(line.get("data"))
+        if kind == "session.shutdown":
+            found = [
+                Message(number, "usage", time=time, model=model, tokens=self._news(model, as_dict(each)))
+                for model, each in as_dict(data.get("modelMetrics")).items()
+            ]
+            self._output.clear()
+            return found
+        if kind not in _ROLES:
+            return []
+        text = text_of(data) or as_text(as_dict(data.get("error")).get("message"))
+        message = Message(number, _ROLES[kind], text, as_text(data.get("reasoningText")), time=time)
+        message.tool_calls = [tool_call(as_dict(each)) for each in as_list(data.get("toolRequests"))]
+        message.model = as_text(data.get("model"))
+        if "outputTokens" in data:
+            message.tokens = tokens_in(data)
+            self._output[message.model] += message.tokens.output
+        return [message]
+
+    def _news(self, model: str, metrics: dict[str, Any]) -> Tokens:
+        """The sums have run on if their output is nearer to that of all replies than of the latest."""
+        before, latest = self._sums.get(model, Tokens()), self._output[model] or self._output[""]
+        now = self._sums[model] = tokens_in(as_dict(metrics.get("usage")), input_has_cached=True)
+        gained = Tokens(*(a - b for a, b in zip(now, before, strict=True)))
+        has_run_on = min(gained) >= 0 and abs(gained.output - latest) <= abs(now.output - latest)
+        return (gained if has_run_on else now)._replace(output=0)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from rolloutd.conversation.messages import Message
+from rolloutd.jsonline import as_text, glance
 
 # Agents wrap it in tags such as <system-reminder>, which HTML does not have. OpenClaw starts with the time.
 _WRAPPED = re.compile(
@@ -29,6 +30,12 @@ def typed_in(text: str) -> str:
         at = match.end()
     rest = text[at:].strip()
     return "" if rest.startswith(_OPENINGS) or rest in ("Warmup", "quota") else rest
+
+
+def given_name(lines: list[bytes]) -> str:
+    """The latest that a user has given a session of pi's."""
+    named = (glance(line) for line in reversed(lines) if line.startswith(b'{"type":"session_info"'))
+    return next(filter(None, (as_text(each.get("name")).strip() for each in named)), "")
 
 
 def first_prompt(messages: Iterable[Message]) -> str:

@@ -11,7 +11,7 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.daemon.arrivals import hold_off
 from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
-from rolloutd.errors import BusyError, LockedError
+from rolloutd.errors import BusyError, LockedError, about
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.quotas import is_due_for_trim
@@ -84,7 +84,10 @@ class Steps:
         self._keep_warm(tracked)
         self.busy.add(path)
         try:
-            with self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size):
+            with (
+                self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size),
+                about(facts.path),
+            ):
                 answer = advance(editor, action, heartbeat, by_daemon=True)
             folder.locked_since = None
             tracked.backoffs.pop(action.step, None)

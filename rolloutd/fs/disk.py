@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 import xxhash
 
-from rolloutd.errors import RefusedError
+from rolloutd.errors import RefusedError, about
 from rolloutd.fs.holes import punch_hole
 from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
 
@@ -353,6 +353,6 @@ def scratch_beside(path: Path) -> Path:
 
 
 def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
-    with Scratch(scratch_beside(path)) as scratch:
+    with about(path), Scratch(scratch_beside(path)) as scratch:
         scratch.extend(pieces)
         scratch.publish(path, replace=True)

@@ -1,7 +1,8 @@
-"""A session's title, from as few of its lines as will do."""
+"""A session's title and project, from as few of its lines as will do."""
 
 from rolloutd.archive.lines import split_lines
 from rolloutd.history.reader import History
+from rolloutd.jsonline import as_dict, as_text, glance
 from rolloutd.text import printable, shorten
 
 RULES = 1  # an archive's title is read anew if it was made by earlier ones
@@ -36,3 +37,16 @@ def read_title(history: History) -> str:
                 break
             enough = 4 * size
     return printable(shorten(title or profile.title_of(lines + last_lines), 80))
+
+
+def project_of(history: History) -> str:
+    """The folder that the agent was started in, where one of the first lines says."""
+    size = 0
+    for line in split_lines(history.glimpse(), _LAST_LOOK):
+        data = glance(line) if b'"cwd"' in line else {}
+        holders = (data, as_dict(data.get("payload")), as_dict(data.get("data")))
+        if folder := next(filter(None, (as_text(each.get("cwd")) for each in holders)), ""):
+            return folder if "\0" not in folder else ""
+        if (size := size + len(line)) > _FIRST_LOOK:
+            break
+    return ""

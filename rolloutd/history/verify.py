@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rolloutd.archive.lines import count_newlines
-from rolloutd.errors import DamagedError, RolloutdError, explain
+from rolloutd.errors import DamagedError, RolloutdError, about, explain
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.identity import matches
 from rolloutd.history.log import Log
@@ -28,7 +28,7 @@ class Verdict:
 def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
     verdict = Verdict(log.source)
     try:
-        with log.history() as history:
+        with about(log.source), log.history() as history:
             _check(history, verdict, heartbeat)
     except (OSError, RolloutdError) as error:
         verdict.ok, verdict.error = False, explain(error)

@@ -17,7 +17,7 @@ from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.planner import make_plan
-from rolloutd.planning.survey import Finding, Outlook, estimate, savings, survey
+from rolloutd.planning.survey import Finding, Outlook, estimate, survey
 from rolloutd.sessions.inventory import listings, take_inventory
 from rolloutd.stores.methods import editor_for, method_of, policy_for, terms_for
 from rolloutd.text import plural, quoted, short_path
@@ -89,7 +89,9 @@ class CompactReport:
         }
 
 
-def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
+def plan_target(
+    target: Target, idle_after: Amount | None = None, *, named_ones_wait: bool = False
+) -> TargetPlan:
     watch, named = target.watch, target.only is not None
     terms, sessions = terms_for(watch), target.sessions()
     logs = {
@@ -97,7 +99,7 @@ def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
         for log in (target.logs() if named else (log for each in sessions for log in each.logs))
     }
     # Naming a file overrides the wait, unless that is there for the sake of its agent or its readers.
-    if idle_after or (named and (terms.rotates_live or not terms.archives)):
+    if idle_after or (named and not named_ones_wait and (terms.rotates_live or not terms.archives)):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
     plan = make_plan(take_inventory(logs.values()), watch, policy, explain=watch.mode == Mode.MANAGE)
@@ -110,15 +112,28 @@ def plan_target(target: Target, idle_after: Amount | None = None) -> TargetPlan:
     return TargetPlan(watch, survey(plan, policy), jobs, count)
 
 
+def preview(target: Target) -> TargetPlan:
+    """With estimates. For a folder that is only observed, it is the plan once its user has opted in."""
+    watch = target.watch
+    if watch.method is None and method_of(watch).suits(watch.profile):
+        idle_after = 0 if method_of(watch).by_request_only else watch.limits.idle_after
+        watch = replace(
+            watch.with_method(method_of(watch).name), limits=replace(watch.limits, idle_after=idle_after)
+        )
+    plan = plan_target(target._replace(watch=watch), named_ones_wait=watch is not target.watch)
+    estimate(plan.findings, watch.profile, method_of(watch))
+    return plan
+
+
 def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry_run: bool) -> CompactReport:
     """It changes nothing. For a dry run, `size_after` is an estimate."""
     plans = [plan_target(target, idle_after) for target in targets]
     findings = [each for plan in plans for each in plan.findings]
     if dry_run:
         for plan in plans:
-            estimate(plan.findings, plan.watch.profile, method_of(plan.watch).estimate)
+            estimate(plan.findings, plan.watch.profile, method_of(plan.watch))
     before = sum(each.session.disk_bytes for each in findings)
-    report = CompactReport(plans, dry_run, before, before - savings(findings, Outlook.NOW))
+    report = CompactReport(plans, dry_run, before, before - sum(each.frees_now for each in findings))
     report.errors = list(dict.fromkeys(error for plan in plans for error in _errors(plan)))
     report.notes = [note for plan in plans for note in _notes(plan)]
     shrinking = [plan.watch for plan in plans if any(each.outlook == Outlook.NOW for each in plan.findings)]

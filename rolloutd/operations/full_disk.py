@@ -14,9 +14,9 @@ def way_out(sessions: list[Facts], watch: Watch) -> str | None:
     """Names the log that needs the least room, of those that would then make room for the next."""
     if not terms_for(watch).has_quotas:  # such files must not be moved away to be compacted
         return None
-    findings = [Finding(each, Outlook.NOW) for each in sessions if not each.problem]
-    estimate(findings, watch.profile, method_of(watch).estimate)
-    hopeful = [each for each in findings if each.frees]
+    findings = [Finding(each, Outlook.NOW, True) for each in sessions if not each.problem]
+    estimate(findings, watch.profile, method_of(watch))
+    hopeful = [each for each in findings if each.frees > 0]
     if not hopeful:
         return None
     best = min(hopeful, key=lambda each: (each.frees < min(map(_room_for, hopeful)), _room_for(each)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd.errors import RolloutdError
+from rolloutd.errors import RolloutdError, about
 from rolloutd.history.log import Log
 from rolloutd.history.search import Hit, Pattern, search
 from rolloutd.sessions.session import Session
@@ -25,7 +25,7 @@ def hits_in(
     seen: set[int] = set()
     for log in session.logs:
         try:
-            with log.history() as history:
+            with about(log.source), log.history() as history:
                 yield from ((log, hit) for hit in search(history, pattern, seen))
         except (OSError, RolloutdError) as error:
             on_error(error)

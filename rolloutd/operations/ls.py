@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rolloutd import stores
@@ -115,7 +116,8 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
 @dataclass
 class SessionList:
     rows: list[Row]
-    attachments_size: int = 0
+    attachments_size: int
+    all_ids: list[tuple[Path, str]]  # also of those that a filter has left out
 
     @property
     def history_size(self) -> int:
@@ -161,7 +163,11 @@ def list_sessions(
         row.id = ids[row.facts.path]
     rows = [row for row in rows if agent in (None, row.agent)]
     whole = {each.watch.path for each in targets if not each.only} & {row.facts.path.parent for row in rows}
-    return SessionList(sorted(rows, key=ORDERS[order], reverse=reverse), sum(map(stores.shared_size, whole)))
+    return SessionList(
+        sorted(rows, key=ORDERS[order], reverse=reverse),
+        sum(map(stores.shared_size, whole)),
+        list(ids.items()),
+    )
 
 
 def _describe(session: Session, budget: float) -> Row | None:

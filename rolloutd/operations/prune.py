@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import clock
@@ -19,6 +20,7 @@ from rolloutd.planning.planner import make_plan
 from rolloutd.planning.policy import Policy
 from rolloutd.planning.quotas import cut_off, protections
 from rolloutd.sessions.inventory import all_logs, take_inventory
+from rolloutd.sessions.session import title_of_log
 from rolloutd.stores.methods import editor_for, policy_for
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import Amount, MiB, format_duration
@@ -51,6 +53,7 @@ class PruneReport:
     jobs: list[Job] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # where the cut-offs lie
     warnings: list[str] = field(default_factory=list)
+    titles: dict[Path, str] = field(default_factory=dict)
 
     @property
     def actions(self) -> list[Action]:
@@ -70,7 +73,9 @@ class PruneReport:
         ]
         return {
             "dry_run": self.dry_run,
-            "actions": [action.to_json() for action in self.actions],
+            "actions": [
+                action.to_json() | {"title": self.titles[action.facts.path]} for action in self.actions
+            ],
             "results": [] if self.dry_run else results,
             "freed": self.freed,
             "warnings": self.warnings,
@@ -99,6 +104,7 @@ def plan_pruning(targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> P
         if not policy.terms.source_may_go:
             chosen = [_marked(each, watch) for each in chosen]
         report.jobs += [Job(editor_for(each.facts.path, watch), each) for each in chosen]
+        report.titles |= {each.facts.path: title_of_log(logs[each.facts.path]) for each in chosen}
         report.warnings += plan.unmet
         if plan.unmet and disk.free_space(watch.path) < MiB and (advice := way_out(sessions, watch)):
             report.warnings.append(advice)

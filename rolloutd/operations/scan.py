@@ -13,20 +13,23 @@ from rolloutd.agents.agent import Agent, Use
 from rolloutd.agents.others import OTHERS, existing_folders, needed_by
 from rolloutd.config import known_watches
 from rolloutd.errors import RolloutdError
+from rolloutd.history.facts import Facts
 from rolloutd.history.names import distinct_ids
-from rolloutd.operations.compact import plan_target
+from rolloutd.operations.compact import preview
+from rolloutd.operations.other_places import measured, needed_among, targets_in, watch_of
 from rolloutd.operations.targets import Target, targets_to_read
 from rolloutd.planning.estimate import IMAGES
-from rolloutd.planning.survey import Finding, Outlook, estimate, savings
-from rolloutd.sessions.inventory import belongs_to
-from rolloutd.stores.methods import METHODS, method_of
+from rolloutd.planning.survey import Finding, Outlook
+from rolloutd.sessions.inventory import belongs_to, covers
+from rolloutd.stores.methods import METHODS, method_of, terms_for
 from rolloutd.system.client import ask
-from rolloutd.text import quoted
+from rolloutd.text import plural, quoted
 from rolloutd.units import MiB, format_size
 from rolloutd.watch import Mode, Watch, danger_in
 
 LARGEST_SHOWN = 8
 WORTH_MENTIONING = MiB
+_LEFT_TO_ITS_AGENT = "This is not one of its sessions, so rolloutd leaves it alone."
 
 
 @dataclass
@@ -39,6 +42,7 @@ class FolderScan:
     rewritten_size: int | None = None
     place: Agent | None = None
     obstacle: str = ""
+    needed: dict[Path, Agent] = field(default_factory=dict)  # logs of agents that resume from them
     ids: dict[Path, str] = field(default_factory=dict)
 
     @property
@@ -47,16 +51,21 @@ class FolderScan:
 
     @property
     def savings_if_enabled(self) -> int:
-        """By `enable` or `offload`, which only the user can decide on."""
-        return sum(each.could_free for each in self.findings) if self.watch.method is None else 0
+        """By `enable` or `offload`, which only the user can decide on. Negative for growth."""
+        return sum(each.frees_now for each in self.findings) if self.watch.method is None else 0
 
     @property
     def advice(self) -> str:
         """Who can free the space, or what doing so would mean."""
-        profile, gain = self.watch.profile, format_size(self.savings_if_enabled)
-        if self.watch.method is None and profile.offered_method:
-            return METHODS[profile.offered_method].offer.format(gain)
-        return self.obstacle or (self.place.remedy if self.place else "")
+        if self.obstacle:
+            return self.obstacle
+        if self.needed:
+            agents = ", ".join(sorted({each.label for each in self.needed.values()}))
+            count = plural(len(self.needed), "log")
+            return f"{count} here must stay whole, for {agents}. Compact only the others, by name."
+        if self.watch.method is None and (offered := self.watch.profile.offered_method):
+            return METHODS[offered].offer.format(format_size(abs(self.savings_if_enabled)))
+        return self.place.remedy if self.place else ""
 
     @property
     def caution(self) -> str:
@@ -75,11 +84,11 @@ class FolderScan:
 
     @property
     def savings_now(self) -> int:
-        return savings(self.findings, Outlook.NOW)
+        return sum(each.frees_now for each in self.findings) if self.watch.method else 0
 
     @property
     def savings_later(self) -> int:
-        return savings(self.findings, Outlook.NOT_IDLE, Outlook.HELD, Outlook.HELD_AND_DUE)
+        return sum(each.frees_later for each in self.findings) if self.watch.method else 0
 
     @property
     def warnings(self) -> list[str]:
@@ -99,15 +108,27 @@ class FolderScan:
             places = [watch.path] if heavy and not target.only else [each.path for each in heavy]
             return [f"rolloutd offload {quoted(each)}" for each in places]
         if watch.method is None and watch.profile.offered_method:
-            return [f"rolloutd enable {watch.profile.name}"]
-        within_reach = max(self.savings_now, savings(self.findings, Outlook.NOT_IDLE))
-        if watch.mode != Mode.MANAGE or danger_in(watch) or within_reach < WORTH_MENTIONING:
+            return [] if self.obstacle else [f"rolloutd enable {watch.profile.name}"]
+        if watch.mode == Mode.MANAGE and not terms_for(watch).rotates:
+            return ["rolloutd compact"] if any(each.is_archived_now for each in self.findings) else []
+        once_idle = sum(each.frees for each in self.findings if each.outlook == Outlook.NOT_IDLE)
+        if (
+            watch.mode != Mode.MANAGE
+            or danger_in(watch)
+            or max(self.savings_now, once_idle) < WORTH_MENTIONING
+        ):
             return []
+        if self.needed:  # the others are named one by one
+            target = target._replace(
+                only=frozenset(each.session.path for each in self.findings if each.frees > 0)
+            )
         words = ["rolloutd compact"]
         if target.only or not self.is_watched:
             words += map(quoted, sorted(target.only or [watch.path]))
         words += (
-            ["--recursive"] if watch.recursive and not (self.is_watched or watch.profile.recursive) else []
+            ["--recursive"]
+            if watch.recursive and not (target.only or self.is_watched or watch.profile.recursive)
+            else []
         )
         words += [] if target.known else [f"--profile {GENERIC.name}"]
         words += ["--idle-after 0s"] if self.savings_now < WORTH_MENTIONING else []
@@ -177,14 +198,36 @@ def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recur
         covered = (each.watch for each in targets if not each.only and belongs_to(each.watch, folder))
         return named and not any(each.reaches(folder) for each in covered)
 
+    named = list(targets) if paths else None
     targets += [Target(each) for each in _usual_places() if is_wanted(each.path)]
     statuses = _folder_statuses(socket)
     folders = [_scan_target(each, each.watch in watches, statuses) for each in targets]
     for place in OTHERS:
-        folders += _scan_place(place, list(filter(is_wanted, existing_folders(place))))
-    paths_seen = ((each.session.path, folder.watch.profile) for folder in folders for each in folder.findings)
-    ids = distinct_ids({path: agent.id_of(path.name) for path, agent in paths_seen})
+        if place.use == Use.DIAGNOSTIC:
+            for folder in filter(is_wanted, existing_folders(place)):
+                target = Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
+                folders.append(replace(_scan_target(target, False, {}), place=place))
+        elif within := targets_in(place, named):
+            _add_measured(folders, place, within)
+    ids = distinct_ids({path: name for folder in folders for path, name in folder.ids.items()})
     return ScanReport([replace(each, ids=ids) for each in folders])
+
+
+def _add_measured(folders: list[FolderScan], place: Agent, targets: list[Target]) -> None:
+    """A file counts once: for a watch that has it, or else for the first of these places."""
+    taken = {
+        each.session.path
+        for folder in folders
+        if folder.is_watched or folder.place
+        for each in folder.findings
+    }
+    files = {each.path: each for each in measured(targets) if each.path not in taken}
+    for folder in folders:
+        folder.findings = [each for each in folder.findings if each.session.path not in files]
+    top = Path(os.path.commonpath([each.watch.path for each in targets]))
+    folders.append(
+        _only_measured(place, targets[0]._replace(watch=watch_of(place, top)), list(files.values()))
+    )
 
 
 def _usual_places() -> list[Watch]:
@@ -197,30 +240,36 @@ def _usual_places() -> list[Watch]:
 def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str, Any]]) -> FolderScan:
     place = needed_by(target.watch.path)
     if place and not is_watched:
-        return _only_measured(place, target, [target.watch.path])
-    plan, profile = plan_target(target), target.watch.profile
-    estimate(plan.findings, profile, method_of(target.watch).estimate)
-    status = statuses.get(str(target.watch.path), {})
+        target = target._replace(watch=watch_of(place, target.watch.path))
+        return _only_measured(place, target, measured([target]))
+    watch = target.watch
+    if watch.method is None and target.only and not all(covers(watch, each) for each in target.only):
+        target = target._replace(
+            watch=replace(watch, profile=GENERIC)
+        )  # no method of that agent's takes these
+        return _only_measured(
+            Agent("", watch.profile.label, remedy=_LEFT_TO_ITS_AGENT), target, measured([target])
+        )
+    plan, status = preview(target), statuses.get(str(watch.path), {})
     rewrites = status.get("rewrites"), status.get("rewritten_size")
-    return FolderScan(target, is_watched, plan.findings, plan.sessions, *rewrites, place, plan.obstacle)
+    folder = FolderScan(target, is_watched, plan.findings, plan.sessions, *rewrites, place, plan.obstacle)
+    folder.ids = {each.session.path: watch.profile.id_of(each.session.path.name) for each in plan.findings}
+    if watch.profile is GENERIC:
+        folder.needed = needed_among([each.session for each in plan.findings if each.session.unexamined])
+        folder.findings = [
+            Finding(each.session, Outlook.MODE, cause=each.cause)
+            if each.session.path in folder.needed
+            else each
+            for each in plan.findings
+        ]
+    return folder
 
 
-def _scan_place(place: Agent, folders: list[Path]) -> list[FolderScan]:
-    def target(folder: Path) -> Target:
-        return Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
-
-    if place.use == Use.DIAGNOSTIC:
-        return [replace(_scan_target(target(each), False, {}), place=place) for each in folders]
-    return [_only_measured(place, target(Path(os.path.commonpath(folders))), folders)] if folders else []
-
-
-def _only_measured(place: Agent, target: Target, folders: list[Path]) -> FolderScan:
-    """Every file counts, whatever its name, and none is opened."""
-    watch = replace(target.watch, mode=Mode.OBSERVE, method=None, pattern="*", recursive=True)
-    logs = (log for each in folders for log in Target(replace(watch, path=each), target.only).logs())
-    files = sorted((log.outline() for log in logs), key=lambda each: -each.disk_bytes)
-    findings = [Finding(each, Outlook.MODE) for each in files]
-    return FolderScan(target._replace(watch=watch), False, findings, len(findings), place=place)
+def _only_measured(place: Agent, target: Target, files: list[Facts]) -> FolderScan:
+    findings = [Finding(each, Outlook.MODE) for each in sorted(files, key=lambda each: -each.disk_bytes)]
+    logs = [each for each in files if place.use == Use.RESUMED and each.path.suffix in (".json", ".jsonl")]
+    ids = {each.path: GENERIC.id_of(each.path.name) for each in files}
+    return FolderScan(target, False, findings, len(logs), place=place, ids=ids)
 
 
 def _folder_statuses(socket: Path) -> dict[str, dict[str, Any]]:

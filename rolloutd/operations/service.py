@@ -34,10 +34,12 @@ def write_service_file(manager: ServiceManager, content: bytes) -> None:
     disk.write_atomically(manager.path, [content])
 
 
-def remove_service(manager: ServiceManager) -> None:
-    manager.stop()
+def remove_service(manager: ServiceManager) -> bool:
+    """Returns whether it is known to have stopped."""
+    stopped = manager.stop()
     disk.unlink(manager.path)
     manager.removed()
+    return stopped
 
 
 def still_archived(watches: Sequence[Watch]) -> list[Archived]:

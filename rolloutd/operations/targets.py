@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
-from rolloutd.agents.agent import Agent, Use
-from rolloutd.agents.others import OTHERS, existing_folders, needed_by
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.others import needed_by
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_in_own_mount, is_source_name
-from rolloutd.sessions.inventory import all_logs, covers
+from rolloutd.sessions.inventory import all_logs, covers, unwatched
 from rolloutd.sessions.resolver import resolve
 from rolloutd.sessions.session import Session, sessions_in, sessions_of
 from rolloutd.stores.methods import is_suitable, require_suitable, terms_for
@@ -133,13 +133,7 @@ def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
 
 
 def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
-    """Those of agents that rolloutd only reads, such as pi."""
-    folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
-    return [
-        Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
-        for folder in folders
-        if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)
-    ]
+    return [Target(each, known=False) for each in unwatched(watches)]
 
 
 def targets_to_read(

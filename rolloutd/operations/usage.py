@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
 from rolloutd.conversation.tokens import Tokens
-from rolloutd.errors import RolloutdError, explain
+from rolloutd.errors import RolloutdError, about, explain
 from rolloutd.heartbeat import Progress
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
@@ -98,15 +98,15 @@ def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageRepor
         for log in session.current_logs()
         if log is session.log or log.source.suffix == ".jsonl"
     }
-    about: dict[Path, tuple[str, str]] = {}
+    described: dict[Path, tuple[str, str]] = {}
     with progress("Reading", len(files)) as heartbeat:
         # Oldest first, so that a response counts towards the session that it was made in.
         for log in sorted(files, key=lambda each: each.outline().mtime):
             source = log.source
             try:
-                with log.history() as history:
+                with about(source), log.history() as history:
                     notes = [*history.warnings(), *_count(history, responses, files[log])]
-                    about[source] = history.profile().name, title_of(history) if by == "session" else ""
+                    described[source] = history.profile().name, title_of(history) if by == "session" else ""
                 report.warnings += [f"{source}: {each}." for each in notes]
             except (OSError, RolloutdError) as error:
                 report.errors.append(explain(error))
@@ -118,7 +118,9 @@ def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageRepor
     for key, group in groups.items():
         counts = len(group), Tokens.total_of(group)
         report.rows.append(
-            Row(ids[key], *counts, key, *about.get(key, ("", ""))) if by == "session" else Row(key, *counts)
+            Row(ids[key], *counts, key, *described.get(key, ("", "")))
+            if by == "session"
+            else Row(key, *counts)
         )
     report.rows.sort(key=lambda row: (0 if by == "day" else -sum(row.tokens), row.key))
     return report

@@ -19,19 +19,16 @@ REPEATED, GROWING, IMAGES, PLAIN = (
     "ordinary content",
 )
 
+BLOCK = 4096
 _LONGEST_LINE = 24 << 20
 _PREDECESSORS = 4
 _FAR_BACK = 128 << 20
 _FAR_PROBE = 256
 _FAR_MISSES = 3  # with no hit, after which a file is taken to have no distant repeats
 _TRIED = 128 << 10  # bytes that are compressed, to see what new text comes to
+_SHORT_LINE = 16 << 10
 _DECODED = 0.75  # of base64
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
-
-
-class Estimate(NamedTuple):
-    cause: str
-    frees: int
 
 
 class Sample(NamedTuple):
@@ -40,6 +37,11 @@ class Sample(NamedTuple):
     kept: float  # the share that is left when those are compressed too
     in_images: float  # the share that goes if each distinct image is stored once, elsewhere
     last_line: int
+
+
+def in_blocks(size: float) -> int:
+    """What a file of that size takes on most disks."""
+    return -(-round(size) // BLOCK) * BLOCK
 
 
 def _line_start(file: File, at: int, floor: int) -> int:
@@ -106,7 +108,13 @@ def _judge(file: File, offsets: list[int], floor: int) -> Iterator[tuple[str, fl
             else:
                 misses += 1
         text = file.read(max(floor, at - _TRIED // 2), _TRIED) if novelty and cause != IMAGES else b""
-        yield cause, novelty, len(zstd.compress(text)) / len(text) if text else _DECODED
+        kept = len(zstd.compress(text)) / len(text) if text else _DECODED
+        # Among short lines, the compression has found the repeats already.
+        yield (
+            cause,
+            novelty,
+            kept / novelty if text and text.count(b"\n") > len(text) // _SHORT_LINE else kept,
+        )
 
 
 def sample(path: Path, floor: int, points: int) -> Sample | None:

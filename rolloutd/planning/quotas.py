@@ -6,6 +6,7 @@ from pathlib import Path
 from rolloutd.agents.agent import Limits
 from rolloutd.history.facts import ArchiveFacts, Condition, Facts
 from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.planning.estimate import BLOCK, in_blocks
 from rolloutd.planning.policy import Policy
 from rolloutd.text import local_time
 from rolloutd.units import HOUR, format_duration, format_size
@@ -13,7 +14,6 @@ from rolloutd.units import HOUR, format_duration, format_size
 Protections = dict[Path, str]
 
 PARTS_A_LIMIT = 8
-_BLOCK = 4096
 
 
 def _dated(sessions: Sequence[Facts], now: float) -> list[Facts]:
@@ -75,7 +75,7 @@ def _counted_archive(session: Facts) -> int:
     """How much sealing frees is known only afterwards, so none of what came since the last time counts."""
     if session.archive.unsealed is None:
         return session.archive.allocated
-    sealed = -(-session.archive.unsealed.sealed_length // _BLOCK) * _BLOCK
+    sealed = in_blocks(session.archive.unsealed.sealed_length)
     return min(session.archive.allocated, session.archive.in_parts + sealed)
 
 
@@ -87,7 +87,7 @@ def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Pol
     return [
         each
         for each in sessions
-        if each.archive.allocated - _counted_archive(each) >= max(2 * _BLOCK, each.archive.allocated // 8)
+        if each.archive.allocated - _counted_archive(each) >= max(2 * BLOCK, each.archive.allocated // 8)
         and not (each.problem or each.change)
     ]
 

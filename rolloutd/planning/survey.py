@@ -1,23 +1,32 @@
 """What takes the space, why, and about how much a plan would free. `scan` and `compact` both ask here."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Protocol
 
 from rolloutd import clock
 from rolloutd.agents.agent import Agent
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.planning.actions import Step
-from rolloutd.planning.estimate import Estimate
+from rolloutd.planning.estimate import Sample, in_blocks
 from rolloutd.planning.lossless import due_step, is_oversized
 from rolloutd.planning.plan import Plan
 from rolloutd.planning.policy import Policy
 
-_SAMPLED_SESSIONS = 60
+_SAMPLED_LOGS = 60
 _POINTS_IN_ALL = 240
 _TRIED_COMPRESSED = 6  # each is compressed again, for real
+
+
+class Estimator(Protocol):
+    """What `estimate` needs of a method."""
+
+    def sample(self, facts: Facts, points: int) -> Sample | None: ...
+    def would_add(self, facts: Facts, found: Sample) -> int: ...
+    def would_add_once(self, logs: list[Facts]) -> int: ...
+    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float: ...
 
 
 class Outlook(Enum):
@@ -36,19 +45,37 @@ class Outlook(Enum):
 class Finding:
     session: Facts
     outlook: Outlook
+    is_archived_now: bool = False  # by the plan, whether or not that rotates it
     cause: str = ""
-    could_free: int = 0  # if it were rotated
+    adds: int = 0  # by archiving it
+    shrinks_by: int = 0  # if it is rotated
+
+    @property
+    def frees_now(self) -> int:
+        """Negative for growth."""
+        return (self.shrinks_by if self.outlook == Outlook.NOW else 0) - (
+            self.adds if self.is_archived_now else 0
+        )
+
+    @property
+    def frees_later(self) -> int:
+        waits = self.outlook in (Outlook.NOT_IDLE, Outlook.HELD, Outlook.HELD_AND_DUE)
+        return self.shrinks_by - (0 if self.is_archived_now else self.adds) if waits else 0
 
     @property
     def frees(self) -> int:
-        return 0 if self.outlook in (Outlook.MODE, Outlook.RESTORED) else self.could_free
+        return self.frees_now + self.frees_later
 
 
 def survey(plan: Plan, policy: Policy) -> list[Finding]:
     """Largest first."""
-    rotating = {action.facts.path for action in plan.actions if action.step == Step.ROTATE}
+    steps = {action.facts.path: action.step for action in plan.actions}
     return [
-        Finding(each, Outlook.NOW if each.path in rotating else _obstacle(each, policy))
+        Finding(
+            each,
+            Outlook.NOW if steps.get(each.path) == Step.ROTATE else _obstacle(each, policy),
+            steps.get(each.path) in (Step.ARCHIVE, Step.ROTATE),
+        )
         for each in sorted(plan.sessions, key=lambda each: -each.disk_bytes)
     ]
 
@@ -67,30 +94,29 @@ def _obstacle(session: Facts, policy: Policy) -> Outlook:
     return Outlook.HELD_AND_DUE if due else Outlook.HELD
 
 
-def savings(findings: list[Finding], *outlooks: Outlook) -> int:
-    return sum(each.frees for each in findings if each.outlook in outlooks)
+def estimate(findings: list[Finding], profile: Agent, method: Estimator) -> None:
+    """Fill in why each log is large, and what the method would make of it.
 
-
-def estimate(
-    findings: list[Finding], profile: Agent, guess: Callable[[Facts, Agent, int], Estimate | None]
-) -> None:
-    """Fill in why each log is large and what its method would free.
-
-    The largest are sampled, and the rest are taken to be like the last of them.
+    The largest are sampled, and others of every size. Each of the rest is taken to be like the last sample.
     """
-    at_stake = [each for each in findings if each.session.unexamined and not each.session.problem]
-    at_stake.sort(key=lambda each: -each.session.unexamined)
-    for is_compressed, most in ((False, _SAMPLED_SESSIONS), (True, _TRIED_COMPRESSED)):
+    at_stake = [each for each in findings if _at_stake(each) and not each.session.problem]
+    at_stake.sort(key=_at_stake, reverse=True)
+    for is_compressed, most in ((False, _SAMPLED_LOGS), (True, _TRIED_COMPRESSED)):
         alike = [each for each in at_stake if (each.session.form == Condition.COMPRESSED) == is_compressed]
-        sampled, total = alike[:most], _unexamined(alike[:most])
-        for each in sampled:
-            points = min(24, max(3, _POINTS_IN_ALL * each.session.unexamined // total))
-            with suppress(OSError, RolloutdError):
-                each.cause, each.could_free = guess(each.session, profile, points) or ("", 0)
-        share = sum(each.could_free for each in sampled[-10:]) / max(1, _unexamined(sampled[-10:]))
-        for each in alike[most:]:
-            each.could_free = round(share * each.session.unexamined)
+        total, step, found = sum(map(_at_stake, alike)), max(1, 2 * len(alike) // most), None
+        for rank, each in enumerate(alike):
+            facts = each.session
+            if rank < most // 2 or rank % step == 0:
+                with suppress(OSError, RolloutdError):
+                    found = method.sample(facts, min(24, max(3, _POINTS_IN_ALL * _at_stake(each) // total)))
+                    each.cause = found.cause if found else ""
+            if found:
+                left = facts.size - facts.unexamined + method.would_leave(facts, found, profile)
+                each.adds = method.would_add(facts, found)
+                each.shrinks_by = max(0, min(facts.source_bytes, in_blocks(facts.size)) - in_blocks(left))
+    if archived := [each for each in findings if each.is_archived_now]:
+        archived[0].adds += method.would_add_once([each.session for each in archived])
 
 
-def _unexamined(findings: list[Finding]) -> int:
-    return sum(each.session.unexamined for each in findings)
+def _at_stake(finding: Finding) -> int:
+    return max(finding.session.unexamined, finding.session.lag)

@@ -7,7 +7,7 @@ from rolloutd.agents.agent import Agent
 from rolloutd.errors import AmbiguousError, NotFoundError
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.listing import Listing
-from rolloutd.sessions.inventory import listings
+from rolloutd.sessions.inventory import listings, unwatched
 from rolloutd.sessions.session import Session, ids_of, sessions_among
 from rolloutd.watch import Watch
 
@@ -15,16 +15,15 @@ _CANDIDATES_SHOWN = 20
 
 
 def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, destroys: bool) -> Session:
+    if not destroys:
+        watches = [*watches, *unwatched(watches)]
     folders = [(watch, list(listings(watch))) for watch in watches]
     every = sessions_among(folders)
     sessions = [each for each in every if each.is_conversation]
     ids, gone = ids_of(sessions), list(_gone(folders))
-    single = [
-        each.named_by(member)
-        for each in every
-        for member in each.members[1:]
-        if argument in member.log.source.name
-    ]
+    last_part = argument.rpartition("/")[2]
+    others = ((each, member) for each in every for member in each.members[1 if each.is_conversation else 0 :])
+    single = [each.named_by(member) for each, member in others if last_part in member.log.source.name]
     is_path = ".jsonl" in argument or argument.startswith(("/", "./", "../", "~"))
 
     def candidates() -> Iterator[list[Session]]:
@@ -41,7 +40,9 @@ def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, des
                 for each in sessions
                 if argument in each.log.source.name or argument in ids[each.log.source]
             ]
-            yield [each for each in single if each.watch.matches(each.log.source.name)]
+            yield [
+                each for each in single if argument == last_part and each.watch.matches(each.log.source.name)
+            ]
         # A missing file, or a session that is gone, must not come to mean another whose title mentions it.
         if by_title and not is_path and not any(argument in path.name for path, _, _ in gone):
             yield [each for each in sessions if argument.casefold() in each.title().casefold()]

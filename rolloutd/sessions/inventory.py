@@ -1,17 +1,19 @@
 """Finds the logs in a watch's folders. It changes nothing."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import stores
-from rolloutd.agents import owner_of
-from rolloutd.agents.others import needed_by
+from rolloutd.agents import GENERIC, owner_of
+from rolloutd.agents.agent import Use
+from rolloutd.agents.others import OTHERS, existing_folders, needed_by
 from rolloutd.history.facts import Facts
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import MOUNT_MARKER, is_in_own_mount
-from rolloutd.watch import Watch
+from rolloutd.watch import Mode, Watch
 
 _DEEPEST = 64
 
@@ -111,6 +113,16 @@ def without_renamed(logs: list[Facts]) -> list[Facts]:
     """An archive whose source was renamed belongs to the log of the new name."""
     claimed = {each.archive.renamed_from for each in logs}
     return [each for each in logs if each.stamp or each.path not in claimed]
+
+
+def unwatched(watches: Sequence[Watch]) -> list[Watch]:
+    """The folders of agents that rolloutd only reads, such as pi."""
+    folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
+    return [
+        replace(Watch.with_defaults(folder, GENERIC), recursive=True, mode=Mode.OBSERVE, method=None)
+        for folder in dict.fromkeys(folders)
+        if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)
+    ]
 
 
 def why_empty(watch: Watch, found: list[Listing]) -> str | None:

@@ -1,6 +1,7 @@
 """A session is an id, and every file that belongs to it, in whichever folder and store."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -14,8 +15,9 @@ from rolloutd.errors import RolloutdError
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
-from rolloutd.history.title import title_of
+from rolloutd.history.title import project_of, title_of
 from rolloutd.sessions.inventory import listings, logs_in, owner_of_file
+from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
 
@@ -63,14 +65,21 @@ class Session:
             bool(self.whole) or not self.members[0].is_side_file or self.watch.matches(self.log.source.name)
         )
 
-    def name_of(self, log: Log) -> str:
-        """What to call one of its other files, so that a command takes the name."""
-        return log.source.name.removesuffix(".jsonl")
-
     def title(self) -> str:
+        return title_of_log(self.log)
+
+    def resume_command(self) -> str:
+        """For a shell, with the whole id, and the way to its project if that is still there."""
+        if self.whole or not (words := self.resume_id and self.watch.profile.resume_command(self.resume_id)):
+            return ""
+        project = ""
         with suppress(OSError, RolloutdError), self.log.history() as history:
-            return title_of(history)
-        return ""
+            project = project_of(history)
+        return (
+            f"cd {quoted(Path(project))} && {shlex.join(words)}"
+            if os.path.isdir(project)
+            else shlex.join(words)
+        )
 
     def current_logs(self) -> list[Log]:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
@@ -92,6 +101,12 @@ class Session:
         return Session(self.watch, [member], self)
 
 
+def title_of_log(log: Log) -> str:
+    with suppress(OSError, RolloutdError), log.history() as history:
+        return title_of(history)
+    return ""
+
+
 def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:
     """By the paths of their logs, and long enough to tell them apart."""
     return distinct_ids({each.log.source: each.id for each in sessions})
@@ -105,7 +120,7 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
     groups: dict[tuple[Path, str], list[tuple[Watch, Member]]] = defaultdict(list)
     for watch, folders in found:
         agent = watch.profile
-        home = root.parent if (root := agent.root_of(watch.path)) else watch.path
+        home = root.parent if (root := agent.nearest_root(watch.path)) else watch.path
         for listing in folders:
             for log in logs_in(watch, listing):
                 name = agent.original_name(log.source.name)
@@ -135,7 +150,7 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     """For files of the watch's own folder, whatever their names. It looks for the rest of each session."""
     agent, owners = watch.profile, {owner_of_file(watch, each) for each in sources}
     ids = {agent.resume_id(each) for each in owners}
-    if root := agent.root_of(watch.path) if any(ids) else None:
+    if root := agent.nearest_root(watch.path) if any(ids) else None:
         around = [replace(watch, path=root.with_name(name), recursive=True) for name in agent.folder_names()]
     else:
         around = [replace(watch, path=min(owners).parent, recursive=agent.recursive)]

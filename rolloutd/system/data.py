@@ -17,6 +17,13 @@ def usual_data_folder() -> str:
     return os.path.expanduser(f"{usual}/rolloutd")
 
 
+def editor_settings() -> Path:
+    """Where VS Code and its relatives each have a folder."""
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Application Support"
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
 def state_folder() -> Path:
     """It depends on HOME alone, since a service and a shell may differ in every other variable."""
     return Path.home() / ".local/state/rolloutd"

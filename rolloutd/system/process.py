@@ -6,6 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from rolloutd.errors import EXIT_USAGE
+
+UNDER_LAUNCHD = "ROLLOUTD_LAUNCHD"
+
 
 def reuse_large_buffers() -> None:
     """Have the allocator recycle buffers of several megabytes, which spares their page faults.
@@ -27,6 +31,11 @@ def release_memory() -> None:
 def lower_priority() -> None:
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, max(10, os.getpriority(os.PRIO_PROCESS, 0)))
+
+
+def exit_status(code: int) -> int:
+    """launchd restarts after any failure. No restart mends a bad configuration, so that counts as none."""
+    return 0 if code == EXIT_USAGE and os.environ.get(UNDER_LAUNCHD) else code
 
 
 def usable_cores() -> int:

@@ -86,9 +86,13 @@ class Systemd:
         for words in (["daemon-reload"], ["enable", self._unit], ["restart", self._unit]):
             _require("systemctl", "--user", *words)
 
-    def stop(self) -> None:
-        if self.state() != "unknown":
-            _require("systemctl", "--user", "disable", "--now", self._unit)
+    def stop(self) -> bool:
+        """Returns whether it is known to have stopped."""
+        if self.state() == "unknown":
+            (self.path.parent / "default.target.wants" / self._unit).unlink(missing_ok=True)
+            return False
+        _require("systemctl", "--user", "disable", "--now", self._unit)
+        return True
 
     def removed(self) -> None:
         _call("systemctl", "--user", "daemon-reload")
@@ -125,8 +129,9 @@ class Launchd:
             *map(os.path.expanduser, arguments[arguments.index(self._command) :]),
             *operands,
         ]
-        if environment:
-            agent["EnvironmentVariables"] = dict(environment)
+        agent["EnvironmentVariables"] |= environment
+        if "StandardErrorPath" in agent:
+            agent["StandardErrorPath"] = os.path.expanduser(agent["StandardErrorPath"])
         if self._domain == self._domains[1]:
             agent["LimitLoadToSessionType"] = "Background"
         try:
@@ -139,15 +144,17 @@ class Launchd:
 
     def start(self) -> None:
         self.stop()
+        (Path.home() / "Library/Logs/rolloutd").mkdir(0o700, parents=True, exist_ok=True)  # launchd will not
         _require("launchctl", "bootstrap", self._domain, str(self.path))
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
         for service in (f"{domain}/{self._label}" for domain in self._domains):
             _call("launchctl", "bootout", service)
             for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
                 if _call("launchctl", "print", service).returncode:
                     break
                 clock.sleep(0.1)
+        return not _call("launchctl", "print", self._domain).returncode and self.state() != "active"
 
     def removed(self) -> None:
         """launchd keeps no copy to forget."""

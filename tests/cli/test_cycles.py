@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from rolloutd.cli import cli as group
 from tests.support.acts import cli
 from tests.support.agent_homes import claude_session, rollout
 from tests.support.logs import conversation, write_log
@@ -36,7 +37,7 @@ def test_a_command_keeps_no_session_that_it_is_done_with(folder, command):
     cli("compact")
     write_log(folder / "model-io-b.jsonl", conversation(20))
     with leaving_no_cycles():
-        cli(*command.split())
+        group.main(command.split(), standalone_mode=False)  # the test runner of click 8.2 makes a cycle itself
 
 
 def test_the_daemon_keeps_no_history_that_it_is_done_with(folder, fast_clock):

@@ -10,6 +10,7 @@ from rolloutd.mount.readers import Readers
 from rolloutd.mount.serve import tree_for
 from tests.support import acts
 from tests.support.acts import cli
+from tests.support.agent_homes import rollout
 from tests.support.daemon import configure
 from tests.support.logs import append, conversation, noise, reset_as_zcode, write_log
 
@@ -120,3 +121,14 @@ def test_a_path_inside_the_mount_is_called_that(tmp_path, folder):
     write_log(folder / "model-io-a.jsonl", LINES)
     assert "own mount" in cli("ls", tmp_path / "point/zcode", expect=2).stderr
     assert "own mount" in cli("restore", "a.jsonl", "-o", tmp_path / "point/x", expect=1).stderr
+
+
+def test_a_compressed_rollout_gives_its_memory_back_when_it_is_closed():
+    path, data = rollout()
+    cli("compact", "--method", "native")
+    serving = Readers()
+    assert whole(followed(path), serving) == data
+    history = serving._at_hand[1].access.history
+    held = history.memory
+    serving.close(1)
+    assert history.memory == 0 < held

@@ -290,7 +290,7 @@ def test_scan_and_a_dry_run_agree(folder, how, named):
     freed = planned["size_before"] - planned["size_after"]
     assert scanned["totals"]["estimated_savings"] == freed
     assert (
-        bool(freed)
+        (freed > 0)
         == bool(scanned["folders"][0]["next"])
         == (how == "plain" or (how == "restored" and named))
     )

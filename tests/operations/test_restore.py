@@ -88,7 +88,10 @@ def test_a_lean_file_without_its_archive_is_not_called_full(source):
 def test_a_copy_that_is_cut_short_is_cleared_away_or_reported(folder, source, number):
     stuck_disk = "import time\nfrom rolloutd.fs.disk import File\nFile.sync = lambda _: time.sleep(99)"
     before, output = set(folder.iterdir()), folder / "full.txt"
-    with subprocess.Popen([*patched(stuck_disk), "restore", source, "-o", output]) as restoring:
+    not_as_under_nohup = "import signal\nsignal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+    with subprocess.Popen(
+        [*patched(not_as_under_nohup + stuck_disk), "restore", source, "-o", output]
+    ) as restoring:
         (partial,) = eventually(lambda: {each for each in folder.iterdir() if each.stat().st_size} - before)
         restoring.send_signal(number)
     assert restoring.returncode == -number and partial.exists() == (number == signal.SIGKILL)

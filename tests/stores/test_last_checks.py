@@ -1,10 +1,12 @@
 """Each test fails if one check that comes before a deletion is taken out."""
 
 import os
+from functools import partial
 from traceback import walk_stack
 
 import pytest
 
+from rolloutd.changes.edit import Edit
 from rolloutd.errors import BusyError
 from rolloutd.fs import disk
 from rolloutd.planning.actions import Step
@@ -229,3 +231,47 @@ def test_emptying_spares_lines_that_only_the_lean_file_has(tmp_path):
     lean = source.read_bytes()
     configure(watch | {"method": "empty"})
     assert "max_archive_size" in cli("compact", expect=1).stderr and source.read_bytes() == lean
+
+
+def test_a_removal_is_called_off_by_a_writer_that_has_only_opened_the_file(rotated):
+    writer, held = LateWriter(rotated.names.source), []
+    with once("rename_new", ".deleting", lambda: held.append(writer.open()), after=True):
+        assert isinstance(acts.removal(rotated)(), BusyError)
+    with held[0]:
+        held[0].write(b"{}\n")
+    assert history(rotated.names.source).endswith(b"{}\n")
+
+
+def test_rm_is_called_off_by_an_agent_that_opens_the_session_meanwhile(home):
+    log, files = next(each for each in CASES if each.method == "vault").start()
+    listed_as_live = partial(
+        write_log, home / f".claude/sessions/{os.getpid()}.json", jsonl({"sessionId": log.stem})
+    )
+    with once("rename_new", ".deleting", listed_as_live):
+        cli("rm", log, "--yes", expect=1)
+    assert {path: path.read_bytes() for path in files} == files
+
+
+def test_a_transcript_that_is_written_to_is_not_even_exchanged():
+    path, files = OFFLOAD.start()
+    inode = path.stat().st_ino
+    with once("rename_new", ".offload", lambda: append(path, b"{}\n")), once("exchange", "", crash):
+        OFFLOAD.keep(path, expect=1)
+    assert (path.stat().st_ino, path.read_bytes()) == (inode, files[path] + b"{}\n")
+
+
+def test_no_hole_is_punched_once_the_archive_has_been_moved_away(tmp_path, monkeypatch):
+    session, data = acts.diverting(tmp_path / "a.jsonl"), b"".join(conversation(30))
+    commit = Edit.commit
+
+    def commit_then_lose_the_archive(edit, state, *block):
+        commit(edit, state, *block)
+        if state.swap and state.swap.cursor.punched:
+            edit.names.archive.unlink()
+
+    monkeypatch.setattr(Edit, "commit", commit_then_lose_the_archive)
+    with session.names.source.open("ab", buffering=0) as writer, pytest.raises(BusyError):
+        writer.write(data)
+        for _ in range(3):
+            acts.divert(session)
+    assert next(tmp_path.glob("*.swap")).read_bytes() == data

@@ -50,7 +50,7 @@ def test_plistlib_reads_the_agent(home, name, manager_calls):
     agent = plistlib.loads(Launchd().render([f"/{name}/rolloutd"], {"ROLLOUTD_CONFIG": name}))
     log = str(home / "Library/Logs/rolloutd/rolloutd.log")
     assert agent["ProgramArguments"] == [f"/{name}/rolloutd", "run", "--log-file", log]
-    assert agent["EnvironmentVariables"] == {"ROLLOUTD_CONFIG": name}
+    assert agent["EnvironmentVariables"] == {"ROLLOUTD_CONFIG": name, "ROLLOUTD_LAUNCHD": "1"}
     assert agent["RunAtLoad"] and agent["KeepAlive"] and agent["ProcessType"] == "Background"
 
 

@@ -14,9 +14,11 @@ from rolloutd.fs.lock import folder_lock
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import Names
 from rolloutd.planning.checks import Check
-from rolloutd.planning.estimate import Estimate, Sample, sample
+from rolloutd.planning.estimate import Sample, in_blocks, sample
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.watch import Watch
+
+_EMPTY_ARCHIVE = 600  # its header and its state
 
 
 class Method(ABC):
@@ -27,7 +29,7 @@ class Method(ABC):
     may_delete = True  # otherwise not even `rm` does
 
     # For a method that the user must opt in to.
-    offer = ""  # in a line, with {} for what it would free
+    offer = ""  # in a line, with {} for the size that it would free or take
     promise = ""  # what will happen, and what it costs
     way_back = ""
 
@@ -58,14 +60,24 @@ class Method(ABC):
         """What `doctor` has to say about it, also where it is not enabled."""
         return iter(())
 
-    def estimate(self, facts: Facts, profile: Agent, points: int) -> Estimate | None:
-        """From samples at so many points of the bytes that it has yet to look at."""
-        found = sample(facts.path, facts.size - facts.unexamined, points)
-        return found and Estimate(found.cause, self.would_free(facts.unexamined, found, profile))
+    def sample(self, facts: Facts, points: int) -> Sample | None:
+        """At so many points of the bytes that it has yet to look at."""
+        return sample(facts.path, max(0, facts.size - max(facts.unexamined, facts.lag)), points)
 
-    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
-        left = found.last_line + (size * found.novelty if profile.writing.lean else 0)
-        return max(0, round(size - left - size * found.kept)) if 4 * left <= 3 * size else 0
+    def would_add(self, facts: Facts, found: Sample) -> int:
+        """To the disk, by archiving a log like the one that was sampled."""
+        size = facts.lag * found.kept
+        return round(size) if facts.is_stored else in_blocks(size + _EMPTY_ARCHIVE)
+
+    def would_add_once(self, logs: list[Facts]) -> int:
+        """Beyond that, for all of these."""
+        return 0
+
+    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
+        """Of the bytes that it has yet to look at."""
+        size = facts.unexamined
+        left = min(size, found.last_line + (size * found.novelty if profile.writing.lean else 0))
+        return left if 4 * left <= 3 * size else size
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
         return folder_lock(names.archive_folder, wait=wait)

@@ -3,11 +3,23 @@
 import os
 from pathlib import Path
 
-from rolloutd.history.facts import Facts
+from rolloutd.fs.disk import File
+from rolloutd.history.facts import Facts, Problem
 from rolloutd.history.log import Log
 from rolloutd.history.names import Names, names_beside
 from rolloutd.history.view import View
+from rolloutd.jsonline import BOM
 from rolloutd.stores.beside.renames import Siblings, siblings_of
+
+_CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])  # all but white space, bell and escape
+
+
+def _is_text(file: File) -> bool:
+    """Going by its start, which a power cut may have left as zeros."""
+    head = file.read(0, 4096).lstrip(b"\0").removeprefix(BOM)
+    if head.lstrip().startswith((b'{"', b"{}", b"[")) and b"\0" not in head[:8]:
+        return True
+    return b"\0" not in head and 50 * (len(head) - len(head.translate(None, _CONTROLS))) <= len(head)
 
 
 class BesideLog(Log):
@@ -32,6 +44,17 @@ class BesideLog(Log):
 
     def facts_of(self, view: View) -> Facts:
         facts = super().facts_of(view)
+        if (
+            self.method
+            and facts.unexamined
+            and not facts.lean_size
+            and view.source
+            and not _is_text(view.source)
+        ):
+            message = f"{self.source}: it is not lines of text, so shrinking would ruin it. It is left alone."
+            return facts._replace(
+                unexamined=0, problem=facts.problem or (None if view.archive else Problem(message))
+            )
         # What another method left is still to be emptied. An unfinished line stays under any method.
         if self.method == "empty" and facts.lean_size and not view.state.mid_line:
             return facts._replace(unexamined=facts.size)

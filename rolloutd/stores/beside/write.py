@@ -9,6 +9,7 @@ from rolloutd.changes.methods.method import Method
 from rolloutd.changes.rotate import last_lines, rotate
 from rolloutd.changes.swap import Rewrite
 from rolloutd.fs.spool import FileSpool
+from rolloutd.history.facts import Facts
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
@@ -69,8 +70,8 @@ class Empty(Method):
     def warning(self, watch: Watch) -> str:
         return "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
 
-    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
-        return round(size * (1 - found.kept))
+    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
+        return 0
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         return rotate(edit, last_lines(0), pace)

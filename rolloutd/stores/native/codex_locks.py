@@ -15,10 +15,7 @@ _PATIENCE = 200  # tries, 10 ms apart. A Codex holds the coordination lock only 
 
 
 def home_of(folder: Path) -> Path:
-    names = codex.AGENT.folder_names()
-    root = codex.AGENT.root_of(folder) or next(
-        (each for each in (folder, *folder.parents) if each.name in names), None
-    )
+    root = codex.AGENT.nearest_root(folder)
     if root is None:
         raise RefusedError(
             f"{folder}: this is not in a Codex home's sessions folder, so Codex's locks cannot be found. "

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from rolloutd.errors import DamagedCompressedError
 from rolloutd.fs.disk import CHUNK, File, Stamp
-from rolloutd.zstd import zstd
+from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 WINDOW_LOG = 27  # Codex refuses more
 _LEVEL = 3
@@ -120,7 +120,8 @@ class Decompressed(File):
                     at += len(data)
                 try:
                     content = frame.decompress(data, CHUNK)
-                except zstd.ZstdError:
+                except zstd.ZstdError as error:
+                    reraise_if_out_of_memory(error)
                     raise DamagedCompressedError(
                         self.path, 1, "it is not zstd, or fails its checksum"
                     ) from None

@@ -45,6 +45,8 @@ class NativeView(View):
         try:
             file = self._open(compressed_path(names))
             self.compressed = Decompressed(file) if file else None
+            if self.compressed:  # its stream refers back to it, and would hold its window until a collection
+                self._files.callback(self.compressed.forget_content)
             self.set_aside = self._open(names.aside)  # the plain file, until its grace period is over
         except BaseException:
             self.close()

@@ -23,7 +23,7 @@ from rolloutd.heartbeat import beating
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import Names, names_beside
 from rolloutd.jsonline import as_text
-from rolloutd.planning.estimate import Estimate, Sample
+from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.stores.native.codex_locks import home_of, maintenance, thread_closed
 from rolloutd.stores.native.codex_versions import OLDEST, session_meta, why_too_old
@@ -31,7 +31,7 @@ from rolloutd.stores.native.compressed import WINDOW_LOG, Decompressed, compress
 from rolloutd.stores.native.read import ROLLOUT, NativeView, compressed_path, restored_marks
 from rolloutd.units import format_duration
 from rolloutd.watch import Mode, Watch
-from rolloutd.zstd import zstd
+from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 
 class Native(Method):
@@ -77,17 +77,20 @@ class Native(Method):
             else f"compress files idle for {format_duration(idle)}; delete nothing"
         )
 
-    def estimate(self, facts: Facts, profile: Agent, points: int) -> Estimate | None:
+    def sample(self, facts: Facts, points: int) -> Sample | None:
         """A compressed file cannot be sampled, so its start is tried for real."""
         with NativeView(names_beside(facts.path)) as view:
             if view.source or not view.compressed or not (size := view.compressed.size()):
-                return super().estimate(facts, profile, points)
+                return super().sample(facts, points)
             tried = min(size, 1 << WINDOW_LOG)
             kept = sum(map(len, compress(view.compressed.chunks(0, tried), tried))) / tried
-        return Estimate("", max(0, round(facts.size - kept * size)))
+        return Sample("", 1, min(1, kept * size / facts.size), 0, 0)
 
-    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
-        return round(size * (1 - found.kept))
+    def would_add(self, facts: Facts, found: Sample) -> int:
+        return 0
+
+    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
+        return facts.size * found.kept
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
         return maintenance(names.folder)
@@ -110,7 +113,8 @@ class Native(Method):
         with Scratch(names.scratch) as new:
             try:
                 new.extend(compress(_content(edit, old), size))
-            except zstd.ZstdError:
+            except zstd.ZstdError as error:
+                reraise_if_out_of_memory(error)
                 raise _in_use(old) from None
             if again and new.length >= status.st_size:
                 self._not_worth_compressing.add(Stamp.of(status))

@@ -20,6 +20,7 @@ from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File, Scratch
 from rolloutd.heartbeat import Heartbeat, beating, pause
+from rolloutd.history.facts import Facts
 from rolloutd.history.identity import digest_of
 from rolloutd.history.names import OFFLOAD
 from rolloutd.planning.estimate import Sample
@@ -37,8 +38,11 @@ class Offload(Method):
     def suits(self, profile: Agent) -> bool:
         return profile is pi_desktop.AGENT
 
-    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
-        return round(size * found.in_images)
+    def would_add(self, facts: Facts, found: Sample) -> int:
+        return 0
+
+    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
+        return facts.size * (1 - found.in_images)
 
     def check(self, edit: Edit) -> None:
         _require_app_closed(edit.names.source)

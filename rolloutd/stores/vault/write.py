@@ -18,7 +18,7 @@ from rolloutd.fs import disk
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import Names
 from rolloutd.planning.checks import OK, WARNING, Check
-from rolloutd.planning.estimate import Sample
+from rolloutd.planning.estimate import BLOCK
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.stores.vault.mirrors import existing_vaults, mirror_of, vault_folder
 from rolloutd.system.data import data_folder, follow_signpost, leave_signpost, usual_data_folder
@@ -32,14 +32,10 @@ _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file
 
 class Vault(Method):
     name = store = "vault"
-    offer = (
-        "It deletes its sessions after 30 days. The vault keeps them, "
-        "and with a short cleanupPeriodDays would free about {}."
-    )
+    offer = "It deletes its sessions after 30 days. The vault keeps them, and would take about {} more."
     promise = (
-        "Each session, with its subagents and tool results, is copied to {place} as it grows, at about a "
-        "quarter of its size, and so are each project's notes. "
-        "Nothing in Claude Code's folder changes, so at first this only takes space. "
+        "Each session, with its subagents and tool results, is copied to {place} as it grows, and so are "
+        "each project's notes. Nothing in Claude Code's folder changes, so this frees no space. "
         "When Claude Code deletes a session, it stays in `ls`, `show` and `grep`, and `rolloutd restore` "
         "makes it resumable again. The vault also keeps any secrets in them, until `rolloutd rm`."
     )
@@ -79,8 +75,11 @@ class Vault(Method):
             kept = format_size(sum(each.archive.allocated for each in logs))
             yield Check(OK, where, f"the vault is up to date: {kept}, beside the originals' {original}")
 
-    def would_free(self, size: int, found: Sample, profile: Agent) -> int:
-        return round(size * (1 - found.kept))
+    def would_add_once(self, logs: list[Facts]) -> int:
+        """The folders of the mirror, and the archives of empty files."""
+        new = [each for each in logs if not each.is_stored]
+        folders = {folder for each in new for folder in each.path.parents[:2]}
+        return BLOCK * (len(folders) + sum(each.size == 0 for each in new))
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
         """This is also what starts a folder's mirror."""

@@ -1,0 +1,56 @@
+"""Measures the places of `agents/others.py`, and finds the logs that an agent needs, wherever they lie."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rolloutd.agents import GENERIC
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.others import existing_folders, resumes_from
+from rolloutd.errors import RolloutdError
+from rolloutd.fs import disk
+from rolloutd.history.facts import Facts
+from rolloutd.operations.targets import Target
+from rolloutd.watch import Mode, Watch
+
+_HEAD = 64 << 10
+
+
+def watch_of(place: Agent, folder: Path) -> Watch:
+    plain = Watch.with_defaults(folder, GENERIC)
+    return replace(plain, mode=Mode.OBSERVE, method=None, pattern=place.pattern, recursive=place.recursive)
+
+
+def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
+    """Its folders, as far as they lie within those that were named, or hold what was named."""
+    found = []
+    for whole in (watch_of(place, folder) for folder in existing_folders(place)):
+        real = Path(os.path.realpath(whole.path))
+        if named is None or any(
+            real.is_relative_to(os.path.realpath(each.watch.path)) for each in named if not each.only
+        ):
+            found.append(Target(whole, known=False))
+            continue
+        for each in (each for each in named if whole.reaches(each.watch.path)):
+            only = each.only and frozenset(path for path in each.only if whole.matches(path.name))
+            if only != frozenset():
+                found.append(Target(replace(whole, path=each.watch.path), only, known=False))
+    return found
+
+
+def measured(targets: Sequence[Target]) -> list[Facts]:
+    """No file is opened."""
+    return [log.outline() for target in targets for log in target.logs()]
+
+
+def needed_among(logs: Sequence[Facts]) -> dict[Path, Agent]:
+    needed = {}
+    for each in logs:
+        with suppress(OSError, RolloutdError):
+            if file := disk.open_file(each.path):
+                with file:
+                    if agent := resumes_from(file.read(0, _HEAD)):
+                        needed[each.path] = agent
+    return needed

@@ -1,0 +1,65 @@
+"""Says how many files a command has left out, and why."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rolloutd.agents.agent import Use
+from rolloutd.agents.others import OTHERS
+from rolloutd.operations.other_places import measured, targets_in
+from rolloutd.operations.targets import Target
+from rolloutd.sessions.inventory import listings, names_in
+from rolloutd.sessions.session import sessions_in
+from rolloutd.text import plural, short_path
+from rolloutd.watch import Mode, Watch
+
+
+def in_named_folders(targets: Sequence[Target]) -> Iterator[str]:
+    for watch in (each.watch for each in targets if each.only is None):
+        found, where = list(listings(watch)), f"In {short_path(watch.path)}, passed over"
+        if files := sum(len(each.logs - each.subfolders - set(names_in(watch, each))) for each in found):
+            yield f"{where} {plural(files, 'file')} not named like {watch.pattern}. Name a file to use it."
+        others = [each.watch.path for each in targets]
+        inner = (watch.path / name for each in found if not watch.recursive for name in each.subfolders)
+        if folders := sum(not any(other.is_relative_to(each) for other in others) for each in inner):
+            yield f"{where} {plural(folders, 'subfolder')}; --recursive looks there."
+
+
+def of_other_agents(targets: Sequence[Target]) -> Iterator[str]:
+    """For a command that was given no PATH, and so reads only some of the agents' folders."""
+    files = {}
+    for place in (each for each in OTHERS if each.use == Use.RESUMED):
+        for path in (each.path for each in measured(targets_in(place, None))):
+            is_read = any(
+                each.watch.matches(path.name) and each.watch.reaches(path.parent)
+                for each in targets
+                if path.is_relative_to(each.watch.path)
+            )
+            if path.suffix in (".json", ".jsonl") and not is_read:
+                files[path] = place.label
+    if files:
+        counts = ", ".join(f"{count:,} of {label}" for label, count in Counter(files.values()).items())
+        yield f"Passed over files that are not watched: {counts}. Name a file or folder to read it."
+
+
+def unchanged(watches: Sequence[Watch], targets: Sequence[Target], *, deleting: bool) -> Iterator[str]:
+    """For a command that was given no PATH: the watched sessions that it may not touch."""
+    counts, taken = Counter[tuple[str, str]](), {each.watch.path for each in targets}
+    for watch in (each for each in watches if each.path not in taken):
+        agent = watch.profile
+        if deleting and agent.use == Use.RESUMED:
+            why = f"no rule ever deletes them. {agent.how_to_delete}"
+        elif watch.method is None:
+            offer = (
+                f"`rolloutd enable {agent.name}` offers a safe way."
+                if agent.offered_method
+                else "See `rolloutd scan`."
+            )
+            why = f"they are only observed. {offer}"
+        elif watch.mode == Mode.OBSERVE:
+            why = 'their watch has mode = "observe".'
+        else:
+            why = "the options leave them out."
+        counts[agent.label, why] += sum(each.is_conversation for each in sessions_in([watch]))
+    for (label, why), count in counts.items():
+        if count:
+            yield f"Passed over {plural(count, 'session')} of {label}: {why}"
