@@ -4,12 +4,38 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import chart, compaction, endless, limits, live, load, mount, reading, scale, service, shapes
+from benchmarks import (
+    chart,
+    compaction,
+    endless,
+    finding,
+    limits,
+    live,
+    load,
+    mount,
+    reading,
+    scale,
+    service,
+    shapes,
+)
 from benchmarks.bench import Bench
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compaction, shapes, reading, mount, live, service, load, endless, limits, scale, chart)
+    for module in (
+        compaction,
+        shapes,
+        reading,
+        finding,
+        mount,
+        live,
+        service,
+        load,
+        endless,
+        limits,
+        scale,
+        chart,
+    )
 }
 
 

@@ -1,6 +1,6 @@
 """A heavy user's Codex and Claude Code sessions, in the shapes that the real programs write.
 
-The text is cut from the docstrings and code of this Python's own library, so it compresses and indexes like
+The text is cut from the comments and code of this Python's own library, so it compresses and indexes like
 the real thing. A third of the sessions are Codex's. Every fifth of Claude Code's has two side files.
 """
 
@@ -20,9 +20,10 @@ DAY = 86400
 class Writer:
     def __init__(self, home, seed):
         self.home, self.random = home, random.Random(seed)
-        modules = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
+        modules = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
+        modules = [each for each in modules if "site-packages" not in each.parts]
         self.code = "".join(each.read_text(errors="replace") for each in modules)
-        self.prose = " ".join(" ".join(re.findall(r'"""([^"]{80,})"""', self.code)).split())
+        self.prose = " ".join(" ".join(re.findall(r"(?m)^ *# ([A-Z][\w ,.']{25,})$", self.code)).split())
 
     def excerpt(self, text, size):
         at = self.random.randrange(len(text) - size)

@@ -30,10 +30,9 @@ class UsageError(RolloutdError):
 class AmbiguousError(UsageError):
     """A part of an id that several sessions have."""
 
-    def __init__(self, argument: str, candidates: list[str], total: int) -> None:
-        super().__init__(
-            f"{argument}: {total} sessions match. Give more of the id or title, or one of these paths:"
-        )
+    def __init__(self, argument: str, candidates: list[str], total: int, advice: str = "") -> None:
+        advice = advice or "Give more of the id or title, or one of these paths:"
+        super().__init__(f"{argument}: {total} sessions match. {advice}")
         self.candidates = candidates
 
 

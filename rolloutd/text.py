@@ -1,6 +1,7 @@
 """Makes text from logs and file names safe to show: it stays text in a terminal."""
 
 import json
+import os
 import re
 import shlex
 import time
@@ -57,6 +58,20 @@ def quoted(path: Path) -> str:
     short = short_path(path)
     return (
         short if shlex.quote(short.removeprefix("~")) == short.removeprefix("~") else shlex.quote(str(path))
+    )
+
+
+def shell_word(text: str) -> str:
+    """For a shell, on one line. A control character takes the $'…' of bash and zsh."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    return (
+        "$'"
+        + "".join(
+            chr(each) if chr(each).isalnum() and each < 128 else f"\\x{each:02x}"
+            for each in os.fsencode(text)
+        )
+        + "'"
     )
 
 

@@ -1,6 +1,7 @@
 """A folder of logs, and how rolloutd treats it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -64,6 +65,13 @@ class Watch:
             return self.recursive or real == root
         inside = folder.relative_to(self.path).parts if folder.is_relative_to(self.path) else ()
         return bool(inside) and self.profile.follows_link(self.path / inside[0])
+
+
+def fingerprint(watches: Iterable[Watch]) -> str:
+    """The same for any two lists that cover the same logs in the same way."""
+    return repr(
+        [(str(each.path), each.profile.name, each.method, each.pattern, each.recursive) for each in watches]
+    )
 
 
 def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:

@@ -36,6 +36,7 @@ def home(tmp_path, monkeypatch):
     home.mkdir()
     short = tempfile.mkdtemp(prefix="rd", dir="/tmp")  # a socket's path must be short
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path(short, "cache")))  # so that a look changes nothing in HOME
     monkeypatch.setenv("TMPDIR", short)
     monkeypatch.setenv("ROLLOUTD_SOCKET", str(Path(short, "run", "s")))
     yield home

@@ -170,6 +170,10 @@ class Agent:
         """Given its `resume_id`. Empty for an agent that has none."""
         return []
 
+    def before_resuming(self, log: Path, session: str) -> list[str]:
+        """A command that must run first, if any."""
+        return []
+
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         """The log whose side files, such as those of its subagents and tools, lie in this folder."""
         return None
@@ -194,6 +198,10 @@ class Agent:
 
         return given_name(lines) or first_prompt(self.read_messages(lines))
 
-    def title_outside(self, log: Path) -> str:
-        """One that the agent keeps in another file."""
+    def title_outside(self, log: str) -> str:
+        """One that the agent keeps in another file. Every query asks this, so it must be quick."""
         return ""
+
+    def title_lists(self, root: Path) -> list[Path]:
+        """Those of such files that lie outside this watched folder."""
+        return []

@@ -95,11 +95,9 @@ class ClaudeCode(Agent):
                     return title
         return super().title_of(lines)
 
-    def title_outside(self, log: Path) -> str:
-        with suppress(OSError):
-            return as_text(
-                glance((log.with_suffix("") / "custom-title.json").read_bytes()).get("customTitle")
-            )
+    def title_outside(self, log: str) -> str:
+        with suppress(OSError), open(f"{log.removesuffix('.jsonl')}/custom-title.json", "rb") as file:
+            return as_text(glance(file.read()).get("customTitle"))
         return ""
 
 

@@ -4,6 +4,7 @@ A response has a line for each of its items. Its usage follows in a `token_count
 with the same running total when only the rate limits have changed.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,11 +20,12 @@ from rolloutd.units import DAY
 
 # A thread that was reverted goes on in a new file, whose name has that file's own id after the thread's.
 _NAME = r"(rollout-[\dT-]{19}-([^_]+))(?:_.+)?\.jsonl"
+_ARCHIVED, _THREAD_NAMES = "archived_sessions", "session_index.jsonl"
 
 
 class Codex(Agent):
     def folder_names(self) -> tuple[str, ...]:
-        return (self.folder, "archived_sessions")
+        return (self.folder, _ARCHIVED)
 
     def id_of(self, name: str) -> str:
         return match[1] if (match := re.fullmatch(_NAME, name)) else super().id_of(name)
@@ -33,6 +35,9 @@ class Codex(Agent):
 
     def resume_command(self, session: str) -> list[str]:
         return ["codex", "resume", session]
+
+    def before_resuming(self, log: Path, session: str) -> list[str]:
+        return ["codex", "unarchive", session] if _ARCHIVED in log.parts else []
 
     def looks_like(self, head: bytes) -> bool:
         return super().looks_like(head.partition(b"\n")[0])
@@ -45,19 +50,21 @@ class Codex(Agent):
         names = (as_text(as_dict(each.get("payload")).get("thread_name")) for each in events)
         return next(filter(None, names), "") or super().title_of(lines)
 
-    def title_outside(self, log: Path) -> str:
+    def title_outside(self, log: str) -> str:
         """It keeps the names that a user has given in an index of their own."""
-        for folder in log.parents[:4]:
-            if folder.name in self.folder_names():
-                with suppress(OSError):
-                    index = folder.with_name("session_index.jsonl")
-                    return _thread_names(index, index.stat().st_mtime_ns).get(self.resume_id(log), "")
+        if match := re.fullmatch(rf"(.*)/(?:sessions|{_ARCHIVED})/(?:\d+/)*{_NAME}", log):
+            with suppress(OSError):
+                index = f"{match[1]}/{_THREAD_NAMES}"
+                return _thread_names(index, os.stat(index).st_mtime_ns).get(match[3], "")
         return ""
+
+    def title_lists(self, root: Path) -> list[Path]:
+        return [root.with_name(_THREAD_NAMES)]
 
 
 @lru_cache(2)
-def _thread_names(index: Path, _mtime_ns: int) -> dict[str, str]:
-    entries = map(glance, index.read_bytes().splitlines())
+def _thread_names(index: str, _mtime_ns: int) -> dict[str, str]:
+    entries = map(glance, Path(index).read_bytes().splitlines())
     return {as_text(each.get("id")): as_text(each.get("thread_name")) for each in entries}
 
 

@@ -190,17 +190,28 @@ class Archive(BlockFile):
         return position
 
     def pieces(
-        self, start: Position, stop: int | None = None, expected: Callable[[Record], bytes] | None = None
+        self,
+        start: Position,
+        stop: int | None = None,
+        expected: Callable[[Record], bytes] | None = None,
+        is_wanted: Callable[[bytes], bool] | None = None,
     ) -> Iterator[Piece]:
         """The history from a record boundary up to record `stop`, by default the last committed.
 
         Where a record stands for just the bytes that are `expected`, its piece has those and not a copy.
+        A record that simply spells out whole lines is left out unless it `is_wanted`, as it stands encoded.
         """
-        shelf, position = Shelf(), start
+        shelf, position, is_mid_line = Shelf(), start, False
         recent = Recent(shelf.put)
         try:
             while position.records < (self.state.end.records if stop is None else stop):
-                current = self._fetch(position.records)
+                encoded = self.encoded(position.records)
+                may_skip = not is_mid_line and record.is_whole_lines(encoded)
+                if is_wanted and may_skip and self._decompressed[0][2] and not is_wanted(encoded):
+                    size, lines = record.extent(encoded)
+                    position = position.plus(1, lines, size)
+                    continue
+                current = record.parse(encoded, position.records)
                 known = self._base_of(current, recent, shelf) if position != start else None
                 data = expected(current) if expected else b""
                 if not (known and data and record.gives(current, known, data)):
@@ -209,7 +220,7 @@ class Archive(BlockFile):
                 if current.lines <= 1:
                     recent.note(current.number, Base(len(data), data=data), current.base, current.copies)
                 yield Piece(position, current, data)
-                position = position.plus(1, current.lines, current.size)
+                position, is_mid_line = position.plus(1, current.lines, current.size), data[-1:] != b"\n"
         except BadRecordError as error:
             raise self.damage(position, str(error)) from None
         finally:

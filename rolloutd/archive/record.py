@@ -99,6 +99,13 @@ def extent(encoded: bytes) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def is_whole_lines(encoded: bytes) -> bool:
+    """Whether it is plain text that copies nothing, and surely ends with a newline."""
+    head = _EXTENT_PATTERN.match(encoded)
+    is_text = head is not None and encoded.startswith(b'"text":', head.end() + len(b'"sum":"",') + 16)
+    return is_text and encoded.endswith(b'\\n"}\n') and not encoded.endswith(b'\\\\n"}\n')
+
+
 def copies_from_before(number: int, encoded: bytes, first: int) -> bool:
     """Whether its base is a record before that one, without reading its text."""
     head = _HEAD_PATTERN.match(encoded)

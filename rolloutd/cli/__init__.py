@@ -16,6 +16,7 @@ from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, about, e
 from rolloutd.system.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
+    "Find and go on": ("search", "resume"),
     "Look": ("scan", "ls", "show", "grep", "diff", "usage", "cat", "tail", "mount"),
     "Shrink and manage": (
         "compact",
@@ -29,9 +30,9 @@ _SECTIONS = {
         "disable",
     ),
     "Run as a service": ("service", "run", "status", "reload"),
-    "Check": ("verify", "repair", "doctor", "demo", "completion"),
+    "Check": ("verify", "repair", "doctor", "index", "demo", "completion"),
 }
-_LISTING = ("ls", "grep", "usage", "compact", "restore", "prune", "rm", "verify")
+_LISTING = ("ls", "search", "grep", "usage", "compact", "restore", "prune", "rm", "verify")
 _MODULES = {"unpin": "pin", "disable": "enable"}
 
 
@@ -104,5 +105,6 @@ def cli() -> None:
     Examples:
       rolloutd scan               see what takes the space
       rolloutd compact            shrink it once
+      rolloutd resume WORDS       go back to a conversation
       rolloutd service install    keep it small from now on
     """

@@ -6,7 +6,8 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TextIO, TypeVar
 
 import click
@@ -15,6 +16,7 @@ from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError, UsageError
 from rolloutd.text import printable, printable_lines, to_json
 
 _Item = TypeVar("_Item")
+_QUICK = 0.2  # seconds, within which work needs no bar
 _AROUND_A_LIST = 10  # lines of headings, summary and prompt
 
 
@@ -95,29 +97,40 @@ def bar(share: float, width: int = 12) -> str:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int, *, at_once: bool = True) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each amount of work done. The bar shows on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
+    with ExitStack() as shown:
+        done, drawn = 0, 0.0 if at_once else time.monotonic() + _QUICK
+        draw = _show_bar(shown, label, total) if at_once else None
+
+        def advance(amount: int) -> None:
+            nonlocal done, drawn, draw
+            done += amount
+            if time.monotonic() - drawn > 0.1:
+                draw = draw or _show_bar(shown, label, total)
+                draw(done)
+                drawn = time.monotonic()
+
+        yield advance
+
+
+progress_if_slow = partial(progress, at_once=False)
+
+
+def _show_bar(shown: ExitStack, label: str, total: int) -> Callable[[int], None]:
     from rich.console import Console
     from rich.progress import Progress
 
     sys.stdout.flush()
     # No refresh thread, since `compact` forks.
-    with Progress(
+    display = Progress(
         console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    ) as display:
-        task, drawn = display.add_task(label, total=max(total, 1)), 0.0
-
-        def advance(amount: int) -> None:
-            nonlocal drawn
-            display.advance(task, amount)
-            if time.monotonic() - drawn > 0.1:
-                drawn = time.monotonic()
-                display.refresh()
-
-        yield advance
+    )
+    task = shown.enter_context(display).add_task(label, total=max(total, 1))
+    return lambda done: display.update(task, completed=done, refresh=True)
 
 
 def confirm() -> None:

@@ -1,12 +1,10 @@
-import re
 from collections import Counter
-from datetime import datetime
 from pathlib import Path
 
 import click
 
-from rolloutd import clock
 from rolloutd.agents.agent import Agent
+from rolloutd.cli.filters import moment
 from rolloutd.cli.options import (
     config,
     dry_run_option,
@@ -24,22 +22,8 @@ from rolloutd.operations import passed_over
 from rolloutd.operations import prune as operation
 from rolloutd.operations.targets import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
-from rolloutd.text import plural, printable
-from rolloutd.units import Amount, format_size, parse_duration
-
-
-def _moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        if re.match(r"\d+-", text.strip()):
-            return datetime.fromisoformat(text.strip()).timestamp()
-        if (span := parse_duration(text)) is not None:
-            return clock.now() - span
-        cause = "not a moment."
-    except (ValueError, OverflowError) as error:
-        cause = "no such date." if "-" in text else f"{error}".partition(". ")[0].rstrip(".") + "."
-    raise click.BadParameter(f'"{printable(text)}": {printable(cause)} Write it like 30d or 2026-11-01.')
+from rolloutd.text import plural
+from rolloutd.units import Amount, format_size
 
 
 @click.command()
@@ -47,7 +31,7 @@ def _moment(_ctx: click.Context, _parameter: click.Parameter, text: str | None) 
 @click.option(
     "--before",
     metavar="WHEN",
-    callback=_moment,
+    callback=moment,
     help="Delete sessions last written before then: 30d or 2026-11-01.",
 )
 @duration_option("--older-than", "Delete sessions this much older than the newest, such as 30d.")

@@ -14,6 +14,7 @@ from rolloutd.cli.output import complain_of, exit_for, progress, say, say_json, 
 from rolloutd.errors import explain
 from rolloutd.operations import restore as operation
 from rolloutd.operations.targets import session_at, targets_to_read
+from rolloutd.sessions.resumption import resumption_of
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
@@ -93,9 +94,5 @@ def _say_restored(report: operation.RestoreReport) -> None:
     if not report.dry_run and (staying := [each for each in done if each.stays_whole]):
         one = f"It stays so until you run `rolloutd compact {staying[0].session.id}`."
         say(one if len(done) == 1 else "Each stays so until `rolloutd compact` names its file.")
-    if (
-        len(done) == 1
-        and not (report.dry_run or report.output)
-        and (command := done[0].session.resume_command())
-    ):
-        say(f"Next: {command}", fg="green")
+    if len(done) == 1 and not (report.dry_run or report.output) and (way := resumption_of(done[0].session)):
+        say(f"Next: {way.for_shell()}", fg="green")

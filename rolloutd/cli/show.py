@@ -7,9 +7,9 @@ from rolloutd.cli.messages import as_plain_markdown, format_tokens, say_markdown
 from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, say, say_json
 from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
+from rolloutd.conversation.tokens import Responses
 from rolloutd.history.reader import History
 from rolloutd.history.title import title_of
-from rolloutd.operations.usage import Responses
 from rolloutd.text import plural
 
 _KINDS_NAMED = 5
@@ -46,7 +46,7 @@ def show(
                 omissions.add(message)
                 continue
             shown += 1
-            responses.add(message, source)
+            responses.add(message)
             if as_json:
                 say_json(message.to_json(), one_line=True)
             elif markdown:

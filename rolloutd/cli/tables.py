@@ -71,6 +71,11 @@ def _cell(text: str, width: int, is_number: bool, is_prose: bool) -> str:
     return padding + text if is_number else text + padding
 
 
+def fitted(line: str) -> str:
+    """Cut to the terminal's width."""
+    return _cell(printable(line), shutil.get_terminal_size().columns - 1, False, True).rstrip()
+
+
 def short_ids(ids: Sequence[str]) -> list[str]:
     """A random part of each, which names its session among those that are not listed too."""
     choices: list[list[str]] = []

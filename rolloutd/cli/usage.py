@@ -2,10 +2,12 @@ from pathlib import Path
 
 import click
 
+from rolloutd.cli.filters import filter_options
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
-from rolloutd.cli.output import bar, complain_of, exit_for, progress, say, say_json
+from rolloutd.cli.output import bar, complain_of, exit_for, progress_if_slow, say, say_json
 from rolloutd.cli.tables import names_of, say_table
 from rolloutd.operations import passed_over
+from rolloutd.operations.filters import Filter
 from rolloutd.operations.targets import targets_to_read, unwatched_sessions
 from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 
@@ -15,12 +17,14 @@ from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 @click.option(
     "--by", type=click.Choice(GROUPINGS), default="session", show_default=True, help="What a row is."
 )
+@filter_options
 @json_option
 @recursive_option
-def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> None:
+def usage(paths: tuple[Path, ...], by: str, wanted: Filter, recursive: bool, as_json: bool) -> None:
     """Add up tokens, across agents, each response once.
 
-    INPUT is what no cache served. Days are local. --json has the exact counts.
+    INPUT is what no cache served. Days are local. --since and --until go by the time of each response.
+    --json has the exact counts.
 
     \b
     Examples:
@@ -31,7 +35,7 @@ def usage(paths: tuple[Path, ...], by: str, recursive: bool, as_json: bool) -> N
     targets = targets_to_read(paths, watches, recursive=recursive) + (
         [] if paths else unwatched_sessions(watches)
     )
-    report = add_up(targets, by, progress)
+    report = add_up(targets, by, wanted, progress_if_slow, are_all=not paths)
     if as_json:
         say_json(report.to_json())
     elif report.rows:
@@ -67,7 +71,7 @@ def _say_rows(report: UsageReport, *, are_all: bool) -> None:
         right=range(2, 6),
         optional=[1],
         hidden=[] if by_session else [1, 7],
-        is_long=by_session,
+        is_long=report.by not in ("day", "month"),
         last=[cells("total", report.total, 0)],
     )
     say("CACHED was read from the cache, and STORED was written to it.", dim=True)

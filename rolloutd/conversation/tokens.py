@@ -1,9 +1,12 @@
 """What a response cost, whichever provider's format its usage comes in. No I/O."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from rolloutd.jsonline import as_dict
+
+if TYPE_CHECKING:
+    from rolloutd.conversation.messages import Message
 
 
 class Tokens(NamedTuple):
@@ -15,6 +18,29 @@ class Tokens(NamedTuple):
     @classmethod
     def total_of(cls, several: Iterable[Self]) -> Self:
         return cls(*map(sum, zip(*several, strict=True)))
+
+
+class Response(NamedTuple):
+    time: str
+    model: str
+    tokens: Tokens
+
+
+class Responses:
+    """Each response once, by its id or else its number. A log may hold one again, with more of its tokens."""
+
+    def __init__(self) -> None:
+        self.each: dict[str | int, Response] = {}
+
+    def add(self, message: "Message") -> None:
+        if message.tokens and any(message.tokens):
+            key = message.response or len(self.each)
+            if key not in self.each or sum(message.tokens) > sum(self.each[key].tokens):
+                self.each[key] = Response(message.time, message.model, message.tokens)
+
+    @property
+    def total(self) -> Tokens:
+        return Tokens.total_of(each.tokens for each in self.each.values())
 
 
 def _count(usage: dict[str, Any], *keys: str) -> int:

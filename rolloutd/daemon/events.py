@@ -40,6 +40,8 @@ class Events(events.FileSystemEventHandler):
         self._lock = threading.Lock()
         self._changed: Counter[str] = Counter()
         self.urgent: set[str] = set()  # logs that their agent will overwrite with its next line
+        self.changed_at: dict[str, float] = {}  # every file, until the index has taken it in
+        self.blind_at = 0.0  # when files may last have changed without an event of their own
         self.needs_rescan = False
         self.failure = ""  # why the folder is being polled
 
@@ -81,7 +83,7 @@ class Events(events.FileSystemEventHandler):
                 self.close()
                 cause = (error.strerror or error) if isinstance(error, OSError) else "the tree is too deep"
                 self.failure, self._retry_at = str(cause), clock.monotonic() + _RETRY_EVERY
-        self.needs_rescan = True
+        self.needs_rescan, self.blind_at = True, clock.monotonic()
 
     def close(self) -> None:
         observer, self._observer = self._observer, None
@@ -98,6 +100,8 @@ class Events(events.FileSystemEventHandler):
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         if event.is_directory or isinstance(event, events.EventsLostEvent):
             self.needs_rescan = True
+            if not isinstance(event, events.DirCreatedEvent):
+                self.blind_at = clock.monotonic()
             self._wake()
             return
         for path, replaced in ((event.src_path, 0), (event.dest_path, 1)):
@@ -106,8 +110,15 @@ class Events(events.FileSystemEventHandler):
                 relative, replaced = relative.removesuffix(ARCHIVE).removesuffix(PIN), 0
             folder, name = os.path.split(relative)
             name = plain_name(name)
-            if name and is_source_name(name) and (self._watch.matches(name) or self._takes_side_files):
-                self._note(os.path.join(self._watch.path, folder, name), replaced)
+            if name and is_source_name(name):
+                self.changed_at[source := os.path.join(self._watch.path, folder, name)] = clock.monotonic()
+                if self._watch.matches(name) or self._takes_side_files:
+                    self._note(source, replaced)
+
+    def forget_changes(self, before: float) -> None:
+        for path, moment in self.changed_at.copy().items():
+            if moment < before and (latest := self.changed_at.pop(path)) >= before:
+                self.changed_at.setdefault(path, latest)  # an event came just now
 
     def _note(self, path: str, replaced: int) -> None:
         urgent = self._is_about_to_be_reset(path)

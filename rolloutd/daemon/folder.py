@@ -99,7 +99,7 @@ class Folder:
         self.to_tail: list[str] = []  # found lagging by a plan, not by an event
         self.waiting: dict[str, Waiting] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
-        self.scanned = False
+        self.scanned = self._has_links = False
         self.last_copy_at = 0.0  # when a file last arrived with an old date
         self.warnings: list[str] = []
         self.scan_error = ""
@@ -111,6 +111,11 @@ class Folder:
     @property
     def scan_due(self) -> float:
         return min(self.next_scan, self.earliest_plan) if self.events.needs_rescan else self.next_scan
+
+    @property
+    def is_fully_seen(self) -> bool:
+        """Any change to its logs comes with an event. Those do not cross a link."""
+        return self.events.method != "polling" and not (self._has_links or self.scan_error)
 
     def scan_soon(self) -> None:
         self.next_scan = min(self.next_scan, max(self.earliest_plan, clock.monotonic()))
@@ -163,7 +168,7 @@ class Folder:
             if each.unreadable
         ]
         self.scan_warnings = [*unreadable, *filter(None, [why_empty(self.watch, found)])]
-        self.scanned = True
+        self.scanned, self._has_links = True, any(each.subfolders.intersection(each.links) for each in found)
         return found
 
     def refresh(
@@ -200,6 +205,8 @@ class Folder:
         if tracked and tracked.key == key and not force and not replaced:
             return tracked
         source = Path(path)
+        if self.scanned and not (tracked and tracked.key == key):
+            self.events.changed_at[path] = clock.monotonic()  # its archive may have changed, with no event
         if self.watch.method is None:
             facts = stores.log_for(source).outline() if key[0] else None
         else:

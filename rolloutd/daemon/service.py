@@ -14,7 +14,9 @@ from rolloutd import __version__, clock
 from rolloutd.config import Config, load_config
 from rolloutd.daemon.endpoint import AlreadyRunningError, Endpoint
 from rolloutd.daemon.folder import Folder
+from rolloutd.daemon.indexing import Indexer
 from rolloutd.daemon.log import log, log_failure
+from rolloutd.daemon.protocol import Commands
 from rolloutd.daemon.server import Server
 from rolloutd.daemon.status import folder_status
 from rolloutd.daemon.worker import Worker
@@ -42,6 +44,7 @@ class Daemon:
         self._next_config: Config | None = self._config
         self._config_error = ""
         self._worker = Worker(self._beat)
+        self._indexer = Indexer()
         self._stopping = self._hung_up = False
         self._mend_socket: Callable[[], None] = lambda: None
         self._next_socket_check = 0.0
@@ -60,7 +63,14 @@ class Daemon:
         with closing(Endpoint(chosen_socket or sockets.default_socket())) as endpoint, shared_scans():
             if chosen_socket is None and answers(other := sockets.usual_socket()):
                 raise AlreadyRunningError(other)
-            server = Server(endpoint.claim(), {"status": self._status, "reload": self._reload, "ping": dict})
+            commands: Commands = {
+                "status": self._status,
+                "reload": self._reload,
+                "changes": self._changes,
+                "ping": dict,
+            }
+            server = Server(endpoint.claim(), commands)
+            self._indexer.use(self._config_path, endpoint.path)
             if chosen_socket is None:
                 leave_signpost("socket", endpoint.path)
             log.info("started", version=__version__, pid=os.getpid(), socket=endpoint.path)
@@ -72,6 +82,7 @@ class Daemon:
                 self._work()
             finally:
                 notify("STOPPING=1")
+                self._indexer.stop()
                 self._worker.finish_rotations(_EXIT_PATIENCE)
         log.info("stopped")
 
@@ -79,7 +90,9 @@ class Daemon:
         while not self._stopping:
             self._apply_config()
             with suppress(_Interrupt):
-                wait = min(self._worker.step(), self._feed_every or 60)
+                wait = min(
+                    self._worker.step(), self._indexer.step(self._worker.folders), self._feed_every or 60
+                )
                 if wait and select.select([self._wake_read], [], [], wait)[0]:
                     os.read(self._wake_read, 4096)
         if self._displaced_by:
@@ -154,6 +167,9 @@ class Daemon:
                 mode=watch.mode,
                 by=folder.events.method,
             )
+
+    def _changes(self) -> dict[str, Any]:
+        return self._indexer.changes(self._worker.folders)
 
     def _status(self) -> dict[str, Any]:
         folders = [folder_status(folder) for folder in self._worker.folders]

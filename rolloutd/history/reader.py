@@ -189,14 +189,14 @@ class History:
         """The conversation's last bytes."""
         return b"".join(self.chunks(max(0, self.size - size)))
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self, is_wanted: Callable[[bytes], bool] | None = None) -> Iterator[Piece]:
         """The archived part from its start, as far as it is good."""
         archive = self.view.archive
         if archive and self.view.damage:
             yield from archive.salvage()
             raise self.view.damage_error()
         if archive:
-            yield from archive.pieces(self.first)
+            yield from archive.pieces(self.first, is_wanted=is_wanted)
             try:
                 archive.check_frames()
             except DamagedError as error:

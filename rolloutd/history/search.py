@@ -8,18 +8,19 @@ new text and the seams between its copies are searched again.
 import json
 import re
 from collections.abc import Iterator
-from io import BytesIO
-from pathlib import Path
+from itertools import pairwise
 from typing import NamedTuple
 
 from rolloutd.archive.lines import count_newlines
 from rolloutd.archive.record import Record
 from rolloutd.errors import UsageError
+from rolloutd.history.clues import Clue, clue_to_expression, clue_to_text
 from rolloutd.history.reader import History
 
 _CONTEXT = 40  # characters on each side
 _CONTEXT_BYTES = 4 * _CONTEXT + 4
 _LONGEST_BATCH = 32 << 20
+_STRETCH = 512  # after a clue, which is searched in one go
 _OVERLAP = 64 << 10
 _BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
@@ -29,10 +30,8 @@ class Hit(NamedTuple):
     before: str
     match: str
     after: str
-
-    def to_json(self, source: Path, name: str) -> dict[str, object]:
-        place = {"path": source, "id": name, "line": self.line}
-        return place | {"before": self.before, "match": self.match, "after": self.after}
+    around: tuple[str, str]  # more of what stands before and after it
+    place: tuple[bytes, int]  # the lines that it was found in, and an offset in its own
 
 
 class _Batch(NamedTuple):
@@ -48,6 +47,7 @@ class Pattern:
         self._encodings: list[bytes] = []
         self._bytes: re.Pattern[bytes] | None = None
         self._text: re.Pattern[str] | None = None
+        self.clue: Clue | None
         if not fixed and re.search(r"[\\.^$*+?{}\[\]|()]", pattern):
             try:
                 self._text = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
@@ -55,8 +55,10 @@ class Pattern:
                 raise UsageError(
                     f"{pattern}: not a regular expression ({error}). Add -F for plain text."
                 ) from None
+            self.clue = clue_to_expression(self._text)
             return
         self._encodings = _encodings(pattern)
+        self.clue = clue_to_text(pattern, self._encodings, ignore_case)
         if ignore_case:
             self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
 
@@ -65,39 +67,46 @@ class Pattern:
         return self._text is not None
 
     def hits(self, batch: _Batch) -> Iterator[Hit]:
-        if self._text:
-            for number, line in enumerate(BytesIO(batch.data), batch.line):
-                text = line.decode(errors="replace").rstrip("\r\n")
-                for match in self._text.finditer(text):
-                    start, stop = match.span()
-                    if start < stop:
-                        yield _hit(
-                            number,
-                            text[max(0, start - _CONTEXT) : start],
-                            match[0],
-                            text[stop : stop + _CONTEXT],
-                        )
-            return
         data, number, counted = batch.data, batch.line, 0
+        found = self._matches(data, self._text) if self._text else self._occurrences(batch)
+        for at, before, match, after in found:
+            if not (batch.record and batch.record.lines == 1):
+                number, counted = number + data.count(b"\n", counted, at), at
+            context = within_string(before[-_CONTEXT:], after[:_CONTEXT])
+            yield Hit(number, context[0], match, context[1], (before, after), (data, at))
+
+    def _matches(self, data: bytes, expression: re.Pattern[str]) -> Iterator[tuple[int, str, str, str]]:
+        end = 0
+        while end < len(data) and (at := self.clue.find(data, end) if self.clue else end) >= 0:
+            begin, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at) + 1 or len(data)
+            text = data[begin:end].decode(errors="replace").rstrip("\r\n")
+            for match in expression.finditer(text):
+                start, stop = match.span()
+                if start < stop:
+                    before, after = (
+                        text[max(0, start - _CONTEXT_BYTES) : start],
+                        text[stop : stop + _CONTEXT_BYTES],
+                    )
+                    yield begin + start, before, match[0], after
+
+    def _occurrences(self, batch: _Batch) -> Iterator[tuple[int, str, str, str]]:
         for start, stop in sorted(set(self._spans(batch))):
-            number, counted = (
-                number
-                if batch.record and batch.record.lines == 1
-                else number + data.count(b"\n", counted, start),
-                start,
-            )
-            parts = (
-                data[max(0, start - _CONTEXT_BYTES) : start],
-                data[start:stop],
-                data[stop : stop + _CONTEXT_BYTES],
-            )
-            before, found, after = (part.decode(errors="replace") for part in parts)
-            yield _hit(number, before[-_CONTEXT:], found, after[:_CONTEXT])
+            edges = (max(0, start - _CONTEXT_BYTES), start, stop, stop + _CONTEXT_BYTES)
+            before, found, after = (batch.data[a:b].decode(errors="replace") for a, b in pairwise(edges))
+            yield start, before, found, after
+
+    def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
+        if batch.record or not self.clue:
+            yield from _new_parts(batch)
+            return
+        at = -_STRETCH
+        while at + _STRETCH < len(batch.data) and (at := self.clue.find(batch.data, at + _STRETCH)) >= 0:
+            yield at, at + _STRETCH
 
     def _spans(self, batch: _Batch) -> Iterator[tuple[int, int]]:
         data = batch.data
         margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
-        for start, stop in _new_parts(batch):
+        for start, stop in self._worth_a_look(batch):
             start, stop = max(0, start - margin), stop + margin
             if self._bytes:
                 while match := self._bytes.search(data, start, stop):
@@ -134,31 +143,35 @@ def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
     yield at, len(batch.data)
 
 
-def _hit(line: int, before: str, match: str, after: str) -> Hit:
+def within_string(before: str, after: str) -> tuple[str, str]:
     """Cut the context at the ends of the JSON string, so that a message's other encodings look alike."""
     start = max((each.end() for each in _BOUNDARY.finditer(before) if len(each[0]) == 1), default=0)
     stop = next((each.start() for each in _BOUNDARY.finditer(after) if len(each[0]) == 1), len(after))
-    return Hit(line, before[start:], match, after[:stop])
+    return before[start:], after[:stop]
 
 
-def _batches(history: History) -> Iterator[_Batch]:
-    def parts() -> Iterator[tuple[bytes, Record | None]]:
-        yield from ((piece.data, piece.record if piece.record.copies else None) for piece in history.pieces())
-        yield from ((chunk, None) for tail in history.tails for chunk in tail.chunks())
+def _batches(history: History, clue: Clue | None) -> Iterator[_Batch]:
+    def parts() -> Iterator[_Batch]:
+        for piece in history.pieces((lambda encoded: clue.find(encoded) >= 0) if clue else None):
+            yield _Batch(piece.start.lines + 1, piece.data, piece.record if piece.record.copies else None)
+        line, previous = history.state.end.lines + 1, b""
+        for chunk in (chunk for tail in history.tails for chunk in tail.chunks()):
+            line, previous = line + count_newlines(previous), chunk
+            yield _Batch(line, chunk, None)
 
-    line, size = history.first.lines + 1, 0
+    line = size = 0
     held: list[bytes] = []
-    for data, record in parts():
-        if record and not held and data[-1] == 10:
-            yield _Batch(line, data, record)
-            line += record.lines
+    for part in parts():
+        data, line = part.data, line if held else part.line
+        if part.record and not held and data[-1] == 10:
+            yield part
             continue
         cut = data.rfind(b"\n") + 1
         if cut or size > _LONGEST_BATCH:
             whole = b"".join([*held, data[: cut or None]])
             yield _Batch(line, whole, None)
-            line += count_newlines(whole)
             held, size, data = [], 0, data[cut:] if cut else whole[-_OVERLAP:]
+            line += count_newlines(whole) if data else 0
         if data:
             held.append(data)
             size += len(data)
@@ -170,16 +183,16 @@ def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
     """`seen` has the matches that have been found in the session so far."""
     growing = history.profile().writing.has_growing_text
     latest: list[Hit] = []
-    for batch in _batches(history):
+    for batch in _batches(history, pattern.clue):
         for hit in pattern.hits(batch):
-            if (key := hash(hit[1:])) in seen:
+            if (key := hash(hit[1:4])) in seen:
                 continue
             seen.add(key)
             # In a snapshot that grows from event to event, a match's context grows with it.
             latest = [each for each in latest if each.line >= hit.line - 1] if growing else []
             if not any(_extends(hit, each) for each in latest):
                 yield hit
-            latest.append(hit)
+            latest.append(hit._replace(place=(b"", 0)))
 
 
 def _extends(hit: Hit, earlier: Hit) -> bool:

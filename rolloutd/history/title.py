@@ -13,7 +13,7 @@ _END = 64 << 10
 
 def title_of(history: History) -> str:
     state = history.state
-    if given := history.profile().title_outside(history.view.names.source):
+    if given := history.profile().title_outside(str(history.view.names.source)):
         return printable(shorten(given, 80))
     if history.has_older_version:
         return read_title(history)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.errors import RolloutdError, about
-from rolloutd.history.log import Log
+from rolloutd.history.hits import Quotation, Quoter
 from rolloutd.history.search import Hit, Pattern, search
 from rolloutd.sessions.session import Session
 
@@ -18,15 +18,38 @@ class MatchingSession(NamedTuple):
     matches: int | None  # None where they were not counted
 
 
-def hits_in(
-    session: Session, pattern: Pattern, on_error: Callable[[Exception], None]
-) -> Iterator[tuple[Log, Hit]]:
+class Found(NamedTuple):
+    source: Path
+    hit: Hit
+    quoter: Quoter
+
+    def quotation(self) -> Quotation:
+        """It is worked out only for a row that is shown."""
+        return self.quoter.quote(self.hit)
+
+    def to_json(self, name: str) -> dict[str, object]:
+        hit, said = self.hit, self.quotation()
+        return {
+            "path": self.source,
+            "id": name,
+            "line": hit.line,
+            "before": hit.before,
+            "match": hit.match,
+            "after": hit.after,
+            "role": said.role or None,
+            "time": said.time or None,
+            "text": said.before + said.match + said.after,
+        }
+
+
+def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], None]) -> Iterator[Found]:
     """Each distinct match once. A file that cannot be read does not hide the others."""
     seen: set[int] = set()
     for log in session.logs:
         try:
             with about(log.source), log.history() as history:
-                yield from ((log, hit) for hit in search(history, pattern, seen))
+                quoter = Quoter(history.profile())
+                yield from (Found(log.source, hit, quoter) for hit in search(history, pattern, seen))
         except (OSError, RolloutdError) as error:
             on_error(error)
 

@@ -1,25 +1,26 @@
 """Lists sessions, and what has been deleted. Read-only."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rolloutd import stores
-from rolloutd.agents.agent import Agent
-from rolloutd.errors import RolloutdError
+from rolloutd.agents import AGENTS
+from rolloutd.agents.agent import Use
 from rolloutd.fs import disk
+from rolloutd.heartbeat import Progress
 from rolloutd.history.deletions import Deletion, read_deletions
-from rolloutd.history.facts import Condition, Facts
-from rolloutd.history.gaps import Gaps
-from rolloutd.history.title import title_of
+from rolloutd.history.facts import Condition
+from rolloutd.index.cache import using_index
+from rolloutd.index.entries import entries_of
+from rolloutd.index.summary import Summary
+from rolloutd.index.tables import Index
+from rolloutd.operations.filters import Filter
 from rolloutd.operations.targets import Target, sessions_for
 from rolloutd.sessions.inventory import listings
 from rolloutd.sessions.session import Session, ids_of
-from rolloutd.stores.methods import terms_for
 from rolloutd.units import MiB
-from rolloutd.watch import Watch
 
 _COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whole listing
 
@@ -27,30 +28,17 @@ _COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whol
 @dataclass
 class Row:
     session: Session
-    facts: Facts  # of its own log
-    others: list[Facts] = field(default_factory=list)
-    disk_size: int = 0  # of all its files
-    profile: Agent | None = None
+    own: Summary
+    others: dict[str, Summary]  # its side files and copies, by path
     id: str = ""
-    title: str = ""
-    lines: int | None = None
-    first_line: int = 1
-    gaps: Gaps | None = None
-    unexplained_lean: bool = False
-    has_older_version: bool = False
-    unarchived: int = 0  # bytes that had to be read, to count its lines
 
-    @property
-    def agent(self) -> str:
-        return self.profile.name if self.profile else self.facts.archive.profile
-
-    @property
-    def every(self) -> list[Facts]:
-        return [self.facts, *self.others]
-
-    @property
-    def history_size(self) -> int:
-        return sum(each.history_size for each in self.every)
+    def __post_init__(self) -> None:
+        self.path, self.every = self.session.log.source, [self.own, *self.others.values()]
+        self.history_size = sum(each.history_size for each in self.every)
+        # An archive's parts are among its leftovers too.
+        leftovers = (path for each in self.session.members for path in each.log.leftovers(each.listing))
+        self.disk_size = sum(each.source_size + each.archive_size - each.part_size for each in self.every)
+        self.disk_size += sum(disk.allocated(disk.lstat(path)) for path in leftovers)
 
     @property
     def pinned(self) -> bool:
@@ -59,57 +47,49 @@ class Row:
     @property
     def left_behind(self) -> bool:
         """Its conversation was deleted in the app."""
-        if self.facts.condition != Condition.ORPHAN or self.profile is None:
-            return False
-        return not terms_for(Watch.with_defaults(self.facts.path.parent, self.profile)).source_may_go
-
-    @property
-    def has_gap(self) -> bool:
-        return bool(self.gaps and self.gaps.any) or self.unexplained_lean
-
-    @property
-    def missing_size(self) -> int:
-        return self.gaps.missing if self.gaps else 0
+        agent = AGENTS.get(self.own.profile)
+        return self.own.state == Condition.ORPHAN and agent is not None and agent.use == Use.SHOWN
 
     def to_json(self) -> dict[str, object]:
-        facts = self.facts
+        own = self.own
         return {
-            "path": facts.path,
+            "path": self.path,
             "id": self.id,
-            "title": self.title,
-            "profile": self.profile and self.profile.name,
-            "mtime": facts.last_written,
-            "lines": self.lines,
-            "first_line": self.first_line,
-            "history_size": facts.history_size,
+            "title": own.title,
+            "profile": own.profile or None,
+            "project": own.project or None,
+            "mtime": own.mtime,
+            "lines": own.lines,
+            "first_line": own.first_line,
+            "history_size": own.history_size,
             "disk_size": self.disk_size,
-            "source_size": sum(each.source_bytes for each in self.every),
-            "archive_size": sum(each.archive.allocated for each in self.every),
-            "state": facts.condition,
+            "source_size": sum(each.source_size for each in self.every),
+            "archive_size": sum(each.archive_size for each in self.every),
+            "state": own.state,
             "pinned": self.pinned,
-            "generations": facts.archive.generation,
-            "gap": self.has_gap,
-            "missing_size": self.missing_size,
+            "generations": own.generations,
+            "gap": own.gap,
+            "missing_size": own.missing_size,
             "left_behind": self.left_behind,
-            "unexplained_lean": self.unexplained_lean,
-            "unfinished": facts.change is not None,
-            "diverted": facts.diverted,
-            "problem": next((each.problem.message for each in self.every if each.problem), None),
-            "older_version": self.has_older_version,
+            "unexplained_lean": own.unexplained_lean,
+            "unfinished": own.unfinished,
+            "diverted": own.diverted,
+            "problem": next((each.problem for each in self.every if each.problem), None),
+            "older_version": own.older_version,
             "other_files": [
-                {"path": each.path, "state": each.condition, "history_size": each.history_size}
-                for each in self.others
+                {"path": path, "state": each.state, "history_size": each.history_size}
+                for path, each in self.others.items()
             ],
         }
 
 
 ORDERS: dict[str, Callable[[Row], Any]] = {
-    "age": lambda row: -row.facts.last_written,
+    "age": lambda row: -row.own.mtime,
     "size": lambda row: -row.disk_size,
     "history": lambda row: -row.history_size,
-    "lines": lambda row: -(row.lines or 0),
-    "name": lambda row: row.facts.path,
-    "title": lambda row: row.title.casefold(),
+    "lines": lambda row: -(row.own.lines or 0),
+    "name": lambda row: row.path,
+    "title": lambda row: row.own.title.casefold(),
 }
 
 
@@ -147,49 +127,51 @@ class DeletionList:
         return {"deleted": [each.to_json() for each in self.deletions]}
 
 
-def list_sessions(
-    targets: Sequence[Target], order: str, *, reverse: bool, count_all: bool, agent: str | None = None
-) -> SessionList:
-    rows = []
-    budget = float("inf") if count_all else _COUNTED_FOR_FREE
-    for session in sessions_for(targets):
-        if session.is_conversation and (row := _describe(session, budget)):
-            budget -= row.unarchived
-            rows.append(row)
-    renamed = {row.facts.archive.renamed_from for row in rows}
-    rows = [row for row in rows if row.facts.stamp or row.facts.path not in renamed]
+def described(
+    sessions: Sequence[Session], progress: Progress, *, are_all: bool, budget: float = 0
+) -> list[Row]:
+    """The index serves if they `are_all` that are watched. Counting lines may read `budget` bytes."""
+
+    def describe(index: Index) -> list[Row]:
+        rows, left, entries = [], budget, list(map(entries_of, sessions))
+        folders = {member.watch.path for each in sessions for member in each.members}
+        index.forget_all_but((entry for each in entries for entry in each), index.watched_folders() - folders)
+        with progress("Listing", len(sessions)) as heartbeat:
+            for session, (first, *rest) in zip(sessions, entries, strict=True):
+                if own := index.summary(first, left):
+                    if own.unarchived <= left:
+                        left -= own.unarchived
+                    else:
+                        own = own._replace(lines=None)  # as it would be with no index
+                    others = {each.path: found for each in rest if (found := index.summary(each))}
+                    rows.append(Row(session, own, others))
+                heartbeat(1)
+        return rows
+
+    rows = using_index(describe, cached=are_all)
+    renamed = {row.own.renamed_from for row in rows}
+    rows = [row for row in rows if row.own.is_in_place or str(row.path) not in renamed]
     ids = ids_of(row.session for row in rows)
     for row in rows:
-        row.id = ids[row.facts.path]
-    rows = [row for row in rows if agent in (None, row.agent)]
-    whole = {each.watch.path for each in targets if not each.only} & {row.facts.path.parent for row in rows}
-    return SessionList(
-        sorted(rows, key=ORDERS[order], reverse=reverse),
-        sum(map(stores.shared_size, whole)),
-        list(ids.items()),
+        row.id = ids[row.path]
+    return rows
+
+
+def list_sessions(
+    targets: Sequence[Target], wanted: Filter, progress: Progress, *, are_all: bool, count_all: bool
+) -> SessionList:
+    every = described(
+        sessions_for(targets),
+        progress,
+        are_all=are_all,
+        budget=float("inf") if count_all else _COUNTED_FOR_FREE,
     )
-
-
-def _describe(session: Session, budget: float) -> Row | None:
-    row, log = None, session.log
-    with suppress(OSError, RolloutdError), log.history() as history:
-        row = Row(session, log.facts_of(history.view), profile=history.profile())
-        row.title = title_of(history)
-        row.first_line = history.first.lines + 1
-        row.gaps = history.gaps()
-        row.unexplained_lean = history.has_unexplained_lean()
-        row.has_older_version = history.has_older_version
-        if (unarchived := sum(tail.size for tail in history.tails)) <= budget and not row.facts.damaged:
-            row.lines, row.unarchived = history.count_lines() - history.first.lines, unarchived
-    if row is None and (facts := log.facts()):
-        row = Row(session, facts)
-    if row:
-        row.others = [facts for each in session.logs[1:] if (facts := each.facts())]
-        # Its archive's parts are counted with that, and its other leftovers are not.
-        leftovers = (path for each in session.members for path in each.log.leftovers(each.listing))
-        row.disk_size = sum(each.disk_bytes - each.archive.in_parts for each in row.every)
-        row.disk_size += sum(disk.allocated(disk.lstat(path)) for path in leftovers)
-    return row
+    rows = [row for row in every if row.session.is_conversation and wanted.takes(row.own)]
+    shared = {each.watch.path: stores.shared_size(each.watch.path) for each in targets if not each.only}
+    in_use = (
+        size for folder, size in shared.items() if size and any(row.path.parent == folder for row in rows)
+    )
+    return SessionList(rows, sum(in_use), [(row.path, row.id) for row in every])
 
 
 def list_deletions(targets: Sequence[Target]) -> DeletionList:

@@ -13,6 +13,7 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import explain
 from rolloutd.fs import disk
 from rolloutd.history.facts import Facts
+from rolloutd.index.cache import forget
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Rule, Step
@@ -156,4 +157,7 @@ def _about_the_cut_off(target: Target, sessions: list[Facts], policy: Policy, ch
 
 def prune(report: PruneReport) -> None:
     """Carries the plan out, and completes the report."""
-    carry_out(report.jobs)
+    try:
+        carry_out(report.jobs)
+    finally:
+        forget(each.facts.path for each in report.actions if each.step != Step.DROP)

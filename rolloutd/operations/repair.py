@@ -9,6 +9,7 @@ from rolloutd.changes.repair import Repair
 from rolloutd.errors import RolloutdError
 from rolloutd.heartbeat import Progress, no_heartbeat
 from rolloutd.history.verify import verify
+from rolloutd.index.cache import forget
 from rolloutd.operations.request import request
 from rolloutd.operations.targets import session_at
 from rolloutd.planning.actions import Step
@@ -29,5 +30,6 @@ def repair(source: Path, watches: Sequence[Watch], progress: Progress, *, dry_ru
         return RepairReport(verdict.first_bad_line)
     with progress("Repairing", verdict.history_size) as heartbeat:
         result = request(Step.REPAIR, session.log, session.watch, heartbeat)
+    forget([source])
     assert isinstance(result, Repair)
     return RepairReport(verdict.first_bad_line, result)

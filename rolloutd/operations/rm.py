@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rolloutd.changes.batch import carry_out
+from rolloutd.index.cache import forget
 from rolloutd.operations.targets import merged, target_for
 from rolloutd.sessions.deletion import Deletion, plan_deletion
 from rolloutd.sessions.inventory import covers
@@ -24,4 +25,7 @@ def plan_removal(sources: Iterable[Path], watches: Sequence[Watch]) -> list[Dele
 
 
 def remove(deletions: Sequence[Deletion]) -> None:
-    carry_out([each.job for each in deletions])
+    try:
+        carry_out([each.job for each in deletions])
+    finally:
+        forget(log.source for each in deletions for log in each.session.logs)

@@ -61,6 +61,7 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
     names = [
         "XDG_CONFIG_HOME",
         "XDG_DATA_HOME",
+        "XDG_CACHE_HOME",
         *(["PATH"] if shutil.which("codex") else []),  # to check its version
         *(name for each in AGENTS.values() for name in each.variables()),
     ]

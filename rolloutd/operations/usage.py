@@ -1,57 +1,42 @@
 """Adds up tokens, each response once. Read-only."""
 
-from collections import Counter, defaultdict
+import json
+import os
+import time
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
 from rolloutd.conversation.tokens import Tokens
-from rolloutd.errors import RolloutdError, about, explain
 from rolloutd.heartbeat import Progress
-from rolloutd.history.reader import History
-from rolloutd.history.title import title_of
+from rolloutd.index.cache import using_index
+from rolloutd.index.entries import Entry, entries_of
+from rolloutd.index.summary import Summary
+from rolloutd.index.tables import Index
+from rolloutd.operations.filters import Filter
 from rolloutd.operations.targets import Target, sessions_for
-from rolloutd.sessions.session import ids_of
-from rolloutd.text import plural
+from rolloutd.sessions.session import Session, ids_of
 
-GROUPINGS = ("session", "day", "model")
+GROUPINGS = ("session", "day", "month", "model", "project", "agent")
 UNKNOWN = "unknown"
+_DATES = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+_SLOT = 900  # seconds. Every time zone's days begin with one of these.
 
-
-class Response(NamedTuple):
-    session: Path
-    day: str
-    model: str
-    tokens: Tokens
-
-
-class Responses:
-    """A fork, or a resumed session, may hold its parent's responses again."""
-
-    def __init__(self) -> None:
-        self.each: dict[str | int, Response] = {}
-
-    def add(self, message: Message, session: Path) -> None:
-        if message.tokens and any(message.tokens):
-            key = message.response or len(self.each)
-            if key not in self.each or sum(message.tokens) > sum(self.each[key].tokens):
-                self.each[key] = Response(
-                    session, _day(message.time), message.model or UNKNOWN, message.tokens
-                )
-
-    @property
-    def total(self) -> Tokens:
-        return Tokens.total_of(each.tokens for each in self.each.values())
-
-
-def _day(time: str) -> str:
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(time).astimezone().date().isoformat()
-    return UNKNOWN
+# A fork, or a resumed session, may hold its parent's responses again. The one with most tokens counts, and of
+# equals the one in the oldest log. Beside `max`, SQLite takes the other columns from the row that has it.
+_SUMS = """
+SELECT {group}, count(*), total(input), total(output), total(cache_read), total(cache_write) FROM (
+    SELECT *, max(input + output + cache_read + cache_write - age_rank / 1e7)
+    FROM responses CROSS JOIN counted USING (log) GROUP BY id
+) WHERE (?1 IS NULL OR time >= ?1) AND (?2 IS NULL OR time < ?2) GROUP BY 1
+"""
+_GROUPS = {
+    "day": f"time / {_SLOT}",
+    "month": f"time / {_SLOT}",
+    "model": "(SELECT name FROM models WHERE number = model)",
+}
 
 
 class Row(NamedTuple):
@@ -90,47 +75,75 @@ class UsageReport:
         }
 
 
-def add_up(targets: Sequence[Target], by: str, progress: Progress) -> UsageReport:
-    report, responses, sessions = UsageReport(by), Responses(), sessions_for(targets)
-    files = {
-        log: session.log.source  # a subagent counts towards its session
-        for session in sessions
+def add_up(
+    targets: Sequence[Target], by: str, wanted: Filter, progress: Progress, *, are_all: bool
+) -> UsageReport:
+    """`--since` and `--until` go by each response's own time. A subagent counts towards its session."""
+    sessions = sessions_for(targets)
+    entries = {session: entries_of(session) for session in sessions}
+    every = [entry for each in entries.values() for entry in each]
+
+    def count(index: Index) -> UsageReport:
+        index.forget_all_but(every)
+        index.refresh(every, progress, with_words=are_all)
+        report, owners = UsageReport(by), dict[int, tuple[Session, Summary]]()
+        rows = index.rows("SELECT path, number, summary, notes FROM logs")
+        cached = {
+            os.fsdecode(path): (number, Summary(*json.loads(summary)), notes)
+            for path, number, summary, notes in rows
+        }
+        ages = {}
+        for session, found in entries.items():
+            own = cached.get(found[0].path)
+            if own is None or not wanted._replace(since=None, until=None).takes(own[1]):
+                continue
+            for path in filter(cached.__contains__, _counted(session, found)):
+                number, summary, notes = cached[path]
+                owners[number], ages[number] = (session, own[1]), (summary.mtime, path)
+                report.warnings += [f"{path}: {each}." for each in json.loads(notes or "[]")]
+                report.errors += filter(None, [index.errors.get(path)])
+        index.rows("CREATE TEMP TABLE counted(log INTEGER PRIMARY KEY, age_rank)")
+        index.database.executemany(
+            "INSERT INTO counted VALUES (?, ?)",
+            ((log, rank) for rank, log in enumerate(sorted(ages, key=ages.__getitem__))),
+        )
+        sums = index.rows(_SUMS.format(group=_GROUPS.get(by, "log")), wanted.since, wanted.until)
+        report.rows = _rows(by, sums, owners, ids_of(sessions))
+        return report
+
+    return using_index(count, cached=are_all)
+
+
+def _counted(session: Session, entries: list[Entry]) -> list[str]:
+    if len(entries) == 1:
+        return [entries[0].path]
+    return [
+        str(log.source)
         for log in session.current_logs()
         if log is session.log or log.source.suffix == ".jsonl"
-    }
-    described: dict[Path, tuple[str, str]] = {}
-    with progress("Reading", len(files)) as heartbeat:
-        # Oldest first, so that a response counts towards the session that it was made in.
-        for log in sorted(files, key=lambda each: each.outline().mtime):
-            source = log.source
-            try:
-                with about(source), log.history() as history:
-                    notes = [*history.warnings(), *_count(history, responses, files[log])]
-                    described[source] = history.profile().name, title_of(history) if by == "session" else ""
-                report.warnings += [f"{source}: {each}." for each in notes]
-            except (OSError, RolloutdError) as error:
-                report.errors.append(explain(error))
-            heartbeat(1)
-    groups = defaultdict(list)
-    for response in responses.each.values():
-        groups[getattr(response, by)].append(response.tokens)
-    ids = ids_of(sessions)
-    for key, group in groups.items():
-        counts = len(group), Tokens.total_of(group)
-        report.rows.append(
-            Row(ids[key], *counts, key, *described.get(key, ("", "")))
-            if by == "session"
-            else Row(key, *counts)
-        )
-    report.rows.sort(key=lambda row: (0 if by == "day" else -sum(row.tokens), row.key))
-    return report
+    ]
 
 
-def _count(history: History, responses: Responses, session: Path) -> list[str]:
-    """Returns what could not be counted."""
-    unread = Counter[str]()
-    for message in history.messages():
-        responses.add(message, session)
-        if message.role == LEFT_OUT and message.text in (TOO_LONG, NOT_JSON):
-            unread[message.text] += 1
-    return [f"{plural(count, 'line')} not counted: {why}" for why, count in unread.items()]
+def _rows(
+    by: str, sums: list[Any], owners: dict[int, tuple[Session, Summary]], ids: dict[Path, str]
+) -> list[Row]:
+    groups: dict[Row, list[list[float]]] = defaultdict(list)
+    for group, *counts in sums:
+        if by in _DATES:
+            row = Row(_date_of(group, _DATES[by]), 0, Tokens())
+        elif by == "model":
+            row = Row(group or UNKNOWN, 0, Tokens())
+        elif by == "session":
+            session, own = owners[group]
+            row = Row(ids[session.log.source], 0, Tokens(), session.log.source, own.profile, own.title)
+        else:
+            own = owners[group][1]
+            row = Row((own.project if by == "project" else own.profile) or UNKNOWN, 0, Tokens())
+        groups[row].append(counts)
+    totals = {row: [round(sum(each)) for each in zip(*parts, strict=True)] for row, parts in groups.items()}
+    rows = [row._replace(responses=count, tokens=Tokens(*tokens)) for row, (count, *tokens) in totals.items()]
+    return sorted(rows, key=lambda row: (0 if by in _DATES else -sum(row.tokens), row.key))
+
+
+def _date_of(slot: int | None, layout: str) -> str:
+    return UNKNOWN if slot is None else time.strftime(layout, time.localtime(slot * _SLOT))

@@ -68,5 +68,5 @@ class Profile(Agent):
     def title_of(self, lines: list[bytes]) -> str:
         return self.title(lines) if self.title else super().title_of(lines)
 
-    def title_outside(self, log: Path) -> str:
-        return self.title_beside(log) if self.title_beside else ""
+    def title_outside(self, log: str) -> str:
+        return self.title_beside(Path(log)) if self.title_beside else ""

@@ -1,7 +1,6 @@
 """A session is an id, and every file that belongs to it, in whichever folder and store."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -15,15 +14,15 @@ from rolloutd.errors import RolloutdError
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
-from rolloutd.history.title import project_of, title_of
+from rolloutd.history.title import title_of
 from rolloutd.sessions.inventory import listings, logs_in, owner_of_file
-from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
 
 class Member(NamedTuple):
     log: Log
     owner: Path  # the session's own log in this file's project, present or not
+    watch: Watch
     listing: Listing | None = None  # of its folder
 
     @property
@@ -68,23 +67,10 @@ class Session:
     def title(self) -> str:
         return title_of_log(self.log)
 
-    def resume_command(self) -> str:
-        """For a shell, with the whole id, and the way to its project if that is still there."""
-        if self.whole or not (words := self.resume_id and self.watch.profile.resume_command(self.resume_id)):
-            return ""
-        project = ""
-        with suppress(OSError, RolloutdError), self.log.history() as history:
-            project = project_of(history)
-        return (
-            f"cd {quoted(Path(project))} && {shlex.join(words)}"
-            if os.path.isdir(project)
-            else shlex.join(words)
-        )
-
     def current_logs(self) -> list[Log]:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
         best: dict[Path, Log] = {}
-        for log, owner, _ in self.members:
+        for log, owner, _, _ in self.members:
             chosen = best.setdefault(place := log.source.relative_to(owner.parent), log)
             if chosen not in (log, self.log) and os.path.lexists(log.source):
                 best[place] = log
@@ -117,7 +103,7 @@ def sessions_in(watches: Iterable[Watch]) -> list[Session]:
 
 
 def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Session]:
-    groups: dict[tuple[Path, str], list[tuple[Watch, Member]]] = defaultdict(list)
+    groups: dict[tuple[Path, str], list[Member]] = defaultdict(list)
     for watch, folders in found:
         agent = watch.profile
         home = root.parent if (root := agent.nearest_root(watch.path)) else watch.path
@@ -126,24 +112,32 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
                 name = agent.original_name(log.source.name)
                 owner = listing.owner or (log.source if name == log.source.name else listing.folder / name)
                 key = (home, known) if (known := agent.resume_id(owner)) else (owner.parent, owner.name)
-                groups[key].append((watch, Member(log, owner, listing)))
+                groups[key].append(Member(log, owner, watch, listing))
     return [_session_of(group) for group in groups.values()]
 
 
-def _session_of(group: list[tuple[Watch, Member]]) -> Session:
+def _session_of(group: list[Member]) -> Session:
     """Of several logs with one id, the session is the one in place, or else the one written last."""
 
-    def rank(watch: Watch, member: Member) -> tuple[object, ...]:
+    def rank(member: Member) -> tuple[object, ...]:
         facts = member.log.facts() if member.is_own_log and owners > 1 else None
         latest = (facts.stamp is not None, facts.last_written) if facts else ()
-        return member.is_own_log, latest, not member.is_side_file, watch.matches(member.log.source.name)
+        return (
+            member.is_own_log,
+            latest,
+            not member.is_side_file,
+            member.watch.matches(member.log.source.name),
+        )
 
-    owners = sum(member.is_own_log for _, member in group)
-    watch, first = max(group, key=lambda each: rank(*each)) if len(group) > 1 else group[0]
-    others = (member for _, member in group if member is not first)
-    return Session(
-        watch, [first, *sorted(others, key=lambda each: (each.owner != first.owner, each.log.source))]
+    if len(group) == 1:
+        return Session(group[0].watch, group)
+    owners = sum(each.is_own_log for each in group)
+    first = max(group, key=rank)
+    others = sorted(
+        (each for each in group if each is not first),
+        key=lambda each: (each.owner != first.owner, each.log.source),
     )
+    return Session(first.watch, [first, *others])
 
 
 def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
@@ -165,4 +159,6 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     folder, siblings = os.path.realpath(watch.path), stores.Siblings(watch.path)
     for source in sorted(sources):
         same = (make() for path, make in by_name[source.name] if os.path.realpath(path.parent) == folder)
-        yield next(same, None) or Session(watch, [Member(stores.log_for(source, watch, siblings), source)])
+        yield next(same, None) or Session(
+            watch, [Member(stores.log_for(source, watch, siblings), source, watch)]
+        )

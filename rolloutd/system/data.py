@@ -17,6 +17,17 @@ def usual_data_folder() -> str:
     return os.path.expanduser(f"{usual}/rolloutd")
 
 
+def cache_folders() -> list[Path]:
+    """The one in use, and the usual one if that is another."""
+    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "rolloutd"
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""), "rolloutd")
+    return [chosen, usual] if chosen.is_absolute() and chosen != usual else [usual]
+
+
+def index_file(cache: Path | None = None) -> Path:
+    return (cache or cache_folders()[0]) / "index.sqlite"
+
+
 def editor_settings() -> Path:
     """Where VS Code and its relatives each have a folder."""
     if sys.platform == "darwin":

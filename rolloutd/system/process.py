@@ -38,6 +38,19 @@ def exit_status(code: int) -> int:
     return 0 if code == EXIT_USAGE and os.environ.get(UNDER_LAUNCHD) else code
 
 
+def replace_this_process(command: list[str], folder: str, environment: dict[str, str]) -> None:
+    """The program is looked up first, so that nothing in that folder can stand in for it."""
+    import shutil
+
+    program = os.path.abspath(shutil.which(command[0]) or command[0])
+    if folder:
+        os.chdir(folder)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    sys.stdout.flush()
+    os.execve(program, command, environment | {"PWD": os.getcwd()})
+
+
 def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))

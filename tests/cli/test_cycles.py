@@ -37,7 +37,9 @@ def test_a_command_keeps_no_session_that_it_is_done_with(folder, command):
     cli("compact")
     write_log(folder / "model-io-b.jsonl", conversation(20))
     with leaving_no_cycles():
-        group.main(command.split(), standalone_mode=False)  # the test runner of click 8.2 makes a cycle itself
+        group.main(
+            command.split(), standalone_mode=False
+        )  # the test runner of click 8.2 makes a cycle itself
 
 
 def test_the_daemon_keeps_no_history_that_it_is_done_with(folder, fast_clock):

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from itertools import count
@@ -48,6 +49,13 @@ class Program:
                 running.kill()
         assert running.returncode == 0, output + errors
         return output
+
+    def resume_through_rolloutd(self, *arguments, terminal=None):
+        """`rolloutd resume`, from another folder and with this program on the PATH."""
+        environment = self._environment | {"PATH": f"{self._path.parent}:/usr/bin:/bin", "TERM": "xterm"}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal or subprocess.DEVNULL)
+        command = [sys.executable, "-m", "rolloutd", "resume", *arguments]
+        return subprocess.Popen(command, cwd=Path.home(), env=environment, start_new_session=True, **streams)
 
     @contextmanager
     def undone(self):

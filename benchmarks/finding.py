@@ -1,0 +1,71 @@
+"""Searching and listing a heavy user's whole history, against `zstd -dc all.zst | rg -c`."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.bench import ROLLOUTD, MiB, heading, measure, output, q, ratio, row
+from rolloutd.system.client import ask
+
+RARE = "ECONNRESET"
+COMMANDS = (
+    "search socket timeout",
+    "ls",
+    "usage --by day",
+    f"grep -lF {RARE}",
+    f"grep -li {RARE.lower()}",
+    f"grep -l '[A-Z]+{RARE[4:]}'",
+)
+_WRITE = """
+import pathlib, sys
+from benchmarks.histories import write_history
+write_history(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
+"""
+
+
+class Home:
+    """Compacted, and with Claude Code's own files gone."""
+
+    def __init__(self, bench, sessions):
+        self.path = bench.root / f"home-{sessions}"
+        self.peer, self.socket = self.path / "all.zst", Path(os.environ["ROLLOUTD_SOCKET"])
+        self.index = self.path / "cache/rolloutd/index.sqlite"
+        places = f"HOME={q(self.path)} XDG_CACHE_HOME={q(self.path / 'cache')}"
+        self.rolloutd = f"env -u ROLLOUTD_CONFIG -u XDG_CONFIG_HOME -u XDG_DATA_HOME {places} {ROLLOUTD}"
+        subprocess.run([sys.executable, "-c", _WRITE, self.path, str(sessions)], check=True)
+        output(f"find {q(self.path)} -name '*.jsonl' -exec cat {{}} + | zstd -q -3 -o {q(self.peer)}")
+        for command in ("enable codex --yes", "enable claude-code --yes", "compact"):
+            output(f"{self.rolloutd} {command}")
+        output(f"find {q(self.path / '.claude/projects')} -type f -delete")
+        self.first_build = measure(f"{self.rolloutd} index")
+
+    def search_beside_the_daemon(self, bench):
+        with subprocess.Popen(["bash", "-c", f"exec {self.rolloutd} run 2>/dev/null"]) as daemon:
+            try:
+                while not (self.socket.exists() and ask(self.socket, "changes")["build"]):
+                    assert daemon.poll() is None
+                    time.sleep(1)
+                return bench.compare(f"{self.rolloutd} {COMMANDS[0]} 2>/dev/null")[0]
+            finally:
+                daemon.terminate()
+
+
+def run(bench):
+    home = Home(bench, 2000)
+    commands = (f"{home.rolloutd} {each} 2>/dev/null" for each in COMMANDS)
+    peer, *costs = bench.compare(f"zstd -dc {q(home.peer)} | rg -c {RARE}", *commands)
+    heading("2,000 sessions", "CPU time / the peer's")
+    for command, cost in zip(("index", *COMMANDS), (home.first_build, *costs), strict=True):
+        row(f"`{command}`", ratio(cost.cpu, peer.cpu))
+    ours, theirs = (each.stat().st_size / MiB for each in (home.index, home.peer))
+    row("The index / all.zst", f"{ours:.1f} / {theirs:.1f} MiB = {ours / theirs:.2f}")
+    few, large = home.search_beside_the_daemon(bench), Home(bench, 20_000)
+    print()
+    heading("20,000 sessions", "Measured")
+    row("`search` beside the daemon / at 2,000", ratio(large.search_beside_the_daemon(bench).cpu, few.cpu))
+    row("`index`", f"{large.first_build.cpu:.0f} s, {large.first_build.memory:.0f} MiB")
+    for command in COMMANDS:
+        cost = measure(f"{large.rolloutd} {command} 2>/dev/null")
+        row(f"`{command}`", f"{cost.cpu:.1f} s, {cost.memory:.0f} MiB")

@@ -1,0 +1,124 @@
+"""Opens the index's file. Where that is damaged, locked, full or read-only, the work is done without it.
+
+SQLite notices only some damage, so a checksum of the whole file lies beside it. That is empty while a process
+is at work, and so also after one was killed, when SQLite's own journal and checks must do.
+"""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from rolloutd import clock
+from rolloutd.errors import LockedError, RefusedError, RolloutdError
+from rolloutd.fs import disk
+from rolloutd.fs.lock import exclusive
+from rolloutd.history.identity import digest_of
+from rolloutd.index.tables import Index
+from rolloutd.system.data import cache_folders, index_file
+from rolloutd.zstd import zstd
+
+_Result = TypeVar("_Result")
+_PATIENCE = 5.0  # seconds, for another process that has the index and is not adding to it
+_BUSY = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_IOERR,
+)
+
+
+def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Result:
+    """`work` may be begun again, so it must print nothing."""
+    for _ in range(2 if cached else 0):
+        try:
+            with _opened(index_file()) as index:
+                return work(index)
+        except _UnavailableError:
+            break
+        except (sqlite3.DatabaseError, zstd.ZstdError, ValueError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY or not _discard(index_file()):
+                break
+    with closing(sqlite3.connect(":memory:")) as database:
+        return work(Index(database))
+
+
+def forget(paths: Iterable[Path]) -> None:
+    """Takes their text out of the cache. Failing that, the whole index goes."""
+    names = list(map(str, paths))
+    for file in filter(os.path.lexists, (index_file(each) for each in cache_folders() if names)):
+        try:
+            with _opened(file) as index:
+                index.forget(names)
+                index.note("watches", "")  # some may have stayed after all, which a daemon would not know of
+        except (_UnavailableError, sqlite3.DatabaseError, zstd.ZstdError, ValueError):
+            if not _discard(file):
+                raise RolloutdError(
+                    f"{file}: this cache may still hold the text, and cannot be deleted. Delete it yourself."
+                ) from None
+
+
+class _UnavailableError(Exception):
+    pass
+
+
+def _checksum_file(file: Path) -> Path:
+    return file.with_suffix(".sum")
+
+
+def _discard(file: Path) -> bool:
+    with suppress(OSError):
+        for each in (file, Path(f"{file}-journal"), _checksum_file(file)):
+            disk.unlink(each)
+        return True
+    return False
+
+
+def _checksum(file: Path) -> str:
+    with disk.open_file(file) or disk.create(file) as opened:
+        return f"{digest_of(opened.chunks(0, opened.size())):016x}"
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Index]:
+    with ExitStack() as held:
+        try:
+            file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            _lock(file, held)
+            expected = (
+                _checksum_file(file).read_text(errors="replace") if _checksum_file(file).exists() else None
+            )
+            if (found := _checksum(file)) != expected != "":
+                _discard(file)
+                found = _checksum(file)
+            _checksum_file(file).write_text("")
+        except (OSError, RefusedError):
+            raise _UnavailableError from None
+        before, database = disk.stamp(file), sqlite3.connect(file, timeout=0.5)
+        try:
+            if expected == "" and database.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it fails its check")
+            database.execute("PRAGMA secure_delete = ON")
+            database.execute("PRAGMA cache_size = -32000")
+            yield (index := Index(database))
+            index.finish()
+        finally:
+            has_changed = database.total_changes or disk.stamp(file) != before
+            database.close()
+            with suppress(OSError, RefusedError):
+                _checksum_file(file).write_text(_checksum(file) if has_changed else found)
+
+
+def _lock(file: Path, held: ExitStack) -> None:
+    """It waits for as long as another process is seen to be building."""
+    seen, since = disk.stamp(file), clock.monotonic()
+    while clock.monotonic() - since < _PATIENCE:
+        with suppress(LockedError):
+            return held.enter_context(exclusive(file.with_suffix(".lock"), wait=False))
+        clock.sleep(0.02)
+        if (now := disk.stamp(file)) != seen:
+            seen, since = now, clock.monotonic()
+    raise _UnavailableError

@@ -1,0 +1,87 @@
+"""Finds a session, and makes it ready for its agent to resume."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rolloutd.agents import AGENTS
+from rolloutd.changes.batch import carry_out
+from rolloutd.errors import NotFoundError, RefusedError, explain
+from rolloutd.heartbeat import Progress
+from rolloutd.history.facts import Condition
+from rolloutd.index.ranking import Match
+from rolloutd.index.summary import Summary
+from rolloutd.operations.search import search
+from rolloutd.sessions.resolver import resolve
+from rolloutd.sessions.restoration import plan_restoration
+from rolloutd.sessions.resumption import Resumption, resumption_of
+from rolloutd.sessions.session import Session
+from rolloutd.watch import Watch
+
+MOST_CHOICES = 9
+
+
+def candidates(
+    words: Sequence[str], watches: Sequence[Watch], socket: Path, progress: Progress
+) -> Path | list[Match]:
+    """The one log that is meant, or else the best few. A single word may be an id or a path."""
+    one = words[0] if len(words) == 1 else ""
+    if re.search(r"[0-9a-f]{8}|\.jsonl", one):
+        with suppress(NotFoundError):
+            return resolve(one, lambda: watches, by_title=False)
+    found = search(words, _can_resume, MOST_CHOICES, watches, socket, progress).matches
+    found = [each for each in found if not each.is_the_searcher] or found
+    if len(found) > 1:
+        return found
+    if found:
+        return found[0].path
+    with suppress(NotFoundError):
+        if one and not os.path.isdir(one):
+            return resolve(one, lambda: watches, by_title=False)
+    raise NotFoundError(
+        f"{' '.join(words)}: no session of an agent that can resume has that id, or all those words. "
+        "Try fewer with `rolloutd search`, or `rolloutd grep` for tools' output."
+    )
+
+
+def _can_resume(summary: Summary) -> bool:
+    return summary.profile in AGENTS and bool(AGENTS[summary.profile].resume_command("id"))
+
+
+def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> Resumption:
+    """It changes nothing, and raises if the session cannot be resumed there."""
+    source, agent, way = session.log.source, session.watch.profile, resumption_of(session)
+    if way is None:
+        raise RefusedError(
+            f"{source}: rolloutd knows no command that resumes this. "
+            "`rolloutd show` prints it, and `rolloutd restore` puts it back."
+        )
+    way = way._replace(folder=os.path.abspath(folder)) if folder else way
+    if way.folder and not way.has_folder:
+        advice = "Check --in." if folder else "Say where it is now with --in DIR, or resume here with --in ."
+        which = f'{session.id}, "{session.title()}",'
+        raise RefusedError(f"{way.folder}: the project folder of {which} is not there. {advice}")
+    if must_run and not shutil.which(way.command[0]):
+        raise RefusedError(
+            f"{way.command[0]}: this is not on your PATH. "
+            f"Install {agent.label}, or use --print for the command to run."
+        )
+    return way
+
+
+def make_ready(session: Session, progress: Progress) -> list[str]:
+    """Restores it, unless its agent reads it as it is. Returns any warnings."""
+    session = session.whole or session
+    if (facts := session.log.facts()) and facts.form == Condition.COMPRESSED:
+        return []
+    plan = plan_restoration(session)
+    if not plan.was_whole:
+        with progress("Restoring", plan.size) as heartbeat:
+            carry_out(plan.other_jobs, heartbeat)
+            carry_out([plan.job] if plan.job else [], heartbeat)
+    if plan.error and not (plan.job and not plan.job.error):
+        raise plan.error
+    return [*plan.warnings, *([explain(plan.error).removesuffix(".")] if plan.error else [])]

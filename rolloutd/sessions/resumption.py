@@ -1,0 +1,46 @@
+"""The commands by which an agent takes a session up again."""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from rolloutd.errors import RolloutdError
+from rolloutd.history.title import project_of
+from rolloutd.sessions.session import Session
+from rolloutd.text import shell_word
+
+
+class Resumption(NamedTuple):
+    folder: str  # where it was started, if its log says
+    variables: dict[str, str]  # that lead the agent to a home other than its present one
+    first: list[str]  # may be empty
+    command: list[str]
+
+    @property
+    def has_folder(self) -> bool:
+        return os.path.isabs(self.folder) and os.path.isdir(self.folder)
+
+    def for_shell(self) -> str:
+        settings = [f"{name}={shell_word(value)}" for name, value in self.variables.items()]
+        steps = [" ".join([*settings, *map(shell_word, each)]) for each in (self.first, self.command) if each]
+        return " && ".join([f"cd {shell_word(self.folder)}", *steps] if self.has_folder else steps)
+
+
+def resumption_of(session: Session) -> Resumption | None:
+    """None where its agent has no such command. The id is from a file's name, and must not be an option."""
+    session = session.whole or session
+    agent, source, name = session.watch.profile, session.log.source, session.resume_id
+    if not (name and agent.resume_command(name)) or name.startswith("-"):
+        return None
+    folder = ""
+    with suppress(OSError, RolloutdError), session.log.history() as history:
+        folder = project_of(history)
+    root, variables = agent.nearest_root(source.parent), {}
+    if root and os.path.realpath(root.parent) != os.path.realpath(agent.homes()[0]):
+        variables[agent.home_variable] = str(root.parent)
+    return Resumption(
+        folder,
+        variables,
+        agent.before_resuming(source, name),
+        agent.resume_command(name),
+    )
