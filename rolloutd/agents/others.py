@@ -7,7 +7,7 @@ import glob
 import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -164,18 +164,28 @@ def existing_folders(agent: Agent) -> list[Path]:
     return sorted({each for home in agent.homes() for each in _matching(home, agent.folder)})
 
 
-def needed_by(folder: Path) -> Agent | None:
-    """The one of these that needs this folder's files to resume, also in a copy of a home."""
-    paths = {f"{os.path.abspath(folder)}/", f"{os.path.realpath(folder)}/"}
-    for agent in OTHERS:
-        if agent.use == Use.RESUMED:
+class NeededFolders:
+    """Where these agents keep what they resume from. Working that out is dear, so a walk does it once."""
+
+    @cached_property
+    def _patterns(self) -> list[tuple[Agent, str]]:
+        patterns = []
+        for agent in (each for each in OTHERS if each.use == Use.RESUMED):
             homes = {each for home in agent.homes() for each in (str(home), os.path.realpath(home))}
             for home in (*([f"*/{agent.home}"] if agent.home else []), *map(glob.escape, homes)):
-                if any(
-                    fnmatchcase(path, f"{os.path.normpath(f'{home}/{agent.folder}')}/*") for path in paths
-                ):
-                    return agent
-    return None
+                patterns.append((agent, f"{os.path.normpath(f'{home}/{agent.folder}')}/*"))
+        return patterns
+
+    def agent_of(self, folder: Path) -> Agent | None:
+        paths = {f"{os.path.abspath(folder)}/", f"{os.path.realpath(folder)}/"}
+        return next(
+            (agent for agent, each in self._patterns for path in paths if fnmatchcase(path, each)), None
+        )
+
+
+def needed_by(folder: Path) -> Agent | None:
+    """The one of these that needs this folder's files to resume, also in a copy of a home."""
+    return NeededFolders().agent_of(folder)
 
 
 def resumes_from(head: bytes) -> Agent | None:

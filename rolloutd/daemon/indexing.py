@@ -17,7 +17,8 @@ from rolloutd.system.data import index_file
 from rolloutd.watch import fingerprint
 
 _EVERY = 30.0  # seconds between runs, while logs change
-_AFTER_A_REFUSAL = 600.0
+_REST = 10  # times as long as the last run took, if that is more: a changed log is read again whole
+_LONGEST_PAUSE = 600.0
 _WHILE_IT_RUNS = 0.5
 _MOST_NAMED = 1000
 
@@ -79,7 +80,9 @@ class Indexer:
 
     def _take_result(self, child: subprocess.Popen[bytes], folders: list[Folder]) -> None:
         self._child, build = None, child.communicate()[0].decode(errors="replace").strip()
-        self._next_run = clock.monotonic() + (_EVERY if build else _AFTER_A_REFUSAL)
+        took = clock.monotonic() - self._began
+        pause = min(max(_EVERY, _REST * took), _LONGEST_PAUSE) if build else _LONGEST_PAUSE
+        self._next_run = clock.monotonic() + pause
         if build and not child.returncode:
             self._build, self._watches, self._complete_at = build, self._begun_for, self._began
             for each in folders:

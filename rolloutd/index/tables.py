@@ -22,6 +22,7 @@ from rolloutd.zstd import zstd
 
 VERSION = f"1 {__version__}"  # the number rises with any change to the tables, or to how a log is read
 ROWS_PER_LOG = 8
+_LEVEL = 6  # of zstd. Higher ones gain about 1% each, for twice the time.
 _COMMIT_EVERY = 1.0  # seconds, which is all that an interrupted build loses
 _SCHEMA = """
 CREATE TABLE settings(name TEXT PRIMARY KEY, value TEXT);
@@ -204,7 +205,10 @@ class Index:
         if text:
             self.database.executemany("INSERT INTO words(rowid, text) VALUES (?, ?)", _word_rows(log, text))
             self.rows(
-                "INSERT INTO texts VALUES (?, ?, ?)", log, json.dumps(searches), zstd.compress(text.encode())
+                "INSERT INTO texts VALUES (?, ?, ?)",
+                log,
+                json.dumps(searches),
+                zstd.compress(text.encode(), _LEVEL),
             )
 
     def forget(self, paths: Iterable[str | bytes]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rolloutd import stores
 from rolloutd.agents import GENERIC, owner_of
 from rolloutd.agents.agent import Use
-from rolloutd.agents.others import OTHERS, existing_folders, needed_by
+from rolloutd.agents.others import OTHERS, NeededFolders, existing_folders, needed_by
 from rolloutd.history.facts import Facts
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
@@ -18,11 +18,11 @@ from rolloutd.watch import Mode, Watch
 _DEEPEST = 64
 
 
-def belongs_to(watch: Watch, folder: Path) -> bool:
+def belongs_to(watch: Watch, folder: Path, others: NeededFolders | None = None) -> bool:
     """A recursive watch leaves out the folders of other agents, which have rules of their own."""
     if folder == watch.path or watch.method is None:
         return True
-    needed = needed_by(folder)
+    needed = (others or NeededFolders()).agent_of(folder)
     return owner_of(folder) in (None, watch.profile) and (needed is None or needed is needed_by(watch.path))
 
 
@@ -34,7 +34,7 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
     """It enters a folder of side files only if the log that owns them is `wanted`."""
     if is_in_own_mount(watch.path) or stores.is_own_folder(watch.path):
         return
-    agent, seen = watch.profile, dict[Path, set[str]]()
+    agent, seen, others = watch.profile, dict[Path, set[str]](), NeededFolders()
 
     def exists(source: Path) -> bool:
         return source.name in seen[source.parent] if source.parent in seen else _exists(source)
@@ -51,7 +51,7 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
             if inner_owner := owner or agent.log_owning(inner, exists):
                 enters = wanted(inner_owner)
             else:
-                enters = belongs_to(watch, inner) and not stores.is_own_folder(inner)
+                enters = belongs_to(watch, inner, others) and not stores.is_own_folder(inner)
             if enters:
                 waiting.append((inner, inner_owner))
 
