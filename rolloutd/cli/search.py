@@ -53,10 +53,20 @@ def search(words: tuple[str, ...], wanted: Filter, limit: int | None, only_ids: 
     if report.has_more:
         complain(f"These are the best {limit}. --limit 0 gives every one.")
     if not report.matches:
+        which = "No session" if wanted == Filter() else "No session that passes the filters"
         complain(
-            "No session has all those words. Try fewer, or `rolloutd grep`, which also sees tools' output."
+            f"{which} has all those words. Try fewer, or `rolloutd grep`, which also sees tools' output."
         )
+        _say_what_was_passed_over()
         click.get_current_context().exit(EXIT_FAILED)
+
+
+def _say_what_was_passed_over() -> None:
+    from rolloutd.operations.passed_over import of_other_agents  # a search that finds something needs neither
+    from rolloutd.operations.targets import targets_to_read, unwatched_sessions
+
+    watches = config().watches
+    complain_of(of_other_agents(targets_to_read((), watches) + unwatched_sessions(watches)))
 
 
 def say_matches(matches: Sequence[Match], *, numbered: bool = False) -> None:

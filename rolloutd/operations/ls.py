@@ -96,8 +96,12 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
 @dataclass
 class SessionList:
     rows: list[Row]
-    attachments_size: int
+    shared_sizes: dict[Path, int]  # of the images that a folder's sessions share
     all_ids: list[tuple[Path, str]]  # also of those that a filter has left out
+
+    @property
+    def attachments_size(self) -> int:
+        return sum(self.shared_sizes.get(folder, 0) for folder in {row.path.parent for row in self.rows})
 
     @property
     def history_size(self) -> int:
@@ -168,10 +172,7 @@ def list_sessions(
     )
     rows = [row for row in every if row.session.is_conversation and wanted.takes(row.own)]
     shared = {each.watch.path: stores.shared_size(each.watch.path) for each in targets if not each.only}
-    in_use = (
-        size for folder, size in shared.items() if size and any(row.path.parent == folder for row in rows)
-    )
-    return SessionList(rows, sum(in_use), [(row.path, row.id) for row in every])
+    return SessionList(rows, shared, [(row.path, row.id) for row in every])
 
 
 def list_deletions(targets: Sequence[Target]) -> DeletionList:

@@ -56,8 +56,7 @@ def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> R
     source, agent, way = session.log.source, session.watch.profile, resumption_of(session)
     if way is None:
         raise RefusedError(
-            f"{source}: rolloutd knows no command that resumes this. "
-            "`rolloutd show` prints it, and `rolloutd restore` puts it back."
+            f"{source}: rolloutd knows no command that resumes this. `rolloutd show` prints it."
         )
     way = way._replace(folder=os.path.abspath(folder)) if folder else way
     if way.folder and not way.has_folder:

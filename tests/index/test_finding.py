@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.acts import cli, cli_json, json_lines
 from tests.support.agent_homes import claude_says, clean_up, jsonl
+from tests.support.cases import CASES
 from tests.support.chats import (
     claude_chat,
     claude_runs,
@@ -14,6 +15,7 @@ from tests.support.chats import (
     project_folder,
     whole_id,
 )
+from tests.support.daemon import configure
 from tests.support.logs import write_log
 
 
@@ -81,6 +83,7 @@ def test_no_words_and_no_match_get_a_way_on(chats):
         assert "Give some words" in cli("search", *words, expect=2).stderr
     assert "64 words" in cli("search", *map(str, range(70)), expect=2).stderr
     assert "rolloutd grep" in cli("search", "okapi", expect=1).stderr
+    assert "filters" in cli("search", "swiss", "--project", "nowhere", expect=1).stderr
 
 
 def test_the_session_about_it_goes_before_one_that_mentions_it_and_the_one_that_searches():
@@ -115,6 +118,13 @@ def test_the_filters_are_shared(command, monkeypatch):
     assert len(numbers(*command, "--limit", "2")) == 2
     for bad in ("yesterday", "2026-13-01"):
         assert "2026-11-01" in cli(*command, "--since", bad, expect=2).stderr
+
+
+def test_a_limited_listing_counts_only_the_images_of_its_own_rows():
+    next(each for each in CASES if each.method == "offload").kept()
+    claude_chat(1, "newer", days_ago=0)
+    configure({"profile": "pi-desktop"}, {"profile": "claude-code"})
+    assert [cli_json("ls", "--limit", n)["totals"]["attachments_size"] > 0 for n in (1, 2)] == [False, True]
 
 
 def test_usage_by_project_month_and_agent():
