@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from rolloutd.history.search import Pattern
 from rolloutd.history.times import seconds_of
 from rolloutd.operations import passed_over
 from rolloutd.operations.filters import Filter
-from rolloutd.operations.grep import Found, MatchingSession, hits_in, summed_up
+from rolloutd.operations.grep import Hits, MatchingSession, hits_in, matching_sessions
 from rolloutd.operations.ls import described
 from rolloutd.operations.targets import sessions_for, targets_to_read
 from rolloutd.sessions.session import Session, ids_of
@@ -99,14 +98,13 @@ def grep(
             if wanted.takes(row.own)
         ]
     hits = {each: hits_in(each, compiled, errors.append) for each in sessions}
-    listed = []
     if only_sessions or count or only_ids:
-        for session in sessions:
-            listed += summed_up(session, ids[session.log.source], hits.pop(session), count=count)
-    found = _say_hits(hits, ids, limit, as_json) or bool(listed)
+        listed = matching_sessions(hits, ids, count=count, are_all=not paths)[:limit]
+        found = len(listed)
+    else:
+        listed, found = [], _say_hits(hits, ids, limit, as_json)
     complain_of(map(explain, errors))
     complain_of(passed_over.in_named_folders(targets) if paths else passed_over.of_other_agents(targets))
-    listed = sorted(listed, key=lambda each: -each.mtime)[:limit]
     if only_ids:
         for each in listed:
             say(each.id)
@@ -117,9 +115,7 @@ def grep(
     ctx.exit(2 if errors else int(not found))
 
 
-def _say_hits(
-    hits: dict[Session, Iterator[Found]], ids: dict[Path, str], limit: int | None, as_json: bool
-) -> int:
+def _say_hits(hits: dict[Session, Hits], ids: dict[Path, str], limit: int | None, as_json: bool) -> int:
     """Returns their number. One in a side file goes by that file's name."""
     others = distinct_ids(
         {log.source: log.source.name.removesuffix(".jsonl") for each in hits for log in each.logs[1:]}

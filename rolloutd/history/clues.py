@@ -24,8 +24,8 @@ class Clue:
         options.encoding, options.case_sensitive = re2.Options.Encoding.LATIN1, not ignore_case
         self._compiled = re2.compile(b"|".join(sorted(set(alternatives))), options)
 
-    def find(self, data: bytes, start: int = 0) -> int:
-        found = self._compiled.search(data, start)
+    def find(self, data: bytes, start: int = 0, stop: int | None = None) -> int:
+        found = self._compiled.search(data, start, stop)
         return int(found.start()) if found else -1
 
 

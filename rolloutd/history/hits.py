@@ -4,8 +4,8 @@ import json
 import re
 from typing import NamedTuple
 
-from rolloutd.agents.agent import Agent
 from rolloutd.conversation.messages import LEFT_OUT, Message
+from rolloutd.history.reader import History
 from rolloutd.history.search import Hit, within_string
 from rolloutd.history.times import time_in
 
@@ -26,9 +26,9 @@ class Quotation(NamedTuple):
 class Quoter:
     """For the hits of one log, in their order."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, history: History) -> None:
         self._start = 0
-        self._agent, self._line, self._time, self._messages = agent, 0, "", list[Message]()
+        self._history, self._line, self._time, self._messages = history, 0, "", list[Message]()
 
     def quote(self, hit: Hit) -> Quotation:
         data, at = hit.place
@@ -36,7 +36,7 @@ class Quoter:
             self._start = data.rfind(b"\n", 0, at) + 1
             line = data[self._start : data.find(b"\n", at) + 1 or None]
             self._line, self._time = hit.line, time_in(line)
-            messages = self._agent.read_messages([line]) if len(line) <= _LONGEST_PARSED else ()
+            messages = self._history.profile().read_messages([line]) if len(line) <= _LONGEST_PARSED else ()
             self._messages = [each for each in messages if each.role != LEFT_OUT]
         before, after = map(_unescaped, within_string(*hit.around))
         before, match, after = before[-_CONTEXT:], _unescaped(hit.match), after[:_CONTEXT]

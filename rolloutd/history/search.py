@@ -20,7 +20,7 @@ from rolloutd.history.reader import History
 _CONTEXT = 40  # characters on each side
 _CONTEXT_BYTES = 4 * _CONTEXT + 4
 _LONGEST_BATCH = 32 << 20
-_STRETCH = 512  # after a clue, which is searched in one go
+_STRETCH = 1024  # after a clue, which is searched in one go
 _OVERLAP = 64 << 10
 _BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
@@ -96,18 +96,20 @@ class Pattern:
             yield start, before, found, after
 
     def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
-        if batch.record or not self.clue:
-            yield from _new_parts(batch)
-            return
-        at = -_STRETCH
-        while at + _STRETCH < len(batch.data) and (at := self.clue.find(batch.data, at + _STRETCH)) >= 0:
-            yield at, at + _STRETCH
+        """Stretches of its new text, with the margins that a match and its context may reach into."""
+        margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
+        for start, stop in _new_parts(batch):
+            start, stop = max(0, start - margin), min(stop + margin, len(batch.data))
+            if not self.clue or stop - start < _STRETCH:
+                yield start, stop
+                continue
+            at = start - _STRETCH
+            while at + _STRETCH < stop and (at := self.clue.find(batch.data, at + _STRETCH, stop)) >= 0:
+                yield max(start, at - margin), min(stop, at + _STRETCH + margin)
 
     def _spans(self, batch: _Batch) -> Iterator[tuple[int, int]]:
         data = batch.data
-        margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
         for start, stop in self._worth_a_look(batch):
-            start, stop = max(0, start - margin), stop + margin
             if self._bytes:
                 while match := self._bytes.search(data, start, stop):
                     yield match.span()
@@ -181,7 +183,6 @@ def _batches(history: History, clue: Clue | None) -> Iterator[_Batch]:
 
 def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
     """`seen` has the matches that have been found in the session so far."""
-    growing = history.profile().writing.has_growing_text
     latest: list[Hit] = []
     for batch in _batches(history, pattern.clue):
         for hit in pattern.hits(batch):
@@ -189,6 +190,7 @@ def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
                 continue
             seen.add(key)
             # In a snapshot that grows from event to event, a match's context grows with it.
+            growing = history.profile().writing.has_growing_text
             latest = [each for each in latest if each.line >= hit.line - 1] if growing else []
             if not any(_extends(hit, each) for each in latest):
                 yield hit

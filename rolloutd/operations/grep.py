@@ -1,12 +1,16 @@
 """Searches all the files of sessions. Read-only."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.errors import RolloutdError, about
 from rolloutd.history.hits import Quotation, Quoter
 from rolloutd.history.search import Hit, Pattern, search
+from rolloutd.index.cache import using_index
+from rolloutd.index.entries import entries_of
+from rolloutd.index.tables import Index
 from rolloutd.sessions.session import Session
 
 
@@ -42,25 +46,37 @@ class Found(NamedTuple):
         }
 
 
-def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], None]) -> Iterator[Found]:
+Hits = Generator[Found, None, None]
+
+
+def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], None]) -> Hits:
     """Each distinct match once. A file that cannot be read does not hide the others."""
     seen: set[int] = set()
     for log in session.logs:
         try:
             with about(log.source), log.history() as history:
-                quoter = Quoter(history.profile())
+                quoter = Quoter(history)
                 yield from (Found(log.source, hit, quoter) for hit in search(history, pattern, seen))
         except (OSError, RolloutdError) as error:
             on_error(error)
 
 
-def summed_up(session: Session, name: str, hits: Iterator[object], *, count: bool) -> list[MatchingSession]:
-    """This session, or none."""
-    if next(hits, None) is None:
-        return []
-    matches, facts = 1 + sum(1 for _ in hits) if count else None, session.log.facts()
-    return [
-        MatchingSession(
-            session.log.source, name, session.title(), facts.last_written if facts else 0, matches
-        )
-    ]
+def matching_sessions(
+    hits: dict[Session, Hits], ids: dict[Path, str], *, count: bool, are_all: bool
+) -> list[MatchingSession]:
+    """The latest first. The index has their titles, if they `are_all` that are watched."""
+    counts = {}
+    for session, found in hits.items():
+        with closing(found):
+            if next(found, None):
+                counts[session] = 1 + sum(1 for _ in found) if count else None
+
+    def describe(index: Index) -> list[MatchingSession]:
+        summaries = ((each, index.summary(entries_of(each)[0])) for each in counts)
+        return [
+            MatchingSession(each.log.source, ids[each.log.source], own.title, own.mtime, counts[each])
+            for each, own in summaries
+            if own
+        ]
+
+    return sorted(using_index(describe, cached=are_all), key=lambda each: -each.mtime)
