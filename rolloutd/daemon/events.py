@@ -85,6 +85,11 @@ class Events(events.FileSystemEventHandler):
                 self.failure, self._retry_at = str(cause), clock.monotonic() + _RETRY_EVERY
         self.needs_rescan, self.blind_at = True, clock.monotonic()
 
+    @property
+    def has_backlog(self) -> bool:
+        observer = self._observer
+        return bool(observer and observer.event_queue.unfinished_tasks)
+
     def close(self) -> None:
         observer, self._observer = self._observer, None
         if observer:

@@ -20,7 +20,9 @@ _EVERY = 30.0  # seconds between runs, while logs change
 _REST = 10  # times as long as the last run took, if that is more: a changed log is read again whole
 _LONGEST_PAUSE = 600.0
 _WHILE_IT_RUNS = 0.5
+_EVENTS_ARRIVE = 0.05  # for a write just before the query
 _MOST_NAMED = 1000
+_UNKNOWN: dict[str, Any] = {"build": None, "watches": None, "paths": []}
 
 
 class Indexer:
@@ -42,9 +44,12 @@ class Indexer:
 
     def changes(self, folders: list[Folder]) -> dict[str, Any]:
         """The socket's reply. `build` is null where the query must look at every log itself."""
+        clock.sleep(_EVENTS_ARRIVE)
+        if any(each.events.has_backlog for each in folders) or not self._knows_every_change(folders):
+            return _UNKNOWN
         paths = {path for each in folders for path in (*each.events.changed_at.copy(), *each.polled)}
-        if not self._knows_every_change(folders) or len(paths) > _MOST_NAMED:
-            return {"build": None, "watches": None, "paths": []}
+        if len(paths) > _MOST_NAMED:
+            return _UNKNOWN
         return {"build": self._build, "watches": self._watches, "paths": sorted(paths)}
 
     def step(self, folders: list[Folder]) -> float:

@@ -10,6 +10,7 @@ from rolloutd.agents import AGENTS
 from tests.support import acts
 from tests.support.acts import cli, cli_json
 from tests.support.logs import append, compact_json, conversation, request, reset_as_zcode, write_log
+from tests.support.waiting import eventually
 from tests.support.worker import run_for, working
 
 LINES = conversation(20)
@@ -80,6 +81,8 @@ def test_a_log_that_is_about_to_be_reset_does_not_wait_for_its_turn(folder, fast
             append(source, LINES[number])
             assert woken.wait(30)
             woken.clear()
+            if number == 11:  # an earlier event may have been the one that woke it
+                eventually(lambda: watched.events.urgent)
             worker._tailer._next_collect += 3600 * (number == 11)
             worker.step()
     assert acts.state_of(source).end.lines == 12
