@@ -25,7 +25,6 @@ from rolloutd.history.times import seconds_of
 from rolloutd.operations import passed_over
 from rolloutd.operations.filters import Filter
 from rolloutd.operations.grep import Hits, MatchingSession, hits_in, matching_sessions
-from rolloutd.operations.ls import described
 from rolloutd.operations.targets import sessions_for, targets_to_read
 from rolloutd.sessions.session import Session, ids_of
 from rolloutd.text import local_time
@@ -92,6 +91,8 @@ def grep(
         ctx.exit(2)
     ids = ids_of(sessions)
     if wanted != Filter():
+        from rolloutd.operations.ls import described  # a plain grep starts sooner without the index
+
         sessions = [
             row.session
             for row in described(sessions, progress_if_slow, are_all=not paths)

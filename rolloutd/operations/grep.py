@@ -8,9 +8,6 @@ from typing import NamedTuple
 from rolloutd.errors import RolloutdError, about
 from rolloutd.history.hits import Quotation, Quoter
 from rolloutd.history.search import Hit, Pattern, search
-from rolloutd.index.cache import using_index
-from rolloutd.index.entries import entries_of
-from rolloutd.index.tables import Index
 from rolloutd.sessions.session import Session
 
 
@@ -65,6 +62,10 @@ def matching_sessions(
     hits: dict[Session, Hits], ids: dict[Path, str], *, count: bool, are_all: bool
 ) -> list[MatchingSession]:
     """The latest first. The index has their titles, if they `are_all` that are watched."""
+    from rolloutd.index.cache import using_index  # a plain grep starts sooner without these
+    from rolloutd.index.entries import entries_of
+    from rolloutd.index.tables import Index
+
     counts = {}
     for session, found in hits.items():
         with closing(found):
