@@ -206,7 +206,7 @@ class Archive(BlockFile):
         try:
             while position.records < (self.state.end.records if stop is None else stop):
                 encoded = self.encoded(position.records)
-                may_skip = not is_mid_line and record.is_whole_lines(encoded)
+                may_skip = is_wanted is not None and not is_mid_line and record.is_whole_lines(encoded)
                 if is_wanted and may_skip and self._decompressed[0][2] and not is_wanted(encoded):
                     size, lines = record.extent(encoded)
                     position = position.plus(1, lines, size)
