@@ -1,6 +1,6 @@
 """File operations.
 
-Every write, sync, rename, exchange and unlink in rolloutd goes through this module. Callers encode them
+Every write, sync, rename, exchange and unlink in rolloutd goes through this module. Callers write them as
 `disk.unlink(...)`, so that tests can put a crash or an agent's write at each one.
 """
 
