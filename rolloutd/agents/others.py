@@ -77,6 +77,13 @@ _COPILOT, _PI_HEADER = (".copilot", "COPILOT_HOME"), (b'"type":"session"', b'"cw
 _needed = partial(_Movable, "", pattern="*", recursive=True, remedy=_RESUMES, use=Use.RESUMED)
 _database = partial(_Movable, "", folder=".", remedy=_DATABASE, use=Use.NOT_A_SESSION)
 _OUTPUT_FILES: dict[str, Any] = {"pattern": "*", "recursive": True, "use": Use.NOT_A_SESSION}
+
+
+def _tasks_in_editors(label: str, extension: str) -> Agent:
+    folder = f"{extension}/tasks"
+    return _InEditors("", label, folder=folder, pattern="*", recursive=True, remedy=_RESUMES, use=Use.RESUMED)
+
+
 OTHERS = (
     Agent("", "OpenClaw", *_OPENCLAW, "logs"),
     _InProjects("", "claude-trace", folder=".claude-trace", remedy=_SECRETS),
@@ -105,24 +112,8 @@ OTHERS = (
     ),
     _needed("Kimi", ".kimi-code", "KIMI_CODE_HOME", "sessions"),
     _needed("Cline", ".cline/data", "CLINE_DATA_DIR", ".", moved_by=(("CLINE_DIR", "data"),)),
-    _InEditors(
-        "",
-        "Cline",
-        folder="saoudrizwan.claude-dev/tasks",
-        pattern="*",
-        recursive=True,
-        remedy=_RESUMES,
-        use=Use.RESUMED,
-    ),
-    _InEditors(
-        "",
-        "Roo",
-        folder="rooveterinaryinc.roo-cline/tasks",
-        pattern="*",
-        recursive=True,
-        remedy=_RESUMES,
-        use=Use.RESUMED,
-    ),
+    _tasks_in_editors("Cline", "saoudrizwan.claude-dev"),
+    _tasks_in_editors("Roo", "rooveterinaryinc.roo-cline"),
     _database("OpenClaw", *_OPENCLAW, folder="agents/*/agent", pattern="openclaw-agent.sqlite*"),
     _database(
         "OpenCode",
