@@ -1,20 +1,14 @@
 """Finding a session, comparing its requests, adding up its tokens, and exporting it."""
 
-import fcntl
 import json
-import os
-import pty
-import struct
-import subprocess
-import termios
-from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
 
-from tests.support.acts import COMMAND, cli, cli_json, json_lines
+from tests.support.acts import cli, cli_json, json_lines
 from tests.support.agent_homes import claude_session, codex_line, codex_says, jsonl, rollout
 from tests.support.logs import DAY, conversation, message, request, workload, write_log
+from tests.support.terminal import at_a_terminal
 
 TITLE = "修复登录页面在移动端无法提交表单的问题，并补充回归测试"  # noqa: RUF001
 
@@ -31,25 +25,11 @@ def sessions(folder):
         write_log(path, jsonl(meta, codex_says("user", f"{TITLE} {number}"), cost), 8 * DAY)
 
 
-def on_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-    environment = os.environ | {"NO_COLOR": "1", "COLUMNS": "80"}
-    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, stderr=subprocess.DEVNULL, env=environment):
-        os.close(theirs)
-        output = b""
-        with suppress(OSError):
-            while more := os.read(ours, 65536):
-                output += more
-    os.close(ours)
-    return output.decode().splitlines()
-
-
 @pytest.mark.parametrize(
     "command", ["ls", "scan", "usage", "grep -c 登录", "rm 3f2a -n", "compact --method native -n"]
 )
 def test_tables_fit_80_columns(sessions, command):
-    rows = on_a_terminal(*command.split())
+    rows = at_a_terminal(*command.split())
     assert len(rows) > 2 and max(map(cell_len, rows)) <= 80, rows
     assert command.split()[0] not in ("ls", "usage", "grep") or any(TITLE[:8] in row for row in rows), rows
 

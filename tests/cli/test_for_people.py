@@ -1,40 +1,21 @@
 """Output that fits a person, and errors that name their cause."""
 
 import errno
-import fcntl
 import os
-import pty
 import re
-import struct
-import subprocess
-import termios
-from contextlib import suppress
 
 import pytest
 
 from rolloutd.stores.native import write as native
 from rolloutd.zstd import zstd
-from tests.support.acts import COMMAND, cli, cli_json, process
+from tests.support.acts import cli, cli_json, process
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl, rollout
 from tests.support.daemon import configure
 from tests.support.faults import intercepted
 from tests.support.logs import DAY, conversation, write_log
+from tests.support.terminal import at_a_terminal
 
 ID = "3f2a1111-2222-4333-8444-555566667777"
-
-
-def at_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
-    environment = {name: value for name, value in os.environ.items() if name not in ("LINES", "COLUMNS")}
-    shown = b""
-    with subprocess.Popen([*COMMAND, *arguments], stdout=theirs, env=environment | {"NO_COLOR": "1"}):
-        os.close(theirs)
-        with suppress(OSError):
-            while data := os.read(ours, 65536):
-                shown += data
-    os.close(ours)
-    return shown.decode().splitlines()
 
 
 @pytest.mark.parametrize(
