@@ -198,6 +198,9 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "recursive": _flag,
     "keep_lines": _at_least(0),
     "warn_at": _sizes,
+    "free_after": _duration,
+    "free_above": _size,
+    "parity": _flag,
     **_LIMIT_PARSERS,
 }
 

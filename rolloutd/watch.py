@@ -38,6 +38,9 @@ class Watch:
     warn_at: tuple[int, ...]
     keep_lines: int = 1
     held_open: HeldOpen = HeldOpen.WAIT
+    free_after: float | None = None
+    free_above: int | None = None
+    parity: bool = True
 
     @classmethod
     def with_defaults(cls, path: Path, profile: Agent) -> Self:

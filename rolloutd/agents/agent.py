@@ -76,6 +76,8 @@ class Agent:
     use: Use = Use.DIAGNOSTIC
     writing: Writing = field(default_factory=Writing)
     offered_method: str = ""  # the one that `enable` chooses
+    deletes_after: float | None = None  # its own cleanup, by default
+    may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
 
     @property

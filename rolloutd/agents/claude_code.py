@@ -13,6 +13,7 @@ from typing import Any
 from rolloutd.agents.agent import Agent, Use, Writing
 from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
 from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.units import DAY
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -113,5 +114,7 @@ AGENT = ClaudeCode(
     use=Use.RESUMED,
     writing=Writing(is_titled_late=True),
     offered_method="vault",
+    deletes_after=30 * DAY,
+    may_be_freed=True,
     how_to_delete="After `rolloutd enable claude-code`, `rolloutd rm` deletes those that you name.",
 )
