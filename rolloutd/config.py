@@ -228,9 +228,19 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
     if "method" in values:
         _check_method(values["method"], profile, where)
         values.setdefault("mode", Mode.MANAGE)
+    for key in (each for each in ("free_after", "free_above") if values.get(each) is not None):
+        if not profile.may_be_freed:
+            raise ConfigError(f"{where} {key}: {why_not_freed(profile)} Leave it out.")
+        if "method" not in values:
+            raise ConfigError(f'{where} {key} needs method = "{profile.offered_method}". Add that line.')
     return [
         _guarded(replace(Watch.with_defaults(each, profile), limits=limits, **values)) for each in folders
     ]
+
+
+def why_not_freed(profile: Agent) -> str:
+    others = ", ".join(each.name for each in AGENTS.values() if each.may_be_freed)
+    return f"only sessions of {others} can be freed, and none of {profile.name}."
 
 
 def _check_method(name: str, profile: Agent, where: str) -> None:

@@ -30,8 +30,8 @@ _DURATION_EXAMPLES = "Write it like 30d, 12h, 90min or off."
 class Amount:
     """A size or duration that was given: `value` is None for `off`."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, text: str = "") -> None:
+        self.value, self.text = value, text
 
 
 def _amount(text: str, what: str, examples: str) -> tuple[str, str]:

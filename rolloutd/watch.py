@@ -13,6 +13,9 @@ from rolloutd.agents.agent import Agent, Limits
 from rolloutd.agents.others import needed_by
 from rolloutd.errors import RefusedError
 from rolloutd.text import short_path
+from rolloutd.units import format_duration, format_size
+
+SUGGESTED_FREE_AFTER = "14d"
 
 
 class Mode(StrEnum):
@@ -58,6 +61,12 @@ class Watch:
     def diverts(self) -> bool:
         return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
 
+    @property
+    def frees(self) -> bool:
+        """Whether sessions leave the folder, once they are archived."""
+        is_asked = self.free_after is not None or self.free_above is not None
+        return is_asked and self.mode == Mode.MANAGE and self.method is not None and self.profile.may_be_freed
+
     def matches(self, name: str) -> bool:
         ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
         return fnmatchcase(name, self.pattern) and not ignored
@@ -68,6 +77,16 @@ class Watch:
             return self.recursive or real == root
         inside = folder.relative_to(self.path).parts if folder.is_relative_to(self.path) else ()
         return bool(inside) and self.profile.follows_link(self.path / inside[0])
+
+
+def freed_by(watch: Watch) -> str:
+    """Which sessions its keys free, in words."""
+    after, above = watch.free_after, watch.free_above
+    old = "" if after is None else f"sessions that are idle for {format_duration(after)}"
+    surplus = (
+        "" if above is None else f"the oldest idle sessions while the folder is over {format_size(above)}"
+    )
+    return ", and ".join(filter(None, (old, surplus)))
 
 
 def fingerprint(watches: Iterable[Watch]) -> str:

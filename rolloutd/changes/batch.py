@@ -91,15 +91,15 @@ def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
-    for _, in_folder in groupby(jobs, lambda job: job.folder):
-        group, folders = list[Job](), set[Path]()
-        for job in in_folder:
-            if len(folders) > _MOST_LOCKS:
-                yield group
-                group, folders = [], set()
-            group.append(job)
-            folders.update(each.folder for each in job.along)
-        yield group
+    """Those of one group wait out their grace periods together."""
+    group, folders = list[Job](), set[Path]()
+    for job in jobs:
+        if len(folders) > _MOST_LOCKS or (len(group) >= _BATCH_SESSIONS and job.folder not in folders):
+            yield group
+            group, folders = [], set()
+        group.append(job)
+        folders.update(each.folder for each in (job, *job.along))
+    yield group
 
 
 def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:

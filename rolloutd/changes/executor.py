@@ -12,7 +12,7 @@ from rolloutd import clock
 from rolloutd.changes import pins, remove
 from rolloutd.changes.edit import Edit, Editor
 from rolloutd.changes.methods.method import Method
-from rolloutd.changes.remove import Removal
+from rolloutd.changes.remove import Removal as Removal
 from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
 from rolloutd.changes.settle import is_diverted
@@ -129,7 +129,7 @@ def _with_method(edit: Edit, action: Action, policy: Policy, by_daemon: bool) ->
     if action.step != Step.FINISH:
         method.check(edit)
     if not (wait := _settle(edit, method)):
-        if action.rule == Rule.REQUEST:
+        if action.rule == Rule.REQUEST or action.step == Step.RESTORE:
             return _on_request(edit, method, action)
         return _as_planned(edit, method, action, policy, by_daemon)
     if not is_diverted(edit):

@@ -1,4 +1,4 @@
-"""Removes a lean file, or logs with all that is kept of them: every one of those that go together, or none.
+"""Removes sources, or logs with all that is kept of them: every one of those that go together, or none.
 
 Each source is renamed aside, and must pass the same last probe as a displaced file. Any change to any of
 them cancels the removal and puts them all back, as does a crash. The archives go last. No space is needed.
@@ -13,8 +13,8 @@ from typing import NamedTuple
 from rolloutd.archive import transitions
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit, Editor
-from rolloutd.changes.ingest import ingest, reproduces
-from rolloutd.errors import BusyError, RolloutdError, is_disk_full
+from rolloutd.changes.ingest import reproduces, start_generation
+from rolloutd.errors import BusyError, RefusedError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Rule, Step
@@ -31,6 +31,10 @@ def _resumed(editor: Editor) -> BusyError:
     )
 
 
+def _is_live(editor: Editor, action: Action) -> bool:
+    return editor.watch.profile.is_running(action.facts.owner or editor.names.source)
+
+
 def set_aside(edit: Edit, action: Action) -> float:
     """Returns how long it must stay unchanged."""
     editor, names, view, requested = edit.editor, edit.names, edit.view, action.rule == Rule.REQUEST
@@ -44,13 +48,19 @@ def set_aside(edit: Edit, action: Action) -> float:
         or ((edit.state.swap or now.restored) and not requested)
         or now.pinned
         or any(map(writers.hold_on, files))
+        or _is_live(editor, action)
     ):
         raise _resumed(editor)
     if view.archive and not requested:
         edit.archive.check_frames()
-    if source and action.step == Step.DROP:
-        ingest(edit, to_end=True)
-        if source.size() != edit.state.source.offset or not reproduces(edit, source, edit.state.source):
+    if source and action.step != Step.DELETE:
+        if reason := disk.why_not_ours(source.stat()):
+            raise RefusedError(f"{source.path}: {reason}.")
+        editor.method.archive(edit, to_end=True)
+        if not reproduces(edit, source, edit.state.source):
+            start_generation(edit, source)  # it was edited between its edges, and is archived next time
+            raise _resumed(editor)
+        if source.size() != edit.state.source.offset:
             raise _resumed(editor)
     if source and names.is_shortened and view.archive is None:
         edit.commit(edit.state)  # after a crash, only an archive could tell the source's name
@@ -107,12 +117,16 @@ def _require_untouched(removals: Sequence[Removal]) -> None:
         unchanged = all(disk.stamp(path) == stamp for path, stamp in editor.checked.items())
         if not unchanged or os.path.lexists(editor.names.source) or is_pinned(editor.names):
             raise _resumed(editor)
-    if (first := removals[0].editor).watch.profile.is_running(first.names.source):
-        raise _resumed(first)
+    if _is_live(*removals[0]):
+        raise _resumed(removals[0].editor)
 
 
 def _record(removal: Removal) -> bool:
-    """Returns whether there was room to."""
+    """Returns whether there was room to. Freeing deletes nothing, so it only leaves its mark."""
+    if removal.action.step == Step.FREE:
+        with suppress(OSError):
+            disk.create(removal.editor.names.freed_mark).close()
+        return True
     try:
         ledger.record(ledger.deletion_for(removal.action), removal.editor.names)
     except OSError as error:
@@ -128,6 +142,8 @@ def _finish_archive(editor: Editor, action: Action) -> None:
         # Without this, a file that appears later only gets flagged as a new generation.
         with suppress(OSError), editor.edit() as edit:
             edit.commit(transitions.dropped(edit.state))
+    elif action.step == Step.FREE:
+        _remove_empty_folders(editor, action.facts.owner or names.source)
     elif not os.path.lexists(names.source):
         with log.view(follow_renames=False) as view:
             parts = [names.part(part) for part in view.recorded.parts]
@@ -136,3 +152,12 @@ def _finish_archive(editor: Editor, action: Action) -> None:
         for path in (*leftovers, names.archive, *parts):
             disk.unlink(path)
         disk.sync_folder(names.archive_folder)
+
+
+def _remove_empty_folders(editor: Editor, owner: Path) -> None:
+    """Only those that are named after the session, and what lies in them."""
+    folder, session = editor.names.folder, editor.watch.profile.resume_id(owner)
+    with suppress(OSError, ValueError):
+        while session and session in str(folder.relative_to(editor.watch.path)):
+            folder.rmdir()
+            folder = folder.parent

@@ -55,7 +55,8 @@ def compact(
     """Archive, verify and shrink logs, once. Never deletes.
 
     A file that you name is rotated now. In a folder, files are rotated if they are idle or over a limit,
-    and otherwise only archived. Without PATH, it works on every watched folder.
+    and otherwise only archived. Sessions in the vault are freed as their watch says.
+    Without PATH, it works on every watched folder.
 
     \b
     Examples:

@@ -7,6 +7,7 @@ from rolloutd.cli.filters import filter_options, ids_option, limit_option
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option
 from rolloutd.cli.output import complain_of, progress_if_slow, say, say_json, say_paragraph
 from rolloutd.cli.tables import names_of, say_table
+from rolloutd.history.facts import Condition
 from rolloutd.operations import passed_over
 from rolloutd.operations.filters import Filter
 from rolloutd.operations.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
@@ -110,6 +111,10 @@ def _say_sessions(report: SessionList, *, are_all: bool) -> None:
                 f"{name}: {row.own.missing_size:,} bytes are missing, "
                 "which the agent overwrote before they were archived."
             )
+    if freed := sum(row.own.state == Condition.FREED for row in rows):
+        say_paragraph(
+            f"Freed, and in the vault alone: {plural(freed, 'session')}. `rolloutd resume ID` goes on."
+        )
     if edited := sum(row.own.older_version for row in rows):
         say_paragraph(
             f"The vault still keeps an older version of {plural(edited, 'edited session')}. "

@@ -102,7 +102,7 @@ def _amount(
 ) -> Callable[[click.Context, click.Parameter, str | None], Amount | None]:
     def convert(_ctx: click.Context, _parameter: click.Parameter, text: str | None) -> Amount | None:
         try:
-            return None if text is None else Amount(parse(text))
+            return None if text is None else Amount(parse(text), text.strip())
         except ValueError as error:
             raise click.BadParameter(f'"{printable(text)}": {error}') from None
 

@@ -133,11 +133,16 @@ def _show_bar(shown: ExitStack, label: str, total: int) -> Callable[[int], None]
     return lambda done: display.update(task, completed=done, refresh=True)
 
 
+class DeclinedError(RolloutdError):
+    """The user has answered no."""
+
+
 def confirm() -> None:
     sys.stdout.flush()
     with suppress(click.Abort):
         if click.confirm("Go ahead?", err=True):
             return
+        raise DeclinedError("Nothing was changed.")
     raise RolloutdError("Nothing was changed.")
 
 

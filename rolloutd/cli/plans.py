@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from rolloutd.cli.output import room_for_lines, say, say_how_many_more, say_paragraph
-from rolloutd.planning.actions import Action
+from rolloutd.planning.actions import Action, Step
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_size
 
@@ -32,8 +32,8 @@ def _say_in_groups(actions: Sequence[Action], title_of: Callable[[Action], str] 
     for each in actions:
         groups[each.step, each.reason].append(each)
     for (step, reason), group in groups.items():
-        size = format_size(sum(map(_size, group)))
-        say_paragraph(f"{step.capitalize()} {plural(len(group), 'file')}, {size}: {reason}.")
+        size, noun = format_size(sum(map(_size, group))), "session" if step == Step.FREE else "file"
+        say_paragraph(f"{step.capitalize()} {plural(len(group), noun)}, {size}: {reason}.")
     shown = sorted(actions, key=_size, reverse=True)[: room_for_lines()]
     rows = [
         (

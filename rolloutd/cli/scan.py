@@ -6,6 +6,7 @@ from rolloutd.agents.others import OTHERS
 from rolloutd.cli.options import config, json_option, paths_argument, recursive_option, socket_path
 from rolloutd.cli.output import bar, say, say_json, say_paragraph
 from rolloutd.cli.tables import say_table
+from rolloutd.history.facts import Condition
 from rolloutd.operations import scan as operation
 from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
 from rolloutd.planning.survey import Finding
@@ -48,6 +49,8 @@ def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
 
 
 def _savings(folder: FolderScan) -> str:
+    if folder.is_worth_freeing:
+        return f"{_about(folder.savings_if_freed or 0)} opt-in"
     if folder.watch.method is None and (folder.watch.profile.offered_method or folder.savings_if_enabled):
         return f"{_about(folder.savings_if_enabled)} opt-in"
     if folder.watch.mode != Mode.MANAGE:
@@ -65,6 +68,8 @@ def _why(finding: Finding) -> str:
         return "restored"
     if finding.session.problem:
         return "left alone"
+    if finding.session.form in (Condition.ARCHIVED, Condition.KEPT, Condition.FREED):
+        return finding.cause or finding.session.form
     return finding.cause or ("already compacted" if finding.session.is_stored else "")
 
 

@@ -56,6 +56,11 @@ def _say_folder(folder: dict[str, Any]) -> None:
         else ""
     )
     say(f"  {plural(folder['sessions'], 'session')}{'' if folder['scanned'] else ' so far'}: {sizes}{quota}")
+    if folder.get("free_above") is not None:  # a daemon of an earlier release has no such fields
+        in_place, limit = format_size(folder["source_size"]), format_size(folder["free_above"])
+        say(f"  in the agent's folder: {in_place} of {limit}")
+    if freed := folder.get("freed_sessions"):
+        say(f"  freed: {plural(freed, 'session')} ({format_size(folder['freed_size'])}), in the vault")
     if folder["lag_size"]:
         say(
             f"  not archived yet: {format_size(folder['lag_size'])}, "

@@ -20,7 +20,7 @@ from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.facts import Continuity, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.sessions.inventory import covers, listings, names_in, why_empty
+from rolloutd.sessions.inventory import covers, freed_with, listings, names_in, owner_of_file, why_empty
 from rolloutd.stores import Siblings, change_key
 from rolloutd.stores.methods import policy_for
 from rolloutd.text import shorten
@@ -98,6 +98,7 @@ class Folder:
         self.agenda = Agenda()
         self.to_tail: list[str] = []  # found lagging by a plan, not by an event
         self.waiting: dict[str, Waiting] = {}
+        self.going_along: dict[str, Editor] = {}  # the files that are set aside with one that is waiting
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = self._has_links = False
         self.last_copy_at = 0.0  # when a file last arrived with an old date
@@ -131,7 +132,8 @@ class Folder:
         ]
 
     def is_being_removed(self, path: str) -> bool:
-        return path in self.waiting and self.waiting[path].action.step in REMOVALS
+        waiting = self.waiting.get(path)
+        return path in self.going_along or bool(waiting and waiting.action.step in REMOVALS)
 
     def plan_soon(self, within: float = 0) -> None:
         self.next_plan = min(self.next_plan, max(self.earliest_plan, clock.monotonic() + within))
@@ -218,6 +220,9 @@ class Folder:
             self.sessions.pop(path, None)
             self.waiting.pop(path, None)
             return None
+        if self.watch.frees:
+            owner = tracked.facts.owner if tracked else None
+            facts = facts._replace(owner=owner or freed_with(self.watch, owner_of_file(self.watch, source)))
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
             log.warning("skipped", reason=facts.problem.message)
         if tracked:

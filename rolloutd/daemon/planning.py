@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from rolloutd import clock
 from rolloutd.daemon.agenda import Queue
@@ -62,7 +61,7 @@ def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list
     sessions = without_renamed([_with_failures(each) for each in tracked.values()])
     # Until a removal is over, its bytes would count against the sessions that are to stay.
     removing = folder.agenda.has(Queue.REMOVALS) or any(map(folder.is_being_removed, folder.waiting))
-    policy = replace(folder.policy, removes=False) if removing else folder.policy
+    policy = folder.policy.without_removals() if removing else folder.policy
     plan = make_plan(sessions, folder.watch, policy, heartbeat)
     before = {each.path: each for each in sessions}
     for facts in plan.sessions:
@@ -113,4 +112,4 @@ def _deadlines(folder: Folder) -> Iterator[float]:
 
 def _gist(warning: str) -> str:
     """A warning is not logged again merely because its figures moved."""
-    return re.sub(r"[\d.]+ \w*B|\. Largest:.*", "", warning)
+    return re.sub(r"[\d.]+ \w*B|\. (Largest:|That is).*", "", warning)

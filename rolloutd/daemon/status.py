@@ -5,6 +5,7 @@ from typing import Any
 from rolloutd import clock
 from rolloutd.changes.executor import still_in_use
 from rolloutd.daemon.folder import Folder, Tracked
+from rolloutd.history.facts import Condition
 from rolloutd.stores import shared_size
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
@@ -33,6 +34,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         (each for each in tracked if watch.warn_at and each.facts.size >= watch.warn_at[0]),
         key=lambda each: -each.facts.size,
     )
+    freed = [each.facts for each in tracked if each.facts.form == Condition.FREED]
     return {
         "path": watch.path,
         "profile": watch.profile.name,
@@ -44,6 +46,11 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "disk_size": on_disk + shared_size(watch.path),
         "max_dir_size": limit,
         "quota_used": round(on_disk / limit, 4) if limit else None,
+        "source_size": sum(each.facts.source_bytes for each in tracked),
+        "free_after": folder.policy.free_after,
+        "free_above": folder.policy.free_above,
+        "freed_sessions": sum(watch.profile.resume_id(each.path) != "" for each in freed),
+        "freed_size": sum(each.history_size for each in freed),
         "lag_size": sum(each.facts.lag for each in lagging),
         "lag_seconds": round(
             max((clock.monotonic() - (each.lagging_since or 0) for each in lagging), default=0), 1

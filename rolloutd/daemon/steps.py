@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.changes.edit import Editor
-from rolloutd.changes.executor import PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.changes.executor import PATIENCE, Answer, Removal, abandon, advance, still_in_use
 from rolloutd.changes.swap import Rewrite
 from rolloutd.daemon.arrivals import hold_off
 from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
@@ -50,8 +50,11 @@ class Steps:
 
     def resume(self, folder: Folder, path: str, heartbeat: Heartbeat) -> None:
         action = folder.waiting.pop(path).action
-        if path in folder.sessions:
-            self._run(folder, path, action, heartbeat)
+        try:
+            if path in folder.sessions:
+                self._run(folder, path, action, heartbeat)
+        finally:
+            _release_along(folder, action)
         tracked = folder.sessions.get(path)
         # A diverted writer is looked at all the time, and mostly that changes nothing for the plan.
         routine = tracked and tracked.facts.diverted and not is_due_for_trim(tracked.facts, folder.policy)
@@ -59,13 +62,20 @@ class Steps:
 
     def start(self, folder: Folder, action: Action, heartbeat: Heartbeat) -> None:
         path = str(action.facts.path)
-        if folder.refresh(path) and (path not in folder.waiting or action.step == Step.TRIM):
-            self._run(folder, path, action, heartbeat)
+        paths = [str(each.facts.path) for each in (action, *action.along)]
+        is_taken = any(each in folder.waiting or each in folder.going_along for each in paths)
+        if folder.refresh(path) and (not is_taken or action.step == Step.TRIM):
+            try:
+                self._run(folder, path, action, heartbeat)
+            finally:
+                _release_along(folder, action)
             folder.plan_soon()
 
     def abandon(self, folder: Folder) -> None:
         for path, (_, action) in folder.waiting.items():
-            abandon(editor_for(Path(path), folder.watch), action, by_daemon=True)
+            abandon(
+                editor_for(Path(path), folder.watch), action, by_daemon=True, along=_along(folder, action)
+            )
 
     def _run(self, folder: Folder, path: str, action: Action, heartbeat: Heartbeat) -> bool:
         tracked = folder.sessions[path]
@@ -88,7 +98,7 @@ class Steps:
                 self.timed("remove" if action.step in REMOVALS else action.step, path, facts.size),
                 about(facts.path),
             ):
-                answer = advance(editor, action, heartbeat, by_daemon=True)
+                answer = advance(editor, action, heartbeat, by_daemon=True, along=_along(folder, action))
             folder.locked_since = None
             tracked.backoffs.pop(action.step, None)
         except Exception as error:
@@ -125,6 +135,21 @@ class Steps:
             release_memory()
 
 
+def _along(folder: Folder, action: Action) -> list[Removal]:
+    """Their editors are kept until the removal is over, and meanwhile nothing else opens these logs."""
+    for path in (each.facts.path for each in action.along):
+        if str(path) not in folder.going_along:
+            folder.going_along[str(path)] = editor_for(path, folder.watch)
+    return [Removal(folder.going_along[str(each.facts.path)], each) for each in action.along]
+
+
+def _release_along(folder: Folder, action: Action) -> None:
+    if str(action.facts.path) not in folder.waiting:
+        for path in (str(each.facts.path) for each in action.along):
+            folder.going_along.pop(path, None)
+            folder.refresh(path, force=True)
+
+
 def _take_answer(folder: Folder, editor: Editor, action: Action, answer: Answer) -> None:
     path = editor.names.source
     if answer.then:
@@ -142,6 +167,8 @@ def _take_answer(folder: Folder, editor: Editor, action: Action, answer: Answer)
     elif action.step == Step.TRIM and isinstance(result := answer.result, Rewrite):
         log.warning("trimmed", session=path, size=result.size_before - result.size_after, rule=action.rule)
         folder.read_deletions_in(path.parent)
+    elif action.step == Step.FREE:
+        log.info("freed", session=path, size=action.frees, rule=action.rule)
     elif action.step in REMOVALS:
         log.warning(
             "removed",

@@ -22,6 +22,7 @@ class Condition(StrEnum):
     ORPHAN = "orphan"
     COMPRESSED = "compressed"
     KEPT = "kept"
+    FREED = "freed"
     DAMAGED = "damaged"
     SKIPPED = "skipped"
 
@@ -85,6 +86,8 @@ class Facts(NamedTuple):
     change: Change | None = None
     pinned: bool = False
     restored: bool = False
+    restored_at: float = 0  # when it last was brought back
+    owner: Path | None = None  # its session's own log, where the watch may free that session
     held: "Hold | None" = None
     stuck: bool = False  # lossless work on it has just failed, and is not worth waiting for
     problem: Problem | None = None

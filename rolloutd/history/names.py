@@ -55,6 +55,11 @@ class Names:
         return disk.scratch_beside(self.archive_folder / self.source.name)
 
     @property
+    def freed_mark(self) -> Path:
+        """An empty file, which says that rolloutd and not the agent has removed the source."""
+        return self.scratch.with_suffix(".freed")
+
+    @property
     def partial(self) -> Path:
         """Of a copy that `restore` is writing under this name."""
         return self.source.with_name(stem_for(self.source.name, len(PARTIAL)) + PARTIAL)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rolloutd import stores
 from rolloutd.history.names import is_source_name
-from rolloutd.sessions.inventory import belongs_to, is_followed
+from rolloutd.sessions.inventory import belongs_to, covers, is_followed
 from rolloutd.watch import Watch
 
 ROOT = PurePosixPath("/")
@@ -32,7 +32,9 @@ class Place(NamedTuple):
 
     @property
     def may_be_session(self) -> bool:
-        return is_source_name(self.path.name) and self.watch.matches(self.path.name)
+        """Or one of a session's side files."""
+        name = self.path.name
+        return is_source_name(name) and (self.watch.matches(name) or covers(self.watch, self.path))
 
     def names(self) -> list[str]:
         listing = stores.list_folder(self.path)
@@ -41,7 +43,8 @@ class Place(NamedTuple):
             for name in {*listing.subfolders, *listing.links}
             if Place(self.watch, self.path / name).is_folder
         ]
-        return sorted([*folders, *filter(self.watch.matches, listing.logs)])
+        logs = (name for name in listing.logs if Place(self.watch, self.path / name).may_be_session)
+        return sorted({*folders, *logs})
 
 
 class Tree:

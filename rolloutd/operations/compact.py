@@ -18,7 +18,7 @@ from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.survey import Finding, Outlook, estimate, survey
-from rolloutd.sessions.inventory import listings, take_inventory
+from rolloutd.sessions.inventory import freed_with, listings, take_inventory
 from rolloutd.stores.methods import editor_for, method_of, policy_for, terms_for
 from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
@@ -31,6 +31,7 @@ class TargetPlan(NamedTuple):
     jobs: list[Job]
     sessions: int
     obstacle: str = ""  # why there are no jobs
+    unmet: Sequence[str] = ()
 
 
 @dataclass
@@ -61,13 +62,13 @@ class CompactReport:
         usable = sum(
             not (each.session.problem or plan.obstacle) for plan in self.plans for each in plan.findings
         )
-        return usable - sum(bool(job.error) for job in self.jobs)
+        return usable - len({job.action.facts.path for job in self.jobs if job.error})
 
     @property
     def bytes_to_read(self) -> int:
         rotated = (each.facts for each in self.actions if each.step == Step.ROTATE)
         sizes = (each.history_size if each.form == Condition.COMPRESSED else each.size for each in rotated)
-        return sum(each.facts.lag for each in self.actions) + sum(sizes)
+        return sum(each.facts.lag for each in self.actions if each.step != Step.FREE) + sum(sizes)
 
     def to_json(self) -> dict[str, object]:
         results = [
@@ -102,14 +103,23 @@ def plan_target(
     if idle_after or (named and not named_ones_wait and (terms.rotates_live or not terms.archives)):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
-    plan = make_plan(take_inventory(logs.values()), watch, policy, explain=watch.mode == Mode.MANAGE)
+    owners = {each.log.source: freed_with(watch, each.owner) for one in sessions for each in one.members}
+    inventory = [each._replace(owner=owners.get(each.path)) for each in take_inventory(logs.values())]
+    plan = make_plan(inventory, watch, policy, explain=watch.mode == Mode.MANAGE)
     planned = {each.path for each in plan.sessions}
     count = sum(each.is_conversation and each.log.source in planned for each in sessions)
     if plan.actions and (obstacle := method_of(watch).obstacle(watch)):
         policy = replace(policy, rotates=False)
         return TargetPlan(watch, survey(plan._replace(actions=[]), policy), [], count, obstacle)
-    jobs = [Job(Editor(logs[each.facts.path], watch, method_of(watch)), each) for each in plan.actions]
-    return TargetPlan(watch, survey(plan, policy), jobs, count)
+
+    def editor_of(action: Action) -> Editor:
+        return Editor(logs[action.facts.path], watch, method_of(watch))
+
+    jobs = [
+        Job(editor_of(one), one, [Job(editor_of(each), each) for each in one.along]) for one in plan.actions
+    ]
+    unmet = plan.unmet if watch.frees and not named else []
+    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet)
 
 
 def preview(target: Target) -> TargetPlan:
@@ -157,7 +167,7 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
                 sweep(listing, partial(editor_for, watch=plan.watch))
     jobs = report.jobs
     carry_out(jobs, heartbeat)
-    report.errors += [explain(job.error) for job in jobs if job.error]
+    report.errors += dict.fromkeys(explain(job.error) for job in jobs if job.error)
     for plan in report.plans:
         cramped = [job.action.facts for job in plan.jobs if is_disk_full(job.error)]
         if advice := way_out(cramped, plan.watch):
@@ -167,7 +177,8 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
             f"{plural(futile, 'session')} not rotated: "
             "that would free under a quarter of the file, or the session has changed since the plan."
         )
-    for job in jobs:
+    by_log = {each.action.facts.path: each for job in jobs for each in (job, *job.along)}
+    for job in by_log.values():
         after = job.editor.log.facts()
         report.size_after += (after.disk_bytes if after else 0) - job.action.facts.disk_bytes
 
@@ -196,9 +207,13 @@ def _notes(plan: TargetPlan) -> Iterator[str]:
         )
         yield f"{len(restored):,} sessions were restored, and stay so until `compact` names them: {folders}"
     if not terms_for(watch).rotates:
-        if kept := sum(each.action.facts.lag for each in plan.jobs):
-            place, agent = method_of(watch).place(), watch.profile.label
-            yield f"{place} takes in {format_size(kept)}, and {agent}'s own files stay as they are."
+        place, agent = method_of(watch).place(), watch.profile.label
+        if kept := sum(each.action.facts.lag for each in plan.jobs if each.action.step != Step.FREE):
+            stay = "" if watch.frees else f", and {agent}'s own files stay as they are"
+            yield f"{place} takes in {format_size(kept)}{stay}."
+        if any(each.is_freed_now for each in plan.findings):
+            yield f"A freed session leaves {agent}'s folder and its picker. `rolloutd resume` brings it back."
+        yield from plan.unmet
         return
     sessions = (each.session for each in plan.findings)
     plain = sum(each.size > 0 and not (each.is_stored or each.lag or each.problem) for each in sessions)

@@ -3,24 +3,27 @@
 import os
 import re
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
 
+from rolloutd import stores
 from rolloutd.agents import AGENTS, owner_of
 from rolloutd.agents.agent import Agent
-from rolloutd.config import Config, load_config, parse_config, read_as_saved, read_text
-from rolloutd.errors import ConfigError, NoDaemonError
+from rolloutd.config import Config, load_config, parse_config, read_as_saved, read_text, why_not_freed
+from rolloutd.errors import ConfigError, NoDaemonError, UsageError
 from rolloutd.fs import disk
 from rolloutd.operations.compact import preview
 from rolloutd.operations.targets import Target
-from rolloutd.stores.methods import METHODS
+from rolloutd.stores.methods import METHODS, terms_for
 from rolloutd.system.client import ask
 from rolloutd.text import quoted, short_path
 from rolloutd.units import format_duration, format_size
-from rolloutd.watch import Mode, Watch
+from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch, freed_by
 
 
 class Change(NamedTuple):
@@ -30,7 +33,15 @@ class Change(NamedTuple):
     obstacle: str = ""
 
 
-def plan_enabling(config_path: Path | None, profile: Agent) -> Change:
+def found_agents() -> list[Agent]:
+    offered = (each for each in AGENTS.values() if each.offered_method)
+    return [each for each in offered if any(map(stores.is_folder, each.default_folders()))]
+
+
+def plan_enabling(config_path: Path | None, profile: Agent, freeing: Mapping[str, str]) -> Change:
+    """`freeing` has the keys to set, as they were typed."""
+    if freeing and not profile.may_be_freed:
+        raise UsageError(f"--{next(iter(freeing)).replace('_', '-')}: {why_not_freed(profile)} Leave it out.")
     before, method = load_config(config_path), METHODS[profile.offered_method]
     document = _document(before)
     if not document.get("watch"):  # with any table, only those are watched
@@ -40,7 +51,7 @@ def plan_enabling(config_path: Path | None, profile: Agent) -> Change:
     for table in _tables_of(document, profile):
         if chosen_home and "path" not in table:
             continue  # without the variable, it stands for another home
-        table["method"] = method.name
+        table.update({"method": method.name, **freeing})
         if table.get("mode", Mode.MANAGE) != Mode.MANAGE:
             notes.append(f'Its watch has mode = "{table["mode"]}", which becomes "manage".')
             table["mode"] = Mode.MANAGE.value
@@ -53,13 +64,14 @@ def plan_enabling(config_path: Path | None, profile: Agent) -> Change:
             f"{profile.home_variable} is set, so this is for {short_path(profile.homes()[0])} alone."
         )
     for place in [{"path": short_path(each)} for each in missing] if chosen_home else [{}] if missing else []:
-        document["watch"].append({**place, "profile": profile.name, "method": method.name})
+        document["watch"].append({**place, "profile": profile.name, "method": method.name, **freeing})
     watches = _watches_in(before.path, document, profile)
     if not watches:
         raise ConfigError(
             f"{before.path}: another watch covers {profile.label}'s folder. Narrow that one first."
         )
-    explanation = [_filled_in(method.promise, watches), *filter(None, [method.warning(watches[0])])]
+    explanation = [_filled_in(method.promise, watches)]
+    explanation += filter(None, [_what_is_freed(watches[0]), method.warning(watches[0])])
     unchanged = watches == [each for each in before.watches if each.profile is profile and each.method]
     obstacle = next(filter(None, map(method.obstacle, watches)), "")
     freed = sum(each.frees_now for watch in watches for each in preview(Target(watch)).findings)
@@ -68,10 +80,26 @@ def plan_enabling(config_path: Path | None, profile: Agent) -> Change:
     return Change(before.path, None if unchanged else tomlkit.dumps(document), explanation, obstacle)
 
 
+def _what_is_freed(watch: Watch) -> str:
+    agent = watch.profile
+    if watch.frees:
+        return (
+            f"It frees {freed_by(watch)}: they leave {agent.label}'s folder once their archives have reproduced "
+            f"every byte. {agent.label}'s own picker then no longer lists them, and `rolloutd resume` does. "
+            "Pinned and live sessions stay."
+        )
+    if terms_for(watch).rotates:
+        return ""
+    more = f" --free-after {SUGGESTED_FREE_AFTER} would." if agent.may_be_freed else ""
+    return f"Nothing in {agent.label}'s folder changes, so this frees no space.{more}"
+
+
 def plan_disabling(config_path: Path | None, profile: Agent) -> Change:
     before = load_config(config_path)
     document = _document(before)
     removed = [table.pop("method") for table in _tables_of(document, profile) if "method" in table]
+    for table, key in product(_tables_of(document, profile), ("free_after", "free_above")):
+        table.pop(key, None)
     watches = [each for each in before.watches if each.profile is profile]
     way_back = [_filled_in(METHODS[profile.offered_method].way_back, watches)] if watches else []
     return Change(before.path, tomlkit.dumps(document) if removed else None, way_back)
@@ -115,6 +143,7 @@ def _filled_in(text: str, watches: list[Watch]) -> str:
     idle_after = watches[0].limits.idle_after
     present = [each for each in watches if each.path.exists()] or watches[:1]
     return text.format(
+        agent=watches[0].profile.label,
         idle="ever" if idle_after is None else format_duration(idle_after),
         place=METHODS[watches[0].profile.offered_method].place(),
         folders=" ".join(quoted(each.path) for each in present),

@@ -15,17 +15,18 @@ from rolloutd.config import known_watches
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import distinct_ids
-from rolloutd.operations.compact import preview
+from rolloutd.operations.compact import TargetPlan, preview
 from rolloutd.operations.other_places import measured, needed_among, targets_in, watch_of
 from rolloutd.operations.targets import Target, targets_to_read
 from rolloutd.planning.estimate import IMAGES
+from rolloutd.planning.planner import make_plan
 from rolloutd.planning.survey import Finding, Outlook
-from rolloutd.sessions.inventory import belongs_to, covers
-from rolloutd.stores.methods import METHODS, method_of, terms_for
+from rolloutd.sessions.inventory import belongs_to, covers, freed_with, owner_of_file
+from rolloutd.stores.methods import METHODS, method_of, policy_for, terms_for
 from rolloutd.system.client import ask
 from rolloutd.text import plural, quoted
-from rolloutd.units import MiB, format_size
-from rolloutd.watch import Mode, Watch, danger_in
+from rolloutd.units import DAY, MiB, format_size, parse_duration
+from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch, danger_in
 
 LARGEST_SHOWN = 8
 WORTH_MENTIONING = MiB
@@ -44,6 +45,7 @@ class FolderScan:
     obstacle: str = ""
     needed: dict[Path, Agent] = field(default_factory=dict)  # logs of agents that resume from them
     ids: dict[Path, str] = field(default_factory=dict)
+    savings_if_freed: int | None = None  # with the suggested `free_after`, and net of the archives' growth
 
     @property
     def agent(self) -> str:
@@ -63,9 +65,33 @@ class FolderScan:
             agents = ", ".join(sorted({each.label for each in self.needed.values()}))
             count = plural(len(self.needed), "log")
             return f"{count} here must stay whole, for {agents}. Compact only the others, by name."
-        if self.watch.method is None and (offered := self.watch.profile.offered_method):
-            return METHODS[offered].offer.format(format_size(abs(self.savings_if_enabled)))
+        if self.watch.profile.offered_method:
+            return " ".join(filter(None, (self._offer, self._offer_to_free)))
         return self.place.remedy if self.place else ""
+
+    @property
+    def _offer(self) -> str:
+        agent, size = self.watch.profile, format_size(abs(self.savings_if_enabled))
+        days = round((agent.deletes_after or 0) / DAY)
+        cleanup = f"It deletes sessions after {days} days. " if days else ""
+        return (
+            ""
+            if self.watch.method
+            else METHODS[agent.offered_method].offer.format(size=size, cleanup=cleanup)
+        )
+
+    @property
+    def is_worth_freeing(self) -> bool:
+        return (self.savings_if_freed or 0) >= WORTH_MENTIONING
+
+    @property
+    def _offer_to_free(self) -> str:
+        if not self.is_worth_freeing:
+            return ""
+        return (
+            f"With --free-after {SUGGESTED_FREE_AFTER}, idle sessions leave its folder, "
+            f"which frees about {format_size(self.savings_if_freed or 0)} in all."
+        )
 
     @property
     def caution(self) -> str:
@@ -107,10 +133,17 @@ class FolderScan:
             ]
             places = [watch.path] if heavy and not target.only else [each.path for each in heavy]
             return [f"rolloutd offload {quoted(each)}" for each in places]
+        if self.is_worth_freeing:
+            plain = [] if watch.method else [f"rolloutd enable {watch.profile.name}"]
+            return [*plain, f"rolloutd enable {watch.profile.name} --free-after {SUGGESTED_FREE_AFTER}"]
         if watch.method is None and watch.profile.offered_method:
             return [] if self.obstacle else [f"rolloutd enable {watch.profile.name}"]
         if watch.mode == Mode.MANAGE and not terms_for(watch).rotates:
-            return ["rolloutd compact"] if any(each.is_archived_now for each in self.findings) else []
+            return (
+                ["rolloutd compact"]
+                if any(e.is_archived_now or e.is_freed_now for e in self.findings)
+                else []
+            )
         once_idle = sum(each.frees for each in self.findings if each.outlook == Outlook.NOT_IDLE)
         if (
             watch.mode != Mode.MANAGE
@@ -146,6 +179,7 @@ class FolderScan:
             "estimated_savings": self.savings_now,
             "estimated_savings_when_idle": self.savings_later,
             "estimated_savings_if_enabled": self.savings_if_enabled,
+            "estimated_savings_if_freed": self.savings_if_freed,
             "advice": self.advice or None,
             "rewrites": self.rewrites,
             "rewritten_size": self.rewritten_size,
@@ -254,6 +288,8 @@ def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str,
     rewrites = status.get("rewrites"), status.get("rewritten_size")
     folder = FolderScan(target, is_watched, plan.findings, plan.sessions, *rewrites, place, plan.obstacle)
     folder.ids = {each.session.path: watch.profile.id_of(each.session.path.name) for each in plan.findings}
+    if watch.profile.may_be_freed and not (watch.frees or target.only):
+        folder.savings_if_freed = _savings_if_freed(plan)
     if watch.profile is GENERIC:
         folder.needed = needed_among([each.session for each in plan.findings if each.session.unexamined])
         folder.findings = [
@@ -263,6 +299,16 @@ def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str,
             for each in plan.findings
         ]
     return folder
+
+
+def _savings_if_freed(plan: TargetPlan) -> int:
+    watch = replace(plan.watch, mode=Mode.MANAGE, free_after=parse_duration(SUGGESTED_FREE_AFTER))
+    logs = [
+        each.session._replace(owner=freed_with(watch, owner_of_file(watch, each.session.path)))
+        for each in plan.findings
+    ]
+    actions = make_plan(logs, watch, policy_for(watch)).actions
+    return sum(each.frees for each in actions) + sum(each.frees_now for each in plan.findings)
 
 
 def _only_measured(place: Agent, target: Target, files: list[Facts]) -> FolderScan:

@@ -13,15 +13,16 @@ class Step(StrEnum):
     SEAL = "seal"
     DROP = "drop-lean"
     DELETE = "delete"
+    FREE = "free"
     TRIM = "trim"
-    # No plan has these: only the user asks for them.
     RESTORE = "restore"
+    # No plan has these: only the user asks for them.
     REPAIR = "repair"
     PIN = "pin"
     UNPIN = "unpin"
 
 
-REMOVALS = (Step.DROP, Step.DELETE)
+REMOVALS = (Step.DROP, Step.DELETE, Step.FREE)
 
 
 class Rule(StrEnum):
@@ -30,6 +31,8 @@ class Rule(StrEnum):
     MAX_DIR_SIZE = "max_dir_size"
     MAX_ARCHIVE_SIZE = "max_archive_size"
     MAX_AGE = "max_age"
+    FREE_AFTER = "free_after"
+    FREE_ABOVE = "free_above"
     BEFORE = "before"
     ORPHAN = "orphan"
     NEW_LINES = "new_lines"
@@ -47,6 +50,7 @@ class Action(NamedTuple):
     idle: bool = True
     begun: bool = False  # a removal whose source has been set aside
     excess: int = 0  # about what a trim frees
+    along: tuple["Action", ...] = ()  # for the session's other files, which go with this one or not at all
 
     @classmethod
     def requested(cls, step: Step, facts: Facts) -> Self:
@@ -59,9 +63,9 @@ class Action(NamedTuple):
     @property
     def frees(self) -> int:
         """Known beforehand only for a removal."""
-        return {Step.DROP: self.facts.source_bytes, Step.DELETE: self.facts.disk_bytes}.get(
-            self.step, self.excess
-        )
+        if self.step in (Step.DROP, Step.FREE):
+            return sum(each.facts.source_bytes for each in (self, *self.along))
+        return self.facts.disk_bytes if self.step == Step.DELETE else self.excess
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -12,6 +12,7 @@ from rolloutd.history.log import Log
 from rolloutd.history.names import names_beside
 from rolloutd.history.times import last_time_in
 from rolloutd.planning.actions import REMOVALS, Step
+from rolloutd.planning.freeing import plan_freeing, plan_rejoining
 from rolloutd.planning.plan import Plan, plan
 from rolloutd.planning.policy import Policy
 from rolloutd.watch import Watch
@@ -41,6 +42,22 @@ def make_plan(
     explain: bool = False,
 ) -> Plan:
     """To `explain` why a session stays as it is, more of them are probed for writers."""
+    result = _plan_each_log(sessions, watch, policy, heartbeat, explain)
+    if policy.free_after is None and policy.free_above is None:
+        return result
+
+    def is_in_use(owner: Path, files: list[Path]) -> bool:
+        heartbeat(0)
+        return watch.profile.is_running(owner) or bool(writers.held_among(files))
+
+    freeing = plan_freeing(result.sessions, policy, clock.now(), is_in_use)
+    actions = [*result.actions, *plan_rejoining(result.sessions, is_in_use), *freeing.actions]
+    return Plan(result.sessions, actions, [*result.unmet, *freeing.unmet])
+
+
+def _plan_each_log(
+    sessions: list[Facts], watch: Watch, policy: Policy, heartbeat: Heartbeat, explain: bool
+) -> Plan:
     now = clock.now()
     ours = ("", watch.profile.name)
     sessions = [

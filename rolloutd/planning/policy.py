@@ -1,6 +1,6 @@
 """What a plan may do: the watch's limits, the terms of its method, and what the command allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
@@ -43,6 +43,8 @@ class Policy:
     trims: bool = True
     removes_orphans: bool = False
     removes_before: float | None = None  # a moment, where `max_age` is a span
+    free_after: float | None = None
+    free_above: int | None = None
 
     @classmethod
     def of(cls, watch: Watch, terms: Terms, *, by_daemon: bool = False) -> Self:
@@ -55,7 +57,12 @@ class Policy:
             removes=manages and terms.has_quotas,
             trims=manages and terms.has_quotas,
             diverts=by_daemon and watch.diverts and terms.can_divert,
+            free_after=watch.free_after if watch.frees else None,
+            free_above=watch.free_above if watch.frees else None,
         )
+
+    def without_removals(self) -> Self:
+        return replace(self, removes=False, free_after=None, free_above=None)
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:

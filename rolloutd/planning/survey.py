@@ -49,13 +49,14 @@ class Finding:
     cause: str = ""
     adds: int = 0  # by archiving it
     shrinks_by: int = 0  # if it is rotated
+    is_freed_now: bool = False
 
     @property
     def frees_now(self) -> int:
         """Negative for growth."""
-        return (self.shrinks_by if self.outlook == Outlook.NOW else 0) - (
-            self.adds if self.is_archived_now else 0
-        )
+        shrinks_by = self.shrinks_by if self.outlook == Outlook.NOW else 0
+        gone = self.session.source_bytes if self.is_freed_now else shrinks_by
+        return gone - (self.adds if self.is_archived_now else 0)
 
     @property
     def frees_later(self) -> int:
@@ -69,12 +70,15 @@ class Finding:
 
 def survey(plan: Plan, policy: Policy) -> list[Finding]:
     """Largest first."""
-    steps = {action.facts.path: action.step for action in plan.actions}
+    steps = {action.facts.path: action.step for action in plan.actions if action.step != Step.FREE}
+    freeings = (action for action in plan.actions if action.step == Step.FREE)
+    freed = {each.facts.path for action in freeings for each in (action, *action.along)}
     return [
         Finding(
             each,
             Outlook.NOW if steps.get(each.path) == Step.ROTATE else _obstacle(each, policy),
             steps.get(each.path) in (Step.ARCHIVE, Step.ROTATE),
+            is_freed_now=each.path in freed,
         )
         for each in sorted(plan.sessions, key=lambda each: -each.disk_bytes)
     ]

@@ -91,6 +91,11 @@ def owner_of_file(watch: Watch, source: Path) -> Path:
     return agent.log_owning(source.parent, _exists) or source.with_name(agent.original_name(source.name))
 
 
+def freed_with(watch: Watch, owner: Path) -> Path | None:
+    """For `Facts.owner`. What is no conversation, such as a project's notes, always stays."""
+    return owner if watch.frees and watch.profile.resume_id(owner) else None
+
+
 def covers(watch: Watch, source: Path) -> bool:
     is_log = watch.matches(source.name) or watch.matches(owner_of_file(watch, source).name)
     return is_log and belongs_to(watch, source.parent)

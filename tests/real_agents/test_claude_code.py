@@ -1,12 +1,16 @@
 import shutil
 
+import pytest
+
 from tests.support.acts import cli, cli_json
 from tests.support.real_programs import ClaudeCode
+from tests.support.waiting import eventually
 
 PROMPT = "Count.\nshell: seq 1 40000\ndelegate: Say hello."
 
 
-def test_a_deleted_session_is_restored_and_resumes_with_the_same_request(model):
+@pytest.mark.parametrize("is_freed", [False, True])
+def test_a_session_that_is_gone_is_restored_and_resumes_with_the_same_request(model, is_freed):
     claude = ClaudeCode(model)
     session = claude.say(PROMPT)
     assert {"subagents", "tool-results"} <= {
@@ -18,10 +22,12 @@ def test_a_deleted_session_is_restored_and_resumes_with_the_same_request(model):
     with claude.undone():
         claude.say("And now?", "--resume", session)
     before = model.heard[-1]
-    cli("enable", "claude-code", "--yes")
+    cli("enable", "claude-code", "--yes", "--free-after", "0s" if is_freed else "off")
     cli("compact")
-    shutil.rmtree(claude.home / "projects")
-    cli("restore", session)
+    if not is_freed:
+        shutil.rmtree(claude.home / "projects")
+    assert not list(claude.home.glob(f"projects/*/{session}*"))
+    cli("resume", session, "--print")
     assert {each: each.read_bytes() for each in files} == files
     claude.say("And now?", "--resume", session)
     assert model.heard[-1] == before and "seq 1 40000" in str(before)
@@ -33,3 +39,18 @@ def test_the_title_and_the_tokens_are_what_the_model_saw(model):
     totals, n = cli_json("usage")["totals"], len(model.heard)
     counted = [totals[each] for each in ("input", "cache_read", "cache_write", "output")]
     assert counted == [50 * n, 200 * n, 30 * n, 7 * n]
+
+
+def test_a_session_that_it_is_working_on_is_not_freed(model):
+    claude = ClaudeCode(model)
+    cli("enable", "claude-code", "--yes", "--free-after", "0s")
+    started, go_on = claude.project / "started", claude.project / "go-on"
+    prompt = f"Wait.\nshell: touch {started}; until [ -e {go_on} ]; do sleep 0.1; done"
+    with claude.start("-p", prompt, "--allowedTools", "Bash") as running:
+        running.stdin.close()
+        try:
+            eventually(lambda: started.exists() and list(claude.home.glob("projects/*/*.jsonl")))
+            assert "free" not in [each["action"] for each in cli_json("compact")["actions"]]
+        finally:
+            go_on.touch()
+    assert "free" in [each["action"] for each in cli_json("compact")["actions"]]

@@ -16,7 +16,7 @@ from pathlib import Path
 from threading import Event
 
 from .lane import DIVERT, Lane
-from .other_methods import Native, Offload, Vault
+from .other_methods import Freeing, Native, Offload, Vault
 
 KINDS = [
     (Lane, "zcode"),
@@ -26,6 +26,7 @@ KINDS = [
     (Lane, "zcode", 'method = "empty"'),
     (Native, "codex", 'method = "native"'),
     (Vault, "claude-code", 'method = "vault"'),
+    (Freeing, "claude-code", 'method = "vault"\nfree_after = "1s"'),
     (Offload, "pi-desktop"),
 ]
 

@@ -4,11 +4,12 @@ import fcntl
 import json
 import random
 import time
+from collections import Counter
 from contextlib import nullcontext
 
 from rolloutd.stores import log_for
 from rolloutd.zstd import zstd
-from tests.support.agent_homes import codex_line, jsonl
+from tests.support.agent_homes import claude_says, codex_line, jsonl
 from tests.support.logs import message, request
 
 LINES_A_SESSION = 60
@@ -66,6 +67,23 @@ def write(folder, slots, seed, stop, never_closes):
             counts[session] = 0
         going.append(session)
         time.sleep(rng.uniform(0, 2 / slots))
+    (folder.parent / "counts.json").write_text(json.dumps(counts))
+
+
+def turns(session, first, stop):
+    return jsonl(
+        *(claude_says("user", f"turn {n} of {session}", f"{session}-{n}") for n in range(first, stop))
+    )
+
+
+def write_as_claude_code(folder, sessions, seed, stop):
+    """It opens, appends and closes, with pauses about as long as it takes to free a session."""
+    rng, counts = random.Random(seed), Counter()
+    while not stop.wait(rng.uniform(0, 10 / sessions)):
+        session, more = rng.randrange(sessions), rng.randint(1, 3)
+        with (folder / f"{session}.jsonl").open("ab") as file:
+            file.write(turns(session, counts[session], counts[session] + more))
+        counts[session] += more
     (folder.parent / "counts.json").write_text(json.dumps(counts))
 
 

@@ -8,7 +8,16 @@ from rolloutd.synthetic import generate
 from tests.support.acts import COMMAND, history, state_of
 from tests.support.logs import temporaries
 
-from .agents import LINES_A_SESSION, expected, path_of, rollout_of, rollout_with, write_as_codex
+from .agents import (
+    LINES_A_SESSION,
+    expected,
+    path_of,
+    rollout_of,
+    rollout_with,
+    turns,
+    write_as_claude_code,
+    write_as_codex,
+)
 from .lane import Lane
 
 
@@ -79,6 +88,30 @@ class Vault(OtherLane):
             assert not count or history(path) == path.read_bytes() == expected(session, count), path
             self.tally.update(sessions=1, lines=count)
         assert {each.suffix for each in self.folder.iterdir()} == {".jsonl"}
+        super().finish()
+
+
+class Freeing(OtherLane):
+    """Its writers never say that they are live, so sessions are freed under them, and begun anew."""
+
+    PLACE = Vault.PLACE
+
+    def write(self, stop):
+        write_as_claude_code(self.folder, self.slots, self.rng.random(), stop)
+
+    def run_commands(self, stop):
+        while not stop.wait(self.rng.uniform(2, 6)):
+            self.killed("compact", within=4)
+            self.killed("restore", "--all", within=1.5)
+
+    def finish(self):
+        self.tally["freeings"] = self.log().count(" freed ")
+        for _ in range(2):
+            self.command("compact", allowed=(0, 3))
+        self.command("restore", "--all")
+        for session, count in self.counts().items():
+            assert (self.folder / f"{session}.jsonl").read_bytes() == turns(session, 0, count), session
+            self.tally.update(sessions=1, lines=count)
         super().finish()
 
 

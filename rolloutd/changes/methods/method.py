@@ -29,7 +29,7 @@ class Method(ABC):
     may_delete = True  # otherwise not even `rm` does
 
     # For a method that the user must opt in to.
-    offer = ""  # in a line, with {} for the size that it would free or take
+    offer = ""  # in a line, with {size} for what it would free or take
     promise = ""  # what will happen, and what it costs
     way_back = ""
 

@@ -38,7 +38,7 @@ class Native(Method):
     name = store = "native"
     may_delete = False
     runs_in_parallel = False  # each has a window of 128 MiB
-    offer = "Compressing its idle sessions, in a form that it reads itself, would free about {}."
+    offer = "Compressing its idle sessions, in a form that it reads itself, would free about {size}."
     promise = (
         "Each rollout that has been idle for {idle} becomes the .jsonl.zst that Codex reads itself, once "
         "that has been verified. Resuming, forking and archiving work as before, and nothing is deleted. "

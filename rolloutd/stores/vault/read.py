@@ -96,7 +96,7 @@ class VaultHistory(History):
         source, version = self.view.source, self._version
         if self.view.damage:
             raise self.view.damage_error()
-        is_in_place, obstacle = source is not None, ""
+        is_in_place, obstacle = source is not None and not self.state.lacks_lines, ""
         if source and version:
             held = lines_of(source.chunks(0, source.size()), 0)
             is_in_place = [each.digest for each in held] == [each.digest for each in version.lines]
@@ -146,4 +146,11 @@ class VaultLog(Log):
         facts = super().facts_of(view)._replace(unexamined=0, restored=False)
         if view.archive is None:  # even an empty file belongs to its session
             return facts._replace(continuity=Continuity.REPLACED)
-        return facts._replace(form=Condition.ARCHIVED if view.source else Condition.KEPT)
+        if view.source:
+            is_anew = view.state.generation > 1 or facts.continuity == Continuity.REPLACED
+            return facts._replace(
+                form=Condition.ARCHIVED,
+                restored_at=view.state.restored_ns / 1e9,
+                lacks_lines=facts.lacks_lines or (is_anew and self.names.freed_mark.exists()),
+            )
+        return facts._replace(form=Condition.FREED if self.names.freed_mark.exists() else Condition.KEPT)

@@ -24,7 +24,7 @@ from rolloutd.stores.vault.mirrors import existing_vaults, mirror_of, vault_fold
 from rolloutd.system.data import data_folder, follow_signpost, leave_signpost, usual_data_folder
 from rolloutd.text import plural, short_path
 from rolloutd.units import MiB, format_size
-from rolloutd.watch import Mode, Watch
+from rolloutd.watch import Mode, Watch, freed_by
 
 _LAG = 10  # seconds, by which the daemon may be behind a live session
 _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file once that is idle
@@ -32,16 +32,15 @@ _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file
 
 class Vault(Method):
     name = store = "vault"
-    offer = "It deletes its sessions after 30 days. The vault keeps them, and would take about {} more."
+    offer = "{cleanup}The vault keeps its sessions, and would take about {size} more."
     promise = (
-        "Each session, with its subagents and tool results, is copied to {place} as it grows, and so are "
-        "each project's notes. Nothing in Claude Code's folder changes, so this frees no space. "
-        "When Claude Code deletes a session, it stays in `ls`, `show` and `grep`, and `rolloutd restore` "
-        "makes it resumable again. The vault also keeps any secrets in them, until `rolloutd rm`."
+        "Each session, with all of its files, is copied to {place} as it grows. One that {agent} deletes "
+        "stays in `ls`, `search` and `show`, and `rolloutd resume` brings it back. "
+        "The vault also keeps any secrets in them, until `rolloutd redact` or `rolloutd rm`."
     )
     way_back = (
         "The vault stays in {place}, and `ls` still shows what it keeps. "
-        "`rolloutd restore {folders}` puts back what Claude Code has deleted."
+        "`rolloutd restore {folders}` puts back what was freed, or what {agent} has deleted."
     )
 
     def place(self) -> str:
@@ -54,7 +53,8 @@ class Vault(Method):
         return Terms(rotates_live=False, has_quotas=False, rotates=False)
 
     def describe(self, watch: Watch) -> str:
-        return "keep a copy of every session in the vault, and never alter the logs"
+        then = f"then free {freed_by(watch)}" if watch.frees else "and never alter the logs"
+        return f"keep a copy of every session in the vault, {then}"
 
     def examine(self, watch: Watch, logs: list[Facts]) -> Iterator[Check]:
         where, now = str(watch.path), clock.now()
@@ -118,6 +118,7 @@ class Vault(Method):
         with edit.log.history() as history:
             check_in_place(full := edit.log.full_file(history), names.source)
             if full.is_in_place:
+                disk.unlink(names.freed_mark)
                 return None
             if status is None:
                 disk.make_folders(names.folder)
@@ -142,6 +143,7 @@ class Vault(Method):
         """With its old mtime, the agent's next cleanup would take the file again."""
         last_written, today = max(edit.state.mtime_ns, edit.state.newest_ns), _today_ns()
         edit.reopen()
+        disk.unlink(edit.names.freed_mark)
         if source := edit.view.source:
             if edit.state.generation > 1 or edit.state.source.lean_size:
                 self.archive(edit, to_end=False)
