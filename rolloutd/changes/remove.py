@@ -19,6 +19,8 @@ from rolloutd.fs import disk, writers
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Rule, Step
 
+_ROUNDING = 1e-6  # seconds, by which a file's mtime and the same time in its archive may differ
+
 
 class Removal(NamedTuple):
     editor: Editor
@@ -43,7 +45,8 @@ def set_aside(edit: Edit, action: Action) -> float:
     files = list(filter(None, (source, view.displaced)))
     if (
         not view.exists
-        or (now.history_size, now.last_written) != (planned.history_size, planned.last_written)
+        or now.history_size != planned.history_size
+        or abs(now.last_written - planned.last_written) > _ROUNDING
         or (now.stamp != planned.stamp and not was_aside)
         or ((edit.state.swap or now.restored) and not requested)
         or now.pinned

@@ -143,7 +143,8 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
         for plan in plans:
             estimate(plan.findings, plan.watch.profile, method_of(plan.watch))
     before = sum(each.session.disk_bytes for each in findings)
-    report = CompactReport(plans, dry_run, before, before - sum(each.frees_now for each in findings))
+    freed = sum(each.frees_now for each in findings) if dry_run else 0
+    report = CompactReport(plans, dry_run, before, before - freed)
     report.errors = list(dict.fromkeys(error for plan in plans for error in _errors(plan)))
     report.notes = [note for plan in plans for note in _notes(plan)]
     shrinking = [plan.watch for plan in plans if any(each.outlook == Outlook.NOW for each in plan.findings)]

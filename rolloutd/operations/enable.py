@@ -84,9 +84,9 @@ def _what_is_freed(watch: Watch) -> str:
     agent = watch.profile
     if watch.frees:
         return (
-            f"It frees {freed_by(watch)}: they leave {agent.label}'s folder once their archives have reproduced "
-            f"every byte. {agent.label}'s own picker then no longer lists them, and `rolloutd resume` does. "
-            "Pinned and live sessions stay."
+            f"It frees {freed_by(watch)}: they leave {agent.label}'s folder once every byte is "
+            f"proved to be kept. {agent.label}'s own picker then no longer lists them, "
+            "and `rolloutd resume` does. Pinned and live sessions stay."
         )
     if terms_for(watch).rotates:
         return ""

@@ -69,7 +69,7 @@ def test_an_idle_session_goes_whole_with_its_folders_and_comes_back_exactly():
     assert "picker" in cli("enable", "claude-code", "--free-after", "14d", "--yes").output
     assert [each["action"] for each in cli_json("compact", "--dry-run")["actions"]].count("free") == 1
     assert in_place() == files | recent | notes
-    cli("compact")
+    assert cli_json("compact")["size_after"] == cli_json("ls")["totals"]["disk_size"] + 8192  # the notes
     assert in_place() == recent | notes and not transcript.with_suffix("").exists()
     assert {each["id"]: each["state"] for each in cli_json("ls")["sessions"]} == {
         "c1": "freed",
@@ -88,6 +88,15 @@ def test_a_restored_session_stays_for_as_long_again(fast_clock):
     cli("compact")
     assert in_place() == files
     fast_clock.sleep(2 * DAY)
+    cli("compact")
+    assert in_place() == {}
+
+
+def test_a_session_is_archived_and_freed_in_one_run_whatever_the_nanoseconds_of_its_date():
+    watch(free_after="14d")
+    for number in range(12):
+        transcript, _ = old_session(f"c{number}")
+        os.utime(transcript, ns=(0, 1_700_000_000_000_000_000 + 87_654_321 * number + 119))
     cli("compact")
     assert in_place() == {}
 
