@@ -1,0 +1,1 @@
+"""Finds secrets in bytes, and overwrites them. No I/O."""
