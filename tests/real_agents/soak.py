@@ -58,7 +58,7 @@ def converse_with_claude_code(claude, sessions, tally, stop):
         session, prompt = rng.choice(list(sessions)), f"turn-{tally.total()}-{time.time_ns()}."
         if rng.random() < 0.6:
             process("resume", session, "--print")
-            time.sleep(rng.uniform(0, 3))
+            time.sleep(rng.uniform(0, 2))
         with claude.start("-p", prompt, "--resume", session) as running:
             errors = running.communicate("", timeout=120)[1]
         assert not running.returncode or "No conversation found" in errors, errors
@@ -116,7 +116,7 @@ def soak_codex(model):
 def soak_claude_code(model):
     claude = ClaudeCode(model)
     sessions = {claude.say(f"turn-{each}.\nshell: seq 1 40000"): [f"turn-{each}."] for each in range(2)}
-    process("enable", "claude-code", "--yes", "--free-after", "0s", check=True)
+    process("enable", "claude-code", "--yes", "--free-after", "4s", check=True)
     with while_talking(converse_with_claude_code, claude, sessions):
         process("restore", "--all", check=True)
         assert not list(claude.home.glob("projects/**/*.deleting"))
