@@ -78,6 +78,7 @@ class Agent:
     offered_method: str = ""  # the one that `enable` chooses
     deletes_after: float | None = None  # its own cleanup, by default
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
+    quoted_in: tuple[str, ...] = ()  # patterns for other files in its home that may repeat what was said
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
 
     @property

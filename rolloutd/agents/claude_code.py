@@ -116,5 +116,6 @@ AGENT = ClaudeCode(
     offered_method="vault",
     deletes_after=30 * DAY,
     may_be_freed=True,
+    quoted_in=("paste-cache/*", "file-history/*/*", "plans/*", "debug/*", "../.claude.json"),
     how_to_delete="After `rolloutd enable claude-code`, `rolloutd rm` deletes those that you name.",
 )

@@ -273,6 +273,21 @@ def parts_unlinked(state: State) -> State:
     return replace(state, parts=state.live_parts)
 
 
+# A secret is overwritten.
+
+
+def redacted(state: State, source: Cursor, title: str) -> State:
+    """No new record may copy from an old one, since a daemon may remember that as it was."""
+    state = replace(_new_epoch(state), source=source, chains=(), title=title, title_rules=0)
+    return replace(_rewritten(state), sealed=False)
+
+
+def redacted_source_in_place(state: State, before: State) -> State:
+    """It differs from the old file in those bytes alone, so all that was known of that holds for it."""
+    state = replace(state, mtime_ns=before.mtime_ns, newest_ns=before.newest_ns, emptied=before.emptied)
+    return replace(state, examined_size=before.examined_size, lacks_lines=before.lacks_lines)
+
+
 # A damaged archive is repaired.
 
 

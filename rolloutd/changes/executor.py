@@ -12,6 +12,7 @@ from rolloutd import clock
 from rolloutd.changes import pins, remove
 from rolloutd.changes.edit import Edit, Editor
 from rolloutd.changes.methods.method import Method
+from rolloutd.changes.named_exchange import settle_named
 from rolloutd.changes.remove import Removal as Removal
 from rolloutd.changes.repair import Repair, repair
 from rolloutd.changes.seal import seal
@@ -22,7 +23,7 @@ from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.inspection import archive_facts
-from rolloutd.history.names import names_beside
+from rolloutd.history.names import REDACT, names_beside
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
@@ -80,6 +81,8 @@ def advance(
             limit = policy.limits.max_archive_size
             due = limit is not None and is_due_for_trim(edit.log.facts_of(edit.view), policy)
             return Answer(result=trim(edit, limit or 0) if due else None)
+        if action.step == Step.REDACT:
+            return _redact(edit, action)
         return _with_method(edit, action, policy, by_daemon)
 
 
@@ -121,6 +124,28 @@ def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
     except BaseException:
         remove.put_back(removals)
         raise
+    return DONE
+
+
+def _redact(edit: Edit, action: Action) -> Answer:
+    """It goes round until it finds nothing, which also catches a secret in a late write."""
+    from rolloutd.changes.redact import redact_stray_files  # only that command needs it
+
+    method, redactor = edit.editor.method, edit.editor.redactor
+    assert redactor
+    method.check(edit)
+    if wait := _settle(edit, method) or settle_named(edit, REDACT):
+        if is_diverted(edit):
+            raise still_in_use(edit.editor)
+        return Answer(action, wait)
+    edit.reopen()
+    if not action.begun:
+        redact_stray_files(edit, redactor)
+    # A full file must get back a line that came late. A lean one does at its next rotation.
+    lacks_late_line = action.begun and edit.state.lacks_lines and not edit.state.source.lean_size
+    if (lacks_late_line and edit.view.source and method.undo(edit)) or method.redact(edit, redactor):
+        return Answer(action._replace(begun=True), _settle(edit, method) or settle_named(edit, REDACT))
+    seal(edit)
     return DONE
 
 

@@ -23,6 +23,7 @@ _SECTIONS = {
         "restore",
         "prune",
         "rm",
+        "redact",
         "pin",
         "unpin",
         "offload",
@@ -32,7 +33,7 @@ _SECTIONS = {
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "index", "demo", "completion"),
 }
-_LISTING = ("ls", "search", "grep", "usage", "compact", "restore", "prune", "rm", "verify")
+_LISTING = ("ls", "search", "grep", "usage", "compact", "restore", "prune", "rm", "redact", "verify")
 _MODULES = {"unpin": "pin", "disable": "enable"}
 
 

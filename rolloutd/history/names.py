@@ -18,7 +18,7 @@ from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
-SWAP, OFFLOAD, PARTIAL = ".swap", ".offload", ".rolloutd-partial"
+SWAP, OFFLOAD, REDACT, PARTIAL = ".swap", ".offload", ".redact", ".rolloutd-partial"
 OWN_PREFIX = ".rolloutd"
 MOUNT_MARKER = ".rolloutd-mount"  # at the top of our own mount, which shows sessions but has none
 PART = re.compile(rf"\.part-{PART_TAG}(\.delta\.zst)?$")

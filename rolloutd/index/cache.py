@@ -46,13 +46,15 @@ def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Re
         return work(Index(database))
 
 
-def forget(paths: Iterable[Path]) -> None:
-    """Takes their text out of the cache. Failing that, the whole index goes."""
+def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = None) -> None:
+    """Takes those logs out of the cache, and any with such a text. Failing that, the whole index goes."""
     names = list(map(str, paths))
-    for file in filter(os.path.lexists, (index_file(each) for each in cache_folders() if names)):
+    for file in filter(
+        os.path.lexists, (index_file(each) for each in cache_folders() if names or and_any_with)
+    ):
         try:
             with _opened(file) as index:
-                index.forget(names)
+                index.forget([*names, *(index.logs_with(and_any_with) if and_any_with else ())])
                 index.note("watches", "")  # some may have stayed after all, which a daemon would not know of
         except (_UnavailableError, sqlite3.DatabaseError, zstd.ZstdError, ValueError):
             if not _discard(file):

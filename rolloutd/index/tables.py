@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -191,6 +191,15 @@ class Index:
             zstd.decompress(data).decode()
             for (data,) in self.rows("SELECT compressed FROM texts WHERE log = ?", log)
         )
+
+    def logs_with(self, is_wanted: Callable[[str], bool]) -> list[bytes]:
+        """By their paths: those of which something is cached that is wanted."""
+        rows = self.rows("SELECT number, path, summary, searches FROM logs LEFT JOIN texts ON log = number")
+        return [
+            path
+            for number, path, summary, searches in rows
+            if is_wanted("\n".join([*map(str, json.loads(summary)), searches or "", self.text_of(number)]))
+        ]
 
     def _replace_text(self, log: int, text: str, searches: list[str]) -> None:
         if (old := self.text_of(log)) == text:

@@ -18,6 +18,7 @@ class Step(StrEnum):
     RESTORE = "restore"
     # No plan has these: only the user asks for them.
     REPAIR = "repair"
+    REDACT = "redact"
     PIN = "pin"
     UNPIN = "unpin"
 
@@ -48,7 +49,7 @@ class Action(NamedTuple):
     rule: Rule
     reason: str
     idle: bool = True
-    begun: bool = False  # a removal whose source has been set aside
+    begun: bool = False  # a removal whose source has been set aside, or a redaction after its first round
     excess: int = 0  # about what a trim frees
     along: tuple["Action", ...] = ()  # for the session's other files, which go with this one or not at all
 

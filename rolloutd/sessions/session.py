@@ -81,6 +81,10 @@ class Session:
         main = (path for log in self.logs for path in log.main_files() if os.path.lexists(path))
         return [*main, *(path for each in self.members for path in each.log.leftovers(each.listing))]
 
+    def looked_at_again(self) -> "Session":
+        """Without the listings of its folders, which a change makes stale."""
+        return replace(self, members=[each._replace(listing=None) for each in self.members])
+
     def named_by(self, member: Member) -> "Session":
         if member.is_own_log:
             return replace(self, members=[member, *(each for each in self.members if each is not member)])

@@ -1,9 +1,10 @@
 """The stores' writing halves. A watch's `method` names one; docs/design.md says how to add another."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
-from rolloutd.agents import AGENTS
+from rolloutd.agents import AGENTS, guardian_of
 from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Editor
 from rolloutd.changes.methods.method import Method
@@ -11,7 +12,7 @@ from rolloutd.errors import UsageError
 from rolloutd.history.log import Log
 from rolloutd.planning.policy import Policy, Terms
 from rolloutd.stores import Siblings, log_for
-from rolloutd.stores.beside.write import Empty, Lean
+from rolloutd.stores.beside.write import AsItIs, Empty, Lean
 from rolloutd.stores.native.write import Native
 from rolloutd.stores.offloaded.write import Offload
 from rolloutd.stores.vault.write import Vault
@@ -65,3 +66,14 @@ def editor_on_request(log: Log, watch: Watch) -> Editor:
     watch = watch_on_request(log, watch)
     refuse_guarded(log.source, log.names.folder, watch)
     return editor_for(log.source, watch)
+
+
+def editor_for_redaction(log: Log, watch: Watch) -> Editor:
+    """Whichever store has the log does the work, also for an agent that is otherwise never touched."""
+    method = next(each for each in METHODS.values() if each.store == log.store)
+    if watch.method and METHODS[watch.method].store == log.store:
+        method = METHODS[watch.method]
+    elif log.store == AsItIs.store and not os.path.lexists(log.names.archive):
+        method = AsItIs()
+    profile = guardian_of(log.names.folder) or watch.profile
+    return Editor(log, replace(watch, profile=profile, method=method.name), method)

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Edit
@@ -17,6 +18,9 @@ from rolloutd.planning.checks import Check
 from rolloutd.planning.estimate import Sample, in_blocks, sample
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.watch import Watch
+
+if TYPE_CHECKING:
+    from rolloutd.redaction.redactor import Redactor
 
 _EMPTY_ARCHIVE = 600  # its header and its state
 
@@ -94,6 +98,16 @@ class Method(ABC):
 
     def undo(self, edit: Edit) -> Rewrite | None:
         return restore_in_place(edit)
+
+    def closed(self, edit: Edit) -> AbstractContextManager[None]:
+        """Meanwhile the agent cannot open the log, if it has a lock for that."""
+        return nullcontext()
+
+    def redact(self, edit: Edit, redactor: "Redactor") -> bool:
+        """Returns whether it has overwritten anything."""
+        from rolloutd.changes.redact import redact  # only that command needs it
+
+        return redact(edit, redactor)
 
     def settle(self, edit: Edit) -> float:
         """Finish what `shrink` or `undo` began. Returns how long to wait before trying again, or 0."""

@@ -1,6 +1,7 @@
 """Archives a log, and leaves its lean file or an empty one."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from rolloutd.agents.agent import Agent, Use
 from rolloutd.archive.lines import split_lines
@@ -8,11 +9,15 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.rotate import last_lines, rotate
 from rolloutd.changes.swap import Rewrite
+from rolloutd.fs import disk
+from rolloutd.fs.lock import folder_lock
 from rolloutd.fs.spool import FileSpool
 from rolloutd.history.facts import Facts
+from rolloutd.history.names import Names
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
+from rolloutd.system.data import state_folder
 from rolloutd.text import plural
 from rolloutd.watch import Watch
 
@@ -75,6 +80,23 @@ class Empty(Method):
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         return rotate(edit, last_lines(0), pace)
+
+
+class AsItIs(Method):
+    """For redacting a log that is only observed. It leaves nothing in that folder, not even a lock."""
+
+    name = "as it is"
+    by_request_only = True
+
+    def suits(self, profile: Agent) -> bool:
+        return False
+
+    def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
+        disk.make_folders(state_folder())
+        return folder_lock(state_folder(), wait=wait)
+
+    def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        return None
 
 
 def _lean_form(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from rolloutd.agents import codex
 from rolloutd.agents.agent import Agent
@@ -21,10 +22,12 @@ from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File, Scratch, Stamp
 from rolloutd.heartbeat import beating
 from rolloutd.history.facts import Facts
+from rolloutd.history.identity import digest_of
 from rolloutd.history.names import Names, names_beside
 from rolloutd.jsonline import as_text
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
+from rolloutd.redaction.patches import patched_stream
 from rolloutd.stores.native.codex_locks import home_of, maintenance, thread_closed
 from rolloutd.stores.native.codex_versions import OLDEST, session_meta, why_too_old
 from rolloutd.stores.native.compressed import WINDOW_LOG, Decompressed, compress
@@ -32,6 +35,9 @@ from rolloutd.stores.native.read import ROLLOUT, NativeView, compressed_path, re
 from rolloutd.units import format_duration
 from rolloutd.watch import Mode, Watch
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
+
+if TYPE_CHECKING:
+    from rolloutd.redaction.redactor import Redactor
 
 
 class Native(Method):
@@ -147,6 +153,30 @@ class Native(Method):
                 disk.unlink(old.path)
             disk.sync_folder(names.folder)
             return Rewrite(status.st_size, new.length)
+
+    def closed(self, edit: Edit) -> AbstractContextManager[None]:
+        assert edit.view.original
+        return thread_closed(edit.names.source, _thread_of(edit.view.original))
+
+    def redact(self, edit: Edit, redactor: "Redactor") -> bool:
+        old = edit.view.original
+        if not isinstance(old, Decompressed):
+            return super().redact(edit, redactor)
+        status, thread = old.stat(), _thread_of(old)
+        if not (patches := redactor.patches_in(_content(edit, old))):
+            return False
+        size = old.size()
+
+        def redacted() -> Iterator[bytes]:
+            return patched_stream(_content(edit, old), patches)
+
+        with Scratch(edit.names.scratch) as new:
+            new.extend(compress(redacted(), size))
+            wanted = digest_of(redacted())  # two windows at once would double the memory
+            _verify(new, old, lambda: digest_of(Decompressed(new).decompress()) == wanted)
+            with _unchanged(edit, old, status, thread):
+                new.publish(old.path, replace=True)
+        return True
 
     def settle(self, edit: Edit) -> float:
         if (aside := _reopened(edit).set_aside) and (wait := _settle_aside(edit, aside)):

@@ -1,13 +1,8 @@
-"""Moves a PI-Desktop transcript's images to files beside it, and back. Only ever on the user's request.
-
-There is no archive to hold an intent, so the temporary file's name is the intent: it gives the hashes of
-the transcript before and after. A leftover that matches either holds nothing that would be lost.
-"""
+"""Moves a PI-Desktop transcript's images to files beside it, and back. Only ever on the user's request."""
 
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +10,13 @@ from rolloutd.agents import pi_desktop
 from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
+from rolloutd.changes.named_exchange import NameJournal, hash_of, settle_named
 from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File, Scratch
-from rolloutd.heartbeat import Heartbeat, beating, pause
+from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.facts import Facts
-from rolloutd.history.identity import digest_of
 from rolloutd.history.names import OFFLOAD
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace
@@ -54,18 +49,7 @@ class Offload(Method):
         return _replace(edit, undo=True)
 
     def settle(self, edit: Edit) -> float:
-        quiet = edit.editor.quiet
-        for path in edit.names.folder.glob(f"{edit.names.scratch.stem}.*.*{OFFLOAD}"):
-            if file := disk.open_file(path):
-                with file:
-                    if wait := quiet.remaining(file):
-                        return wait
-                    before, after = path.name.split(".")[2:4]
-                    if not (_digest(file) in (before, after) and quiet.unlink(file)):
-                        _put_back(edit, path, after)
-                disk.sync_folder(edit.names.folder)
-                _drop_layout_cache(edit.names.source)
-        return 0
+        return settle_named(edit, OFFLOAD, partial(_drop_layout_cache, edit.names.source))
 
 
 def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
@@ -126,29 +110,9 @@ class _Rewriter:
         return fetch_image(self._attachments, name)
 
 
-class _NameJournal:
-    def __init__(self, source: File, before: str, new: Scratch) -> None:
-        self._transcript, self._new = source.path, new
-        self._temporary = new.path.with_suffix(f".{before}.{new.sum:016x}{OFFLOAD}")
-
-    def intend(self) -> Path:
-        _drop_layout_cache(self._transcript)
-        return self._temporary
-
-    def exchanged(self) -> None:
-        """The hashes in the name already tell."""
-
-    def aborted(self) -> None:
-        """The name has gone."""
-
-    def recover(self) -> None:
-        if self._new.is_at(self._temporary):
-            disk.unlink(self._temporary)
-
-
 def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
     source = _existing(edit.view.source, edit.names.source)
-    status, before = source.stat(), _digest(source)
+    status, before = source.stat(), hash_of(source)
     rewriter = _Rewriter(source, undo=undo, dry_run=False)
 
     def may_go() -> bool:
@@ -160,37 +124,12 @@ def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
         if not rewriter.images:
             return None
         require_quiet(source)
-        if not try_exchange(source, new, _NameJournal(source, before, new), may_go):
+        journal = NameJournal(before, new, OFFLOAD, partial(_drop_layout_cache, source.path))
+        if not try_exchange(source, new, journal, may_go):
             raise BusyError(
                 f"{source.path}: it is being written to, so it was left alone. Quit PI-Desktop first."
             )
         return Rewrite(status.st_size, new.length, rewriter.images, rewriter.base64_left)
-
-
-def _put_back(edit: Edit, displaced: Path, rewritten: str) -> None:
-    """No archive can take a late write, so it cancels the change. This always raises."""
-    transcript, quiet = edit.names.source, edit.editor.quiet
-    current = disk.open_file(transcript)
-    with current or nullcontext():
-        if current and _digest(current) == rewritten and not writers.is_open(current):
-            disk.exchange(displaced, transcript)
-            current.path = displaced
-            _drop_layout_cache(transcript)
-            disk.sync_folder(edit.names.folder)
-            pause(quiet.remaining(current), edit.heartbeat)
-            if _digest(current) == rewritten and quiet.unlink(current):
-                raise BusyError(
-                    f"{transcript}: it was written to meanwhile, so it was put back. "
-                    "Quit PI-Desktop, then try again."
-                )
-    raise RefusedError(
-        f"{transcript}: something wrote to it during an offload, and {displaced.name} beside it has "
-        "lines that it lacks. Both are kept; copy those lines over, then remove that file."
-    )
-
-
-def _digest(file: File) -> str:
-    return f"{digest_of(file.chunks(0, file.size())):016x}"
 
 
 def _require_app_closed(transcript: Path) -> None:

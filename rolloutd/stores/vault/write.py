@@ -7,6 +7,7 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.agents.agent import Agent
 from rolloutd.archive import transitions
+from rolloutd.archive.state import State
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import ingest, reproduces, start_generation
 from rolloutd.changes.methods.method import Method
@@ -93,7 +94,7 @@ class Vault(Method):
         if source and not edit.state.swap:
             # Live lines were taken in without a look at the rest, and the archive has not been sealed since.
             is_unchecked = to_end and not (edit.state.sealed or edit.view.has_new_mtime())
-            if cursor.lean_size or (is_unchecked and not reproduces(edit, source, cursor)):
+            if _is_restored(edit.state) or (is_unchecked and not reproduces(edit, source, cursor)):
                 start_generation(edit, source)
         # A tool's result need not end in a newline, and a probe for writers may write beside the source.
         ingest(
@@ -135,7 +136,7 @@ class Vault(Method):
                 return swap_in(edit, new, status, Pace.GIVE_WAY, restores=True)
 
     def settle(self, edit: Edit) -> float:
-        if not (wait := super().settle(edit)) and edit.state.source.lean_size and not edit.state.lacks_lines:
+        if not (wait := super().settle(edit)) and _is_restored(edit.state) and not edit.state.lacks_lines:
             self._take_in_restored(edit)
         return wait
 
@@ -149,6 +150,11 @@ class Vault(Method):
                 self.archive(edit, to_end=False)
             source.set_mtime(today)
             edit.commit(transitions.dated_anew(edit.state, last_written, today))
+
+
+def _is_restored(state: State) -> bool:
+    """The source is the file that `undo` put together, and is yet to be archived as that."""
+    return state.source.lean_size > 0 and state.source.covers is not None
 
 
 def _today_ns() -> int:

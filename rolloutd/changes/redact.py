@@ -1,0 +1,174 @@
+"""Overwrites secrets in each of a log's files. Every file is replaced whole, so a kill leaves it old or new.
+
+The source and its archive cannot change in one step. So the new archive comes first, and knows the old source
+only by its hash, as it would a lean file. The exchange that follows is like any other.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from rolloutd.archive import transitions
+from rolloutd.archive.patching import patched_blocks
+from rolloutd.archive.reader import Archive
+from rolloutd.archive.state import Cursor, Part, State
+from rolloutd.archive.writer import write_archive
+from rolloutd.changes.edit import Edit
+from rolloutd.changes.ingest import reproduces, start_generation
+from rolloutd.changes.named_exchange import NameJournal, hash_of
+from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
+from rolloutd.changes.swap import is_untouched, require_quiet, try_exchange
+from rolloutd.errors import BusyError, RefusedError
+from rolloutd.fs import disk
+from rolloutd.fs.disk import File, Scratch
+from rolloutd.fs.lock import folder_lock
+from rolloutd.heartbeat import beating
+from rolloutd.history.contents import is_compressed, stray_files, text_in
+from rolloutd.history.identity import Edges, digest_of, matches, says_it_is_lean, tag_for
+from rolloutd.history.names import PARTIAL, REDACT
+from rolloutd.planning.policy import Pace
+from rolloutd.redaction.patches import Patch, Patches, patched, patched_stream, within
+from rolloutd.redaction.redactor import Redactor
+from rolloutd.zstd import zstd
+
+
+def redact(edit: Edit, redactor: Redactor) -> bool:
+    """Returns whether there was anything to overwrite in the source or the archive."""
+    source = edit.view.source
+    if source and (reason := disk.why_not_ours(source.stat())):
+        raise RefusedError(f"{source.path}: {reason}.")
+    if edit.view.archive:
+        return _redact_with_archive(edit, redactor)
+    return source is not None and _redact_alone(edit, source, redactor)
+
+
+def redact_stray_files(edit: Edit, redactor: Redactor) -> None:
+    """They come first. What cannot be decoded of a damaged copy may hold the secret too, so that goes."""
+    for path in stray_files(edit.log, edit.view):
+        if path.name.endswith((".new", PARTIAL)):  # half written, and never the only copy
+            disk.unlink(path)
+        elif file := disk.open_file(path):
+            with file:
+                if (patches := redactor.patches_in(text_in(path))) or is_compressed(file):
+                    text = beating(patched_stream(text_in(path), patches), edit.heartbeat)
+                    _replace_stray(edit, file, _compressed(text) if is_compressed(file) else text)
+
+
+def _compressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+    yield from map(compressor.compress, chunks)
+    yield compressor.flush()
+
+
+def _replace_stray(edit: Edit, old: File, chunks: Iterable[bytes]) -> None:
+    with Scratch(old.path.with_name(edit.names.scratch.name)) as new:
+        new.extend(chunks)
+        new.read_back()
+        new.publish(old.path, replace=True)
+
+
+def _content(edit: Edit, file: File, size: int) -> Iterator[bytes]:
+    return beating(file.chunks(0, size), edit.heartbeat)
+
+
+def _redact_alone(edit: Edit, source: File, redactor: Redactor) -> bool:
+    status = source.stat()
+    if not (patches := redactor.patches_in(_content(edit, source, status.st_size))):
+        return False
+    require_quiet(source)
+    with Scratch(disk.scratch_beside(source.path)) as new, ExitStack() as held:
+
+        def may_go() -> bool:
+            held.enter_context(edit.editor.method.closed(edit))
+            return is_untouched(source, status)
+
+        new.extend(patched_stream(_content(edit, source, status.st_size), patches))
+        if says_it_is_lean(source):
+            new.set_tag(source.tag())
+        if not try_exchange(source, new, NameJournal(hash_of(source), new, REDACT), may_go):
+            raise BusyError(f"{source.path}: it is being written to. Quit the agent, then try again.")
+    return True
+
+
+def _redact_with_archive(edit: Edit, redactor: Redactor) -> bool:
+    source = edit.view.source
+    status = archive_closed_source(edit, source) if source else None
+    if source and not reproduces(edit, source, edit.state.source):  # it was edited between its edges
+        start_generation(edit, source)
+        status = archive_closed_source(edit, source)
+    before, first = edit.state, edit.state.first
+    history = beating((piece.data for piece in edit.archive.pieces(first)), edit.heartbeat)
+    in_history = [Patch(first.size + at, data) for at, data in redactor.patches_in(history)]
+    in_source = redactor.patches_in(_content(edit, source, before.source.offset)) if source else []
+    if not (in_history or in_source or (first.lines and _title_after(before, redactor) != before.title)):
+        return False
+    if source is None or status is None or not in_source:
+        _rewrite(
+            edit, transitions.redacted(before, before.source, _title_after(before, redactor)), in_history
+        )
+        return True
+    with Replacement(edit) as new:
+        new.extend(patched_stream(_content(edit, source, before.source.offset), in_source))
+        new.read_back()
+        by_hash = _known_by_hash(source, before.source.offset)
+        _rewrite(edit, transitions.redacted(before, by_hash, _title_after(before, redactor)), in_history)
+        new.cursor = _cursor_for(edit, new, before.source)
+        if new.cursor.lean_size and edit.view.source and edit.view.source.tag():
+            new.set_tag(tag_for(new.cursor))
+        swap_in(edit, new, status, Pace.GIVE_WAY, restores=before.restored)
+    edit.commit(transitions.redacted_source_in_place(edit.state, before))
+    return True
+
+
+def _title_after(state: State, redactor: Redactor) -> str:
+    """Sealing reads the title again, unless a trim has taken its line."""
+    return "" if not state.first.lines or redactor.may_be_cut_short_in(state.title) else state.title
+
+
+def _known_by_hash(file: File, size: int) -> Cursor:
+    return Cursor(size, Edges.read(file, size).digest, size, digest_of(file.chunks(0, size)))
+
+
+def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
+    """As the old source was accounted for. A run that was killed has left only that one's hash."""
+    by_hash, state = _known_by_hash(new, new.length), edit.state
+    as_before = replace(
+        old, edges=by_hash.edges, lean_sum=old.lean_size and digest_of(new.chunks(0, old.lean_size))
+    )
+    whole = Cursor(new.length, by_hash.edges, spans=((state.start.records, state.end.records),))
+    likely = whole if old.lean_size == old.offset and old.covers is None else as_before
+    return likely if matches(edit.archive, new, likely, edit.heartbeat) else by_hash
+
+
+def _rewrite(edit: Edit, state: State, patches: Patches) -> None:
+    """The archive's own file goes first, since that no longer compares the source with any part."""
+    edit.editor.encoder = None
+    _replace_stored(edit, edit.names.archive, state, patches, None)
+    for part in state.live_parts:
+        if within(patches, part.start.size, part.end.size - part.start.size):
+            _replace_stored(edit, edit.names.part(part), transitions.of_part(part), patches, part)
+    edit.reopen()
+
+
+def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part: Part | None) -> None:
+    old, start, end = edit.archive, state.own_start, state.end
+    with Scratch(edit.names.scratch.with_suffix(".archive.new")) as scratch:
+        write_archive(scratch, patched_blocks(old, start, end, patches, edit.heartbeat), state)
+        scratch.sync()
+        scratch.forget()
+        copy = Archive(scratch)
+        copy.check_own_frames()
+        wanted = (patched(each.data, patches, each.start.size) for each in old.pieces(start, end.records))
+        pairs = zip(wanted, copy.pieces(start, end.records), strict=True)
+        if copy.state != state or any(data != piece.data for data, piece in pairs):
+            raise RefusedError(f"{path}: its redacted copy read back wrongly, so it stays. Check the disk.")
+        if part is None:
+            edit.require_own_archive()
+        scratch.publish(path, replace=True)
+
+
+def redact_record(path: Path, redactor: Redactor) -> None:
+    """A folder's record of deletions, which has the names of files."""
+    with folder_lock(path.parent):
+        disk.write_atomically(path, patched_stream(text_in(path), redactor.patches_in(text_in(path))))

@@ -1,0 +1,117 @@
+import sys
+from pathlib import Path
+
+import click
+
+from rolloutd.cli.options import (
+    config,
+    dry_run_option,
+    json_option,
+    recursive_option,
+    sessions_argument,
+    yes_option,
+)
+from rolloutd.cli.output import complain_of, progress_if_slow, require_consent, say, say_json, say_paragraph
+from rolloutd.cli.tables import say_table, short_ids
+from rolloutd.errors import EXIT_PARTIAL, UsageError
+from rolloutd.operations import redact as operation
+from rolloutd.redaction.given import MOST_BYTES, is_inside_a_block, redactor_for, secrets_in
+from rolloutd.sessions.session import ids_of
+from rolloutd.system.terminal import read_unseen
+from rolloutd.text import plural, short_path
+
+
+@click.command()
+@sessions_argument
+@click.option(
+    "--secrets-from",
+    metavar="FILE",
+    type=click.Path(allow_dash=True, readable=False),
+    help="Read the secrets from this file, one a line, or with - from standard input.",
+)
+@recursive_option
+@yes_option
+@dry_run_option
+@json_option
+def redact(
+    session: tuple[Path, ...],
+    secrets_from: str | None,
+    recursive: bool,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Overwrite a secret wherever a session holds it, and keep the rest.
+
+    It asks for the secret, which is never an argument: shells and agents record those. Without SESSION, it
+    searches every one. Exits 3 if a copy is left, and says where.
+
+    \b
+    Examples:
+      rolloutd redact
+      rolloutd redact 3f2a --secrets-from key.pem --dry-run
+    """
+    targets = operation.targets_to_search(session, config().watches, recursive=recursive)
+    secrets = _read_secrets(secrets_from)
+    plan = operation.plan_redaction(targets, redactor_for(secrets), progress_if_slow)
+    if not as_json:
+        _say_plan(plan)
+    if not dry_run:
+        if plan.exposures or plan.records:
+            require_consent(yes)
+        operation.carry_out_redaction(plan, progress_if_slow)
+    if as_json:
+        say_json({"dry_run": dry_run} | plan.to_json())
+    else:
+        _say_outcome(plan, dry_run=dry_run)
+    if plan.left:
+        click.get_current_context().exit(EXIT_PARTIAL)
+
+
+def _read_secrets(path: str | None) -> list[str]:
+    if path:
+        with click.open_file(path, "rb") as file:
+            return secrets_in(file.read(MOST_BYTES + 1), "Standard input" if path == "-" else path)
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to ask for the secret on. Give --secrets-from FILE, or -.")
+    return secrets_in(read_unseen("Paste the secret (it is not shown): ", is_inside_a_block), "Your answer")
+
+
+def _say_plan(plan: operation.Redaction) -> None:
+    if not plan.exposures:
+        return
+    names = short_ids(list(ids_of(each.session for each in plan.exposures).values()))
+    rows = [
+        (name, f"{count:,}", short_path(path), plan.title_of(each))
+        for name, each in zip(names, plan.exposures, strict=True)
+        for path, count in each.counts.items()
+    ]
+    say_table(("SESSION", "TIMES", "FILE", "TITLE"), rows, right=[1], optional=[3], is_long=True)
+    if signed := [
+        name for name, each in zip(names, plan.exposures, strict=True) if each.is_in_signed_thinking
+    ]:
+        say_paragraph(
+            f"In {', '.join(signed)}, the secret is inside a signed thinking block. Once that is changed, "
+            "the model's provider may refuse to resume the session.",
+            fg="yellow",
+        )
+    if any(each.has_damaged_copy for each in plan.exposures):
+        say_paragraph(
+            "Of a damaged copy that `repair` has kept, only the text that can still be decoded stays."
+        )
+    say_paragraph(f"This overwrites it in {plural(len(plan.exposures), 'session')} for good. All else stays.")
+
+
+def _say_outcome(plan: operation.Redaction, *, dry_run: bool) -> None:
+    searched = plural(plan.searched, "session")
+    if plan.exposures and dry_run:
+        say("Dry run, nothing was changed.")
+    elif plan.exposures:
+        say(
+            f"Redacted {len(plan.done):,} of {plural(len(plan.exposures), 'session')}, and searched again.",
+            bold=True,
+        )
+    else:
+        say(f"Found nothing to overwrite in {searched}.", bold=True)
+    complain_of(f"Left in {path}: {why}" for path, why in plan.left.items())
+    say_paragraph(operation.REMINDER, fg="yellow")

@@ -1,0 +1,123 @@
+"""Takes secrets out of sessions, and then searches them again to say what is left."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rolloutd.changes.batch import carry_out
+from rolloutd.changes.redact import redact_record
+from rolloutd.errors import RolloutdError, explain
+from rolloutd.heartbeat import Progress
+from rolloutd.history.contents import text_in
+from rolloutd.history.deletions import RECORD_NAME
+from rolloutd.index.cache import forget
+from rolloutd.operations.targets import Target, sessions_for, targets_to_read, unwatched_sessions
+from rolloutd.redaction.redactor import Redactor
+from rolloutd.sessions.inventory import listings
+from rolloutd.sessions.redaction import Exposure, search_session
+from rolloutd.sessions.session import Session
+from rolloutd.watch import Watch
+
+REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
+
+_IN_ANY_HOME = ("*.jsonl", "*.sqlite*", "*.db", "*.db-wal")  # prompt histories and databases
+
+
+@dataclass
+class Redaction:
+    redactor: Redactor
+    searched: int  # sessions
+    exposures: list[Exposure]
+    records: list[Path]  # of deletions, that hold a secret
+    left: dict[Path, str] = field(default_factory=dict)  # each with why
+    done: list[Exposure] = field(default_factory=list)
+
+    def title_of(self, exposure: Exposure) -> str:
+        return self.redactor.hidden_in_title(exposure.session.title())
+
+    def to_json(self) -> dict[str, object]:
+        sessions = [
+            {
+                "path": each.session.log.source,
+                "id": each.session.id,
+                "title": self.title_of(each),
+                "files": [{"path": path, "matches": count} for path, count in each.counts.items()],
+                "signed_thinking": each.is_in_signed_thinking,
+                "redacted": each in self.done,
+            }
+            for each in self.exposures
+        ]
+        left = [{"path": path, "reason": why} for path, why in self.left.items()]
+        return {"searched": self.searched, "sessions": sessions, "left": left, "notes": [REMINDER]}
+
+
+def targets_to_search(paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool) -> list[Target]:
+    return targets_to_read(paths, watches, recursive=recursive) + (
+        [] if paths else unwatched_sessions(watches)
+    )
+
+
+def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Progress) -> Redaction:
+    """It changes nothing, and raises if a secret is part of a log's structure."""
+    sessions, searched = sessions_for(targets), []
+    with progress("Searching", len(sessions)) as heartbeat:
+        for session in sessions:
+            searched.append(search_session(session, redactor))
+            heartbeat(1)
+    count = sum(each.is_conversation for each in sessions)
+    plan = Redaction(redactor, count, [each for each in searched if each.counts], [])
+    plan.records = [each for each in _records_of(targets) if _holds(each, redactor)]
+    for each in searched:
+        plan.left |= each.beyond_reach
+        if each.counts and (why := each.why_open()):
+            plan.left[each.session.log.source] = why
+    for path, label in _other_files_of(targets, sessions).items():
+        if _holds(path, redactor):
+            plan.left[path] = f"{label} keeps a copy here, in a file of its own that rolloutd never changes."
+    return plan
+
+
+def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
+    closed = [each for each in plan.exposures if not each.why_open()]
+    jobs = [job for each in closed for job in each.jobs(plan.redactor)]
+    try:
+        with progress("Redacting", sum(job.action.facts.history_size for job in jobs)) as heartbeat:
+            carry_out(jobs, heartbeat)
+        for path in plan.records:
+            redact_record(path, plan.redactor)
+    finally:
+        forget((job.editor.log.source for job in jobs), and_any_with=plan.redactor.may_be_cut_short_in)
+    errors = {job.editor.log.source: explain(job.error) for job in jobs if job.error}
+    for before in plan.exposures:
+        after = search_session(before.session.looked_at_again(), plan.redactor)
+        plan.left |= after.beyond_reach
+        for source in (each.log.source for each in after.members):
+            why = errors.get(source, "").removeprefix(f"{source}: ") or after.why_open()
+            plan.left.setdefault(source, why or "it has gained the secret again meanwhile. Run this again.")
+        plan.done += [] if after.counts else [before]
+
+
+def _holds(path: Path, redactor: Redactor) -> bool:
+    try:
+        return bool(redactor.patches_in(text_in(Path(os.path.realpath(path)))))
+    except (OSError, RolloutdError):
+        return False
+
+
+def _records_of(targets: Sequence[Target]) -> Iterator[Path]:
+    for listing in (each for target in targets for each in listings(target.watch, lambda _: False)):
+        if (record := listing.archive_folder / RECORD_NAME) in listing.own:
+            yield record
+
+
+def _other_files_of(targets: Sequence[Target], sessions: Sequence[Session]) -> dict[Path, str]:
+    """In each agent's home, with that agent's name."""
+    own = {log.source for each in sessions for log in each.logs}
+    files: dict[Path, str] = {}
+    for watch in (each.watch for each in targets):
+        agent = watch.profile
+        if root := agent.home and agent.nearest_root(watch.path):
+            found = (path for each in (*_IN_ANY_HOME, *agent.quoted_in) for path in root.parent.glob(each))
+            files |= {Path(os.path.normpath(each)): agent.label for each in found if each not in own}
+    return files

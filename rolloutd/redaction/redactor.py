@@ -1,0 +1,135 @@
+"""Finds secrets however JSON has escaped them, and overwrites them with as many bytes.
+
+Quotes, backslashes and line ends stay where they are, and an escaped character becomes an escaped star. So
+JSON stays valid at every depth of nesting, though the depth is never worked out.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+
+import re2  # type: ignore[import-untyped]
+
+from rolloutd.redaction.patches import Patch, patched
+
+WORD, FILLER = b"REDACTED", b"*"
+SHORTEST = 8  # characters
+
+_BACKSLASHES = rb"\\(?:\\|u005[cC])*"  # each level of nesting doubles them
+_SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_TOKEN = re.compile(
+    rb'(%bu)(?!0022|000[9aAdD])[0-9a-fA-F]{4}|%b(?:u[0-9a-fA-F]{4}|[/bfnrt])?|["\n\r\t]|([^"\\\n\r\t]+)'
+    % (_BACKSLASHES, _BACKSLASHES)
+)
+_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[/bfnrt])")
+_LONGEST_ESCAPE = 6
+_BYTES_A_CHARACTER = 48  # at most: two escapes, at a depth of five
+_SEARCHED_AT_ONCE = 256 << 10
+
+
+class Redactor:
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self.secrets = secrets
+        options = re2.Options()
+        options.encoding, options.longest_match = re2.Options.Encoding.LATIN1, True
+        options.max_mem = 256 << 20
+        self._pattern = re2.compile(b"|".join(map(_in_any_escaping, secrets)), options)
+        self._reach = _BYTES_A_CHARACTER * max(map(len, secrets))
+
+    def is_in(self, text: str) -> bool:
+        return bool(self.patches_in([_encoded(text)]))
+
+    def applied_to(self, text: str) -> str:
+        data = _encoded(text)
+        return patched(data, self.patches_in([data])).decode(errors="surrogatepass")
+
+    def may_be_cut_short_in(self, text: str) -> bool:
+        """A title or a command is shortened before it is cached, which may leave only a secret's start."""
+        return any(opening in text for opening in self._openings()) or self.is_in(text)
+
+    def hidden_in_title(self, title: str) -> str:
+        starts = (title.find(opening) for opening in self._openings())
+        cut = min((each for each in starts if each >= 0), default=None)
+        return self.applied_to(title) if cut is None else f"{title[:cut]}{WORD.decode()}…"
+
+    def _openings(self) -> Iterator[str]:
+        return (" ".join(each.split())[:SHORTEST] for each in self.secrets)
+
+    def patches_in(self, chunks: Iterable[bytes]) -> list[Patch]:
+        patches, masks = list[Patch](), dict[bytes, bytes]()
+        for offset, data, at, limit in self._windows(chunks):
+            while (match := self._pattern.search(data, at)) and match.start() < limit:
+                start, stop = _past_any_escape(data, match.start()), match.end()
+                found, at = data[start:stop], match.start() + 1
+                mask = masks.get(found) or masks.setdefault(found, _masked(found))
+                covered = max(0, patches[-1].stop - offset - start) if patches else 0  # by another secret
+                if mask[covered:] != found[covered:]:
+                    patches.append(Patch(offset + start + covered, mask[covered:]))
+        return patches
+
+    def _windows(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes, int, int]]:
+        """An offset, the bytes from there on, and the range in which a match is sure to be seen whole."""
+        held, size, offset, start = list[bytes](), 0, 0, 0
+        for chunk in chunks:
+            held.append(chunk)
+            if (size := size + len(chunk)) >= max(_SEARCHED_AT_ONCE, 4 * self._reach):
+                data, limit = b"".join(held), size - self._reach
+                yield offset, data, start, limit
+                start = _LONGEST_ESCAPE
+                held, size, offset = [data[limit - start :]], self._reach + start, offset + limit - start
+        yield offset, b"".join(held), start, size
+
+
+def is_mask_of(ours: bytes, theirs: bytes) -> bool:
+    """Whether redacting their bytes could have given ours."""
+    if len(ours) != len(theirs) or (WORD[:1] not in ours and b"u002a" not in ours):
+        return False
+    written = {a for a, b in zip(ours, theirs, strict=True) if a != b}
+    return bool(written) and written <= {*WORD, *FILLER, *b"002a"}
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _in_any_escaping(secret: str) -> bytes:
+    """In RE2's syntax. Line ends may be of either kind."""
+    line_end = b"%b?%b" % (_character("\r"), _character("\n"))
+    pieces = re.findall(r"\\+|\r?\n|.", secret, re.DOTALL)
+    return b"".join(
+        b"(?:%b){%d,}" % (rb"\\|\\u005[cC]", len(each))
+        if each[0] == "\\"
+        else line_end
+        if each[-1] == "\n"
+        else _character(each)
+        for each in pieces
+    )
+
+
+def _character(character: str) -> bytes:
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).encode().split()
+    forms = [
+        b"".join(b"\\x%02x" % each for each in _encoded(character)),
+        b"".join(b"%bu(?i:%b)" % (_BACKSLASHES, each) for each in units),
+    ]
+    if character in _SHORT_ESCAPES:
+        forms.append(_BACKSLASHES + _SHORT_ESCAPES[character].encode())
+    return b"(?:%b)" % b"|".join(forms)
+
+
+def _past_any_escape(data: bytes, start: int) -> int:
+    """A secret that starts with `n` is also found in the middle of `\\n`, which must stay an escape."""
+    backslash = data.rfind(b"\\", max(0, start - _LONGEST_ESCAPE), start)
+    escape = _ESCAPE.match(data, backslash) if backslash >= 0 else None
+    return max(start, escape.end()) if escape else start
+
+
+def _masked(found: bytes) -> bytes:
+    letters = chain(WORD, repeat(FILLER[0]))
+
+    def mask(token: re.Match[bytes]) -> bytes:
+        if token[2]:
+            return bytes(letter for _, letter in zip(token[2], letters, strict=False))
+        return token[1] + b"002a" if token[1] else token[0]
+
+    return _TOKEN.sub(mask, found)
