@@ -9,12 +9,20 @@ from hypothesis import HealthCheck, settings
 from rolloutd.agents import AGENTS
 from rolloutd.agents.others import OTHERS
 from rolloutd.fs import writers
+from rolloutd.redaction.detector import Detector
 from tests.support.clock import skip_waits
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_sessionstart(session):
+    """The detector's rules take seconds to compile, so every test's home shares them."""
+    os.environ["KF_RULE_CACHE_DIR"] = str(session.config.cache.mkdir("rules"))
+    if not hasattr(session.config, "workerinput"):
+        Detector()
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,10 +12,22 @@ from rolloutd.cli.options import (
     sessions_argument,
     yes_option,
 )
-from rolloutd.cli.output import complain_of, progress_if_slow, require_consent, say, say_json, say_paragraph
+from rolloutd.cli.output import (
+    complain,
+    complain_of,
+    exit_for,
+    progress_if_slow,
+    require_consent,
+    say,
+    say_json,
+    say_paragraph,
+)
 from rolloutd.cli.tables import say_table, short_ids
-from rolloutd.errors import EXIT_PARTIAL, UsageError
+from rolloutd.errors import EXIT_PARTIAL, UsageError, explain
 from rolloutd.operations import redact as operation
+from rolloutd.operations.find_secrets import Findings, find_secrets, redactor_of
+from rolloutd.operations.targets import sessions_for
+from rolloutd.redaction.detector import Likely
 from rolloutd.redaction.given import MOST_BYTES, is_inside_a_block, redactor_for, secrets_in
 from rolloutd.sessions.session import ids_of
 from rolloutd.system.terminal import read_unseen
@@ -29,6 +42,7 @@ from rolloutd.text import plural, short_path
     type=click.Path(allow_dash=True, readable=False),
     help="Read the secrets from this file, one a line, or with - from standard input.",
 )
+@click.option("--find", is_flag=True, help="List likely secrets, masked, and offer to redact them.")
 @recursive_option
 @yes_option
 @dry_run_option
@@ -36,6 +50,7 @@ from rolloutd.text import plural, short_path
 def redact(
     session: tuple[Path, ...],
     secrets_from: str | None,
+    find: bool,
     recursive: bool,
     yes: bool,
     dry_run: bool,
@@ -49,10 +64,25 @@ def redact(
     \b
     Examples:
       rolloutd redact
+      rolloutd redact --find
       rolloutd redact 3f2a --secrets-from key.pem --dry-run
     """
+    if find and secrets_from:
+        raise click.UsageError("Give --find or --secrets-from, not both.")
     targets = operation.targets_to_search(session, config().watches, recursive=recursive)
-    secrets = _read_secrets(secrets_from)
+    report: dict[str, object] = {"dry_run": dry_run}
+    if find:
+        findings = find_secrets(sessions_for(targets), progress_if_slow)
+        report |= {"searched": findings.searched, "findings": findings.to_json()}
+        secrets = [each.value for each in _choose(findings, yes=yes, dry_run=dry_run, as_json=as_json)]
+        if not secrets:
+            if as_json:
+                say_json(report)
+            complain_of(map(explain, findings.errors))
+            exit_for(len(findings.errors), findings.searched)
+            return
+    else:
+        secrets = _read_secrets(secrets_from)
     plan = operation.plan_redaction(targets, redactor_for(secrets), progress_if_slow)
     if not as_json:
         _say_plan(plan)
@@ -61,7 +91,7 @@ def redact(
             require_consent(yes)
         operation.carry_out_redaction(plan, progress_if_slow)
     if as_json:
-        say_json({"dry_run": dry_run} | plan.to_json())
+        say_json(report | plan.to_json())
     else:
         _say_outcome(plan, dry_run=dry_run)
     if plan.left:
@@ -75,6 +105,50 @@ def _read_secrets(path: str | None) -> list[str]:
     if not sys.stdin.isatty():
         raise UsageError("There is no terminal to ask for the secret on. Give --secrets-from FILE, or -.")
     return secrets_in(read_unseen("Paste the secret (it is not shown): ", is_inside_a_block), "Your answer")
+
+
+def _choose(findings: Findings, *, yes: bool, dry_run: bool, as_json: bool) -> list[Likely]:
+    found = list(findings.sessions)
+    if not as_json:
+        _say_findings(findings)
+    if yes or not found or dry_run:
+        return [] if dry_run else found
+    if as_json or not sys.stdin.isatty():
+        complain(
+            "Nothing was changed. At a terminal it asks which to redact, and with --yes it takes them all."
+        )
+        return []
+
+    def chosen(answer: str) -> list[Likely]:
+        words = answer.lower().replace(",", " ").split()
+        if words in (["all"], ["none"]):
+            return found if words == ["all"] else []
+        by_number = {str(number): each for number, each in enumerate(found, 1)}
+        if not set(words) <= by_number.keys():
+            raise click.BadParameter(f"Give numbers from 1 to {len(found)}, all or none.")
+        return [by_number[each] for each in words]
+
+    with suppress(click.Abort):
+        return list(click.prompt("Redact which? Numbers, all or none", "none", value_proc=chosen, err=True))
+    return []
+
+
+def _say_findings(findings: Findings) -> None:
+    if not findings.sessions:
+        say(f"Found no likely secret in {plural(findings.searched, 'session')}. No rule knows every kind.")
+        return
+    ids, redactor = (
+        ids_of(each for some in findings.sessions.values() for each in some),
+        redactor_of(findings.sessions),
+    )
+    names = dict(zip(ids, short_ids(list(ids.values())), strict=True))
+    rows = [
+        (str(number), each.kind, each.masked, names[one.log.source], redactor.hidden_in_title(one.title()))
+        for number, (each, sessions) in enumerate(findings.sessions.items(), 1)
+        for one in sessions
+    ]
+    say_table(("", "KIND", "SECRET", "SESSION", "TITLE"), rows, right=[0], optional=[4], is_long=True)
+    say(f"{plural(len(findings.sessions), 'likely secret')} in {plural(len(ids), 'session')}.", bold=True)
 
 
 def _say_plan(plan: operation.Redaction) -> None:

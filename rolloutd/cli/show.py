@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 import click
 
+from rolloutd.cli.masking import Secrets
 from rolloutd.cli.messages import as_plain_markdown, format_tokens, say_markdown, say_message
 from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, say, say_json
@@ -21,9 +22,16 @@ _KINDS_NAMED = 5
 @click.option("--main", "only_main", is_flag=True, help="Leave out subagents, and requests for titles.")
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
 @click.option("--markdown", is_flag=True, help="Print Markdown. --full adds the system prompts.")
+@click.option("--redact", is_flag=True, help="Mask likely secrets. The session itself stays as it is.")
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 def show(
-    session: str, lines: Range | None, only_main: bool, full: bool, markdown: bool, as_json: bool
+    session: str,
+    lines: Range | None,
+    only_main: bool,
+    full: bool,
+    markdown: bool,
+    redact: bool,
+    as_json: bool,
 ) -> None:
     """Print the conversation, each message once.
 
@@ -38,8 +46,9 @@ def show(
     shown, responses, omissions = 0, Responses(), _Omissions()
     with log_named(session).history() as history:
         source = history.view.names.source
+        secrets = Secrets(history, masks=redact, warns=markdown)
         if markdown:
-            say(f"# {as_plain_markdown(title_of(history) or source.name)}")
+            say(f"# {as_plain_markdown(secrets.in_title(title_of(history)) or source.name)}")
             say()
         for message in _within(history, lines):
             if message.role == LEFT_OUT or (only_main and message.is_aside):
@@ -47,6 +56,7 @@ def show(
                 continue
             shown += 1
             responses.add(message)
+            secrets.look_at(message)
             if as_json:
                 say_json(message.to_json(), one_line=True)
             elif markdown:
@@ -58,7 +68,7 @@ def show(
                 " · ".join(filter(None, [plural(shown, "message"), format_tokens(responses.total)])),
                 bold=True,
             )
-        notes = [*history.warnings(), *omissions.notes()]
+        notes = [*history.warnings(), *omissions.notes(), *secrets.notes()]
         if not shown and lines and lines[0] > history.count_lines():
             notes.append(f"it has only {plural(history.count_lines(), 'line')}")
         elif not (shown or omissions.asides):

@@ -32,6 +32,8 @@ _PLACEHOLDER = re.compile(
     r"[a-z_.-]+|[A-Z_.-]+|[A-Z][a-z]+|\$\w+|[$%]?[{(<\[].*|.*(\$[{(]|\.\.\.|\*\*\*).*"
     r"|(?i:.*(password|example|changeme|your[_-]|xxxx).*)"
 )
+# The library has no rule for these, and Claude Code's users are the likeliest to have pasted one.
+_CLAUDE_LOGIN = re.compile(rb"sk-ant-o[ar]t\d\d-[\w-]{60,}")
 _AWS_LABEL = re.compile(rb"(?i)aws.?secret|secret.?access.?key")
 _PEM = re.compile(r"(?s)-----BEGIN[ A-Z0-9]+PRIVATE KEY[ A-Z]*-----((?:(?!-----).)+)-{5,6}END[ A-Z0-9]+-----")
 _PEM_BODY = re.compile(r"(?:\s*[A-Z][\w-]+: .*\n)*[A-Za-z0-9+/=\s]+")
@@ -54,6 +56,11 @@ class Likely(NamedTuple):
     kind: str
     value: str
 
+    @property
+    def masked(self) -> str:
+        """Enough for its owner to know it by. A password gives nothing away, and a long key only its ends."""
+        return f"{self.value[:6]}…{self.value[-3:]}" if len(self.value) >= 32 else "…"
+
 
 class Detector:
     def __init__(self) -> None:
@@ -73,6 +80,7 @@ class Detector:
             yield from self._find_in(window)
 
     def _find_in(self, text: bytes) -> Iterator[Likely]:
+        yield from (Likely("Claude OAuth token", each.decode()) for each in _CLAUDE_LOGIN.findall(text))
         found = self._scan(text)
         # Most rules want a space or a quote after the key, which a sentence or a link does not give.
         spaced = _FULL_STOP.sub(b" ", text.translate(_TO_SPACES))
@@ -84,7 +92,7 @@ class Detector:
             for value in _values(finding, text):
                 if len(value) >= _SHORTEST and "REDACTED" not in value and "\ufffd" not in value:
                     kinds.setdefault(value, _kind(finding))
-        return (Likely(kind, value) for value, kind in kinds.items())
+        yield from (Likely(kind, value) for value, kind in kinds.items())
 
 
 def _windows(text: bytes) -> Iterator[bytes]:

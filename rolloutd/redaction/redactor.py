@@ -7,6 +7,7 @@ JSON stays valid at every depth of nesting, though the depth is never worked out
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
+from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
@@ -42,6 +43,14 @@ class Redactor:
     def applied_to(self, text: str) -> str:
         data = _encoded(text)
         return patched(data, self.patches_in([data])).decode(errors="surrogatepass")
+
+    def applied_within(self, value: Any) -> Any:
+        """To every string in these lists and objects."""
+        if isinstance(value, dict):
+            return {self.applied_within(key): self.applied_within(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self.applied_within, value))
+        return self.applied_to(value) if isinstance(value, str) else value
 
     def may_be_cut_short_in(self, text: str) -> bool:
         """A title or a command is shortened before it is cached, which may leave only a secret's start."""

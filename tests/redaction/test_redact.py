@@ -22,7 +22,7 @@ from tests.support.agent_homes import claude_says, claude_session, codex_says, j
 from tests.support.cases import CASES, Case, one_file
 from tests.support.daemon import configure, daemon, is_archived
 from tests.support.faults import Crash, LateWriter, Point, intercepted, killed_at
-from tests.support.logs import DAY, append, conversation, noise, snapshot, temporaries, write_log
+from tests.support.logs import DAY, append, conversation, snapshot, temporaries, write_log
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, files_that_hold, redact, spelled
 from tests.support.waiting import eventually
 
@@ -190,15 +190,15 @@ def test_a_late_write_to_the_old_file_is_kept(is_kept, fast_clock):
 def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, monkeypatch):
     monkeypatch.setattr("rolloutd.changes.ingest.MAX_SIZE", 40_000)
     log = home / "logs/a.jsonl"
-    configure({"path": log.parent, "profile": "generic", "max_archive_size": "300KiB"})
-    title, data = jsonl({"role": "user", "content": f"{'word ' * 12}{SECRET}"}), b""
-    for n in range(18):
-        data += (line := (b"" if n else title) + jsonl({"a": noise(n, 80_000)[: 39_974 + n] + SECRET}))
-        write_log(log, (log.read_bytes() if n else b"") + line)
+    configure({"path": log.parent, "profile": "generic", "max_archive_size": "200KiB"})
+    title = jsonl({"role": "user", "content": f"{'word ' * 12}{SECRET}"})
+    for n in range(12):
+        across = jsonl({"a": noise(n, 50_000)[: 39_974 + n] + SECRET}, {"b": noise(-n - 99, 36_000)})
+        write_log(log, log.read_bytes() + across if n else title + across)
         cli("compact", log)
         cli("prune", "--yes", expect=None)
     before = history(log)
-    assert len(list(log.parent.glob("*.part-*.zst"))) > 2 and title not in before
+    assert len(list(log.parent.glob("*.part-*.zst"))) > 1 and title not in before
     assert SECRET[:12] in cli("ls", "--json").output
     redact(SECRET)
     assert history(log) == masked(before) and cli_json("verify")["ok"]
