@@ -22,7 +22,7 @@ from tests.support.agent_homes import claude_says, claude_session, codex_says, j
 from tests.support.cases import CASES, Case, one_file
 from tests.support.daemon import configure, daemon, is_archived
 from tests.support.faults import Crash, LateWriter, Point, intercepted, killed_at
-from tests.support.logs import DAY, append, conversation, snapshot, temporaries, write_log
+from tests.support.logs import DAY, append, conversation, noise, snapshot, temporaries, write_log
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, files_that_hold, redact, spelled
 from tests.support.waiting import eventually
 
