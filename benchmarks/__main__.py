@@ -14,6 +14,7 @@ from benchmarks import (
     load,
     mount,
     reading,
+    redaction,
     scale,
     service,
     shapes,
@@ -27,6 +28,7 @@ PARTS = {
         shapes,
         reading,
         finding,
+        redaction,
         mount,
         live,
         service,
@@ -48,6 +50,9 @@ def main():
     parser.add_argument("--against", metavar="COMMIT", help="also compare with that commit, in the same run")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, nargs="+", default=[], help="real logs to compare on as well")
+    parser.add_argument(
+        "--history", metavar="SCRIPT", help="writes a home, given that and a number of sessions"
+    )
     parser.add_argument("--cache", type=Path, help="keep the generated files here for next time")
     options = parser.parse_args()
     parts = list(PARTS) if options.parts == ["all"] else options.parts or ["compaction"]

@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
-from benchmarks.bench import ROLLOUTD, MiB, heading, measure, output, q, ratio, row
+from benchmarks.bench import MiB, heading, measure, output, q, ratio, row
+from benchmarks.homes import Home
 from rolloutd.system.client import ask
 
 RARE = "ECONNRESET"
@@ -18,26 +18,17 @@ COMMANDS = (
     f"grep -li {RARE.lower()}",
     f"grep -l '[A-Z]+{RARE[4:]}'",
 )
-_WRITE = """
-import pathlib, sys
-from benchmarks.histories import write_history
-write_history(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
-"""
 
 
-class Home:
+class IndexedHome(Home):
     """Compacted, and with Claude Code's own files gone."""
 
     def __init__(self, bench, sessions):
-        self.path = bench.root / f"home-{sessions}"
+        super().__init__(bench, sessions)
         self.peer, self.socket = self.path / "all.zst", Path(os.environ["ROLLOUTD_SOCKET"])
         self.index = self.path / "cache/rolloutd/index.sqlite"
-        places = f"HOME={q(self.path)} XDG_CACHE_HOME={q(self.path / 'cache')}"
-        self.rolloutd = f"env -u ROLLOUTD_CONFIG -u XDG_CONFIG_HOME -u XDG_DATA_HOME {places} {ROLLOUTD}"
-        subprocess.run([sys.executable, "-c", _WRITE, self.path, str(sessions)], check=True)
         output(f"find {q(self.path)} -name '*.jsonl' -exec cat {{}} + | zstd -q -3 -o {q(self.peer)}")
-        for command in ("enable codex --yes", "enable claude-code --yes", "compact"):
-            output(f"{self.rolloutd} {command}")
+        self.compact()
         output(f"find {q(self.path / '.claude/projects')} -type f -delete")
         self.first_build = measure(f"{self.rolloutd} index")
 
@@ -53,7 +44,7 @@ class Home:
 
 
 def run(bench):
-    home = Home(bench, 2000)
+    home = IndexedHome(bench, 2000)
     commands = (f"{home.rolloutd} {each} 2>/dev/null" for each in COMMANDS)
     peer, *costs = bench.compare(f"zstd -dc {q(home.peer)} | rg -c {RARE}", *commands)
     heading("2,000 sessions", "CPU time / the peer's")
@@ -61,7 +52,7 @@ def run(bench):
         row(f"`{command}`", ratio(cost.cpu, peer.cpu))
     ours, theirs = (each.stat().st_size / MiB for each in (home.index, home.peer))
     row("The index / all.zst", f"{ours:.1f} / {theirs:.1f} MiB = {ours / theirs:.2f}")
-    few, large = home.search_beside_the_daemon(bench), Home(bench, 20_000)
+    few, large = home.search_beside_the_daemon(bench), IndexedHome(bench, 20_000)
     print()
     heading("20,000 sessions", "Measured")
     row("`search` beside the daemon / at 2,000", ratio(large.search_beside_the_daemon(bench).cpu, few.cpu))

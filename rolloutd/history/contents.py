@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +26,12 @@ class Content(NamedTuple):
     has_whole_lines: bool = True  # as the agent wrote them
 
 
-def contents_of(log: Log, history: History, listing: Listing | None = None) -> Iterator[Content]:
-    view = history.view
-    if view.archive:
+def contents_of(
+    log: Log, history: History, listing: Listing | None, is_wanted: Callable[[Iterable[bytes]], bool]
+) -> Iterator[Content]:
+    """Its archive is left out unless it `is_wanted`, which can be asked of a plain record undecoded."""
+    view, likely = history.view, history.pieces(lambda encoded: is_wanted([encoded]))
+    if view.archive and is_wanted(piece.data for piece in likely):
         yield Content(log.names.archive, lambda: (piece.data for piece in history.pieces()))
     for file in filter(None, (view.original, view.displaced, view.unused)):
         yield Content(file.path, partial(file.chunks, 0, file.size()))

@@ -92,7 +92,9 @@ def _search_link(link: Path, redactor: Redactor, exposure: Exposure) -> None:
 def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
     log = member.log
     with log.history() as history:
-        for content in contents_of(log, history, member.listing):
+        for content in contents_of(
+            log, history, member.listing, lambda text: bool(redactor.patches_in(text))
+        ):
             exposure.has_damaged_copy |= content.path.name.startswith(log.names.damaged_prefix)
             if patches := redactor.patches_in(content.read()):
                 exposure.counts[content.path] = len(patches)
