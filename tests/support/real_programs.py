@@ -1,4 +1,4 @@
-"""The real Codex and Claude Code, with a made-up key, where nothing but loopback can be reached."""
+"""The real agents, with a made-up key, where nothing but loopback can be reached."""
 
 import json
 import os
@@ -18,7 +18,7 @@ INSTALLED_IN = os.environ.get("REAL_AGENTS")
 
 def why_unavailable():
     if not INSTALLED_IN:
-        return "needs the real Codex and Claude Code; tests/real_agents/run installs them and runs this"
+        return "needs the real agents; tests/real_agents/run installs them and runs this"
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through tests/real_agents/run"
     return ""
 
@@ -31,7 +31,7 @@ class Program:
         basics = {
             "HOME": str(Path.home()),
             "TMPDIR": tempfile.mkdtemp(dir=Path.home()),
-            "PATH": "/usr/bin:/bin",
+            "PATH": f"{Path(shutil.which('node')).parent}:/usr/bin:/bin",
         }
         self._environment = basics | {"SHELL": "/bin/bash"} | variables
 
@@ -52,7 +52,8 @@ class Program:
 
     def resume_through_rolloutd(self, *arguments, terminal=None):
         """`rolloutd resume`, from another folder and with this program on the PATH."""
-        environment = self._environment | {"PATH": f"{self._path.parent}:/usr/bin:/bin", "TERM": "xterm"}
+        folders = f"{self._path.parent}:{self._environment['PATH']}"
+        environment = self._environment | {"PATH": folders, "TERM": "xterm"}
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal or subprocess.DEVNULL)
         command = [sys.executable, "-m", "rolloutd", "resume", *arguments]
         return subprocess.Popen(command, cwd=Path.home(), env=environment, start_new_session=True, **streams)
@@ -143,3 +144,80 @@ class ClaudeCode(Program):
         return json.loads(self._run("-p", prompt, "--output-format", "json", *allowed, *arguments))[
             "session_id"
         ]
+
+
+class Scripted(Program):
+    """One that takes a prompt after `-p`, and a session's id after `RESUME`."""
+
+    RESUME = "--resume"
+
+    def arguments(self, prompt):
+        return ["-p", prompt, *self.OPTIONS]
+
+    def say(self, prompt, *arguments):
+        return self._run(*arguments, *self.arguments(prompt))
+
+    def conversation(self):
+        """What the model was last sent."""
+        return self.model.heard[-1]["messages"]
+
+    def _write_settings(self, name, settings):
+        self.home.mkdir(parents=True, exist_ok=True)
+        (self.home / name).write_text(json.dumps(settings))
+
+
+class Gemini(Scripted):
+    NAME, OPTIONS = "gemini", ("--yolo", "--model", "gemini-2.5-pro")
+
+    def __init__(self, model):
+        variables = {"GOOGLE_GEMINI_BASE_URL": model.url, "GEMINI_API_KEY": "none"}
+        super().__init__(".bin/gemini", model, GEMINI_CLI_TRUST_WORKSPACE="true", **variables)
+        self.home = Path.home() / ".gemini"
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        }
+        self._write_settings("settings.json", settings)
+
+    def conversation(self):
+        return self.model.heard[-1]["contents"]
+
+
+class Qwen(Scripted):
+    NAME, OPTIONS = "qwen", ("--yolo",)
+
+    def __init__(self, model):
+        variables = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "none"}
+        super().__init__(".bin/qwen", model, OPENAI_MODEL="scripted", **variables)
+        self.home = Path.home() / ".qwen"
+        settings = {
+            "security": {"auth": {"selectedType": "openai"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False},
+        }
+        self._write_settings("settings.json", settings)
+
+
+class Pi(Scripted):
+    NAME, RESUME, OPTIONS = "pi", "--session", ("--provider", "local", "--model", "scripted")
+
+    def __init__(self, model):
+        super().__init__(".bin/pi", model, PI_OFFLINE="1")
+        self.home = Path.home() / ".pi/agent"
+        provider = {
+            "baseUrl": f"{model.url}/v1",
+            "api": "openai-completions",
+            "apiKey": "none",
+            "models": [{"id": "scripted"}],
+        }
+        self._write_settings("models.json", {"providers": {"local": provider}})
+
+
+class Copilot(Scripted):
+    NAME, OPTIONS = "copilot", ("--allow-all", "--no-auto-update")
+
+    def __init__(self, model):
+        variables = {"COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1", "COPILOT_MODEL": "scripted"}
+        super().__init__("@github/copilot-linux-*/copilot", model, COPILOT_OFFLINE="true", **variables)
+        self.home = Path.home() / ".copilot"

@@ -76,26 +76,99 @@ def answer_claude(request, serial):
     return [*events, ("message_delta", closing), ("message_stop", {})]
 
 
+def answer_chat(request, serial):
+    """OpenAI's chat completions, which Qwen Code, pi and Copilot CLI take."""
+    heard = [each for each in request["messages"] if each["role"] in ("user", "tool")]
+    order, text = next_order([None if each["role"] == "tool" else words(each["content"]) for each in heard])
+    offered = [each["function"]["name"] for each in request.get("tools", ())]
+    delta = {"role": "assistant", "content": f"Done {serial}"}
+    if call := tool_call(order, text, offered):
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
+        delta["tool_calls"] = [{"index": 0, "id": f"call_{serial}", "type": "function", "function": function}]
+    usage = {
+        "prompt_tokens": 300,
+        "prompt_tokens_details": {"cached_tokens": 200},
+        "completion_tokens": 7,
+        "total_tokens": 307,
+    }
+    about = {"id": serial, "model": request["model"], "created": 1}
+    ending = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    if not request.get("stream"):
+        return about | {"object": "chat.completion", "choices": [ending | {"message": delta}], "usage": usage}
+    about["object"] = "chat.completion.chunk"
+    chunks = [{"choices": [{"index": 0, "delta": delta}]}, {"choices": [ending], "usage": usage}]
+    return [*((None, about | each) for each in chunks), (None, "[DONE]")]
+
+
+def answer_gemini(request, serial):
+    heard = [each["parts"] for each in request["contents"] if each["role"] == "user"]
+    order, text = next_order([None if "functionResponse" in each[0] else words(each) for each in heard])
+    offered = [each["name"] for tool in request.get("tools", ()) for each in tool["functionDeclarations"]]
+    parts = [{"text": f"Done {serial}"}]
+    if call := tool_call(order, text, offered):
+        parts.append({"functionCall": {"name": call[0], "args": call[1]}})
+    usage = {
+        "promptTokenCount": 300,
+        "cachedContentTokenCount": 200,
+        "candidatesTokenCount": 5,
+        "thoughtsTokenCount": 2,
+        "totalTokenCount": 307,
+    }
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    return [(None, {"candidates": [candidate], "usageMetadata": usage, "responseId": serial})]
+
+
+def tool_call(order, text, offered):
+    """The name and input of whichever offered tool carries out the order."""
+    task = {"description": "Help", "prompt": text}
+    tools = {
+        "shell": {
+            "run_shell_command": {"command": text},
+            "bash": {"command": text, "description": "Run it"},
+        },
+        "delegate": {
+            "invoke_agent": {"agent_name": "generalist", "prompt": text},
+            "agent": task | {"subagent_type": "general-purpose", "run_in_background": False},
+            "task": task | {"agent_type": "general-purpose", "name": "helper"},
+        },
+        "": {"complete_task": {"result": {"response": "Done"}}},  # with which Gemini's subagents must end
+    }
+    return next((each for each in tools[order].items() if each[0] in offered), None)
+
+
+ANSWERS = {
+    "responses": answer_codex,
+    "messages": answer_claude,
+    "completions": answer_chat,
+    "streamGenerateContent": answer_gemini,
+}
+
+
 class Endpoint(BaseHTTPRequestHandler):
     def do_POST(self):
         with suppress(ConnectionError, ValueError):  # the soak kills its clients
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            answer = {"responses": answer_codex, "messages": answer_claude}.get(
-                re.findall(r"/(\w+)", self.path)[-1]
-            )
+            answer = ANSWERS.get(re.findall(r"[/:](\w+)", self.path)[-1])
+            serial = secrets.token_hex(8)
+            events = answer(request, serial) if answer else []
+            is_whole = isinstance(events, dict)
             self.send_response(200 if answer else 404)
-            self.send_header("Content-Type", "text/event-stream")
-            self.send_header("request-id", serial := secrets.token_hex(8))
+            self.send_header("Content-Type", "application/json" if is_whole else "text/event-stream")
+            self.send_header("request-id", serial)
             self.end_headers()
             if answer:
                 self.server.heard.append(request)
-                for kind, event in answer(request, serial):
-                    self.wfile.write(
-                        f"event: {kind}\ndata: {json.dumps({'type': kind} | event)}\n\n".encode()
-                    )
+                self.wfile.write((json.dumps(events) if is_whole else "".join(map(sent, events))).encode())
 
     def log_message(self, *_):
         pass
+
+
+def sent(event):
+    kind, data = event
+    if kind:
+        return f"event: {kind}\ndata: {json.dumps({'type': kind} | data)}\n\n"
+    return f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
 
 
 @contextmanager
