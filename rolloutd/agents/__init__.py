@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rolloutd.agents import claude_code, codex, magic_agent, pi_desktop, zcode
+from rolloutd.agents import claude_code, codex, copilot, gemini, magic_agent, pi, pi_desktop, qwen, zcode
 from rolloutd.agents.agent import Agent, Limits, Use, Writing
 from rolloutd.fs.place import Place
 from rolloutd.units import MiB
@@ -11,10 +11,8 @@ from rolloutd.units import MiB
 GENERIC = Agent(
     "generic", "Other", limits=Limits(max_file_size=256 * MiB), writing=Writing(is_titled_late=True)
 )
-AGENTS: dict[str, Agent] = {
-    each.name: each
-    for each in (zcode.AGENT, magic_agent.AGENT, pi_desktop.AGENT, codex.AGENT, claude_code.AGENT, GENERIC)
-}
+_MODULES = (zcode, magic_agent, pi_desktop, codex, claude_code, gemini, qwen, pi, copilot)
+AGENTS: dict[str, Agent] = {each.name: each for each in (*(module.AGENT for module in _MODULES), GENERIC)}
 
 
 def owner_of(folder: Path) -> Agent | None:
@@ -34,4 +32,6 @@ def _first_owner(folder: Path, agents: list[Agent]) -> Agent | None:
 
 def guess(head: bytes) -> Agent:
     """Whose log this looks like. Good enough for reading a file, never for changing one."""
-    return next((each for each in AGENTS.values() if each.looks_like(head)), GENERIC)
+    return next(
+        (each for each in AGENTS.values() if not each.shares_format and each.looks_like(head)), GENERIC
+    )

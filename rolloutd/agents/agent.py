@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rolloutd.agents.lean_form import LeanForm, Spool
 from rolloutd.fs.place import Place
+from rolloutd.jsonline import as_dict, as_text, glance
 from rolloutd.units import HOUR
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Writing(NamedTuple):
     is_titled_late: bool = False  # so `title_of` is given the log's last lines too
     reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
     size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
+    turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # finds in a line the id that an edit leaves as it is
+    rewinds_by_cutting: bool = False  # so a log that is shorter than it was is no accident
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,10 @@ class Agent:
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
     quoted_in: tuple[str, ...] = ()  # patterns for other files in its home that may repeat what was said
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
+    left_by_rm: str = ""  # where a session's text stays, out of rolloutd's reach
+    # Before it had a profile, its logs were read with no watch, and could get archives beside them.
+    was_generic: bool = False
+    shares_format: bool = False  # so the signature alone does not say whose a log is
 
     @property
     def default_method(self) -> str | None:
@@ -98,6 +105,10 @@ class Agent:
     def variables(self) -> tuple[str, ...]:
         """All that move its files."""
         return (self.home_variable,)
+
+    def variables_for(self, home: Path) -> dict[str, str]:
+        """Those that lead it to this home."""
+        return {self.home_variable: str(home)}
 
     def configured_folders(self) -> list[Path]:
         """For an agent whose own settings say where it writes."""
@@ -157,6 +168,10 @@ class Agent:
 
     # Which files make a session.
 
+    def keeps(self, folder: Path, name: str) -> bool:
+        """False for a file that is part of no session whatever its name, such as a database or a lock."""
+        return True
+
     def original_name(self, name: str) -> str:
         """The name of the log that this file is a copy of. Any other file's own."""
         return re.sub(_CONFLICT, "", name) if "conflict" in name else name
@@ -165,13 +180,29 @@ class Agent:
         """Of the session whose log has this name."""
         return name.removesuffix(".jsonl").removeprefix("model-io-") or name
 
+    def id_at(self, log: Path) -> str:
+        """The same, for an agent whose logs' names do not tell."""
+        return self.id_of(log.name)
+
+    def answers_to(self, log: Path, name: str) -> bool:
+        """Whether that is a whole name of this log."""
+        return name in (log.name, log.stem, self.id_at(log), self.resume_id(log))
+
     def resume_id(self, log: Path) -> str:
         """The id that the agent itself knows the session by, in any folder. Empty if it has none."""
         return ""
 
+    def session_key(self, log: Path) -> str:
+        """Logs in one home that have the same are one session. Empty for a log that stands alone."""
+        return self.resume_id(log)
+
     def resume_command(self, session: str) -> list[str]:
         """Given its `resume_id`. Empty for an agent that has none."""
         return []
+
+    def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
+        """The same, for a log that starts with these bytes and is to be resumed in that folder."""
+        return self.resume_command(session)
 
     def before_resuming(self, log: Path, session: str) -> list[str]:
         """A command that must run first, if any."""
@@ -179,6 +210,10 @@ class Agent:
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         """The log whose side files, such as those of its subagents and tools, lie in this folder."""
+        return None
+
+    def log_owning_file(self, folder: Path, name: str) -> Path | None:
+        """The same for one side file, in a folder that holds other files too."""
         return None
 
     def is_running(self, log: Path) -> bool:
@@ -200,6 +235,16 @@ class Agent:
         from rolloutd.conversation.prompts import first_prompt, given_name
 
         return given_name(lines) or first_prompt(self.read_messages(lines))
+
+    def project_in(self, line: bytes) -> str:
+        """The folder that it was started in, if this line says."""
+        data = glance(line) if b'"cwd"' in line else {}
+        holders = (data, as_dict(data.get("payload")), as_dict(data.get("data")))
+        return next(filter(None, (as_text(each.get("cwd")) for each in holders)), "")
+
+    def project_outside(self, log: Path) -> str:
+        """The same, where another file says."""
+        return ""
 
     def title_outside(self, log: str) -> str:
         """One that the agent keeps in another file. Every query asks this, so it must be quick."""

@@ -64,16 +64,13 @@ _SECRETS = "These lines hold auth headers and cookies, and so would their archiv
 _OUTPUT = "Its tools' output, not sessions. Delete old files while it is not running."
 _DEBUG = "Plain-text debug logs, not sessions. Delete old files; resuming does not need them."
 _TASKS = "The output of background tasks, which can run away. End the task, then delete its file."
-_EXPIRES = (
-    "It needs these files to resume, and deletes them itself after 30 days. Copy those that you want to keep."
-)
 _MOVED = "Since 2026.9.6 it keeps its sessions in SQLite, and these are older ones. Only it can shrink them."
 _DATABASE = "A database, which only it can shrink. Never compact or edit the file."
 _OPENCODE = f"{_DATABASE} `opencode session delete` removes a session."
 _CODEX_LOGS = f"Its own diagnostics, not sessions. {_DATABASE}"
 
 _OPENCLAW, _CLAUDE = (".openclaw", "OPENCLAW_STATE_DIR"), (".claude", "CLAUDE_CONFIG_DIR")
-_COPILOT, _PI_HEADER = (".copilot", "COPILOT_HOME"), (b'"type":"session"', b'"cwd":')
+_COPILOT = (".copilot", "COPILOT_HOME")
 _needed = partial(_Movable, "", pattern="*", recursive=True, remedy=_RESUMES, use=Use.RESUMED)
 _database = partial(_Movable, "", folder=".", remedy=_DATABASE, use=Use.NOT_A_SESSION)
 _OUTPUT_FILES: dict[str, Any] = {"pattern": "*", "recursive": True, "use": Use.NOT_A_SESSION}
@@ -90,26 +87,6 @@ OTHERS = (
     _InProjects("", "claude-tap", folder=".traces", remedy=_SECRETS),
     _InTemporaryFolder("", "pi subagents", folder=f"pi-subagents-uid-{os.getuid()}"),
     _needed("OpenClaw", *_OPENCLAW, "agents/*/sessions", remedy=_MOVED),
-    _needed("Copilot CLI", *_COPILOT, "session-state", signature=(b'"type":"session.start"',)),
-    _needed("pi", ".pi/agent", "PI_CODING_AGENT_DIR", "sessions", signature=_PI_HEADER),
-    _needed("pi", ".pi/agent/sessions", "PI_CODING_AGENT_SESSION_DIR", "."),
-    _needed(
-        "Gemini CLI",
-        ".gemini",
-        "",
-        "tmp/*/chats",
-        signature=(b'"sessionId":', b'"projectHash":'),
-        remedy=_EXPIRES,
-        moved_by=(("GEMINI_CLI_HOME", ".gemini"),),
-    ),
-    _needed(
-        "Qwen Code",
-        ".qwen",
-        "QWEN_HOME",
-        "projects/*/chats",
-        signature=(b'"parentUuid":',),
-        moved_by=(("QWEN_RUNTIME_DIR", ""),),
-    ),
     _needed("Kimi", ".kimi-code", "KIMI_CODE_HOME", "sessions"),
     _needed("Cline", ".cline/data", "CLINE_DATA_DIR", ".", moved_by=(("CLINE_DIR", "data"),)),
     _tasks_in_editors("Cline", "saoudrizwan.claude-dev"),
@@ -131,6 +108,7 @@ OTHERS = (
         moved_by=(("CODEX_SQLITE_HOME", ""),),
     ),
     _database("Copilot CLI", *_COPILOT, pattern="session-store.db*"),
+    _database("Copilot CLI", *_COPILOT, folder="session-state", pattern="session.db*", recursive=True),
     Agent("", "Claude Code", *_CLAUDE, "debug", remedy=_DEBUG, **_OUTPUT_FILES),
     _InTemporaryFolder(
         "",

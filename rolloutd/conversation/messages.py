@@ -132,6 +132,27 @@ def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
     return message
 
 
+def from_parts(line: int, role: str, parts: object, time: str) -> Message:
+    """Flatten a message in the format of Gemini's API: a string, a part, or a list of either."""
+    message, texts, thoughts = Message(line, role, time=time), list[str](), list[str]()
+    for each in parts if isinstance(parts, list) else [parts]:
+        part = as_dict(each) or {"text": each}
+        if call := as_dict(part.get("functionCall")):
+            message.tool_calls.append(tool_call(call))
+        elif result := as_dict(part.get("functionResponse")):
+            response = as_dict(result.get("response"))
+            message.role = "tool"
+            texts.append(text_of(response) or text_of(response.get("error")))
+        elif "inlineData" in part:
+            texts.append(
+                "[image]" if "image" in str(as_dict(part["inlineData"]).get("mimeType")) else "[file]"
+            )
+        else:
+            (thoughts if part.get("thought") else texts).append(as_text(part.get("text")))
+    message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
+    return message
+
+
 def unreadable(number: int, line: bytes) -> Iterator[Message]:
     if line.strip():
         yield left_out(number, TOO_LONG if line == TOO_LONG_LINE else NOT_JSON)

@@ -43,7 +43,7 @@ class Responses:
         return Tokens.total_of(each.tokens for each in self.each.values())
 
 
-def _count(usage: dict[str, Any], *keys: str) -> int:
+def count_in(usage: dict[str, Any], *keys: str) -> int:
     counts = (usage.get(key) for key in keys)
     return next((each for each in counts if type(each) is int and 0 <= each < 1 << 62), 0)
 
@@ -51,13 +51,13 @@ def _count(usage: dict[str, Any], *keys: str) -> int:
 def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:
     """OpenAI's formats count cached tokens in the input too. Anthropic's and pi's do not."""
     details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    within = _count(details, "cached_tokens") or _count(usage, "cached_input_tokens", "cachedInputTokens")
-    read = within or _count(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")
-    written = _count(
+    within = count_in(details, "cached_tokens") or count_in(usage, "cached_input_tokens", "cachedInputTokens")
+    read = within or count_in(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")
+    written = count_in(
         usage, "cache_creation_input_tokens", "cache_write_input_tokens", "cacheWriteTokens", "cacheWrite"
     )
-    fresh = _count(usage, "input_tokens", "prompt_tokens", "inputTokens", "input")
+    fresh = count_in(usage, "input_tokens", "prompt_tokens", "inputTokens", "input")
     if (input_has_cached or within or "prompt_tokens" in usage) and fresh >= read + written:
         fresh -= read + written
-    output = _count(usage, "output_tokens", "completion_tokens", "outputTokens", "output")
+    output = count_in(usage, "output_tokens", "completion_tokens", "outputTokens", "output")
     return Tokens(fresh, output, read, written)

@@ -2,7 +2,6 @@
 
 from rolloutd.archive.lines import split_lines
 from rolloutd.history.reader import History
-from rolloutd.jsonline import as_dict, as_text, glance
 from rolloutd.text import printable, shorten
 
 RULES = 1  # an archive's title is read anew if it was made by earlier ones
@@ -40,13 +39,10 @@ def read_title(history: History) -> str:
 
 
 def project_of(history: History) -> str:
-    """The folder that the agent was started in, where one of the first lines says."""
-    size = 0
-    for line in split_lines(history.glimpse(), _LAST_LOOK):
-        data = glance(line) if b'"cwd"' in line else {}
-        holders = (data, as_dict(data.get("payload")), as_dict(data.get("data")))
-        if folder := next(filter(None, (as_text(each.get("cwd")) for each in holders)), ""):
-            return folder if "\0" not in folder else ""
-        if (size := size + len(line)) > _FIRST_LOOK:
+    """The folder that the agent was started in, where another file or one of the first lines says."""
+    profile, size = history.profile(), 0
+    folder = profile.project_outside(history.view.names.source)
+    for line in () if folder else split_lines(history.glimpse(), _LAST_LOOK):
+        if (folder := profile.project_in(line)) or (size := size + len(line)) > _FIRST_LOOK:
             break
-    return ""
+    return folder if "\0" not in folder else ""

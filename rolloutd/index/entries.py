@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rolloutd import stores
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
-from rolloutd.sessions.inventory import covers, listings, names_in, owner_of_file
+from rolloutd.sessions.inventory import covers, listings, log_served_by, names_in, owner_of_file
 from rolloutd.sessions.session import Session
 from rolloutd.watch import Watch
 
@@ -31,11 +31,10 @@ class Entry(NamedTuple):
 def entry_for(
     path: str, watch: Watch, listing: Listing | None, known_log: Log | stores.Siblings | None = None
 ) -> Entry:
-    owner = (
-        listing.owner
-        if listing
-        else watch.profile.log_owning(Path(path).parent, lambda each: stores.log_for(each).exists())
-    )
+    if listing:  # every query comes here for every file, so it makes no `Path`
+        owner = listing.owner or watch.profile.log_owning_file(listing.folder, os.path.basename(path))
+    else:
+        owner = log_served_by(watch, Path(path))
     title = "" if owner else watch.profile.title_outside(path)
     key = repr((stores.change_key(path, watch, listing), watch.profile.name, watch.method, str(owner), title))
     return Entry(path, key, watch, owner is None or path.endswith(".jsonl"), known_log)

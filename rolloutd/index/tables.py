@@ -20,7 +20,7 @@ from rolloutd.index.words import count_words, normalised
 from rolloutd.sessions.inventory import owner_of_file
 from rolloutd.zstd import zstd
 
-VERSION = f"1 {__version__}"  # the number rises with any change to the tables, or to how a log is read
+VERSION = f"2 {__version__}"  # the number rises with any change to the tables, or to how a log is read
 ROWS_PER_LOG = 8
 _LEVEL = 6  # of zstd. Higher ones gain about 1% each, for twice the time.
 _COMMIT_EVERY = 1.0  # seconds, which is all that an interrupted build loses
@@ -89,8 +89,8 @@ class Index:
             return None
         source, agent = Path(entry.path), entry.watch.profile
         owner = owner_of_file(entry.watch, source)
-        resume_id, root = agent.resume_id(owner), agent.nearest_root(entry.watch.path)
-        session = f"{root.parent if root else entry.watch.path}\0{resume_id}" if resume_id else owner
+        key, root = agent.session_key(owner), agent.nearest_root(entry.watch.path)
+        session = f"{root.parent if root else entry.watch.path}\0{key}" if key else owner
         standing = 2 + summary.is_in_place if source == owner else int(source.parent == owner.parent)
         self.rows(
             "INSERT INTO logs(path, watch, key, session, id, standing, summary) VALUES (?, ?, ?, ?, ?, ?, ?) "
@@ -100,7 +100,7 @@ class Index:
             os.fsencode(entry.watch.path),
             entry.key if summary.may_be_cached else None,
             os.fsencode(session),
-            os.fsencode(agent.id_of(owner.name)),
+            os.fsencode(agent.id_at(owner)),
             standing,
             json.dumps(summary),
         )

@@ -53,12 +53,12 @@ def _can_resume(summary: Summary) -> bool:
 
 def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> Resumption:
     """It changes nothing, and raises if the session cannot be resumed there."""
-    source, agent, way = session.log.source, session.watch.profile, resumption_of(session)
+    source, agent = session.log.source, session.watch.profile
+    way = resumption_of(session, os.path.abspath(folder) if folder else "")
     if way is None:
         raise RefusedError(
             f"{source}: rolloutd knows no command that resumes this. `rolloutd show` prints it."
         )
-    way = way._replace(folder=os.path.abspath(folder)) if folder else way
     if way.folder and not way.has_folder:
         advice = "Check --in." if folder else "Say where it is now with --in DIR, or resume here with --in ."
         which = f'{session.id}, "{session.title()}",'

@@ -287,7 +287,7 @@ def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str,
     plan, status = preview(target), statuses.get(str(watch.path), {})
     rewrites = status.get("rewrites"), status.get("rewritten_size")
     folder = FolderScan(target, is_watched, plan.findings, plan.sessions, *rewrites, place, plan.obstacle)
-    folder.ids = {each.session.path: watch.profile.id_of(each.session.path.name) for each in plan.findings}
+    folder.ids = {each.session.path: watch.profile.id_at(each.session.path) for each in plan.findings}
     if watch.profile.may_be_freed and not (watch.frees or target.only):
         folder.savings_if_freed = _savings_if_freed(plan)
     if watch.profile is GENERIC:

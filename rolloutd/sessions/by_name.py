@@ -62,10 +62,9 @@ def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, des
 def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
     """It may have some of its folders before it, as in `run-7/events`."""
     folder, _, name = argument.rpartition("/")
-    names = (source.name, source.stem, agent.id_of(source.name), agent.resume_id(source))
     return (
         bool(name)
-        and name in names
+        and agent.answers_to(source, name)
         and str(source.parent).endswith(f"/{folder.lstrip('/')}" if folder else "")
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rolloutd import stores
-from rolloutd.agents import GENERIC, owner_of
+from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
 from rolloutd.agents.agent import Use
 from rolloutd.agents.others import OTHERS, NeededFolders, existing_folders, needed_by
 from rolloutd.history.facts import Facts
@@ -23,7 +23,10 @@ def belongs_to(watch: Watch, folder: Path, others: NeededFolders | None = None) 
     if folder == watch.path or watch.method is None:
         return True
     needed = (others or NeededFolders()).agent_of(folder)
-    return owner_of(folder) in (None, watch.profile) and (needed is None or needed is needed_by(watch.path))
+    owner = owner_of(folder)
+    # A watch of another profile that lies in a guarded folder only observes, and so may see all of it.
+    is_ours = owner in (None, watch.profile) or owner is guardian_of(watch.path)
+    return is_ours and (needed is None or needed is needed_by(watch.path))
 
 
 def _exists(source: Path) -> bool:
@@ -79,16 +82,25 @@ def is_followed(watch: Watch, link: Path) -> bool:
 
 def names_in(watch: Watch, listing: Listing) -> list[str]:
     """Its logs, the copies that were set beside them, and any side file."""
-    original = watch.profile.original_name
-    return sorted(
-        name for name in listing.logs if listing.owner or watch.matches(name) or watch.matches(original(name))
-    )
+    agent, folder = watch.profile, listing.folder
+
+    def is_wanted(name: str) -> bool:
+        is_log = watch.matches(name) or watch.matches(agent.original_name(name))
+        return bool(is_log or listing.owner or agent.log_owning_file(folder, name))
+
+    return sorted(name for name in listing.logs if is_wanted(name) and agent.keeps(folder, name))
+
+
+def log_served_by(watch: Watch, source: Path, listing: Listing | None = None) -> Path | None:
+    """The log that this is a side file of, if it is one. `listing` is of its folder."""
+    agent, folder = watch.profile, source.parent
+    owner = listing.owner if listing else agent.log_owning(folder, _exists)
+    return owner or agent.log_owning_file(folder, source.name)
 
 
 def owner_of_file(watch: Watch, source: Path) -> Path:
     """The log that this file belongs to: itself, unless it is a copy or a side file."""
-    agent = watch.profile
-    return agent.log_owning(source.parent, _exists) or source.with_name(agent.original_name(source.name))
+    return log_served_by(watch, source) or source.with_name(watch.profile.original_name(source.name))
 
 
 def freed_with(watch: Watch, owner: Path) -> Path | None:
@@ -98,7 +110,7 @@ def freed_with(watch: Watch, owner: Path) -> Path | None:
 
 def covers(watch: Watch, source: Path) -> bool:
     is_log = watch.matches(source.name) or watch.matches(owner_of_file(watch, source).name)
-    return is_log and belongs_to(watch, source.parent)
+    return is_log and watch.profile.keeps(source.parent, source.name) and belongs_to(watch, source.parent)
 
 
 def logs_in(watch: Watch, listing: Listing) -> list[Log]:
@@ -121,9 +133,19 @@ def without_renamed(logs: list[Facts]) -> list[Facts]:
 
 
 def unwatched(watches: Sequence[Watch]) -> list[Watch]:
-    """The folders of agents that rolloutd only reads, such as pi."""
+    """The folders that are read with no watch: those of agents that have no profile, or once had none."""
+    known = (
+        Watch.with_defaults(folder, agent)
+        for agent in AGENTS.values()
+        if agent.was_generic
+        for folder in filter(stores.is_folder, agent.default_folders())
+    )
     folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
     return [
+        each
+        for each in known
+        if not any(watch.reaches(each.path) and belongs_to(watch, each.path) for watch in watches)
+    ] + [
         replace(Watch.with_defaults(folder, GENERIC), recursive=True, mode=Mode.OBSERVE, method=None)
         for folder in dict.fromkeys(folders)
         if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)

@@ -26,21 +26,21 @@ class Resumption(NamedTuple):
         return " && ".join([f"cd {shell_word(self.folder)}", *steps] if self.has_folder else steps)
 
 
-def resumption_of(session: Session) -> Resumption | None:
+def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
     """None where its agent has no such command. The id is from a file's name, and must not be an option."""
     session = session.whole or session
     agent, source, name = session.watch.profile, session.log.source, session.resume_id
     if not (name and agent.resume_command(name)) or name.startswith("-"):
         return None
-    folder = ""
+    folder, head = moved_to, b""
     with suppress(OSError, RolloutdError), session.log.history() as history:
-        folder = project_of(history)
+        folder, head = folder or project_of(history), next(history.glimpse(), b"")
     root, variables = agent.nearest_root(source.parent), {}
     if root and os.path.realpath(root.parent) != os.path.realpath(agent.homes()[0]):
-        variables[agent.home_variable] = str(root.parent)
+        variables = agent.variables_for(root.parent)
     return Resumption(
         folder,
         variables,
         agent.before_resuming(source, name),
-        agent.resume_command(name),
+        agent.command_for(source, name, head, folder),
     )

@@ -15,7 +15,7 @@ from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
 from rolloutd.history.title import title_of
-from rolloutd.sessions.inventory import listings, logs_in, owner_of_file
+from rolloutd.sessions.inventory import listings, log_served_by, logs_in, owner_of_file
 from rolloutd.watch import Watch
 
 
@@ -24,15 +24,12 @@ class Member(NamedTuple):
     owner: Path  # the session's own log in this file's project, present or not
     watch: Watch
     listing: Listing | None = None  # of its folder
+    is_side_file: bool = False
 
     @property
     def is_own_log(self) -> bool:
         """As opposed to a side file, or a copy that the agent or a sync tool has set beside it."""
         return self.log.source == self.owner
-
-    @property
-    def is_side_file(self) -> bool:
-        return self.log.source.parent != self.owner.parent
 
 
 @dataclass(eq=False)
@@ -51,7 +48,7 @@ class Session:
 
     @property
     def id(self) -> str:
-        return self.watch.profile.id_of((self.log.source if self.whole else self.members[0].owner).name)
+        return self.watch.profile.id_at(self.log.source if self.whole else self.members[0].owner)
 
     @property
     def resume_id(self) -> str:
@@ -69,9 +66,9 @@ class Session:
 
     def current_logs(self) -> list[Log]:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
-        best: dict[Path, Log] = {}
-        for log, owner, _, _ in self.members:
-            chosen = best.setdefault(place := log.source.relative_to(owner.parent), log)
+        best: dict[str, Log] = {}
+        for log, owner, *_ in self.members:
+            chosen = best.setdefault(place := os.path.relpath(log.source, owner.parent), log)
             if chosen not in (log, self.log) and os.path.lexists(log.source):
                 best[place] = log
         return list(best.values())
@@ -114,9 +111,10 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
         for listing in folders:
             for log in logs_in(watch, listing):
                 name = agent.original_name(log.source.name)
-                owner = listing.owner or (log.source if name == log.source.name else listing.folder / name)
-                key = (home, known) if (known := agent.resume_id(owner)) else (owner.parent, owner.name)
-                groups[key].append(Member(log, owner, watch, listing))
+                served = log_served_by(watch, log.source, listing)
+                owner = served or (log.source if name == log.source.name else listing.folder / name)
+                key = (home, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
+                groups[key].append(Member(log, owner, watch, listing, served is not None))
     return [_session_of(group) for group in groups.values()]
 
 

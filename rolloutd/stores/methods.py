@@ -55,6 +55,11 @@ def editor_for(source: Path, watch: Watch, siblings: Siblings | None = None) -> 
 def watch_on_request(log: Log, watch: Watch) -> Watch:
     """What a method has stored can be restored or deleted after that method is disabled."""
     name = log.method_in_use()
+    if log.store == Lean.store and os.path.lexists(log.names.archive):
+        # The generic profile made this archive, before the agent had a profile to guard its folder.
+        guardian = guardian_of(log.names.folder)
+        if guardian and guardian.was_generic:
+            return replace(watch, profile=guardian, method=Lean.name)
     if name is None or name == watch.method:
         return watch
     profile = next(filter(METHODS[name].suits, (watch.profile, *AGENTS.values())))

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
+from rolloutd.agents import AGENTS, GENERIC
+from rolloutd.agents.agent import Writing
 from rolloutd.archive.lines import count_newlines
 from rolloutd.fs.disk import File
 from rolloutd.history.facts import Condition, Continuity, Facts
@@ -33,6 +35,11 @@ class VaultHistory(History):
         """Any other file, such as a title, is rewritten whole, and only its last generation counts."""
         return self.view.names.source.suffix == ".jsonl"
 
+    @property
+    def _writing(self) -> Writing:
+        """Not by `profile()`, which may read the very lines that this is needed for."""
+        return AGENTS.get(self.state.profile, GENERIC).writing
+
     @cached_property
     def _edited_source(self) -> File | None:
         """The source, if it was edited between its edges since it was archived."""
@@ -52,7 +59,8 @@ class VaultHistory(History):
     def _generations(self) -> list[tuple[int, int]]:
         state, archive = self.state, self.view.archive
         starts, stop = {0, state.start.size, self.generation_start}, self.size
-        if archive and state.generation > 2:  # the latest gaps are where the generations began
+        if archive and state.generation > 2 and self._is_transcript:
+            # The latest gaps are where the generations began.
             starts |= {
                 archive.locate("lines", line - 1).size for line in state.gaps[1 - state.generation : -1]
             }
@@ -66,7 +74,8 @@ class VaultHistory(History):
         """None where that is simply the whole history."""
         if not self._is_transcript or self.view.damage or len(generations := self._generations()) == 1:
             return None
-        return latest_version((lines_of(self._read(*each), each[0]) for each in generations), self._read)
+        lines = (lines_of(self._read(*each), each[0], self._writing.turn_id) for each in generations)
+        return latest_version(lines, self._read, cuts_are_meant=self._writing.rewinds_by_cutting)
 
     @cached_property
     def _ranges(self) -> list[tuple[int, int]]:
@@ -98,7 +107,7 @@ class VaultHistory(History):
             raise self.view.damage_error()
         is_in_place, obstacle = source is not None and not self.state.lacks_lines, ""
         if source and version:
-            held = lines_of(source.chunks(0, source.size()), 0)
+            held = lines_of(source.chunks(0, source.size()), 0, self._writing.turn_id)
             is_in_place = [each.digest for each in held] == [each.digest for each in version.lines]
             if not is_in_place and is_foreign(held):
                 obstacle = "this is no transcript, so it stays. Move it away, or restore with -o FILE"
@@ -107,6 +116,8 @@ class VaultHistory(History):
         return FullFile(size, self.full_chunks, is_in_place, [*warnings, *lost_lines(self, 0)], obstacle)
 
     def conversation(self) -> Iterator[bytes]:
+        if not (self._is_transcript or self.view.damage):
+            return self.full_chunks()
         return filter(None, self.full_chunks(keep_line_numbers=True)) if self._version else self.chunks()
 
     def ending(self, size: int) -> bytes:

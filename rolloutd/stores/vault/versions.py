@@ -4,7 +4,7 @@ A generation that does not continue the one before is one of three things:
 
 - cut short, as by a sync tool: the longer transcript stays the session;
 - begun anew, after a deletion or a cut: its new lines continue the old;
-- edited: it replaces the old.
+- edited: it replaces the old. So does what an agent that rewinds by cutting has left of it.
 """
 
 import re
@@ -33,17 +33,17 @@ class Version(NamedTuple):
     replaces_text: bool  # an edit took out lines that the archive still has
 
 
-def lines_of(chunks: Iterable[bytes], start: int) -> list[Line]:
+def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
     lines = []
     for line in split_lines(chunks, LONGEST_PARSED_LINE):
-        turn = re.search(rb'"uuid": ?"([^"]+)"', line)
+        turn = re.search(turn_id, line)
         stop, digest = start + len(line), hash(line.rstrip(b"\n"))
         lines.append(Line(start, stop, digest, turn[1] if turn else b"", line.startswith((b"{", BOM))))
         start = stop
     return lines
 
 
-def latest_version(generations: Iterable[list[Line]], read: Read) -> Version:
+def latest_version(generations: Iterable[list[Line]], read: Read, *, cuts_are_meant: bool) -> Version:
     lines, replaced = list[Line](), set[int]()
     for generation in generations:
         if is_foreign(generation) and lines and not is_foreign(lines):
@@ -53,7 +53,7 @@ def latest_version(generations: Iterable[list[Line]], read: Read) -> Version:
         old, new = lines[shared:], generation[shared:]
         if old and len(new) == 1 and old[0].bytes_in(read).startswith(new[0].bytes_in(read)):
             continue  # it was cut in the middle of a line
-        if not old or (new and _is_edit(old, new)):
+        if not old or (cuts_are_meant and shared) or (new and _is_edit(old, new)):
             # Half a line that has been completed since was not edited out.
             if not (len(old) == 1 and new[0].bytes_in(read).startswith(old[0].bytes_in(read))):
                 replaced.update(each.digest for each in old)

@@ -1,0 +1,81 @@
+"""Copilot CLI resumes from `<id>/events.jsonl` and the rest of that folder, and deletes none.
+
+A rewind cuts the log short. `conversation/copilot.py` reads its events.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.live import is_alive
+from rolloutd.jsonline import as_dict, as_text, glance
+
+_LOG = "events.jsonl"
+_IN_SESSION = re.compile(r"(.*?/session-state/[^/]+)(/.*)?")
+_DATABASE_OR_LOCK = re.compile(r".*\.(db|sqlite3?)(-wal|-shm|-journal)?|inuse\.\d+\.\w+|\..*\.lock")
+_GIVEN_NAME = r"(?m)^name: (.*(?:\n  .*)*)\n(?:.*\n)*?user_named: true$"
+
+
+class Copilot(Agent):
+    def keeps(self, folder: Path, name: str) -> bool:
+        return not (_DATABASE_OR_LOCK.fullmatch(name) or folder.name == ".session-operation-locks")
+
+    def id_at(self, log: Path) -> str:
+        """Early versions wrote `<id>.jsonl`, with no folder."""
+        return log.parent.name if log.name == _LOG else super().id_at(log)
+
+    def resume_id(self, log: Path) -> str:
+        return self.id_at(log) if log.name == _LOG or log.parent.name == self.folder else ""
+
+    def resume_command(self, session: str) -> list[str]:
+        return ["copilot", "--resume", session]
+
+    def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+        match = _IN_SESSION.fullmatch(str(folder))
+        return Path(match[1], _LOG) if match and match[2] else None
+
+    def log_owning_file(self, folder: Path, name: str) -> Path | None:
+        is_side_file = folder.parent.name == self.folder and self.original_name(name) != _LOG
+        return folder / _LOG if is_side_file else None
+
+    def is_running(self, log: Path) -> bool:
+        return any(is_alive(each.name.split(".")[1]) for each in log.parent.glob("inuse.*.lock"))
+
+    def project_in(self, line: bytes) -> str:
+        data = as_dict(glance(line).get("data")) if b'"cwd"' in line else {}
+        return as_text(as_dict(data.get("context")).get("cwd")) or as_text(data.get("cwd"))
+
+    def title_outside(self, log: str) -> str:
+        """A name that the user did not give is only the first prompt again."""
+        with suppress(OSError), open(f"{log.removesuffix(_LOG)}workspace.yaml", errors="replace") as file:
+            return _yaml_text(match[1]) if (match := re.search(_GIVEN_NAME, file.read())) else ""
+        return ""
+
+
+def _yaml_text(value: str) -> str:
+    if value.startswith("'"):
+        return value[1:-1].replace("''", "'")
+    if value.startswith('"'):
+        return as_text(glance(b'{"text":%b}' % value.encode()).get("text")) or value[1:-1]
+    return " ".join((value.partition("\n")[2] if value.startswith(("|", ">")) else value).split())
+
+
+AGENT = Copilot(
+    "copilot",
+    "Copilot CLI",
+    home=".copilot",
+    home_variable="COPILOT_HOME",
+    folder="session-state",
+    recursive=True,
+    signature=(b'"type":"session.start"',),
+    remedy="Copilot CLI needs this file to resume; start a new session to stop it growing.",
+    use=Use.RESUMED,
+    writing=Writing(turn_id=rb'"id": ?"([^"]+)", ?"timestamp"', rewinds_by_cutting=True),
+    offered_method="vault",
+    may_be_freed=True,
+    how_to_delete="After `rolloutd enable copilot`, `rolloutd rm` deletes those that you name.",
+    left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
+    was_generic=True,
+)

@@ -1,0 +1,148 @@
+"""Gemini CLI resumes from `<project>/chats/`, and deletes a chat 30 days after a date that stands in it.
+
+A chat's name has its time and only the first eight digits of its id, while its side files have the whole id
+and no time. So those belong to `session-<eight digits>.jsonl`, a name that stands for the chat and that no
+file has. It takes no lock, and lists no live session. `conversation/gemini.py` reads its chats.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.live import record_in
+from rolloutd.conversation.messages import Message
+from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.units import DAY
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_CHAT = re.compile(r"session-(?:\d[\dT-]*-)?([0-9a-f]{8})\.jsonl?")
+_PROJECT = r"(.*/\.gemini/tmp/[^/]+)"
+_SIDE_FOLDER = re.compile(rf"{_PROJECT}/(?:chats/([^/]+)|tool-outputs/session-([^/]+)|({_UUID}))(?:/.*)?")
+_ACTIVITY_LOG = re.compile(rf"{_PROJECT}/logs/session-([^/]+)\.jsonl")
+_SUMMARY = re.compile(rb'(?:\{"(?:\$set":\{"|sessionId)[^{]*?|  ")summary": ?("(?:[^"\\]|\\.)+")')
+_WORKSPACE = re.compile(rb'Workspace Directories:\*\*\\n +- (/(?:[^"\\]|\\[^n])*)')
+
+
+def _chat_named_in(match: re.Match[str] | None) -> Path | None:
+    if match is None:
+        return None
+    session = match[match.lastindex or 0]
+    return Path(
+        match[1], "chats", f"session-{session[:8] if re.fullmatch(_UUID, session) else session}.jsonl"
+    )
+
+
+def _decoded(json_string: bytes) -> str:
+    return as_text(glance(b'{"text":%b}' % json_string).get("text"))
+
+
+def _project_names(project: Path) -> dict[str, str]:
+    """From each folder that it has run in to that folder's name in `tmp`."""
+    listed = as_dict(record_in(project.parent.parent / "projects.json").get("projects"))
+    return {folder: as_text(name) for folder, name in listed.items()}
+
+
+def _older_name(folder: str) -> str:
+    """What older versions called a project. Newer ones copy such a folder once, and then ignore it."""
+    from hashlib import sha256  # slow to import
+
+    return sha256(folder.encode(errors="replace")).hexdigest()
+
+
+class Gemini(Agent):
+    def homes(self) -> list[Path]:
+        """Its variable stands for the user's home, not for its own."""
+        *chosen, usual = super().homes()
+        return [*(each / self.home for each in chosen), usual]
+
+    def variables_for(self, home: Path) -> dict[str, str]:
+        return {self.home_variable: str(home.parent)}
+
+    def nearest_root(self, folder: Path) -> Path | None:
+        """Too many folders are called `tmp` to go by that name alone."""
+        return self.root_of(folder)
+
+    def keeps(self, folder: Path, name: str) -> bool:
+        path = str(folder / name)
+        return folder.name == "chats" or bool(_SIDE_FOLDER.fullmatch(path) or _ACTIVITY_LOG.fullmatch(path))
+
+    def original_name(self, name: str) -> str:
+        return super().original_name(re.sub(r"\.(unreadable|tmp)-\d+$", "", name))
+
+    def id_of(self, name: str) -> str:
+        return match[1] if (match := _CHAT.fullmatch(name)) else name.removesuffix(".jsonl")
+
+    def answers_to(self, log: Path, name: str) -> bool:
+        return super().answers_to(log, name[:8] if re.fullmatch(_UUID, name) else name)
+
+    def resume_id(self, log: Path) -> str:
+        return self.id_of(log.name) if log.parent.name == "chats" else ""
+
+    def session_key(self, log: Path) -> str:
+        """Eight digits tell chats apart only within a project."""
+        return (session := self.resume_id(log)) and f"{log.parent.parent.name}/{session}"
+
+    def resume_command(self, session: str) -> list[str]:
+        return ["gemini", "--resume", session]
+
+    def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
+        """It looks for an id only among the current folder's chats. Any other it can import."""
+        project, real = log.parent.parent, os.path.realpath(folder)
+        whole_id = re.search(rb'"sessionId": ?"(\w[\w-]*)"', head)
+        if whole_id and project.name == _project_names(project).get(real, _older_name(real)):
+            return self.resume_command(whole_id[1].decode())
+        return ["gemini", "--session-file", str(log)]
+
+    def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+        return _chat_named_in(_SIDE_FOLDER.fullmatch(str(folder)))
+
+    def log_owning_file(self, folder: Path, name: str) -> Path | None:
+        return _chat_named_in(_ACTIVITY_LOG.fullmatch(f"{folder}/{name}"))
+
+    def looks_like(self, head: bytes) -> bool:
+        """An older chat is one indented document."""
+        return super().looks_like(head.replace(b"\n", b"", 2) if head.startswith(b"{\n") else head)
+
+    def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
+        from rolloutd.conversation.gemini import read_messages  # most commands read no conversation
+
+        return read_messages(lines)
+
+    def title_of(self, lines: list[bytes]) -> str:
+        found = filter(None, (_SUMMARY.match(line) for line in reversed(lines) if b'"summary"' in line))
+        return next((_decoded(each[1]) for each in found), "") or super().title_of(lines)
+
+    def project_outside(self, log: Path) -> str:
+        project = log.parent.parent
+        with suppress(OSError):
+            return os.fsdecode((project / ".project_root").read_bytes()).strip()
+        names = _project_names(project)
+        return next((each for each in names if project.name in (names[each], _older_name(each))), "")
+
+    def project_in(self, line: bytes) -> str:
+        """From the context that it gives the model."""
+        return _decoded(b'"%b"' % match[1]) if (match := _WORKSPACE.search(line)) else ""
+
+
+AGENT = Gemini(
+    "gemini",
+    "Gemini CLI",
+    home=".gemini",
+    home_variable="GEMINI_CLI_HOME",
+    folder="tmp",
+    pattern="session-*.json*",
+    recursive=True,
+    signature=(b'"sessionId":', b'"projectHash":'),
+    remedy="Gemini CLI needs this file to resume; start a new session to stop it growing.",
+    use=Use.RESUMED,
+    # A reply is appended again whenever it changes, so only the user's turns can tell an edit.
+    writing=Writing(is_titled_late=True, turn_id=rb'^\{"id": ?"([^"]+)",[^{]*"type": ?"user"'),
+    offered_method="vault",
+    deletes_after=30 * DAY,
+    may_be_freed=True,
+    how_to_delete="After `rolloutd enable gemini`, `rolloutd rm` deletes those that you name.",
+    was_generic=True,
+)

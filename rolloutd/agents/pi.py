@@ -1,0 +1,60 @@
+"""pi resumes from one file for each session, and deletes none. It takes no lock, and lists no live session.
+
+Its lines have the common `role` and `content` keys, so it needs no reader of its own.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from rolloutd.agents.agent import Agent, Use, Writing
+
+_NAME = r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)\.jsonl"
+_FOLDER_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
+
+
+class Pi(Agent):
+    def variables(self) -> tuple[str, ...]:
+        return (self.home_variable, _FOLDER_VARIABLE)
+
+    def configured_folders(self) -> list[Path]:
+        """Sessions from before the variable was set are still in its home."""
+        chosen = os.environ.get(_FOLDER_VARIABLE)
+        if not chosen:
+            return []
+        folder, usual = Path(chosen).expanduser().absolute(), self.homes()[0] / self.folder
+        if usual.is_relative_to(folder):
+            return [folder]
+        return [usual] if folder.is_relative_to(usual) else [folder, usual]
+
+    def id_of(self, name: str) -> str:
+        return match[1] if (match := re.fullmatch(_NAME, name)) else super().id_of(name)
+
+    def resume_id(self, log: Path) -> str:
+        return match[1] if (match := re.fullmatch(_NAME, log.name)) else ""
+
+    def resume_command(self, session: str) -> list[str]:
+        return ["pi", "--session", session]
+
+    def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
+        """Given an id in another folder than the session's own, it would offer a fork."""
+        return self.resume_command(str(log))
+
+
+AGENT = Pi(
+    "pi",
+    "pi",
+    home=".pi/agent",
+    home_variable="PI_CODING_AGENT_DIR",
+    folder="sessions",
+    recursive=True,
+    signature=(b'"type":"session"', b'"cwd":'),
+    remedy="pi needs this file to resume; start a new session to stop it growing.",
+    use=Use.RESUMED,
+    writing=Writing(is_titled_late=True, turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"'),
+    offered_method="vault",
+    may_be_freed=True,
+    how_to_delete="After `rolloutd enable pi`, `rolloutd rm` deletes those that you name.",
+    was_generic=True,
+    shares_format=True,  # with OpenClaw
+)

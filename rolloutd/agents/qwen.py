@@ -1,0 +1,140 @@
+"""Qwen Code resumes from `chats/<id>.jsonl`. It deletes no chat, but old subagents' logs after 30 days.
+
+Its lines are linked like Claude Code's, and hold messages in Gemini's format. Each request's tokens stand in
+a telemetry line, even those of requests that leave no message, and again with the message.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.live import is_alive, record_in
+from rolloutd.conversation.messages import Message, each_line, from_parts, left_out
+from rolloutd.conversation.tokens import Tokens, count_in
+from rolloutd.jsonline import as_dict, as_text, glance
+
+_RUNTIME_VARIABLE = "QWEN_RUNTIME_DIR"
+_ID = r"[0-9a-fA-F-]{32,36}"
+_OF_SUBAGENTS = re.compile(rf"(.*)/subagents/({_ID})(?:/.*)?")
+_BESIDE_CHAT = re.compile(rf"({_ID})\.(?:\w+\.json|ledger\.jsonl)")
+_IN_MESSAGE = ("promptTokenCount", "cachedContentTokenCount", "candidatesTokenCount", "totalTokenCount")
+_IN_EVENT = ("input_token_count", "cached_content_token_count", "output_token_count", "total_token_count")
+
+
+def _holds_chats(folder: Path) -> bool:
+    return folder.name == "chats" or folder.parts[-2:] == ("chats", "archive")
+
+
+class Qwen(Agent):
+    def homes(self) -> list[Path]:
+        chosen = os.environ.get(_RUNTIME_VARIABLE)
+        return [Path(chosen).expanduser().absolute(), *super().homes()] if chosen else super().homes()
+
+    def variables(self) -> tuple[str, ...]:
+        return (self.home_variable, _RUNTIME_VARIABLE)
+
+    def variables_for(self, home: Path) -> dict[str, str]:
+        """A folder without settings holds only what it writes as it runs."""
+        is_whole = os.path.exists(home / "settings.json")
+        return dict.fromkeys(self.variables() if is_whole else [_RUNTIME_VARIABLE], str(home))
+
+    def keeps(self, folder: Path, name: str) -> bool:
+        return _holds_chats(folder) or bool(_OF_SUBAGENTS.fullmatch(str(folder)))
+
+    def resume_id(self, log: Path) -> str:
+        return log.stem if log.suffix == ".jsonl" and _holds_chats(log.parent) else ""
+
+    def resume_command(self, session: str) -> list[str]:
+        return ["qwen", "--resume", session]
+
+    def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
+        match = _OF_SUBAGENTS.fullmatch(str(folder))
+        return Path(match[1], "chats", f"{match[2]}.jsonl") if match else None
+
+    def log_owning_file(self, folder: Path, name: str) -> Path | None:
+        match = _BESIDE_CHAT.fullmatch(name)
+        return folder / f"{match[1]}.jsonl" if match else None
+
+    def is_running(self, log: Path) -> bool:
+        """It lists those at a terminal, and locks those that an editor has open. `qwen -p` does neither."""
+        root = self.nearest_root(log.parent)
+        for home in {*self.homes(), *([root.parent] if root else [])}:
+            listed = map(record_in, home.glob("sessions/*.json"))
+            records = [each for each in listed if each.get("sessionId") == log.stem]
+            records.append(record_in(home / "tmp/session-writer-locks" / f"{log.stem}.lock"))
+            if any(each.get("state") != "sealed" and is_alive(each.get("pid")) for each in records):
+                return True
+        return False
+
+    def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
+        return each_line(lines, _Reader().read)
+
+    def title_of(self, lines: list[bytes]) -> str:
+        named = (glance(line) for line in reversed(lines) if b'"custom_title"' in line)
+        titles = (as_text(as_dict(each.get("systemPayload")).get("customTitle")).strip() for each in named)
+        return next(filter(None, titles), "") or super().title_of(lines)
+
+
+def _tokens(usage: dict[str, Any], keys: tuple[str, ...]) -> Tokens:
+    """Only with some providers does the output include the thoughts. The total always does."""
+    sent, cached, output, total = (count_in(usage, key) for key in keys)
+    return Tokens(max(0, sent - cached), max(output, total - sent), cached)
+
+
+class _Reader:
+    """Gives both mentions of a response one id. A subagent's are in two files, and pair up by their order."""
+
+    def __init__(self) -> None:
+        self._announced: dict[Tokens, str] = {}
+        self._rounds = Counter[str]()
+
+    def read(self, number: int, line: dict[str, Any]) -> list[Message]:
+        kind, time = as_text(line.get("type")), as_text(line.get("timestamp"))
+        uuid = as_text(as_dict(line.get("forkedFrom")).get("messageUuid")) or as_text(line.get("uuid"))
+        event = as_dict(as_dict(line.get("systemPayload")).get("uiEvent"))
+        if as_text(event.get("event.name")).endswith(".api_response"):
+            tokens, model = _tokens(event, _IN_EVENT), as_text(event.get("model"))
+            response = self._next_round(event.get("subagent_id")) or uuid
+            if response == uuid:
+                self._announced[tokens] = uuid
+            return [Message(number, "usage", time=time, model=model, tokens=tokens, response=response)]
+        if kind not in ("user", "assistant", "tool_result"):
+            return [left_out(number, line.get("subtype") or kind)]
+        role = "assistant" if kind == "assistant" else "user"
+        message = from_parts(number, role, as_dict(line.get("message")).get("parts"), time)
+        message.model = as_text(line.get("model"))
+        if usage := as_dict(line.get("usageMetadata")):
+            message.usage, message.tokens = usage, _tokens(usage, _IN_MESSAGE)
+            announced = self._announced.pop(message.tokens, uuid)
+            message.response = self._next_round(line.get("agentId")) or announced
+        if line.get("isSidechain"):
+            message.thread, message.is_aside = "subagent", True
+        return [message]
+
+    def _next_round(self, subagent: object) -> str:
+        if not (name := as_text(subagent)):
+            return ""
+        self._rounds[name] += 1
+        return f"{name} {self._rounds[name]}"
+
+
+AGENT = Qwen(
+    "qwen",
+    "Qwen Code",
+    home=".qwen",
+    home_variable="QWEN_HOME",
+    folder="projects",
+    recursive=True,
+    signature=(b'"parentUuid":',),
+    remedy="Qwen Code needs this file to resume; start a new session to stop it growing.",
+    use=Use.RESUMED,
+    writing=Writing(is_titled_late=True),
+    offered_method="vault",
+    may_be_freed=True,
+    how_to_delete="After `rolloutd enable qwen`, `rolloutd rm` deletes those that you name.",
+    was_generic=True,
+)
