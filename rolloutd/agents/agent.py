@@ -196,6 +196,10 @@ class Agent:
         """Logs in one home that have the same are one session. Empty for a log that stands alone."""
         return self.resume_id(log)
 
+    def standing_for(self, log: Path) -> Path:
+        """The one path for all the logs of its session in its project. No file need have it."""
+        return log
+
     def resume_command(self, session: str) -> list[str]:
         """Given its `resume_id`. Empty for an agent that has none."""
         return []

@@ -85,6 +85,9 @@ class Gemini(Agent):
         """Eight digits tell chats apart only within a project."""
         return (session := self.resume_id(log)) and f"{log.parent.parent.name}/{session}"
 
+    def standing_for(self, log: Path) -> Path:
+        return log.with_name(f"session-{match[1]}.jsonl") if (match := _CHAT.fullmatch(log.name)) else log
+
     def resume_command(self, session: str) -> list[str]:
         return ["gemini", "--resume", session]
 

@@ -46,7 +46,11 @@ class Qwen(Agent):
         return _holds_chats(folder) or bool(_OF_SUBAGENTS.fullmatch(str(folder)))
 
     def resume_id(self, log: Path) -> str:
-        return log.stem if log.suffix == ".jsonl" and _holds_chats(log.parent) else ""
+        is_chat = log.suffix == ".jsonl" and not _BESIDE_CHAT.fullmatch(log.name)
+        return log.stem if is_chat and _holds_chats(log.parent) else ""
+
+    def standing_for(self, log: Path) -> Path:
+        return log.parent.with_name(log.name) if log.parent.name == "archive" else log
 
     def resume_command(self, session: str) -> list[str]:
         return ["qwen", "--resume", session]

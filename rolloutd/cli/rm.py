@@ -76,3 +76,5 @@ def _say_plan(removals: list[Deletion]) -> None:
     say_paragraph(
         f"This deletes the log and the archive of {plural(len(removals), 'session')} for good{more}."
     )
+    for note in filter(None, dict.fromkeys(each.watch.profile.left_by_rm for each in sessions)):
+        say_paragraph(note)

@@ -3,6 +3,8 @@
 A history itself can lose two things: lines that the agent overwrites before they are archived, and its oldest
 lines, to `max_archive_size`. Readers hold offsets beyond both. So the mount keeps their room, and fills it
 with the lines that it had shown if it still has them, and otherwise with blank lines.
+
+A file that its agent rewrites whole is the exception: each version is a new file, and only the last is shown.
 """
 
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ from typing import NamedTuple
 from rolloutd.errors import NotFoundError, RolloutdError
 from rolloutd.fs import disk
 from rolloutd.history.reader import History
-from rolloutd.stores import log_for
+from rolloutd.stores import is_rewritten_whole, log_for
 
 _LONGEST_COPY = 16 << 20
 _BLANK_LINE = b" " * 4095 + b"\n"
@@ -107,7 +109,9 @@ class GrowingFile:
         if archive and history.view.damage:
             self._end = max(self._end, history.size, archive.head.history_size if archive.head else 0)
             return
-        if archived < self._archived:
+        if is_rewritten_whole(history):
+            self._start_over(history.generation_start)
+        elif archived < self._archived:
             self._start_over(history.first.size)
         elif self._archived and (kept := self._kept_until(history)) < self._end:
             self._keep_room_for_the_rest(kept)  # until it has an archive, it is just the plain file

@@ -28,8 +28,11 @@ class _Session(NamedTuple):
 
     @property
     def in_place(self) -> list[Facts]:
-        """Its own log first."""
-        return sorted((each for each in self.files if each.stamp), key=lambda each: each.path != self.owner)
+        """Its own log first, which lies beside `owner` if it has another name."""
+        present = (each for each in self.files if each.stamp)
+        return sorted(
+            present, key=lambda each: (each.path != self.owner, each.path.parent != self.owner.parent)
+        )
 
     @property
     def size(self) -> int:

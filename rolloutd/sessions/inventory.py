@@ -105,7 +105,7 @@ def owner_of_file(watch: Watch, source: Path) -> Path:
 
 def freed_with(watch: Watch, owner: Path) -> Path | None:
     """For `Facts.owner`. What is no conversation, such as a project's notes, always stays."""
-    return owner if watch.frees and watch.profile.resume_id(owner) else None
+    return watch.profile.standing_for(owner) if watch.frees and watch.profile.resume_id(owner) else None
 
 
 def covers(watch: Watch, source: Path) -> bool:

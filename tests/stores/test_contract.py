@@ -69,7 +69,7 @@ def test_a_kept_session_is_listed_searched_and_restored(home, tmp_path, case):
     before = set(log.parent.iterdir())
     cli("restore", "--all")
     assert {path: path.read_bytes() for path in files} == files
-    assert {each.name for each in set(log.parent.iterdir()) - before} <= {log.name, log.stem}
+    assert set(log.parent.iterdir()) - before <= {each for path in files for each in (path, *path.parents)}
     assert "Nothing to restore" in cli("restore", "--all").stdout
 
 

@@ -10,6 +10,7 @@ from tests.support.agent_homes import claude_session, clean_up, rollout
 from tests.support.daemon import configure
 from tests.support.logs import DAY, conversation, workload, write_log
 from tests.support.transcripts import TRANSCRIPT
+from tests.support.vault_agents import ANSWER, SESSIONS, remove_all
 
 
 def one_file(place, lines):
@@ -58,5 +59,9 @@ CASES = [
     Case("magic-agent", "lean", _magic_agent, "item_revision"),
     Case("codex", "native", lambda: dict([rollout()]), "question 7", may_delete=False),
     Case("claude-code", "vault", claude_session, "output with no newline", afterwards=clean_up),
+    Case("gemini", "vault", SESSIONS["gemini"], "9 herd.txt", afterwards=remove_all(".gemini")),
+    Case("qwen", "vault", SESSIONS["qwen"], "depth", afterwards=remove_all(".qwen")),
+    Case("pi", "vault", SESSIONS["pi"], ANSWER, afterwards=remove_all(".pi")),
+    Case("copilot", "vault", SESSIONS["copilot"], "user_named", afterwards=remove_all(".copilot")),
     Case("pi-desktop", "offload", _pi_desktop, "汉", may_delete=False),
 ]

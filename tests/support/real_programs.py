@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -149,7 +150,7 @@ class ClaudeCode(Program):
 class Scripted(Program):
     """One that takes a prompt after `-p`, and a session's id after `RESUME`."""
 
-    RESUME = "--resume"
+    RESUME, MESSAGES, VARYING = "--resume", "messages", ""
 
     def arguments(self, prompt):
         return ["-p", prompt, *self.OPTIONS]
@@ -158,8 +159,8 @@ class Scripted(Program):
         return self._run(*arguments, *self.arguments(prompt))
 
     def conversation(self):
-        """What the model was last sent."""
-        return self.model.heard[-1]["messages"]
+        """What the model was last sent, without what differs from run to run."""
+        return re.sub(self.VARYING, "", json.dumps(self.model.heard[-1][self.MESSAGES], indent=1))
 
     def _write_settings(self, name, settings):
         self.home.mkdir(parents=True, exist_ok=True)
@@ -168,6 +169,7 @@ class Scripted(Program):
 
 class Gemini(Scripted):
     NAME, OPTIONS = "gemini", ("--yolo", "--model", "gemini-2.5-pro")
+    MESSAGES = "contents"
 
     def __init__(self, model):
         variables = {"GOOGLE_GEMINI_BASE_URL": model.url, "GEMINI_API_KEY": "none"}
@@ -179,9 +181,6 @@ class Gemini(Scripted):
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         }
         self._write_settings("settings.json", settings)
-
-    def conversation(self):
-        return self.model.heard[-1]["contents"]
 
 
 class Qwen(Scripted):
@@ -216,8 +215,27 @@ class Pi(Scripted):
 
 class Copilot(Scripted):
     NAME, OPTIONS = "copilot", ("--allow-all", "--no-auto-update")
+    VARYING = r"(?<=<current_datetime>)[^<]*(?=</current_datetime>\\n\\nAnd now)"
 
     def __init__(self, model):
         variables = {"COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1", "COPILOT_MODEL": "scripted"}
         super().__init__("@github/copilot-linux-*/copilot", model, COPILOT_OFFLINE="true", **variables)
         self.home = Path.home() / ".copilot"
+
+    def call(self, *requests):
+        """Each is a method and its parameters, as its SDK sends them."""
+        command = [self._path, "--headless", "--stdio", "--no-auto-update"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=self.project, env=self._environment, **pipes) as server:
+            try:
+                for number, (method, params) in enumerate(requests):
+                    body = json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+                    server.stdin.write(f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+                    server.stdin.flush()
+                    reply = {}
+                    while reply.get("id") != number or "method" in reply:
+                        size = int(server.stdout.readline().partition(b":")[2])
+                        reply = json.loads(server.stdout.read(size + 2))
+                    assert "result" in reply, reply
+            finally:
+                server.kill()

@@ -1,6 +1,7 @@
 """A model for the real programs to talk to, on loopback.
 
-A prompt's lines script it: `shell: COMMAND` and `delegate: PROMPT` each become one tool call, in turn.
+A prompt's lines script it: `shell: COMMAND`, `delegate: PROMPT` and `sql: QUERY` each become one tool call,
+in turn.
 """
 
 import json
@@ -14,7 +15,7 @@ from threading import Thread
 def next_order(turns):
     """`turns` has the text of each of the user's messages, and None for each tool's result."""
     last = max(index for index, each in enumerate(turns) if each is not None)
-    orders = re.findall(r"^(shell|delegate): (.*)", turns[last], re.MULTILINE)[len(turns) - last - 1 :]
+    orders = re.findall(r"^(shell|delegate|sql): (.*)", turns[last], re.MULTILINE)[len(turns) - last - 1 :]
     return orders[0] if orders else ("", "")
 
 
@@ -131,6 +132,7 @@ def tool_call(order, text, offered):
             "agent": task | {"subagent_type": "general-purpose", "run_in_background": False},
             "task": task | {"agent_type": "general-purpose", "name": "helper"},
         },
+        "sql": {"sql": {"query": text, "description": "Note it"}},
         "": {"complete_task": {"result": {"response": "Done"}}},  # with which Gemini's subagents must end
     }
     return next((each for each in tools[order].items() if each[0] in offered), None)

@@ -31,7 +31,7 @@ class _VaultView(View):
 
 class VaultHistory(History):
     @property
-    def _is_transcript(self) -> bool:
+    def is_transcript(self) -> bool:
         """Any other file, such as a title, is rewritten whole, and only its last generation counts."""
         return self.view.names.source.suffix == ".jsonl"
 
@@ -59,7 +59,7 @@ class VaultHistory(History):
     def _generations(self) -> list[tuple[int, int]]:
         state, archive = self.state, self.view.archive
         starts, stop = {0, state.start.size, self.generation_start}, self.size
-        if archive and state.generation > 2 and self._is_transcript:
+        if archive and state.generation > 2 and self.is_transcript:
             # The latest gaps are where the generations began.
             starts |= {
                 archive.locate("lines", line - 1).size for line in state.gaps[1 - state.generation : -1]
@@ -72,7 +72,7 @@ class VaultHistory(History):
     @cached_property
     def _version(self) -> Version | None:
         """None where that is simply the whole history."""
-        if not self._is_transcript or self.view.damage or len(generations := self._generations()) == 1:
+        if not self.is_transcript or self.view.damage or len(generations := self._generations()) == 1:
             return None
         lines = (lines_of(self._read(*each), each[0], self._writing.turn_id) for each in generations)
         return latest_version(lines, self._read, cuts_are_meant=self._writing.rewinds_by_cutting)
@@ -116,7 +116,7 @@ class VaultHistory(History):
         return FullFile(size, self.full_chunks, is_in_place, [*warnings, *lost_lines(self, 0)], obstacle)
 
     def conversation(self) -> Iterator[bytes]:
-        if not (self._is_transcript or self.view.damage):
+        if not (self.is_transcript or self.view.damage):
             return self.full_chunks()
         return filter(None, self.full_chunks(keep_line_numbers=True)) if self._version else self.chunks()
 
@@ -129,10 +129,10 @@ class VaultHistory(History):
         return self._version is not None and self._version.replaces_text
 
     def gaps(self) -> Gaps:
-        return super().gaps() if self._is_transcript else Gaps([], [], 0)
+        return super().gaps() if self.is_transcript else Gaps([], [], 0)
 
     def warnings(self) -> list[str]:
-        notes = [each for each in super().warnings() if each != EDITED or self._is_transcript]
+        notes = [each for each in super().warnings() if each != EDITED or self.is_transcript]
         return [*notes, OLDER_VERSION] if self.has_older_version else notes
 
 
