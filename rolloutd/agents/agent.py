@@ -83,6 +83,7 @@ class Agent:
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
     quoted_in: tuple[str, ...] = ()  # patterns for other files in its home that may repeat what was said
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
+    title_file: str = ""  # a side file beside the log, which alone has the session's title
     left_by_rm: str = ""  # where a session's text stays, out of rolloutd's reach
     # Before it had a profile, its logs were read with no watch, and could get archives beside them.
     was_generic: bool = False
@@ -252,6 +253,10 @@ class Agent:
 
     def title_outside(self, log: str) -> str:
         """One that the agent keeps in another file. Every query asks this, so it must be quick."""
+        return ""
+
+    def title_in_file(self, data: bytes) -> str:
+        """From the bytes of its `title_file`."""
         return ""
 
     def title_lists(self, root: Path) -> list[Path]:

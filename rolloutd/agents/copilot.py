@@ -15,7 +15,6 @@ from rolloutd.jsonline import as_dict, as_text, glance
 _LOG = "events.jsonl"
 _IN_SESSION = re.compile(r"(.*?/session-state/[^/]+)(/.*)?")
 _DATABASE_OR_LOCK = re.compile(r".*\.(db|sqlite3?)(-wal|-shm|-journal)?|inuse\.\d+\.\w+|\..*\.lock")
-_GIVEN_NAME = r"(?m)^name: (.*(?:\n  .*)*)\n(?:.*\n)*?user_named: true$"
 
 
 class Copilot(Agent):
@@ -48,10 +47,15 @@ class Copilot(Agent):
         return as_text(as_dict(data.get("context")).get("cwd")) or as_text(data.get("cwd"))
 
     def title_outside(self, log: str) -> str:
-        """A name that the user did not give is only the first prompt again."""
-        with suppress(OSError), open(f"{log.removesuffix(_LOG)}workspace.yaml", errors="replace") as file:
-            return _yaml_text(match[1]) if (match := re.search(_GIVEN_NAME, file.read())) else ""
+        with suppress(OSError), open(log.removesuffix(_LOG) + self.title_file, "rb") as file:
+            return self.title_in_file(file.read())
         return ""
+
+    def title_in_file(self, data: bytes) -> str:
+        """A name that the user did not give is only the first prompt again."""
+        text = data.decode(errors="replace")
+        name = re.search(r"(?m)^name: (.*(?:\n  .*)*)", text) if "\nuser_named: true" in text else None
+        return _yaml_text(name[1]) if name else ""
 
 
 def _yaml_text(value: str) -> str:
@@ -76,6 +80,7 @@ AGENT = Copilot(
     offered_method="vault",
     may_be_freed=True,
     how_to_delete="After `rolloutd enable copilot`, `rolloutd rm` deletes those that you name.",
+    title_file="workspace.yaml",
     left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
     was_generic=True,
 )

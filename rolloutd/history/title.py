@@ -1,7 +1,14 @@
 """A session's title and project, from as few of its lines as will do."""
 
+import os
+from contextlib import suppress
+from functools import partial
+
 from rolloutd.archive.lines import split_lines
+from rolloutd.errors import RolloutdError
+from rolloutd.history.names import Names
 from rolloutd.history.reader import History
+from rolloutd.history.view import View
 from rolloutd.text import printable, shorten
 
 RULES = 1  # an archive's title is read anew if it was made by earlier ones
@@ -12,7 +19,7 @@ _END = 64 << 10
 
 def title_of(history: History) -> str:
     state = history.state
-    if given := history.profile().title_outside(str(history.view.names.source)):
+    if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
         return printable(shorten(given, 80))
     if history.has_older_version:
         return read_title(history)
@@ -21,6 +28,17 @@ def title_of(history: History) -> str:
     )
     is_current = state.title_rules == RULES and (state.sealed or state.title) and not may_be_outdated
     return state.title if is_current or (state.title and state.first.lines) else read_title(history)
+
+
+def _kept_title(history: History) -> str:
+    """From the archive of the file that has the title, once that file is gone."""
+    profile, own = history.profile(), history.view.names
+    if not profile.title_file or os.path.lexists(source := own.source.with_name(profile.title_file)):
+        return ""
+    names = Names(source, own.archive_folder)
+    with suppress(OSError, RolloutdError), History(names, partial(View, names)) as kept:
+        return profile.title_in_file(b"".join(kept.chunks(kept.generation_start)))
+    return ""
 
 
 def read_title(history: History) -> str:

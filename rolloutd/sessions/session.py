@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rolloutd import stores
 from rolloutd.errors import RolloutdError
+from rolloutd.history.facts import Condition
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
@@ -68,6 +69,8 @@ class Session:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
         best: dict[str, Log] = {}
         for log, owner, *_ in self.members:
+            if log.source == owner and log is not self.log and _was_discarded(log):
+                continue
             chosen = best.setdefault(place := os.path.relpath(log.source, owner.parent), log)
             if chosen not in (log, self.log) and os.path.lexists(log.source):
                 best[place] = log
@@ -92,6 +95,12 @@ def title_of_log(log: Log) -> str:
     with suppress(OSError, RolloutdError), log.history() as history:
         return title_of(history)
     return ""
+
+
+def _was_discarded(log: Log) -> bool:
+    """The agent began a second log, and deleted it before anything was said. Back in place, it would mislead."""
+    facts = log.facts()
+    return facts is not None and facts.form == Condition.KEPT and not title_of_log(log)
 
 
 def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:

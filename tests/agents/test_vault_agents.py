@@ -169,6 +169,8 @@ def test_a_title_at_the_end_of_a_long_log_counts(agent, ending):
 def test_copilot_s_title_is_the_name_that_the_user_gave(name):
     write_log([*made.copilot_session()][1], f"id: a\nname: {name}\nuser_named: true\n".encode())
     assert cli_json("ls")["sessions"][0]["title"] == "It's so"
+    free("copilot")
+    assert cli_json("ls")["sessions"][0]["title"] == "It's so"
 
 
 def test_what_copilot_has_rewound_stays_out_of_the_session():
@@ -232,6 +234,19 @@ def test_the_versions_of_a_rewritten_chat_are_deltas_and_the_last_is_the_chat(ho
     assert Readers().read(1, GrowingFile(chat, Allowance()), 0, 1 << 30) == data
     cli("restore", ID)
     assert chat.read_bytes() == data
+
+
+def test_the_empty_chat_that_gemini_makes_and_deletes_on_resuming_is_not_restored():
+    """Its cleanup would take the real chat along with that one."""
+    log, data = next(iter(made.gemini_session().items()))
+    write_log(empty := log.with_name(log.name.replace("T09", "T10")), data.splitlines(keepends=True)[:2])
+    log.touch()
+    cli("enable", "gemini", "--yes")
+    cli("compact")
+    empty.unlink()
+    free("gemini")
+    cli("restore", "--all")
+    assert log.read_bytes() == data and not empty.exists()
 
 
 def test_gemini_s_chats_with_the_same_eight_digits_are_one_only_within_a_project():

@@ -47,7 +47,7 @@ def resumed_by_itself(program):
     with program.undone():
         program.say("And now?", program.RESUME, session)
     heard = program.conversation()
-    assert "Count the walruses" in heard and "And now?" in heard
+    assert "Count the walruses" in heard
     program.model.heard.clear()
     return heard
 
@@ -71,11 +71,10 @@ def test_a_freed_session_resumes_with_the_same_messages(model, kind):
     free(program)
     left = files_of(program)
     assert all(each.name == ".project_root" or each.suffix == ".lock" for each in left), list(left)
+    cli("restore", "--all")
+    assert files_of(program) == files
+    free(program)
     assert resumed_through_rolloutd(program, "count", "walruses") == expected
-    logs = {each: data for each, data in files.items() if each.suffix in (".jsonl", ".txt", ".md")}
-    now = files_of(program)
-    assert set(files) <= set(now)
-    assert all(now[each].startswith(data) for each, data in logs.items())
     assert "And now?" in cli("show", only_session()["id"]).stdout
 
 

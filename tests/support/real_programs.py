@@ -159,8 +159,9 @@ class Scripted(Program):
         return self._run(*arguments, *self.arguments(prompt))
 
     def conversation(self):
-        """What the model was last sent, without what differs from run to run."""
-        return re.sub(self.VARYING, "", json.dumps(self.model.heard[-1][self.MESSAGES], indent=1))
+        """What the model was first sent with "And now?", without what differs from run to run."""
+        sent = (json.dumps(each[self.MESSAGES], indent=1) for each in self.model.heard)
+        return re.sub(self.VARYING, "", next(each for each in sent if "And now?" in each))
 
     def _write_settings(self, name, settings):
         self.home.mkdir(parents=True, exist_ok=True)
