@@ -39,6 +39,10 @@ def test_without_a_file_the_known_folders_are_watched(home, monkeypatch):
         "elsewhere/sessions": "observe",
         "elsewhere/archived_sessions": "observe",
         ".claude/projects": "observe",
+        ".gemini/tmp": "observe",
+        ".qwen/projects": "observe",
+        ".pi/agent/sessions": "observe",
+        ".copilot/session-state": "observe",
     }
 
 

@@ -51,8 +51,6 @@ class Writing(NamedTuple):
     is_titled_late: bool = False  # so `title_of` is given the log's last lines too
     reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
     size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
-    turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # finds in a line the id that an edit leaves as it is
-    rewinds_by_cutting: bool = False  # so a log that is shorter than it was is no accident
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +76,8 @@ class Agent:
     _: KW_ONLY
     use: Use = Use.DIAGNOSTIC
     writing: Writing = field(default_factory=Writing)
+    turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # finds in a line the id that an edit leaves as it is
+    rewinds_by_cutting: bool = False  # so a log that is shorter than it was is no accident
     offered_method: str = ""  # the one that `enable` chooses
     deletes_after: float | None = None  # its own cleanup, by default
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.agent import Agent, Use
 from rolloutd.agents.live import is_alive
 from rolloutd.jsonline import as_dict, as_text, glance
 
@@ -76,7 +76,8 @@ AGENT = Copilot(
     signature=(b'"type":"session.start"',),
     remedy="Copilot CLI needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(turn_id=rb'"id": ?"([^"]+)", ?"timestamp"', rewinds_by_cutting=True),
+    turn_id=rb'"id": ?"([^"]+)", ?"timestamp"',
+    rewinds_by_cutting=True,
     offered_method="vault",
     may_be_freed=True,
     how_to_delete="After `rolloutd enable copilot`, `rolloutd rm` deletes those that you name.",

@@ -79,7 +79,7 @@ class Gemini(Agent):
         return super().answers_to(log, name[:8] if re.fullmatch(_UUID, name) else name)
 
     def resume_id(self, log: Path) -> str:
-        return self.id_of(log.name) if log.parent.name == "chats" else ""
+        return self.id_of(log.name) if log.parent.name == "chats" and log.name.startswith("session-") else ""
 
     def session_key(self, log: Path) -> str:
         """Eight digits tell chats apart only within a project."""
@@ -136,13 +136,14 @@ AGENT = Gemini(
     home=".gemini",
     home_variable="GEMINI_CLI_HOME",
     folder="tmp",
-    pattern="session-*.json*",
+    pattern="*.json*",
     recursive=True,
     signature=(b'"sessionId":', b'"projectHash":'),
     remedy="Gemini CLI needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
+    writing=Writing(is_titled_late=True),
     # A reply is appended again whenever it changes, so only the user's turns can tell an edit.
-    writing=Writing(is_titled_late=True, turn_id=rb'^\{"id": ?"([^"]+)",[^{]*"type": ?"user"'),
+    turn_id=rb'^\{"id": ?"([^"]+)",[^{]*"type": ?"user"',
     offered_method="vault",
     deletes_after=30 * DAY,
     may_be_freed=True,

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.fs.place import Place
 
 _NAME = r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)\.jsonl"
 _FOLDER_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
@@ -26,6 +27,11 @@ class Pi(Agent):
         if usual.is_relative_to(folder):
             return [folder]
         return [usual] if folder.is_relative_to(usual) else [folder, usual]
+
+    def owns(self, place: Place) -> bool:
+        """Its name for a project's folder gives it away in any home."""
+        is_project = (re.search(rf"/{self.folder}/--[^/]*--$", each) for each in place.paths)
+        return any(is_project) or super().owns(place)
 
     def id_of(self, name: str) -> str:
         return match[1] if (match := re.fullmatch(_NAME, name)) else super().id_of(name)
@@ -51,7 +57,8 @@ AGENT = Pi(
     signature=(b'"type":"session"', b'"cwd":'),
     remedy="pi needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(is_titled_late=True, turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"'),
+    writing=Writing(is_titled_late=True),
+    turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"',
     offered_method="vault",
     may_be_freed=True,
     how_to_delete="After `rolloutd enable pi`, `rolloutd rm` deletes those that you name.",

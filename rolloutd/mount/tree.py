@@ -34,7 +34,8 @@ class Place(NamedTuple):
     def may_be_session(self) -> bool:
         """Or one of a session's side files."""
         name = self.path.name
-        return is_source_name(name) and (self.watch.matches(name) or covers(self.watch, self.path))
+        is_log = self.watch.matches(name) and self.watch.profile.keeps(self.path.parent, name)
+        return is_source_name(name) and (is_log or covers(self.watch, self.path))
 
     def names(self) -> list[str]:
         listing = stores.list_folder(self.path)

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import Use
 from rolloutd.agents.others import OTHERS
 from rolloutd.operations.other_places import measured, targets_in
 from rolloutd.operations.targets import Target
-from rolloutd.sessions.inventory import listings, names_in
+from rolloutd.sessions.inventory import listings, names_in, unwatched
 from rolloutd.sessions.session import sessions_in
 from rolloutd.text import plural, short_path
 from rolloutd.watch import Mode, Watch
@@ -27,6 +28,9 @@ def in_named_folders(targets: Sequence[Target]) -> Iterator[str]:
 def of_other_agents(targets: Sequence[Target]) -> Iterator[str]:
     """For a command that was given no PATH, and so reads only some of the agents' folders."""
     files = {}
+    for watch in unwatched([each.watch for each in targets]):
+        sessions = sessions_in([watch]) if watch.profile is not GENERIC else []
+        files |= {each.log.source: watch.profile.label for each in sessions if each.is_conversation}
     for place in (each for each in OTHERS if each.use == Use.RESUMED):
         for path in (each.path for each in measured(targets_in(place, None))):
             is_read = any(

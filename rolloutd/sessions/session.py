@@ -98,7 +98,7 @@ def title_of_log(log: Log) -> str:
 
 
 def _was_discarded(log: Log) -> bool:
-    """The agent began a second log, and deleted it before anything was said. Back in place, it would mislead."""
+    """Of a second log, which the agent deleted before anything was said in it, and must not meet again."""
     facts = log.facts()
     return facts is not None and facts.form == Condition.KEPT and not title_of_log(log)
 

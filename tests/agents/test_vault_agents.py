@@ -298,6 +298,8 @@ def test_scan_names_each_once_and_a_bare_enable_takes_them_all():
 def test_a_configuration_from_before_its_profile_still_finds_its_sessions(agent):
     SESSIONS[agent]()
     configure({"profile": "zcode"})
+    assert f"not watched: 1 of {AGENTS[agent].label}" in cli("grep", "walruses", expect=1).stderr
+    assert not cli("usage").stderr
     assert tokens() == [1, 100, 200, 7] and COMMANDS[agent][:9] in cli("resume", "walruses", "--print").stdout
 
 

@@ -117,7 +117,8 @@ def test_a_shared_key_does_not_make_one_agent_s_log_another_s(tmp_path):
     write_log(
         tmp_path / "b.jsonl", jsonl({"seq": 1}, {"at": 2}, {"kind": 3}, {"quoted": {"type": "session_meta"}})
     )
-    assert {each["profile"] for each in cli_json("ls", tmp_path)["sessions"]} == {"generic"}
+    profiles = {each["id"]: each["profile"] for each in cli_json("ls", tmp_path)["sessions"]}
+    assert profiles == {"a": "qwen", "b": "generic"}
 
 
 @pytest.mark.parametrize(
@@ -129,9 +130,7 @@ def test_a_shared_key_does_not_make_one_agent_s_log_another_s(tmp_path):
         ("Claude Code", "CLAUDE_CODE_TMPDIR", f"claude-{os.getuid()}/-app/c1/tasks/b.output"),
         ("Cline", "CLINE_DIR", "data/tasks/1/ui_messages.json"),
         ("Roo", "XDG_CONFIG_HOME", "Code/User/globalStorage/rooveterinaryinc.roo-cline/tasks/1/a.json"),
-        ("Gemini CLI", "GEMINI_CLI_HOME", ".gemini/tmp/app/chats/a.json"),
-        ("Qwen Code", "QWEN_RUNTIME_DIR", "projects/app/chats/a.jsonl"),
-        ("pi", "PI_CODING_AGENT_SESSION_DIR", "a.jsonl"),
+        ("Copilot CLI", "COPILOT_HOME", "session-state/1/session.db"),
         ("Kimi", "KIMI_CODE_HOME", "sessions/a/wire.jsonl"),
     ],
 )
@@ -146,10 +145,30 @@ def test_scan_sees_a_place_however_it_is_named_and_promises_nothing(
         assert found["advice"] and found["estimated_savings"] == found["estimated_savings_if_enabled"] == 0
 
 
+@pytest.mark.parametrize(
+    ("agent", "variable", "place"),
+    [
+        ("gemini", "GEMINI_CLI_HOME", ".gemini/tmp/app/chats/a.json"),
+        ("qwen", "QWEN_RUNTIME_DIR", "projects/app/chats/a.jsonl"),
+        ("pi", "PI_CODING_AGENT_SESSION_DIR", "a.jsonl"),
+        ("copilot", "COPILOT_HOME", "session-state/1/events.jsonl"),
+    ],
+)
+def test_scan_offers_only_the_vault_for_these_however_they_are_named(
+    tmp_path, monkeypatch, agent, variable, place
+):
+    monkeypatch.setenv(variable, str(top := tmp_path / "moved"))
+    path = database(top / place)
+    for arguments in ([], [top], [path.parent], [path]):
+        (found,) = cli_json("scan", *arguments)["folders"]
+        assert (found["profile"], found["disk_size"], found["estimated_savings"]) == (agent, du(path), 0)
+        assert {each.split(" --")[0] for each in found["next"]} == {f"rolloutd enable {agent}"}
+
+
 def test_a_command_says_what_it_passes_over(home):
     claude_session()
     rollout()
-    chat = home / ".gemini/tmp/app/chats/a.json"
+    chat = home / ".kimi-code/sessions/app/a.json"
     write_log(chat, b'{"text": "tune the cache"}')
     said = cli("compact").stdout
     assert "1 session of Codex" in said and "enable claude-code" in said and "No sessions" not in said
@@ -158,10 +177,7 @@ def test_a_command_says_what_it_passes_over(home):
     assert "1 session of Codex: no rule" in said and "1 session of Claude Code: no rule" in said
     assert "1 file not named like *.jsonl" in cli("grep", "cache", chat.parent, expect=1).stderr
     assert "1 subfolder" in cli("ls", chat.parents[1]).stderr
-    assert (
-        "1 of Gemini CLI" in cli("grep", "cache", expect=1).stderr
-        and "1 of Gemini CLI" in cli("usage").stderr
-    )
+    assert "1 of Kimi" in cli("grep", "cache", expect=1).stderr and "1 of Kimi" in cli("usage").stderr
     cli("grep", "cache", chat)
 
 

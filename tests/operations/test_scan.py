@@ -46,9 +46,7 @@ OTHERS = {
     ".openclaw/logs/cache-trace.jsonl": True,
     "app/.claude-trace/log.jsonl": True,
     ".openclaw/agents/main/sessions/s.jsonl": False,
-    ".copilot/session-state/1/events.jsonl": False,
-    ".pi/agent/sessions/app/s.jsonl": False,
-    ".gemini/tmp/1/chats/s.json": False,
+    ".kimi-code/sessions/1/wire.jsonl": False,
     ".claude/debug/s.txt": False,
     ".zcode/cli/exec/1/stdout.log": False,
 }
@@ -64,7 +62,7 @@ def test_every_known_place_is_reported_with_advice_that_is_safe(home, place, may
 
 
 def test_compact_warns_of_a_folder_that_its_agent_needs(home):
-    write_log(log := home / ".copilot/session-state/1/events.jsonl", conversation(20))
+    write_log(log := home / ".kimi-code/sessions/1/wire.jsonl", conversation(20))
     assert "resume" in cli("compact", log, "--profile", "generic", "--dry-run").output
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from rolloutd.agents import AGENTS, GENERIC
-from rolloutd.agents.agent import Writing
+from rolloutd.agents.agent import Agent
 from rolloutd.archive.lines import count_newlines
 from rolloutd.fs.disk import File
 from rolloutd.history.facts import Condition, Continuity, Facts
@@ -36,9 +36,9 @@ class VaultHistory(History):
         return self.view.names.source.suffix == ".jsonl"
 
     @property
-    def _writing(self) -> Writing:
+    def _agent(self) -> Agent:
         """Not by `profile()`, which may read the very lines that this is needed for."""
-        return AGENTS.get(self.state.profile, GENERIC).writing
+        return AGENTS.get(self.state.profile, GENERIC)
 
     @cached_property
     def _edited_source(self) -> File | None:
@@ -74,8 +74,8 @@ class VaultHistory(History):
         """None where that is simply the whole history."""
         if not self.is_transcript or self.view.damage or len(generations := self._generations()) == 1:
             return None
-        lines = (lines_of(self._read(*each), each[0], self._writing.turn_id) for each in generations)
-        return latest_version(lines, self._read, cuts_are_meant=self._writing.rewinds_by_cutting)
+        lines = (lines_of(self._read(*each), each[0], self._agent.turn_id) for each in generations)
+        return latest_version(lines, self._read, cuts_are_meant=self._agent.rewinds_by_cutting)
 
     @cached_property
     def _ranges(self) -> list[tuple[int, int]]:
@@ -107,7 +107,7 @@ class VaultHistory(History):
             raise self.view.damage_error()
         is_in_place, obstacle = source is not None and not self.state.lacks_lines, ""
         if source and version:
-            held = lines_of(source.chunks(0, source.size()), 0, self._writing.turn_id)
+            held = lines_of(source.chunks(0, source.size()), 0, self._agent.turn_id)
             is_in_place = [each.digest for each in held] == [each.digest for each in version.lines]
             if not is_in_place and is_foreign(held):
                 obstacle = "this is no transcript, so it stays. Move it away, or restore with -o FILE"
