@@ -26,7 +26,8 @@ def title_of(history: History) -> str:
     may_be_outdated = history.profile().writing.is_titled_late and not (
         state.sealed and history.size == state.end.size
     )
-    is_current = state.title_rules == RULES and (state.sealed or state.title) and not may_be_outdated
+    has_none = state.sealed and state.profile == history.profile().name  # another profile may find one
+    is_current = state.title_rules == RULES and (has_none or state.title) and not may_be_outdated
     return state.title if is_current or (state.title and state.first.lines) else read_title(history)
 
 

@@ -15,7 +15,7 @@ from rolloutd import stores
 from rolloutd.agents import AGENTS, owner_of
 from rolloutd.agents.agent import Agent
 from rolloutd.config import Config, load_config, parse_config, read_as_saved, read_text, why_not_freed
-from rolloutd.errors import ConfigError, NoDaemonError, UsageError
+from rolloutd.errors import ConfigError, NoDaemonError, RefusedError, UsageError
 from rolloutd.fs import disk
 from rolloutd.operations.compact import preview
 from rolloutd.operations.targets import Target
@@ -63,6 +63,11 @@ def plan_enabling(config_path: Path | None, profile: Agent, freeing: Mapping[str
         notes.append(
             f"{profile.home_variable} is set, so this is for {short_path(profile.homes()[0])} alone."
         )
+    if missing and (other := _watch_in_the_way(before, profile, missing)):
+        raise RefusedError(
+            f"{before.path}: its {other.profile.name} watch of {short_path(other.path)} lies in "
+            f"{profile.label}'s folder. Run `rolloutd restore {quoted(other.path)}`, and take that watch out."
+        )
     for place in [{"path": short_path(each)} for each in missing] if chosen_home else [{}] if missing else []:
         document["watch"].append({**place, "profile": profile.name, "method": method.name, **freeing})
     watches = _watches_in(before.path, document, profile)
@@ -78,6 +83,13 @@ def plan_enabling(config_path: Path | None, profile: Agent, freeing: Mapping[str
     effect = f"frees about {format_size(freed)}" if freed >= 0 else f"takes about {format_size(-freed)} more"
     explanation += [f"With the sessions that are there now, that {effect}.", *notes]
     return Change(before.path, None if unchanged else tomlkit.dumps(document), explanation, obstacle)
+
+
+def _watch_in_the_way(config: Config, profile: Agent, folders: list[Path]) -> Watch | None:
+    """One from before the agent had a profile."""
+    wanted = [Watch.with_defaults(each, profile) for each in folders if profile.was_generic]
+    others = (each for each in config.watches if each.profile is not profile)
+    return next((other for other in others if any(each.reaches(other.path) for each in wanted)), None)
 
 
 def _what_is_freed(watch: Watch) -> str:

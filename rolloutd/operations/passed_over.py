@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import Use
@@ -27,7 +28,7 @@ def in_named_folders(targets: Sequence[Target]) -> Iterator[str]:
 
 def of_other_agents(targets: Sequence[Target]) -> Iterator[str]:
     """For a command that was given no PATH, and so reads only some of the agents' folders."""
-    files = {}
+    files: dict[Path, str] = {}
     for watch in unwatched([each.watch for each in targets]):
         sessions = sessions_in([watch]) if watch.profile is not GENERIC else []
         files |= {each.log.source: watch.profile.label for each in sessions if each.is_conversation}

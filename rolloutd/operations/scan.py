@@ -236,6 +236,9 @@ def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recur
     targets += [Target(each) for each in _usual_places() if is_wanted(each.path)]
     statuses = _folder_statuses(socket)
     folders = [_scan_target(each, each.watch in watches, statuses) for each in targets]
+    watched = {each.session.path for folder in folders if folder.is_watched for each in folder.findings}
+    for usual in folders[len(named or watches) :]:  # a watch may lie within one of these
+        usual.findings = [each for each in usual.findings if each.session.path not in watched]
     for place in OTHERS:
         if place.use == Use.DIAGNOSTIC:
             for folder in filter(is_wanted, existing_folders(place)):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -134,22 +135,39 @@ def without_renamed(logs: list[Facts]) -> list[Facts]:
 
 def unwatched(watches: Sequence[Watch]) -> list[Watch]:
     """The folders that are read with no watch: those of agents that have no profile, or once had none."""
-    known = (
-        Watch.with_defaults(folder, agent)
+    known = [
+        part
         for agent in AGENTS.values()
-        if agent.was_generic
-        for folder in filter(stores.is_folder, agent.default_folders())
-    )
+        for folder in (agent.default_folders() if agent.was_generic else ())
+        for part in _parts_left(Watch.with_defaults(folder, agent), watches)
+    ]
     folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
-    return [
-        each
-        for each in known
-        if not any(watch.reaches(each.path) and belongs_to(watch, each.path) for watch in watches)
-    ] + [
+    return known + [
         replace(Watch.with_defaults(folder, GENERIC), recursive=True, mode=Mode.OBSERVE, method=None)
         for folder in dict.fromkeys(folders)
         if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)
     ]
+
+
+def _parts_left(whole: Watch, watches: Sequence[Watch]) -> list[Watch]:
+    """All of it, or else those of its projects in which no watch looks."""
+
+    def is_taken(part: Watch) -> bool:
+        above = (each for each in watches if each.recursive and each.reaches(part.path))
+        return any(belongs_to(each, part.path) for each in above) or any(
+            part.reaches(each.path) for each in watches
+        )
+
+    if not stores.is_folder(whole.path) or any(
+        each.path == whole.path and each.recursive for each in watches
+    ):
+        return []
+    if not is_taken(whole):
+        return [whole]
+    with suppress(OSError):
+        names = sorted(stores.list_folder(whole.path).subfolders)
+        return [part for name in names if not is_taken(part := replace(whole, path=whole.path / name))]
+    return []
 
 
 def why_empty(watch: Watch, found: list[Listing]) -> str | None:

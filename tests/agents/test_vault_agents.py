@@ -3,7 +3,6 @@
 import json
 import os
 from hashlib import sha256
-from pathlib import Path
 
 import pytest
 
@@ -303,14 +302,26 @@ def test_a_configuration_from_before_its_profile_still_finds_its_sessions(agent)
     assert tokens() == [1, 100, 200, 7] and COMMANDS[agent][:9] in cli("resume", "walruses", "--print").stdout
 
 
+def test_a_generic_watch_of_one_project_hides_nothing_and_counts_nothing_twice():
+    log, _ = made.qwen_session()
+    elsewhere = written(".qwen/projects/-other/chats", {f"{OTHER_ID}.jsonl": log.read_bytes()})
+    made.pi_session(OTHER_ID[::-1])
+    configure({"profile": "generic", "path": log.parent})
+    assert said_in(ID) == said_in(OTHER_ID) != []
+    paths = [each["path"] for folder in cli_json("scan")["folders"] for each in folder["largest"]]
+    assert [paths.count(str(each)) for each in (log, *elsewhere)] == [1, 1]
+    assert "take that watch out" in cli("enable", "--yes", expect=None).stderr
+    assert [each.profile.name for each in load_config(None).watches if each.method == "vault"] == ["pi"]
+
+
 @every_agent
 @pytest.mark.parametrize("is_watched", [True, False])
 def test_what_the_generic_profile_has_shrunk_is_read_and_restored_but_shrunk_no_more(home, agent, is_watched):
     log, data = next(iter(SESSIONS[agent]().items()))
-    top = home / Path(AGENTS[agent].home).parts[0]
-    top.rename(unknown := home / "unknown")  # as it was to earlier releases
-    cli("compact", unknown / log.relative_to(top), "--profile", "generic")
-    unknown.rename(top)
+    top = home / AGENTS[agent].home
+    log.parent.rename(unknown := home / "unknown")  # as it was to earlier releases
+    cli("compact", unknown / log.name, "--profile", "generic")
+    unknown.rename(log.parent)
     if is_watched:
         configure({"profile": "generic", "path": AGENTS[agent].default_folder(), "recursive": True})
     assert len(log.read_bytes()) < len(data) and cli("cat", log).stdout_bytes == data

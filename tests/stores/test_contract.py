@@ -105,7 +105,7 @@ def test_a_scratch_file_that_rots_never_takes_the_place_of_a_good_one(home, case
 @every_case
 @pytest.mark.parametrize("undoing", [False, True])
 def test_a_kill_at_any_change_loses_nothing(case, undoing):
-    for index in count():
+    for index in case.steps():
         log, files = case.kept() if undoing else case.start()
         try:
             with killed_at(index):
@@ -130,7 +130,7 @@ def test_rm_takes_every_file_or_refuses(home, case):
 @deletable
 def test_a_write_to_any_file_calls_off_all_of_an_rm(home, case):
     outcomes = set()
-    for index in count():
+    for index in case.steps():
         log, files = case.start()
         case.keep(log)
         written, last = [], list(files)[-1]
@@ -158,7 +158,7 @@ def test_a_write_to_any_file_calls_off_all_of_an_rm(home, case):
 
 @deletable
 def test_a_killed_rm_leaves_all_of_it_or_can_be_repeated(home, case):
-    for index in count():
+    for index in case.steps():
         log, files = case.start()
         case.keep(log)
         try:

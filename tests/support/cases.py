@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ class Case(NamedTuple):
     phrase: str  # which the session holds
     may_delete: bool = True
     afterwards: Callable = lambda log: None  # what the agent does to a session that is kept
+    steps: Callable = count  # gives the changes at which to inject a fault
 
     def start(self):
         """In an empty home."""
@@ -48,6 +51,12 @@ class Case(NamedTuple):
         return log, files
 
 
+def _in_vault(agent, folder, phrase, first_step):
+    """Claude Code's case tries every step of this store. To save time, each of these tries every ninth."""
+    steps = partial(count, first_step, 9)
+    return Case(agent, "vault", SESSIONS[agent], phrase, afterwards=remove_all(folder), steps=steps)
+
+
 _zcode = one_file(".zcode/cli/rollout/model-io-a.jsonl", lambda: conversation(12))
 _generic = one_file("logs/a.jsonl", lambda: conversation(12))
 _magic_agent = one_file(".magic-agent/sessions/a.jsonl", lambda: workload("magic-agent", 300))
@@ -59,9 +68,9 @@ CASES = [
     Case("magic-agent", "lean", _magic_agent, "item_revision"),
     Case("codex", "native", lambda: dict([rollout()]), "question 7", may_delete=False),
     Case("claude-code", "vault", claude_session, "output with no newline", afterwards=clean_up),
-    Case("gemini", "vault", SESSIONS["gemini"], "9 herd.txt", afterwards=remove_all(".gemini")),
-    Case("qwen", "vault", SESSIONS["qwen"], "depth", afterwards=remove_all(".qwen")),
-    Case("pi", "vault", SESSIONS["pi"], ANSWER, afterwards=remove_all(".pi")),
-    Case("copilot", "vault", SESSIONS["copilot"], "user_named", afterwards=remove_all(".copilot")),
+    _in_vault("gemini", ".gemini", "9 herd.txt", 0),
+    _in_vault("qwen", ".qwen", "depth", 2),
+    _in_vault("pi", ".pi", ANSWER, 4),
+    _in_vault("copilot", ".copilot", "user_named", 6),
     Case("pi-desktop", "offload", _pi_desktop, "汉", may_delete=False),
 ]
