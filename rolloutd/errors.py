@@ -13,6 +13,7 @@ EXIT_FAILED = 1
 EXIT_USAGE = 2
 EXIT_PARTIAL = 3
 EXIT_NO_DAEMON = 4
+_LISTED = 8
 
 
 class RolloutdError(Exception):
@@ -74,11 +75,43 @@ class DamagedError(RolloutdError):
     def __init__(self, path: Path, line: int, cause: str) -> None:
         super().__init__(path, line, cause)
         self.path, self.line, self.cause = path, line, cause
+        # The first and last line of each stretch that is lost, once a reader has looked. None means "and on".
+        self.missing: list[tuple[int, int | None]] | None = None
 
     def __str__(self) -> str:
         return (
-            f"{self.path}: damaged from line {self.line} on ({self.cause}). Put back a copy from a backup, "
-            "or run `rolloutd repair` on it to keep the damaged file and carry on."
+            f"{self.path}: damaged from line {self.line} on ({self.cause}). {self._loss()}Put back a copy "
+            "from a backup, or run `rolloutd repair` on it to keep the damaged file and carry on."
+        )
+
+    def _loss(self) -> str:
+        if self.missing is None:
+            return ""
+        if not self.missing:
+            return "No line is missing. "
+        stretches = [
+            str(first) if first == last else f"{first} to {last or 'the end'}" for first, last in self.missing
+        ]
+        more = f" and {len(stretches) - _LISTED} more stretches" if len(stretches) > _LISTED else ""
+        return f"Lines missing from it: {', '.join(stretches[:_LISTED])}{more}. "
+
+
+class HealableError(DamagedError):
+    """An archive that is damaged on the disk, and that its parity rebuilds."""
+
+    def __init__(self, path: Path, line: int = 1, cause: str = "its parity can heal it") -> None:
+        super().__init__(path, line, cause)
+
+    def __str__(self) -> str:
+        return f"{self.path}: damaged, but healable from its parity. Run `rolloutd repair` on it."
+
+
+class HealedWarning(UserWarning):
+    """What was read is right, but only thanks to parity."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path}: damaged, and healed in memory from its parity. Run `rolloutd repair` on it."
         )
 
 

@@ -10,6 +10,7 @@ from rolloutd.archive.state import NOTHING_ARCHIVED, ORIGIN, Landmark, Position,
 from rolloutd.archive.state_record import UnknownFeatureError, parse_state
 from rolloutd.errors import DamagedError, UnknownVersionError
 from rolloutd.fs.disk import File
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 
 BAD_FRAME = "a frame is cut short or fails its checksum"
 BAD_LABEL = "a frame's label is missing or unreadable"
@@ -41,7 +42,17 @@ class Block(NamedTuple):
         return self.file.read(self.at + LABEL_SIZE, self.label.compressed)
 
     def is_whole(self) -> bool:
+        return self._passes() or (self.file.heal() and self._passes())
+
+    def _passes(self) -> bool:
         return crc32(self.compressed()) == self.label.crc
+
+    def decompress(self) -> tuple[list[bytes], bool]:
+        """Its records, and whether it is whole."""
+        records, whole = frames.decompress(self.label, self.compressed())
+        if not whole and self.file.heal():
+            return frames.decompress(self.label, self.compressed())
+        return records, whole
 
 
 class BlockFile:
@@ -49,11 +60,16 @@ class BlockFile:
 
     def __init__(self, file: File) -> None:
         self.file = file
+        self._open()
+        if self.is_short and file.heal():
+            self._open()
+
+    def _open(self) -> None:
         self.state = NOTHING_ARCHIVED
         self.version = 1
         self.length = FIRST_LABEL  # up to the end of the last whole commit
         self.head = self._read_head()
-        self.file_size = file.size()  # taken after the head, which a writer updates last
+        self.file_size = self.file.size()  # taken after the head, which a writer updates last
         self._find_last_commit()
 
     def _read_head(self) -> Head | None:
@@ -63,7 +79,11 @@ class BlockFile:
             if version and (head := frames.parse_head(start[PREAMBLE_SIZE:])):
                 self.version = version
                 return head
-        if version is None and (claimed := frames.version_of(self.file.read(0, 256 << 10))) not in (None, 1):
+        claimed = None if version else frames.version_of(self.file.read(0, 256 << 10))
+        # A known version with our own head behind it is a damaged preamble.
+        if claimed not in (None, 1) and not (
+            claimed in PREAMBLES and frames.parse_head(start[PREAMBLE_SIZE:])
+        ):
             raise self._too_new(f"has a layout of format version {claimed}")
         return None
 
@@ -90,12 +110,18 @@ class BlockFile:
 
     def walk(self, start: Landmark | None = None) -> Iterator[Block]:
         at, position = start or self.beginning
-        while at < self.file_size and (label := frames.parse_label(self.file.read(at, LABEL_SIZE))):
+        while at < self.file_size and (label := self._label_at(at)):
             if label.kind not in (frames.RECORDS, frames.STATE):  # or it would be cut off as a torn end
                 raise self._too_new(f"has a frame of kind {label.kind}")
             block = Block(self.file, at, label, position)
             yield block
             at, position = block.stop, block.end
+
+    def _label_at(self, at: int) -> Label | None:
+        label = frames.parse_label(self.file.read(at, LABEL_SIZE))
+        if label is None and at < self.length and self.file.heal():
+            return frames.parse_label(self.file.read(at, LABEL_SIZE))
+        return label
 
     @property
     def beginning(self) -> Landmark:
@@ -104,7 +130,7 @@ class BlockFile:
     def read_state(self, block: Block) -> State | None:
         if block.has_records:
             return None
-        encoded, whole = frames.decompress(block.label, block.compressed())
+        encoded, whole = block.decompress()
         try:
             return parse_state(encoded[0]) if whole and encoded else None
         except ValueError:
@@ -128,7 +154,7 @@ class BlockFile:
     def damage(self, position: Position, cause: str) -> DamagedError:
         return DamagedError(self.file.path, position.lines + 1, cause)
 
-    def check_own_frames(self, start: Landmark | None = None) -> None:
+    def check_own_frames(self, start: Landmark | None = None, heartbeat: Heartbeat = no_heartbeat) -> None:
         """Check every committed byte against its checksum, without decompressing anything."""
         at, position = start or self.beginning
         for block in self.walk(start):
@@ -137,5 +163,6 @@ class BlockFile:
             if not block.is_whole():
                 raise self.damage(position, BAD_FRAME)
             at, position = block.stop, block.end
+            heartbeat(0)
         if (at, position) != (self.length, self.state.end):
             raise self.damage(position, BAD_LABEL)

@@ -157,6 +157,8 @@ def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
     held: list[bytes] = []
     size = 0
     intact = crc32(compressed) == label.crc
+    if not intact and len(compressed) == label.compressed:
+        compressed = compressed[:-4]  # zstd's own checksum, whose failing would cost the last block
     try:
         for chunk in _inflate(compressed, 1 << 20 if intact else 1 << 10):
             size += len(chunk)

@@ -12,11 +12,14 @@ from typing import NamedTuple
 from rolloutd.archive import frames, record
 from rolloutd.archive.blocks import BAD_FRAME, BAD_LABEL, Block, BlockFile
 from rolloutd.archive.fold import fold
+from rolloutd.archive.healing import HealableFile
 from rolloutd.archive.recent import Base, Recent
 from rolloutd.archive.record import BadRecordError, Record
 from rolloutd.archive.shelf import Shelf
 from rolloutd.archive.state import Landmark, Part, Position
+from rolloutd.errors import HealableError
 from rolloutd.fs.disk import File
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.system.process import release_memory
 
 
@@ -89,11 +92,23 @@ class Archive(BlockFile):
             self.check_own_frames(self.state.anchor)
         else:
             self.check_frames()
+        self.require_unhealed()
 
-    def check_frames(self) -> None:
+    @property
+    def healed(self) -> list[File]:
+        """Its files that are damaged on the disk, and read as their parity rebuilds them."""
+        files = (*self.part_files.values(), self.file)
+        return [each for each in files if isinstance(each, HealableFile) and each.is_healed]
+
+    def require_unhealed(self) -> None:
+        for file in self.healed:
+            raise HealableError(file.path)
+
+    def check_frames(self, heartbeat: Heartbeat = no_heartbeat) -> None:
         for part in self.state.live_parts:
             self.check_part(part)
-        self.check_own_frames()
+            heartbeat(0)
+        self.check_own_frames(heartbeat=heartbeat)
 
     def check_part(self, part: Part) -> None:
         file = self.part_files[part]
@@ -111,7 +126,7 @@ class Archive(BlockFile):
             self._decompressed[aside] = _NONE  # before the next takes its memory
             if block.label.decompressed >= frames.FRAME_TARGET:
                 release_memory()
-            self._decompressed[aside] = (block, *frames.decompress(block.label, block.compressed()))
+            self._decompressed[aside] = (block, *block.decompress())
         return self._decompressed[aside][1:]
 
     @property

@@ -9,19 +9,39 @@ from contextlib import suppress
 from rolloutd.archive import record
 from rolloutd.archive.blocks import Block, BlockFile
 from rolloutd.archive.frames import LABEL_START
-from rolloutd.archive.reader import Archive
+from rolloutd.archive.reader import Archive, Piece
+from rolloutd.archive.record import Record
 from rolloutd.archive.state import ORIGIN, Landmark, Position
 from rolloutd.errors import DamagedError
 from rolloutd.fs.disk import CHUNK
 
 
-def beyond(archive: Archive, damage: Position) -> Iterator[bytes]:
+def missing_lines(archive: Archive) -> list[tuple[int, int | None]]:
+    """The first and last line of each stretch that cannot be rebuilt. The last is None if it is not known."""
+    archive = Archive(archive.file, archive.part_files.get)  # the search changes where it looks for records
+    reached, missing = archive.state.first, list[tuple[int, int | None]]()
+    with suppress(DamagedError):
+        for piece in archive.salvage():
+            reached = piece.end
+    for piece in beyond(archive, reached):
+        if piece.start != reached:
+            missing.append((reached.lines + 1, max(reached.lines + 1, piece.start.lines)))
+        reached = piece.end
+    head = archive.head
+    if archive.is_short and not (head and head.history_size <= reached.size):
+        missing.append((reached.lines + 1, None))
+    elif reached.size < archive.state.end.size:
+        missing.append((reached.lines + 1, archive.state.end.lines + archive.state.mid_line))
+    return missing
+
+
+def beyond(archive: Archive, damage: Position) -> Iterator[Piece]:
     found = (block for file, start in archive.files() for block in _all_blocks(file, start))
     blocks = sorted(found, key=lambda block: block.start)
     archive.use_blocks(blocks)
     for start, stop in _good_ranges(archive, blocks, damage):
         with suppress(DamagedError):
-            yield from (piece.data for piece in archive.pieces(start, stop))
+            yield from archive.pieces(start, stop)
 
 
 def _all_blocks(file: BlockFile, start: Landmark) -> Iterator[Block]:
@@ -45,19 +65,26 @@ def _next_label(file: BlockFile, start: int) -> int | None:
 
 
 def _good_ranges(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
-    """Records in whole frames whose chains do not pass through what is lost."""
+    """Records whose chains do not pass through what is lost."""
     good: set[int] = set()
     ranges: list[tuple[Position, int]] = []
-    for block in blocks:
-        if block.start.records < damage.records or not block.is_whole():
-            continue
-        position = block.start
-        with suppress(record.BadRecordError):
-            for encoded in archive.encoded_records(block)[0]:
-                each = record.parse(encoded, position.records)
-                if each.base is None or each.base < damage.records or each.base in good:
-                    good.add(each.number)
-                    joins = ranges and ranges[-1][1] == each.number
-                    ranges.append((ranges.pop()[0] if joins else position, each.number + 1))
-                position = position.plus(1, each.lines, each.size)
+    for block in (each for each in blocks if each.end.records > damage.records):
+        for position, each in _sound_records(archive, block):
+            has_base = each.base is None or each.base < damage.records or each.base in good
+            if has_base and each.number >= damage.records:
+                good.add(each.number)
+                joins = ranges and ranges[-1][1] == each.number
+                ranges.append((ranges.pop()[0] if joins else position, each.number + 1))
     return ranges
+
+
+def _sound_records(archive: Archive, block: Block) -> Iterator[tuple[Position, Record]]:
+    """zstd often goes on past a bad byte, so in a damaged frame each record is tried on its own."""
+    position, (records, whole) = block.start, archive.encoded_records(block)
+    with suppress(record.BadRecordError):
+        for encoded in records:
+            size, lines = record.extent(encoded)
+            with suppress(record.BadRecordError, DamagedError):
+                if whole or archive.load(position.records):
+                    yield position, record.parse(encoded, position.records)
+            position = position.plus(1, lines, size)

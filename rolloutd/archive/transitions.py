@@ -308,10 +308,12 @@ def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
 
 
 def lines_lost(
-    state: State, damage: Position, mtime_ns: int, displaced: Swap | None, has_source: bool
+    state: State, gaps: Sequence[int], mtime_ns: int, displaced: Swap | None, has_source: bool
 ) -> State:
     """Whatever files are left start a new generation. With none, `restore` can still give the good lines."""
-    state = replace(touched(state, mtime_ns), gaps=tuple(sorted({damage.lines + 1, state.end.lines + 1})))
+    state = replace(
+        touched(state, mtime_ns), gaps=tuple(sorted({*gaps[: _GAPS_KEPT - 1], state.end.lines + 1}))
+    )
     if displaced:
         stage = Stage.EXCHANGED if displaced.name else Stage.SET_ASIDE
         state = replace(

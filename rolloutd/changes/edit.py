@@ -11,12 +11,14 @@ from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
 from rolloutd.changes import ledger
+from rolloutd.changes.parity import before_appending, drop_parity, move_parity
 from rolloutd.changes.quiet import Quiet
-from rolloutd.errors import BusyError, RefusedError
+from rolloutd.errors import BusyError, DamagedError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_pinned
+from rolloutd.history.verify import as_healable
 from rolloutd.watch import Watch, refuse_guarded
 
 if TYPE_CHECKING:
@@ -40,13 +42,16 @@ class Editor:
     def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         return self.method.lock(self.names, wait=wait)
 
+    def require_allowed(self) -> None:
+        refuse_guarded(self.names.source, self.names.folder, self.watch)
+        if self.log.store != self.method.store:
+            raise RefusedError(f"{self.names.source}: {self.log.refusal}")
+
     @contextmanager
     def edit(
         self, heartbeat: Heartbeat = no_heartbeat, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
-        refuse_guarded(self.names.source, self.names.folder, self.watch)
-        if self.log.store != self.method.store:
-            raise RefusedError(f"{self.names.source}: {self.log.refusal}")
+        self.require_allowed()
         with self.lock(wait=wait):
             edit = Edit(self, heartbeat)
             try:
@@ -55,6 +60,8 @@ class Editor:
                 elif not damaged_too:
                     raise edit.view.damage_error()
                 yield edit
+            except DamagedError as error:
+                raise as_healable(self.log, error) from None
             finally:
                 edit.view.close()
 
@@ -116,7 +123,9 @@ class Edit:
                     disk.rename_new(view.predecessor.part(part), self.names.part(part))
                 disk.sync_folder(folder)
             ledger.record_rename(view.predecessor, self.names)
+            drop_parity(self.names)
             disk.rename_new(view.predecessor.archive, self.names.archive)
+            move_parity(view.predecessor, self.names, self.state.parts)
             disk.sync_folder(folder)
             self.reopen()
         elif view.displaced and not view.recorded.swap:
@@ -133,6 +142,7 @@ class Edit:
             self.commit(view.state)
         if trimmed := set(self.state.parts) - set(self.state.live_parts):
             for part in trimmed:
+                disk.unlink(self.names.part_parity(part))
                 disk.unlink(self.names.part(part))
             disk.sync_folder(folder)
             self.commit(transitions.parts_unlinked(self.state))
@@ -151,11 +161,13 @@ class Edit:
 
     def commit(self, state: State, block: bytes = b"") -> None:
         if self.view.archive is None:
+            drop_parity(self.names)  # of an earlier archive that was deleted by hand
             with disk.Scratch(self.names.scratch) as scratch:
                 writer.start_archive(scratch)
                 scratch.publish(self.names.archive)
             self.view.attach_archive()
         self.require_own_archive()
+        before_appending(self.names, self.archive)
         state = self.signed(state, self.archive.length)
         writer.commit(self.archive, state, block)
         self.view.state = state

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from rolloutd import clock
 from rolloutd.changes import pins, remove
 from rolloutd.changes.edit import Edit, Editor
+from rolloutd.changes.heal import heal
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.named_exchange import settle_named
 from rolloutd.changes.remove import Removal as Removal
-from rolloutd.changes.repair import Repair, repair
+from rolloutd.changes.repair import HEALED, Repair, repair
 from rolloutd.changes.seal import seal
 from rolloutd.changes.settle import is_diverted
 from rolloutd.changes.swap import Rewrite
@@ -64,6 +65,8 @@ def advance(
             for each in removals:
                 locks.enter_context(each.editor.lock(wait=not by_daemon))
             return _remove(removals, heartbeat)
+    if action.step == Step.REPAIR and heal(editor, heartbeat):
+        return Answer(result=HEALED)
     with editor.edit(heartbeat, wait=not by_daemon, damaged_too=action.step == Step.REPAIR) as edit:
         policy = Policy.of(edit.watch, editor.method.terms(edit.watch.profile), by_daemon=by_daemon)
         edit.only_new, edit.may_divert = by_daemon and not action.idle, policy.diverts

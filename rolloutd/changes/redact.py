@@ -17,6 +17,7 @@ from rolloutd.archive.writer import write_archive
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import reproduces, start_generation
 from rolloutd.changes.named_exchange import NameJournal, hash_of
+from rolloutd.changes.parity import drop_parity, drop_stray_parity
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
 from rolloutd.changes.swap import is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError, RefusedError
@@ -45,6 +46,7 @@ def redact(edit: Edit, redactor: Redactor) -> bool:
 
 def redact_stray_files(edit: Edit, redactor: Redactor) -> None:
     """They come first. What cannot be decoded of a damaged copy may hold the secret too, so that goes."""
+    drop_stray_parity(edit)
     for path in stray_files(edit.log, edit.view):
         if path.name.endswith((".new", PARTIAL)):  # half written, and never the only copy
             disk.unlink(path)
@@ -165,6 +167,7 @@ def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part
             raise RefusedError(f"{path}: its redacted copy read back wrongly, so it stays. Check the disk.")
         if part is None:
             edit.require_own_archive()
+        drop_parity(edit.names, [part] if part else [])  # it could rebuild the secret; sealing writes it anew
         scratch.publish(path, replace=True)
 
 

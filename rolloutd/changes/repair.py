@@ -1,4 +1,4 @@
-"""The way forward for a damaged session. The damaged archive is kept, under another name.
+"""The way forward for a session that parity cannot heal. The damaged archive is kept, under another name.
 
 A new archive gets the records before the damage. If that is all of them, or the source holds them all,
 the session simply continues. Otherwise it also gets those beyond that can still be rebuilt, and the source is
@@ -6,6 +6,7 @@ archived as it stands, as a new generation, since it is all that is left of the 
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -16,41 +17,49 @@ from rolloutd.archive import transitions
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.lines import split_lines
-from rolloutd.archive.reader import Archive
+from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.record import MAX_SIZE
 from rolloutd.archive.salvage import beyond
-from rolloutd.archive.state import Cursor, Position, State
+from rolloutd.archive.state import Cursor, State
 from rolloutd.archive.writer import commit, start_archive
 from rolloutd.changes.edit import Edit
+from rolloutd.changes.parity import drop_parity
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.history.identity import Edges, matches, past_its_holes
 
 
 class Repair(NamedTuple):
-    kept_as: Path
+    kept_as: Path | None  # None where parity has healed it
     good_lines: int
     complete: bool  # no line was lost
 
 
+HEALED = Repair(None, 0, True)
+
+
 def repair(edit: Edit) -> Repair:
     names = edit.names
+    edit.view.close()
+    edit.view = edit.log.view()
+    edit.view.use_parity()  # it may heal some of the damage
     with disk.Scratch(names.scratch) as scratch:
         start_archive(scratch)
         fresh = Archive(scratch)
         _copy_good_records(edit, fresh)
         good, whole = fresh.state.end, _unharmed_state(edit, fresh)
-        if whole is None:
-            _add_what_lies_beyond(edit, fresh)
-        commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, good), fresh.length))
+        gaps = [] if whole else [good.lines + 1, *_add_what_lies_beyond(edit, fresh)]
+        commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, gaps), fresh.length))
         fresh.reread()
         choices = (names.archive_folder / f"{names.damaged_prefix}{number}" for number in count(1))
         kept_as = next(path for path in choices if not os.path.lexists(path))
         # A copy, so that the archive's name never stands empty, whenever we are stopped.
         with disk.Scratch(disk.scratch_beside(kept_as)) as copy:
-            copy.extend(edit.archive.file.chunks(0, edit.archive.file.size()))
+            damaged = edit.view.healable_files[0].raw
+            copy.extend(damaged.chunks(0, damaged.size()))
             copy.read_back()
             copy.publish(kept_as)
+        drop_parity(names)
         scratch.publish(names.archive, replace=True)
     return Repair(kept_as, fresh.state.end.lines - fresh.state.first.lines, whole is not None)
 
@@ -89,20 +98,33 @@ def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
     return None
 
 
-def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> None:
-    """The records get new numbers, so they are encoded again."""
-    start = fresh.state.end
-    apart = [b"\n"] if fresh.state.mid_line else []  # or half a line would be joined to a stranger
-    chunks = beyond(edit.archive, start)
+def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> list[int]:
+    """The records get new numbers, so they are encoded again. Returns the lines that follow a loss."""
+    start, gaps = fresh.state.end, list[int]()
+    chunks = _kept_apart(beyond(edit.archive, start), fresh.state, gaps)
     if (first := next(chunks, None)) is None:
-        return
+        return gaps
     frame, encoder = Frame(), Encoder(start)
-    for encoded, data, lines in encoder.encode(split_lines(chain(apart, [first], chunks), MAX_SIZE)):
+    for encoded, data, lines in encoder.encode(split_lines(chain([first], chunks), MAX_SIZE)):
         if frame.full:
             frame = _commit_frame(edit, fresh, frame, mid_line=False)
         frame.add(encoded, len(data), lines)
         edit.heartbeat(len(data))
     _commit_frame(edit, fresh, frame, mid_line=not data.endswith(b"\n"))
+    return gaps
+
+
+def _kept_apart(pieces: Iterator[Piece], before: State, gaps: list[int]) -> Iterator[bytes]:
+    """Notes each gap, and ends the line before it, or half a line would be joined to a stranger."""
+    reached, lines, mid_line = before.end, before.end.lines, before.mid_line
+    for piece in pieces:
+        if piece.start != reached:
+            if mid_line:
+                lines += 1
+                yield b"\n"
+            gaps.append(lines + 1)
+        yield piece.data
+        reached, lines, mid_line = piece.end, lines + piece.record.lines, not piece.data.endswith(b"\n")
 
 
 def _commit_frame(edit: Edit, fresh: Archive, frame: Frame, *, mid_line: bool) -> Frame:
@@ -111,10 +133,10 @@ def _commit_frame(edit: Edit, fresh: Archive, frame: Frame, *, mid_line: bool) -
     return Frame()
 
 
-def _state_after_loss(edit: Edit, fresh: Archive, damage: Position) -> State:
+def _state_after_loss(edit: Edit, fresh: Archive, gaps: list[int]) -> State:
     view, old = edit.view, edit.state
     mtime_ns = old.mtime_ns or edit.archive.file.stamp().mtime_ns
     swap = None
     if view.displaced and old.swap:
         swap = replace(old.swap, cursor=past_its_holes(view.displaced, old.swap))
-    return transitions.lines_lost(fresh.state, damage, mtime_ns, swap, bool(view.source))
+    return transitions.lines_lost(fresh.state, gaps, mtime_ns, swap, bool(view.source))

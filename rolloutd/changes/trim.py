@@ -4,6 +4,7 @@ A part is a small archive of its own that never changes and copies from no other
 nothing else. The order is record, commit, unlink; recovery unlinks what a committed state has given up.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -16,6 +17,7 @@ from rolloutd.archive.state import Part, Position, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit
+from rolloutd.changes.parity import drop_parity, write_parity
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
@@ -67,7 +69,8 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
             break
         edit.archive.check_part(part)
         going.append(part)
-        freed += disk.allocated(disk.lstat(edit.names.part(part)))
+        files = (edit.names.part(part), edit.names.part_parity(part))
+        freed += sum(disk.allocated(disk.lstat(path)) for path in files)
     if not going or is_pinned(edit.names):
         return False
     edit.archive.check_own_frames()
@@ -86,6 +89,7 @@ def _cut(edit: Edit, limit: int) -> None:
     """Move the records of the archive's own file to parts, but for a last few too small to be one."""
     edit.editor.encoder = None
     parts: list[Part] = []
+    had_parity = os.path.lexists(edit.names.parity)
     try:
         rest = _write_parts(edit, limit, parts)
         if parts:
@@ -97,6 +101,8 @@ def _cut(edit: Edit, limit: int) -> None:
         raise
     if parts:
         edit.reopen()
+        with suppress(OSError):  # a trim must go on to make room, and the next sealing tries again
+            write_parity(edit, own_file=had_parity, is_checked=True)
 
 
 def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
@@ -138,8 +144,8 @@ class _PartBuilder:
         self._frame, self._blocks = Frame(), list[bytes]()
 
     def ends_at(self, end: Position) -> bool:
-        """Its frames are closed, and reach no further."""
-        return not self._frame.records and self._copied_until <= end.records
+        """No frame that was taken as it is reaches further."""
+        return self._copied_until <= end.records
 
     def offer(self, archive: Archive, block: Block) -> None:
         """A frame of a good size is taken as it is, since compressing it again is most of the work."""
@@ -184,6 +190,8 @@ def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> 
         for _ in _rebuilt(copy, state):
             edit.heartbeat(0)
         edit.require_own_archive()
+        if part is None:
+            drop_parity(edit.names)
         scratch.publish(edit.names.part(part) if part else edit.names.archive, replace=True)
 
 

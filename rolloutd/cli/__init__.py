@@ -3,6 +3,9 @@
 import os
 import signal
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -12,7 +15,7 @@ import click
 from rolloutd import __version__
 from rolloutd.cli.options import locations, show_all_option
 from rolloutd.cli.output import complain
-from rolloutd.errors import EXIT_FAILED, AmbiguousError, RolloutdError, about, explain
+from rolloutd.errors import EXIT_FAILED, AmbiguousError, HealedWarning, RolloutdError, about, explain
 from rolloutd.system.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
@@ -43,6 +46,14 @@ def _load(name: str) -> click.Command:
     if name in _LISTING:
         show_all_option(command)
     return command if name in ("demo", "completion", "service") else locations(command)
+
+
+@contextmanager
+def _warning_of_healing() -> Iterator[None]:
+    """Once for each file, whichever command has read it."""
+    with warnings.catch_warnings(action="default", category=HealedWarning):
+        warnings.showwarning = lambda message, *_: complain(message)
+        yield
 
 
 class _Commands(click.Group):
@@ -80,7 +91,7 @@ class _Commands(click.Group):
         reuse_large_buffers()
         try:
             try:
-                with about(None):
+                with about(None), _warning_of_healing():
                     return super().invoke(ctx)
             finally:
                 sys.stdout.flush()

@@ -10,26 +10,37 @@ from rolloutd.text import plural, short_path
 @session_argument
 @dry_run_option
 def repair(session: str, dry_run: bool) -> None:
-    """Carry on with a damaged session, keeping the damaged file.
+    """Heal a damaged session, or carry on with what is left of it.
 
-    A new archive gets the lines before the damage, and then the source as it stands. If you have a backup
-    of the archive, put that back instead.
+    Parity heals an archive to the byte. Beyond that, the damaged file is kept, and a new archive gets the
+    lines that can still be read, and then the source as it stands. If you have a backup of the archive,
+    put that back instead.
 
     \b
     Example:
       rolloutd repair 3f2a
     """
-    source = source_for(session)
-    first_bad_line, result = operation.repair(source, config().watches, progress, dry_run=dry_run)
-    if first_bad_line is None:
-        say(f"{short_path(source)} is not damaged.")
+    for report in operation.repair(source_for(session), config().watches, progress, dry_run=dry_run):
+        _say_report(report)
+
+
+def _say_report(report: operation.RepairReport) -> None:
+    verdict, result = report
+    first_bad_line, name = verdict.first_bad_line, short_path(verdict.path)
+    if verdict.parity_damaged:
+        say(f"{name} is not damaged, but its parity {'was written' if result else 'would be written'} anew.")
+    elif verdict.ok:
+        say(f"{name} is not damaged.")
+    elif (result and result.kept_as is None) or (not result and verdict.healable):
+        say(f"{'Healed' if result else 'Would heal'} {name} from its parity. No line is lost.")
     elif result is None:
         say(
-            f"Would start a new archive with {plural(first_bad_line - 1, 'good line')}, "
+            f"Would start a new archive of {name} with "
+            f"{plural((first_bad_line or 1) - 1, 'good line')}, "
             "and keep the damaged one. Later lines would survive where they do not copy from the damage, "
             "or as far as the source has them: in lean form, if it was rotated."
         )
-    else:
+    elif result.kept_as:
         rest = (
             "No line is lost."
             if result.complete

@@ -48,6 +48,8 @@ def _say_verdicts(report: VerifyReport) -> None:
 
 def _outcome(report: VerifyReport) -> str:
     sound = f"{report.failed:,} failed" if report.failed else "none is damaged"
+    if healable := sum(each.healable for each in report.verdicts):
+        sound += f" ({healable:,} healable by `rolloutd repair`)"
     if missing := sum(each.missing_size for each in report.verdicts):
         return f"{sound}, but {missing:,} bytes were overwritten before they were archived"
     if gaps := sum(each.may_lack_lines for each in report.verdicts):

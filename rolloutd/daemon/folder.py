@@ -20,6 +20,7 @@ from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.facts import Continuity, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.planning.actions import REMOVALS, Action, Step
+from rolloutd.planning.lossless import is_parity_due
 from rolloutd.sessions.inventory import covers, freed_with, listings, names_in, owner_of_file, why_empty
 from rolloutd.stores import Siblings, change_key
 from rolloutd.stores.methods import policy_for
@@ -267,7 +268,7 @@ class Folder:
         tracked.facts, tracked.key = facts, key
         tracked.siblings = siblings if not facts.archive.allocated else None
         if (
-            facts.is_compacted and not facts.archive.unsealed
+            facts.is_compacted and not facts.archive.unsealed and not is_parity_due(facts, self.policy)
         ):  # whatever failed has been done since, perhaps by `compact`
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
         tracked.lagging_since = (

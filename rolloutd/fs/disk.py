@@ -77,6 +77,10 @@ class File:
         except OSError as error:
             raise self._named(error) from None
 
+    def heal(self) -> bool:
+        """Asked when a checksum fails: whether reading again may give better bytes."""
+        return False
+
     def chunks(self, start: int, stop: int) -> Iterator[bytes]:
         """The bytes in that range, or fewer if the file has shrunk."""
         while start < stop and (chunk := self.read(start, min(CHUNK, stop - start))):

@@ -11,7 +11,7 @@ from rolloutd.fs import disk
 from rolloutd.fs.disk import File
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
-from rolloutd.history.names import ARCHIVE
+from rolloutd.history.names import ARCHIVE, PARITY
 from rolloutd.history.reader import History
 from rolloutd.history.view import View
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
@@ -44,9 +44,7 @@ def stray_files(log: Log, view: View, listing: Listing | None = None) -> list[Pa
     in_use = {each.path for each in (view.original, view.displaced, view.unused) if each}
     in_use |= {log.names.archive, *map(log.names.part, view.state.parts)}
     paths = (*log.main_files(), *log.leftovers(listing))
-    return [
-        each for each in paths if each not in in_use and each.suffix != ".parity" and os.path.lexists(each)
-    ]
+    return [each for each in paths if each not in in_use and each.suffix != PARITY and os.path.lexists(each)]
 
 
 def is_compressed(file: File) -> bool:

@@ -42,6 +42,14 @@ class Change(Enum):
     DIVERTED = auto()  # it lasts as long as its writer keeps the displaced file open
 
 
+class Coverage(Enum):
+    """How many of an archive's files have parity that was made for them as they are."""
+
+    NONE = auto()  # there is no parity at all
+    SOME = auto()
+    ALL = auto()
+
+
 class Problem(NamedTuple):
     """Why a log is left alone altogether."""
 
@@ -68,6 +76,7 @@ class ArchiveFacts(NamedTuple):
     profile: str = ""  # the one that last changed it
     generation: int = 1
     renamed_from: Path | None = None  # the source whose name it still has
+    parity: Coverage | None = None  # None where there is no archive
 
 
 class Facts(NamedTuple):

@@ -1,10 +1,22 @@
 """Gathers the facts about a log from its open files."""
 
+import os
+
 from rolloutd import clock
 from rolloutd.archive.frames import LABEL_SIZE
+from rolloutd.archive.parity import parity_size
 from rolloutd.fs import disk
 from rolloutd.fs.disk import Stamp
-from rolloutd.history.facts import ArchiveFacts, Change, Condition, Continuity, Facts, Problem, Unsealed
+from rolloutd.history.facts import (
+    ArchiveFacts,
+    Change,
+    Condition,
+    Continuity,
+    Coverage,
+    Facts,
+    Problem,
+    Unsealed,
+)
 from rolloutd.history.names import Names, is_pinned
 from rolloutd.history.view import View
 
@@ -64,7 +76,10 @@ def _problem_of(view: View) -> Problem | None:
     for file in view.alterable:
         if reason := disk.why_not_ours(file.stat()):
             return Problem(f"{file.path}: {reason}.", damaged=bool(view.damage))
-    return damage_report(view.names, view.damage) if view.damage else None
+    if view.damage:
+        return damage_report(view.names, view.damage)
+    healed = view.archive.healed if view.archive else []
+    return damage_report(view.names, "some of it is read from its parity") if healed else None
 
 
 def damage_report(names: Names, cause: str) -> Problem:
@@ -76,17 +91,33 @@ def archive_facts(view: View) -> ArchiveFacts:
     if archive is None:
         return ArchiveFacts()
     status, head = archive.file.stat(), archive.head
-    in_parts = sum(disk.allocated(file.stat()) for file in archive.part_files.values() if file)
+    (_, own_parity), *parts = view.files_with_parity()
+    pairs = [(disk.lstat(own_parity), status), *((disk.lstat(path), file.stat()) for file, path in parts)]
+    own, *in_parts = (disk.allocated(parity) + disk.allocated(file) for parity, file in pairs)
     newest = max(state.newest_ns, state.mtime_ns) / 1e9
     oldest_end = state.live_parts[0].end.records if state.live_parts else state.first.records + 1
     overhead = (head.length - head.state_at if head and head.state_at else 0) + LABEL_SIZE + _RECORD_OVERHEAD
     return ArchiveFacts(
-        disk.allocated(status) + in_parts,
-        in_parts,
+        own + sum(in_parts),
+        sum(in_parts),
         newest if newest <= clock.now() else status.st_mtime,  # or a wrong clock would protect it for ever
         None if state.sealed else Unsealed(archive.length, state.loose.at, state.loose.commits, overhead),
         trimmable=oldest_end <= view.oldest_needed,
         profile=state.profile,
         generation=state.generation,
         renamed_from=view.predecessor.source if view.predecessor else None,
+        parity=_coverage(pairs),
     )
+
+
+def _coverage(pairs: list[tuple[os.stat_result | None, os.stat_result]]) -> Coverage:
+    if all(is_parity_for(*each) for each in pairs):
+        return Coverage.ALL
+    return Coverage.SOME if any(parity for parity, _ in pairs) else Coverage.NONE
+
+
+def is_parity_for(parity: os.stat_result | None, file: os.stat_result) -> bool:
+    """Going by its length, and by the file's mtime, which it is given last."""
+    if parity is None or parity.st_mtime_ns != file.st_mtime_ns:
+        return False
+    return parity.st_size == parity_size(file.st_size)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rolloutd.history.names import ARCHIVE, ASIDE, OWN_PREFIX, PART, PIN, is_source_name, source_name
+from rolloutd.history.names import ARCHIVE, ASIDE, OWN_PREFIX, PARITY, PART, PIN, is_source_name, source_name
 
 
 @dataclass
@@ -15,6 +15,7 @@ class Listing:
     entries: set[str] = field(default_factory=set)  # of `folder` itself
     archived: set[str] = field(default_factory=set)  # the logs that have an archive
     pins: set[str] = field(default_factory=set)
+    parity: set[str] = field(default_factory=set)  # of archives; a part's is among `own`
     own: list[Path] = field(default_factory=list)  # parts, damaged copies, temporary files and records
     subfolders: set[str] = field(default_factory=set)
     links: list[str] = field(default_factory=list)
@@ -46,6 +47,8 @@ def _add_entries(listing: Listing, folder: Path) -> set[str]:
             listing.logs.add(name)
             if entry.is_symlink():
                 listing.links.append(name)
+        elif name.startswith(OWN_PREFIX) and name.endswith(PARITY) and name.count(".") == 2:
+            listing.parity.add(name)
         elif name.startswith(OWN_PREFIX):
             listing.own.append(folder / name)
         elif name.endswith(ARCHIVE) and not PART.search(name):

@@ -25,14 +25,14 @@ class Log:
         self.names, self.source, self.method = names, names.source, method
 
     def main_files(self) -> tuple[Path, ...]:
-        """Those of which at least one exists, as long as the log does."""
-        return self.source, self.names.archive, self.names.aside
+        """Those that it may have under a fixed name."""
+        return self.source, self.names.archive, self.names.aside, self.names.parity
 
     def exists(self) -> bool:
-        return any(map(os.path.lexists, self.main_files()))
+        return any(os.path.lexists(each) for each in self.main_files() if each is not self.names.parity)
 
     def leftovers(self, listing: Listing | None = None) -> list[Path]:
-        """Its other files: parts, and what a repair or a crash has left of its text."""
+        """Its other files: parts with their parity, and what a repair or a crash has left of its text."""
         names = self.names
         own = (listing or read_listing(names.folder, names.archive_folder)).own
         if not (own := [each for each in own if not each.name.startswith(f"{OWN_PREFIX}.")]):
@@ -82,8 +82,9 @@ class Log:
         """What can be said without opening anything."""
         try:
             source, archive = self._source_status(), disk.lstat(self.names.archive)
+            parity = archive and disk.lstat(self.names.parity)
         except OSError:
-            source = archive = None
+            source = archive = parity = None
         newest = source or archive
         return Facts(
             self.source,
@@ -91,7 +92,7 @@ class Log:
             stamp=source and Stamp.of(source),
             form=Condition.ORPHAN if not source else Condition.ARCHIVED if archive else Condition.RAW,
             source_bytes=disk.allocated(source),
-            archive=ArchiveFacts(disk.allocated(archive)),
+            archive=ArchiveFacts(disk.allocated(archive) + disk.allocated(parity)),
             history_size=source.st_size if source else 0,
         )
 
@@ -105,6 +106,7 @@ class Log:
             with View(names) as view:
                 if view.archive:
                     view.archive.check_frames()
+                    view.archive.require_unhealed()
         except DamagedError as error:
             return facts._replace(problem=damage_report(names, error.cause))
         except (OSError, RolloutdError) as error:

@@ -19,7 +19,7 @@ from rolloutd.fs import disk
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
 SWAP, OFFLOAD, REDACT, PARTIAL = ".swap", ".offload", ".redact", ".rolloutd-partial"
-OWN_PREFIX = ".rolloutd"
+OWN_PREFIX, PARITY = ".rolloutd", ".parity"
 MOUNT_MARKER = ".rolloutd-mount"  # at the top of our own mount, which shows sessions but has none
 PART = re.compile(rf"\.part-{PART_TAG}(\.delta\.zst)?$")
 _NAME_MAX = 255
@@ -68,6 +68,13 @@ class Names:
         """It ends like an archive, so that whatever backs those up takes it along."""
         return self.folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
 
+    @cached_property
+    def parity(self) -> Path:
+        return self.archive_folder / parity_name(self.source.name)
+
+    def part_parity(self, part: Part) -> Path:
+        return self.archive_folder / parity_name(self.source.name, f".{part.tag}")
+
     @property
     def part_prefix(self) -> str:
         return f"{stem_for(self.source.name, _PART_ROOM)}.part-"
@@ -84,6 +91,11 @@ class Names:
 
 def names_beside(source: Path) -> Names:
     return Names(source, source.parent)
+
+
+def parity_name(source_name: str, part: str = "") -> str:
+    """It starts like the log's scratch file. So release 0.1.0 sees no log in it, and its `rm` takes it."""
+    return f"{OWN_PREFIX}-{xxhash.xxh3_64_hexdigest(os.fsencode(source_name))}{part}{PARITY}"
 
 
 def stem_for(name: str, room: int = len(ARCHIVE)) -> str:

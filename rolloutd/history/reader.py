@@ -4,6 +4,7 @@ It takes no lock and repairs nothing. Opening retries until it has seen all the 
 from then on it reads through its own descriptors, so a rotation cannot disturb it.
 """
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from rolloutd.agents import AGENTS, GENERIC, guess, owner_of
 from rolloutd.agents.agent import Agent
 from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
 from rolloutd.archive.reader import Archive, Piece
-from rolloutd.errors import BusyError, DamagedError, NotFoundError
+from rolloutd.errors import BusyError, DamagedError, HealableError, HealedWarning, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
 from rolloutd.history.gaps import Gaps, gaps_in
@@ -55,11 +56,13 @@ def _files_now(names: Names) -> tuple[object, ...]:
 class History:
     def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
         source, self._open_view = names.source, open_view
+        self.warns_of_healing = True
         # Weak, since a cycle would keep every session's decoded blocks until the next collection.
         self._later = partial(History._read_later, weakref.proxy(self))
         for attempt in range(_ATTEMPTS):
             self._opened_at = _files_now(names)
             self.view = open_view()
+            self.view.use_parity()
             # The source is measured before the displaced file, as `ingest` does.
             files = self.view.unarchived()
             self.tails = [self._tail(*each) for each in reversed(files)][::-1]
@@ -106,11 +109,31 @@ class History:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        try:
+            if isinstance(error, DamagedError):
+                self._name_missing_lines(error)
+        finally:
+            self.close()
 
     def close(self) -> None:
         self.view.close()
+        if self.view.archive and self.warns_of_healing:
+            self.warns_of_healing = False
+            for file in self.view.archive.healed:
+                warnings.warn(HealedWarning(file.path), stacklevel=1)
+
+    def _name_missing_lines(self, error: DamagedError) -> None:
+        self.warns_of_healing = False  # whatever parity has healed, that was not all
+        if self.view.archive and error.missing is None and not isinstance(error, HealableError):
+            error.missing = self._missing_lines
+
+    @cached_property
+    def _missing_lines(self) -> list[tuple[int, int | None]]:
+        from rolloutd.archive.salvage import missing_lines
+
+        assert self.view.archive
+        return missing_lines(self.view.archive)
 
     @property
     def is_stored(self) -> bool:
@@ -224,7 +247,11 @@ class History:
             pieces = self.pieces()
         elif archive:
             pieces = archive.pieces(archive.locate("size", offset))
-        yield from ((each.start.size, each.data) for each in pieces if each.end.size > offset)
+        try:
+            yield from ((each.start.size, each.data) for each in pieces if each.end.size > offset)
+        except DamagedError as error:
+            self._name_missing_lines(error)
+            raise
         for tail in self.tails:
             at = max(0, offset - end) // TAIL_CHUNK * TAIL_CHUNK
             if offset < end + tail.size:

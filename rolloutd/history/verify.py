@@ -1,14 +1,20 @@
 """Checks a log end to end: every frame, every record, and the source against its archive."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rolloutd.archive.lines import count_newlines
-from rolloutd.errors import DamagedError, RolloutdError, about, explain
+from rolloutd.archive.parity import Parity
+from rolloutd.errors import DamagedError, HealableError, RolloutdError, about, explain
+from rolloutd.fs import disk
+from rolloutd.fs.disk import File
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.identity import matches
+from rolloutd.history.inspection import is_parity_for
 from rolloutd.history.log import Log
 from rolloutd.history.reader import EDITED, History
+from rolloutd.history.view import View
 
 
 @dataclass
@@ -22,6 +28,9 @@ class Verdict:
     error: str | None = None
     may_lack_lines: bool = False
     missing_size: int = 0
+    missing_lines: list[tuple[int, int | None]] = field(default_factory=list)
+    healable: bool = False  # it is not ok, but its parity gives every line
+    parity_damaged: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -29,11 +38,58 @@ def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
     verdict = Verdict(log.source)
     try:
         with about(log.source), log.history() as history:
+            history.warns_of_healing = False
             _check(history, verdict, heartbeat)
+    except HealableError as error:
+        verdict.ok, verdict.healable, verdict.error = False, True, explain(error)
     except (OSError, RolloutdError) as error:
         verdict.ok, verdict.error = False, explain(error)
-        verdict.first_bad_line = error.line if isinstance(error, DamagedError) else None
+        if isinstance(error, DamagedError):
+            verdict.first_bad_line, verdict.missing_lines = error.line, error.missing or []
     return verdict
+
+
+def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
+    """Checks every stored byte without decompressing, and raises at damage. True means damaged parity."""
+    try:
+        with log.view() as view:
+            if view.damage:
+                raise view.damage_error()
+            for file in view.healable_files:
+                file.forget()
+            if view.archive:
+                view.archive.check_frames(heartbeat)
+                view.archive.require_unhealed()
+            return bool(damaged_parity(view, heartbeat))
+    except DamagedError as error:
+        raise as_healable(log, error) from None
+
+
+def as_healable(log: Log, error: DamagedError) -> DamagedError:
+    """The error itself, unless parity would heal all that is wrong."""
+    with suppress(OSError, RolloutdError), log.view() as view:
+        view.use_parity()
+        if view.archive and not view.damage and all(each.is_whole() for each in view.healable_files):
+            return next((HealableError(each.path, error.line) for each in view.archive.healed), error)
+    return error
+
+
+def damaged_parity(view: View, heartbeat: Heartbeat) -> list[Path]:
+    """Of a sound archive. Parity that is missing or out of date is the plan's concern."""
+    return [
+        path
+        for file, path in view.files_with_parity()
+        if is_parity_for(disk.lstat(path), file.stat()) and not _is_sound(path, file, heartbeat)
+    ]
+
+
+def _is_sound(path: Path, archive: File, heartbeat: Heartbeat) -> bool:
+    with suppress(OSError, RolloutdError):
+        if file := disk.open_file(path):
+            with file:
+                file.forget()
+                return (parity := Parity.read(file)) is not None and parity.is_sound_for(archive, heartbeat)
+    return False
 
 
 def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
@@ -63,3 +119,7 @@ def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
     )
     if unchecked and not matches(archive, unchecked, view.state.source, lambda _: heartbeat(0)):
         verdict.notes.append(EDITED)
+    archive.require_unhealed()
+    if damaged_parity(view, heartbeat):
+        verdict.parity_damaged = True
+        verdict.notes.append("its parity is damaged, and `rolloutd repair` writes that anew")

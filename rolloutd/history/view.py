@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, Self
 
 from rolloutd.agents import GENERIC
 from rolloutd.archive import transitions
+from rolloutd.archive.healing import HealableFile
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import NOTHING_ARCHIVED, Part, Stage, State
 from rolloutd.archive.transitions import Side
@@ -45,21 +46,35 @@ class View:
         self.unused: File | None = None  # a replacement that was never exchanged
         self.predecessor: Names | None = None  # the name whose archive this file continues
         self.successor: Names | None = None  # the renamed log that the archive under this name belongs to
-        self._files = ExitStack()
+        self.healable_files: list[HealableFile] = []
+        self._files, self._renames, self._write, self._heals = ExitStack(), renames, write, False
         try:
-            file = self._open(names.archive, write)
+            file = self._open_stored(names)
             self.source = self._open(names.source)
             if file is None and self.source and renames:
                 self.predecessor = renames.predecessor_of(self.source)
-                file = self._open(self.predecessor.archive, write) if self.predecessor else None
-            self.archive = Archive(file, self._open_part) if file else None
-            self.state = self._resolve(self.recorded)
-            if renames and self.source and not continuation(self.source, self.state.source):
-                self._leave_archive_to(renames.successor_of(names))
-            self.damage = self._find_damage()
+                file = self._open_stored(self.predecessor) if self.predecessor else None
+            self._interpret(file)
         except BaseException:
             self.close()
             raise
+
+    def _interpret(self, file: File | None) -> None:
+        self.archive = Archive(file, self._open_part) if file else None
+        self.state = self._resolve(self.recorded)
+        if self._renames and self.source and not continuation(self.source, self.state.source):
+            self._leave_archive_to(self._renames.successor_of(self.names))
+        self.damage = self._find_damage()
+
+    def use_parity(self) -> None:
+        """For giving lines. Without it, and in a view for writing, checksums judge what is on the disk."""
+        self._heals = True
+        for file in self.healable_files:
+            file.may_heal = True
+        if self.archive and self.archive.is_short and self.archive.file.heal():
+            self.displaced = self.unused = None
+            del self.healable_files[1:]  # its parts are opened again
+            self._interpret(self.archive.file)
 
     def __enter__(self) -> Self:
         return self
@@ -120,8 +135,24 @@ class View:
 
     def _open_part(self, part: Part) -> File | None:
         """After a rename, the parts move to the new name one by one."""
-        paths = (names.part(part) for names in (self.predecessor, self.names) if names)
-        return next(filter(None, map(self._open, paths)), None)
+        files = (self._open_stored(names, part) for names in (self.predecessor, self.names) if names)
+        return next(filter(None, files), None)
+
+    def _open_stored(self, names: Names, part: Part | None = None) -> File | None:
+        file = disk.open_file(names.part(part) if part else names.archive, write=self._write and not part)
+        if file and not self._write:
+            file = HealableFile(file, lambda: names.part_parity(part) if part else names.parity)
+            file.may_heal = self._heals
+            self.healable_files.append(file)
+        return file and self._files.enter_context(file)
+
+    def files_with_parity(self) -> list[tuple[File, Path]]:
+        """The archive's own file and then its parts, each with where its parity would be."""
+        if self.archive is None:
+            return []
+        names = self.predecessor or self.names
+        parts = [(file, names.part_parity(part)) for part, file in self.archive.part_files.items() if file]
+        return [(self.archive.file, names.parity), *parts]
 
     @property
     def oldest_needed(self) -> int:

@@ -33,6 +33,8 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
         "lines": verdict.lines,
         "history_size": verdict.history_size,
         "first_bad_line": verdict.first_bad_line,
+        "missing_lines": verdict.missing_lines,
+        "healable": verdict.healable,
         "error": verdict.error,
         "gap": verdict.may_lack_lines,
         "missing_size": verdict.missing_size,

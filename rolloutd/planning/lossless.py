@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rolloutd.fs.writers import Hold
-from rolloutd.history.facts import Facts, Unsealed
+from rolloutd.history.facts import Coverage, Facts, Unsealed
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.policy import Policy, is_idle
 from rolloutd.units import KiB, MiB, format_duration, format_size
@@ -28,7 +28,17 @@ def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = 
         return Action.tail(session)._replace(idle=idle)
     if idle and session.archive.unsealed:
         return Action(Step.SEAL, session, Rule.IDLE_AFTER, "its archive can be compressed further")
+    if idle and is_parity_due(session, policy):
+        reason = (
+            "its archive lacks parity" if policy.parity else "its archive has parity, which is turned off"
+        )
+        return Action(Step.SEAL, session, Rule.IDLE_AFTER, reason)
     return None
+
+
+def is_parity_due(session: Facts, policy: Policy) -> bool:
+    wanted = Coverage.ALL if policy.parity else Coverage.NONE
+    return policy.terms.archives and session.archive.parity not in (None, wanted)
 
 
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:

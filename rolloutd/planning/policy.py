@@ -45,6 +45,7 @@ class Policy:
     removes_before: float | None = None  # a moment, where `max_age` is a span
     free_after: float | None = None
     free_above: int | None = None
+    parity: bool = True
 
     @classmethod
     def of(cls, watch: Watch, terms: Terms, *, by_daemon: bool = False) -> Self:
@@ -59,6 +60,7 @@ class Policy:
             diverts=by_daemon and watch.diverts and terms.can_divert,
             free_after=watch.free_after if watch.frees else None,
             free_above=watch.free_above if watch.frees else None,
+            parity=watch.parity and terms.archives,
         )
 
     def without_removals(self) -> Self:

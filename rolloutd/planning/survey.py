@@ -7,10 +7,11 @@ from typing import Protocol
 
 from rolloutd import clock
 from rolloutd.agents.agent import Agent
+from rolloutd.archive.parity import parity_size
 from rolloutd.errors import RolloutdError
-from rolloutd.history.facts import Condition, Facts
+from rolloutd.history.facts import Condition, Coverage, Facts
 from rolloutd.planning.actions import Step
-from rolloutd.planning.estimate import Sample, in_blocks
+from rolloutd.planning.estimate import BLOCK, Sample, in_blocks
 from rolloutd.planning.lossless import due_step, is_oversized
 from rolloutd.planning.plan import Plan
 from rolloutd.planning.policy import Policy
@@ -50,13 +51,15 @@ class Finding:
     adds: int = 0  # by archiving it
     shrinks_by: int = 0  # if it is rotated
     is_freed_now: bool = False
+    gets_parity: bool = False  # once it is archived and idle
+    is_sealed_now: bool = False
 
     @property
     def frees_now(self) -> int:
         """Negative for growth."""
         shrinks_by = self.shrinks_by if self.outlook == Outlook.NOW else 0
         gone = self.session.source_bytes if self.is_freed_now else shrinks_by
-        return gone - (self.adds if self.is_archived_now else 0)
+        return gone - (self.adds if self.is_archived_now or self.is_sealed_now else 0)
 
     @property
     def frees_later(self) -> int:
@@ -79,6 +82,8 @@ def survey(plan: Plan, policy: Policy) -> list[Finding]:
             Outlook.NOW if steps.get(each.path) == Step.ROTATE else _obstacle(each, policy),
             steps.get(each.path) in (Step.ARCHIVE, Step.ROTATE),
             is_freed_now=each.path in freed,
+            gets_parity=policy.parity and each.archive.parity in (None, Coverage.NONE),
+            is_sealed_now=steps.get(each.path) == Step.SEAL,
         )
         for each in sorted(plan.sessions, key=lambda each: -each.disk_bytes)
     ]
@@ -118,6 +123,10 @@ def estimate(findings: list[Finding], profile: Agent, method: Estimator) -> None
                 left = facts.size - facts.unexamined + method.would_leave(facts, found, profile)
                 each.adds = method.would_add(facts, found)
                 each.shrinks_by = max(0, min(facts.source_bytes, in_blocks(facts.size)) - in_blocks(left))
+    for each in findings:
+        if each.gets_parity and (each.adds or each.is_sealed_now):
+            # These are whole blocks, of which the last is half full on average.
+            each.adds += in_blocks(parity_size(each.session.archive.allocated + each.adds - BLOCK // 2))
     if archived := [each for each in findings if each.is_archived_now]:
         archived[0].adds += method.would_add_once([each.session for each in archived])
 

@@ -147,6 +147,7 @@ def test_a_writer_that_holds_renames_and_merges_loses_nothing(home):
             )
     assert history(source) == b"".join(turns)
     assert sorted(each.name for each in sessions.iterdir()) == [
+        acts.session_for(source).names.parity.name,
         ".rolloutd.lock",
         source.name,
         archive_of(source).name,

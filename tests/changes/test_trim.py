@@ -14,6 +14,7 @@ from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, facts_for, history, json_lines
 from tests.support.daemon import configure
+from tests.support.damage import parity_files, without_parity
 from tests.support.faults import intercepted
 from tests.support.logs import (
     append,
@@ -40,7 +41,8 @@ def parts_of(source):
 
 
 def archive_bytes(source):
-    return sum(each.stat().st_blocks * 512 for each in (archive_of(source), *parts_of(source)))
+    files = (archive_of(source), *parts_of(source), *parity_files(source.parent))
+    return sum(each.stat().st_blocks * 512 for each in files)
 
 
 def assert_exact_and_recorded(source, lines):
@@ -140,6 +142,16 @@ def test_large_frames_move_as_they_are_unless_they_copy_from_an_earlier_part(tmp
     )
 
 
+def test_a_part_ends_at_the_next_line_end_where_frames_fill_up_in_mid_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("rolloutd.changes.ingest.MAX_SIZE", 40_000)
+    source, lines = tmp_path / "logs/a.jsonl", [noise(n, 40_010).encode() + b"\n" for n in range(12)]
+    configure({"path": source.parent, "profile": "generic", "max_archive_size": "150KiB"})
+    write_log(source, lines)
+    cli("compact")
+    cli("prune", "--yes")
+    assert assert_exact_and_recorded(source, lines)
+
+
 def test_a_pin_binds_it(source):
     cli("pin", source)
     assert "pinned" in cli("prune", "--yes", expect=3).stderr and history(source) == b"".join(LINES)
@@ -214,6 +226,7 @@ def test_an_append_at_any_point_is_kept(tmp_path, trimmed_once_and_grown):
 
 
 def test_a_part_whose_state_is_damaged_keeps_its_place_in_the_history(source, gone):
+    without_parity(source.parent)
     part, lean = parts_of(source)[1], source.read_bytes()
     part.write_bytes(part.read_bytes()[:-3] + b"rot")
     cli("repair", source)

@@ -17,6 +17,8 @@ from rolloutd.history.verify import verify
 from rolloutd.stores import log_for
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
+from tests.support.daemon import configure
+from tests.support.damage import without_parity
 from tests.support.forgery import forge
 from tests.support.logs import append, conversation, noise, snapshot, workload, write_log
 
@@ -45,6 +47,7 @@ def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
     acts.rotate_fully(session)
     if sealed:
         acts.seal_archive(session)
+        without_parity(tmp_path)
     whole, lengths = archive.read_bytes(), set()
     flips = (whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :] for at in range(len(whole)))
     for damaged in (*(whole[:size] for size in range(len(whole))), *flips):
@@ -63,6 +66,7 @@ def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
 def damaged(folder):
     source = folder / "model-io-a.jsonl"
     write_log(source, workload("zcode", 60))
+    configure({"profile": "zcode", "parity": False})
     cli("compact")
     data = bytearray(archive_of(source).read_bytes())
     data[len(data) * 9 // 10] ^= 4
@@ -203,6 +207,7 @@ def test_repair_changes_nothing_else_where_only_the_header_was_hit(folder):
     source = folder / "model-io-a.jsonl"
     data = write_log(source, conversation(20))
     cli("compact")
+    without_parity(folder)
     with archive_of(source).open("r+b") as file:
         file.seek(60)
         file.write(b"rot")

@@ -117,7 +117,7 @@ def test_many_readers_at_once_and_one_that_stays_open(folder, point):
 
 
 @pytest.mark.parametrize(
-    "harm", [lambda data: data[:-40_000], lambda data: data[:-9000] + b"rot" + data[-8997:]]
+    "harm", [lambda data: data[:-40_000], lambda data: data[:-19_000] + bytes(10_000) + data[-9000:]]
 )
 def test_damage_is_an_error_and_never_wrong_bytes(folder, point, harm):
     source, good = folder / "model-io-a.jsonl", b""

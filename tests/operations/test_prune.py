@@ -16,6 +16,7 @@ from rolloutd.operations.targets import targets_to_change
 from rolloutd.units import Amount
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
+from tests.support.damage import parity_files
 from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, workload, write_log
 
 NEW_LINE = request(99, [message(99)])
@@ -34,7 +35,7 @@ def sessions(folder):
 
 
 def on_disk(folder):
-    return sum(each.stat().st_blocks * 512 for each in folder.glob("model-io-*"))
+    return sum(each.stat().st_blocks * 512 for each in (*folder.glob("model-io-*"), *parity_files(folder)))
 
 
 def test_lean_files_go_before_sessions_and_the_oldest_first(folder, sessions):

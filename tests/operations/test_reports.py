@@ -71,7 +71,7 @@ def test_doctor_finds_each_fault_with_a_remedy(folder):
         "socket",
     }
     assert all(each["remedy"] for each in faults)
-    cli("compact")
+    assert "healable" in cli("compact", expect=1).stderr
     assert not (folder / ".rolloutd-1.new").exists() and (folder / ".rolloutd-2.swap").exists()
     configure({"path": folder, "max_aeg": "1d"})
     assert "max_age" in cli("doctor", expect=2).stdout

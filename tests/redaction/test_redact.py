@@ -205,6 +205,23 @@ def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, mo
     assert holders() == [] and SECRET[:12] not in cli("ls", "--json").output
 
 
+@pytest.mark.parametrize("archive_is_there", [True, False])
+def test_no_parity_that_could_rebuild_it_outlives_the_archive_that_held_it(folder, archive_is_there):
+    write_log(log := folder / "model-io-a.jsonl", LINE, DAY)
+    cli("compact")
+    names = log_for(log).names
+    if not archive_is_there:
+        names.archive.unlink()
+
+    def check(name, arguments):
+        if name == "rename" and arguments[-1] == names.archive:
+            assert not names.parity.exists()
+
+    with intercepted(check):
+        redact(SECRET)
+    assert names.parity.exists() == archive_is_there and "parity" not in cli("verify").stdout.split()
+
+
 def test_what_was_scrubbed_by_hand_goes_from_the_vault_and_the_index():
     log, *_ = claude_session()
     append(log, LINE)

@@ -9,6 +9,7 @@ from rolloutd.fs import disk
 from rolloutd.stores.methods import METHODS
 from tests.support.acts import cli, cli_json
 from tests.support.cases import CASES
+from tests.support.damage import flip, parity_files, without_parity
 from tests.support.faults import Crash, Point, intercepted, killed_at
 from tests.support.logs import append, snapshot
 
@@ -76,6 +77,7 @@ def test_a_kept_session_is_listed_searched_and_restored(home, tmp_path, case):
 @every_case
 def test_damage_is_reported_and_never_restored(home, tmp_path, case):
     log, files = case.kept()
+    without_parity(home)
     stored = max(holders(home) - set(files), key=lambda path: path.stat().st_size)
     data = bytearray(stored.read_bytes())
     data[len(data) // 2] ^= 4
@@ -85,6 +87,21 @@ def test_damage_is_reported_and_never_restored(home, tmp_path, case):
     cli("restore", log, expect=1)
     assert not (tmp_path / "copy").exists() and (log.exists() and log.read_bytes()) == before
     assert stored.read_bytes() == data
+
+
+@every_case
+def test_every_archive_gets_parity_that_heals_it_and_no_other_file_does(home, tmp_path, case):
+    log, files = case.kept()
+    archives = {path: path.read_bytes() for path in home.rglob("*.delta.zst")}
+    assert len(parity_files(home)) == len(archives) and not parity_files(home / ".codex")
+    for path in archives:
+        flip(path, path.stat().st_size // 2)
+    if archives:
+        assert "healed in memory" in cli("restore", log, "-o", tmp_path / "copy").stderr
+        cli("repair", log)
+    assert {path: path.read_bytes() for path in archives} == archives
+    cli("restore", log)
+    assert {path: path.read_bytes() for path in files} == files
 
 
 @every_case

@@ -69,7 +69,7 @@ def test_an_idle_session_goes_whole_with_its_folders_and_comes_back_exactly():
     assert "picker" in cli("enable", "claude-code", "--free-after", "14d", "--yes").output
     assert [each["action"] for each in cli_json("compact", "--dry-run")["actions"]].count("free") == 1
     assert in_place() == files | recent | notes
-    assert cli_json("compact")["size_after"] == cli_json("ls")["totals"]["disk_size"] + 8192  # the notes
+    assert cli_json("compact")["size_after"] == cli_json("ls")["totals"]["disk_size"] + 3 * 4096  # the notes
     assert in_place() == recent | notes and not transcript.with_suffix("").exists()
     assert {each["id"]: each["state"] for each in cli_json("ls")["sessions"]} == {
         "c1": "freed",

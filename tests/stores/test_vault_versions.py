@@ -9,6 +9,7 @@ import pytest
 from rolloutd.agents import AGENTS
 from tests.support.acts import cli, cli_json, history, json_lines
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl
+from tests.support.damage import without_parity
 from tests.support.faults import Crash, LateWriter, intercepted, killed_at
 from tests.support.logs import DAY, append, noise, write_log
 from tests.support.worker import noticed, run_for, working
@@ -146,6 +147,7 @@ def test_what_is_no_transcript_neither_replaces_the_session_nor_is_replaced(tran
 @pytest.mark.parametrize("is_in_place", [True, False])
 def test_a_repair_catches_up_at_once_or_restore_says_what_was_lost(transcript, home, is_in_place):
     archive = next(home.rglob("c1.jsonl.delta.zst"))
+    without_parity(home)
     data = bytearray(archive.read_bytes())
     data[len(data) // 2] ^= 4
     archive.write_bytes(data)

@@ -82,7 +82,8 @@ def snapshot(folder):
 
 def temporaries(folder):
     names = (path.name for path in folder.iterdir())
-    return sorted(name for name in names if name.startswith(".rolloutd-") or name.endswith(".deleting"))
+    ours = (name for name in names if name.startswith(".rolloutd-") or name.endswith(".deleting"))
+    return sorted(name for name in ours if not name.endswith(".parity"))
 
 
 def reset_as_zcode(path, line):
