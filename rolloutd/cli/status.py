@@ -39,11 +39,22 @@ def status(as_json: bool) -> None:
         say(problem, fg="red")
     if doing := reply["activity"]:
         say(f"Now: {doing['operation']} {short_path(doing['path'])}")
+    if check := reply.get("check"):  # a daemon of an earlier release makes none
+        say(_last_check(check))
     for folder in sorted(reply["folders"], key=lambda each: each["watching"] != "missing"):
         if folder["watching"] == "missing":
             say(f"{short_path(folder['path'])} does not exist yet ({folder['profile']}).", dim=True)
         else:
             _say_folder(folder)
+
+
+def _last_check(check: dict[str, Any]) -> str:
+    now = " A check is under way." if check["under_way"] else ""
+    if not check["last"]:
+        return f"Every archive is checked monthly.{now or ' The first check is yet to come.'}"
+    found = f"{check['damaged_count']:,} damaged" if check["damaged_count"] else "none damaged"
+    checked = plural(check["archives"], "archive")
+    return f"Last monthly check, {local_time(check['last'])}: {checked}, {found}.{now}"
 
 
 def _say_folder(folder: dict[str, Any]) -> None:

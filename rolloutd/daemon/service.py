@@ -12,6 +12,7 @@ from typing import Any
 
 from rolloutd import __version__, clock
 from rolloutd.config import Config, load_config
+from rolloutd.daemon.checking import Checker
 from rolloutd.daemon.endpoint import AlreadyRunningError, Endpoint
 from rolloutd.daemon.folder import Folder
 from rolloutd.daemon.indexing import Indexer
@@ -45,6 +46,7 @@ class Daemon:
         self._config_error = ""
         self._worker = Worker(self._beat)
         self._indexer = Indexer()
+        self._checker = Checker(self._worker.heartbeat)
         self._stopping = self._hung_up = False
         self._mend_socket: Callable[[], None] = lambda: None
         self._next_socket_check = 0.0
@@ -83,6 +85,7 @@ class Daemon:
             finally:
                 notify("STOPPING=1")
                 self._indexer.stop()
+                self._checker.save()
                 self._worker.finish_rotations(_EXIT_PATIENCE)
         log.info("stopped")
 
@@ -93,6 +96,7 @@ class Daemon:
                 wait = min(
                     self._worker.step(), self._indexer.step(self._worker.folders), self._feed_every or 60
                 )
+                wait = wait and min(wait, self._checker.step(self._worker.folders))
                 if wait and select.select([self._wake_read], [], [], wait)[0]:
                     os.read(self._wake_read, 4096)
         if self._displaced_by:
@@ -188,6 +192,8 @@ class Daemon:
             problems.append(
                 "None of the watched folders exists, so there is nothing to do. Check the configuration."
             )
+        check = self._checker.status()
+        problems += (each["error"] for each in check["damaged"])
         problems += filter(None, [self._config_error])
         return {
             "version": __version__,
@@ -198,6 +204,7 @@ class Daemon:
             "problems": problems,
             "activity": self._worker.steps.activity,
             "folders": folders,
+            "check": check,
         }
 
 

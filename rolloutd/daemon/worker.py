@@ -36,7 +36,7 @@ class Worker:
 
     def step(self) -> float:
         """Do the next piece of work. Returns how long there is nothing to do, events aside."""
-        self._heartbeat(0)
+        self.heartbeat(0)
         chores = [chore for folder in self.folders for chore in self._chores(folder)]
         for _ in chores:
             self._turn = (self._turn + 1) % len(chores)
@@ -68,7 +68,7 @@ class Worker:
                     self.steps.resume(folder, path, no_heartbeat)
             self.steps.abandon(folder)
 
-    def _heartbeat(self, _: int) -> None:
+    def heartbeat(self, _: int) -> None:
         self._beat()
         self._tailer.run_urgent(self.folders)
         began = clock.monotonic()
@@ -97,12 +97,12 @@ class Worker:
         path = min(folder.waiting, key=lambda each: folder.waiting[each].until, default=None)
         if path is None or folder.waiting[path].until > clock.monotonic():
             return False
-        self.steps.resume(folder, path, self._heartbeat)
+        self.steps.resume(folder, path, self.heartbeat)
         return True
 
     def _start(self, folder: Folder, queue: Queue) -> bool:
         if due := folder.agenda.has(queue):
-            self.steps.start(folder, folder.agenda.take(queue), self._heartbeat)
+            self.steps.start(folder, folder.agenda.take(queue), self.heartbeat)
         return due
 
     def _scan(self, folder: Folder) -> None:
@@ -110,7 +110,7 @@ class Worker:
         folder.events.rearm()
         try:
             with self.steps.timed("scan", folder.watch.path, len(folder.sessions)):
-                listings = folder.rescan(self._heartbeat)
+                listings = folder.rescan(self.heartbeat)
             folder.scan_error = ""
         except Exception as error:
             listings = []
@@ -126,7 +126,7 @@ class Worker:
 
     def _plan(self, folder: Folder, after_scan: bool) -> None:
         try:
-            replan(folder, self._heartbeat, after_scan=after_scan)
+            replan(folder, self.heartbeat, after_scan=after_scan)
         except Exception as error:
             folder.scan_error = folder.failed("planning failed", error)
             folder.agenda.clear()
