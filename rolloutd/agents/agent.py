@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # What Syncthing, ownCloud, Dropbox and Nextcloud put before the extension of the copy that lost a conflict.
 _CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
+IMPORT_CONFLICT = ".import-conflict-"  # and twelve digits, for the side that `import` has brought
+_CONFLICT += rf"|\{IMPORT_CONFLICT}\w{{12}}"
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,15 @@ class Agent:
     def standing_for(self, log: Path) -> Path:
         """The one path for all the logs of its session in its project. No file need have it."""
         return log
+
+    def branch_of(self, log: Path, digest: str) -> Path:
+        """Where to keep the other side of a log that has diverged. `digest` is twelve hexadecimal digits."""
+        trunk = self.trunk_of(log)
+        return trunk.with_stem(f"{trunk.stem}{IMPORT_CONFLICT}{digest}")
+
+    def trunk_of(self, log: Path) -> Path:
+        """The one path for all the sides of a log. No file need have it."""
+        return log.with_name(re.sub(rf"\{IMPORT_CONFLICT}\w{{12}}", "", log.name))
 
     def resume_command(self, session: str) -> list[str]:
         """Given its `resume_id`. Empty for an agent that has none."""

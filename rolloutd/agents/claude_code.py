@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from rolloutd.agents.agent import Agent, Use, Writing
 from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
 from rolloutd.jsonline import as_dict, as_text, glance
@@ -18,6 +20,7 @@ from rolloutd.units import DAY
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _SET_ASIDE = rf"({_UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
+_BRANCH = "-4b4a-9c41-"
 _PROJECTS, _NOTES, _DEEPEST_SIDE_FOLDER = "projects", "memory", 6
 
 
@@ -44,6 +47,20 @@ class ClaudeCode(Agent):
     def resume_id(self, log: Path) -> str:
         is_transcript = log.parts[-3:-2] == (_PROJECTS,) or re.fullmatch(_UUID, log.stem)
         return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
+
+    def branch_of(self, log: Path, digest: str) -> Path:
+        """It resumes a transcript by its name, so the other side gets an id of its own."""
+        if not self.resume_id(log):
+            return super().branch_of(log, digest)
+        return log.with_stem(f"{digest[:8]}-{digest[8:]}{self.trunk_of(log).stem[13:]}")
+
+    def trunk_of(self, log: Path) -> Path:
+        """A branch's id ends in a mark, and a hash of the first id."""
+        if not self.resume_id(log):
+            return super().trunk_of(log)
+        is_branch = log.stem[13:24] == _BRANCH
+        family = log.stem[24:] if is_branch else xxh3_64_hexdigest(os.fsencode(log.stem))[:12]
+        return log.with_stem(f"00000000-0000{_BRANCH}{family}")
 
     def resume_command(self, session: str) -> list[str]:
         return ["claude", "--resume", session]

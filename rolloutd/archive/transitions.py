@@ -273,6 +273,26 @@ def parts_unlinked(state: State) -> State:
     return replace(state, parts=state.live_parts)
 
 
+# Another machine's lines are taken in.
+
+
+def adopted(theirs: State, title: str) -> State:
+    """Their records, in one file, and nothing about the files that they have there."""
+    state = replace(theirs, parts=(), swap=None, chains=(), title=title, restored=False, restored_ns=0)
+    return replace(_rewritten(state), lacks_lines=False, emptied=False, examined_size=0, sealed=theirs.sealed)
+
+
+def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> State:
+    """These lines came from no file here. A source lacks them, as it would a late write."""
+    state = replace(_new_epoch(state), end=state.end.plus(*extent), mid_line=mid_line, lacks_lines=True)
+    return replace(_has_seen(state, mtime_ns), chains=())
+
+
+def with_source(state: State, source: Cursor, *, lacks_lines: bool = False) -> State:
+    """How the file that is here, or that `restore` would write, is accounted for."""
+    return replace(state, source=source, lacks_lines=lacks_lines)
+
+
 # A secret is overwritten.
 
 

@@ -23,6 +23,7 @@ from rolloutd.watch import Watch, refuse_guarded
 
 if TYPE_CHECKING:
     from rolloutd.changes.methods.method import Method
+    from rolloutd.changes.take_in import Incoming
     from rolloutd.redaction.redactor import Redactor
 
 
@@ -38,6 +39,7 @@ class Editor:
         ] = {}  # the files that are to go, as they stood when checked
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
         self.redactor: Redactor | None = None  # no action holds one, since those are logged and passed around
+        self.incoming: Incoming | None = None
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         return self.method.lock(self.names, wait=wait)

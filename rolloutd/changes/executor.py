@@ -24,7 +24,7 @@ from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.inspection import archive_facts
-from rolloutd.history.names import REDACT, names_beside
+from rolloutd.history.names import EXCHANGED, names_beside
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
@@ -59,6 +59,8 @@ def advance(
     """
     if action.step in (Step.PIN, Step.UNPIN):
         return _set_pin(editor, action)
+    if action.step == Step.IMPORT:
+        return _import(editor, action, heartbeat)
     if action.step in REMOVALS:
         with ExitStack() as locks:
             removals = [Removal(editor, action), *along]
@@ -130,6 +132,26 @@ def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
     return DONE
 
 
+def _import(editor: Editor, action: Action, heartbeat: Heartbeat) -> Answer:
+    incoming, method = editor.incoming, editor.method
+    assert incoming
+    with editor.edit(heartbeat, damaged_too=incoming.heals) as edit:
+        # A damaged log cannot be settled, and what heals it must not pass over a displaced file.
+        if incoming.heals and not action.begun:
+            if edit.view.displaced:
+                raise BusyError(
+                    f"{editor.names.source}: a change to it is unfinished. Run `rolloutd repair`."
+                )
+        elif wait := _settle(edit, method):
+            return Answer(action, wait)
+        if not action.begun:
+            method.take_in(edit, incoming)
+            if wait := _settle(edit, method):
+                return Answer(action._replace(begun=True), wait)
+        seal(edit)
+    return DONE
+
+
 def _redact(edit: Edit, action: Action) -> Answer:
     """It goes round until it finds nothing, which also catches a secret in a late write."""
     from rolloutd.changes.redact import redact_stray_files  # only that command needs it
@@ -137,7 +159,7 @@ def _redact(edit: Edit, action: Action) -> Answer:
     method, redactor = edit.editor.method, edit.editor.redactor
     assert redactor
     method.check(edit)
-    if wait := _settle(edit, method) or settle_named(edit, REDACT):
+    if wait := _settle(edit, method):
         if is_diverted(edit):
             raise still_in_use(edit.editor)
         return Answer(action, wait)
@@ -147,7 +169,7 @@ def _redact(edit: Edit, action: Action) -> Answer:
     # A full file must get back a line that came late. A lean one does at its next rotation.
     lacks_late_line = action.begun and edit.state.lacks_lines and not edit.state.source.lean_size
     if (lacks_late_line and edit.view.source and method.undo(edit)) or method.redact(edit, redactor):
-        return Answer(action._replace(begun=True), _settle(edit, method) or settle_named(edit, REDACT))
+        return Answer(action._replace(begun=True), _settle(edit, method))
     seal(edit)
     return DONE
 
@@ -175,7 +197,8 @@ def _seal_if_loose(edit: Edit, longest: float = float("inf")) -> None:
 
 
 def _settle(edit: Edit, method: Method) -> float:
-    wait = method.settle(edit)
+    replaces_by_name = edit.editor.redactor or edit.editor.incoming
+    wait = method.settle(edit) or (settle_named(edit, EXCHANGED) if replaces_by_name else 0)
     as_intended = edit.may_divert and is_diverted(edit)
     edit.editor.waits = edit.editor.waits + 1 if wait and not as_intended else 0
     return wait

@@ -4,16 +4,19 @@ The temporary file's name is the intent: it gives the hashes of the log before a
 matches either holds nothing that would be lost.
 """
 
+import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from rolloutd.changes.edit import Edit
+from rolloutd.changes.swap import is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File, Scratch
 from rolloutd.heartbeat import pause
 from rolloutd.history.identity import digest_of
+from rolloutd.history.names import EXCHANGED
 
 OnChange = Callable[[], None]
 """Called whenever the log may have become another file."""
@@ -41,6 +44,19 @@ class NameJournal:
     def recover(self) -> None:
         if self._new.is_at(self._temporary):
             disk.unlink(self._temporary)
+
+
+def exchange_by_name(edit: Edit, source: File, status: os.stat_result, new: Scratch) -> None:
+    """Puts the new file in the place of the source, which must still stand at `status`."""
+    require_quiet(source)
+    with ExitStack() as held:
+
+        def may_go() -> bool:
+            held.enter_context(edit.editor.method.closed(edit))  # as late as can be, since the agent waits
+            return is_untouched(source, status)
+
+        if not try_exchange(source, new, NameJournal(hash_of(source), new, EXCHANGED), may_go):
+            raise BusyError(f"{source.path}: it is being written to. Quit the agent, then try again.")
 
 
 def settle_named(edit: Edit, suffix: str, on_change: OnChange = lambda: None) -> float:

@@ -5,7 +5,6 @@ only by its hash, as it would a lean file. The exchange that follows is like any
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,18 +15,17 @@ from rolloutd.archive.state import Cursor, Part, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import reproduces, start_generation
-from rolloutd.changes.named_exchange import NameJournal, hash_of
+from rolloutd.changes.named_exchange import exchange_by_name
 from rolloutd.changes.parity import drop_parity, drop_stray_parity
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
-from rolloutd.changes.swap import is_untouched, require_quiet, try_exchange
-from rolloutd.errors import BusyError, RefusedError
+from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File, Scratch
 from rolloutd.fs.lock import folder_lock
 from rolloutd.heartbeat import beating
 from rolloutd.history.contents import is_compressed, stray_files, text_in
-from rolloutd.history.identity import Edges, digest_of, matches, says_it_is_lean, tag_for
-from rolloutd.history.names import PARTIAL, REDACT
+from rolloutd.history.identity import digest_of, known_by_hash, matches, says_it_is_lean, tag_for
+from rolloutd.history.names import PARTIAL
 from rolloutd.planning.policy import Pace
 from rolloutd.redaction.patches import Patch, Patches, patched, patched_stream, within
 from rolloutd.redaction.redactor import Redactor
@@ -78,18 +76,11 @@ def _redact_alone(edit: Edit, source: File, redactor: Redactor) -> bool:
     status = source.stat()
     if not (patches := redactor.patches_in(_content(edit, source, status.st_size))):
         return False
-    require_quiet(source)
-    with Scratch(disk.scratch_beside(source.path)) as new, ExitStack() as held:
-
-        def may_go() -> bool:
-            held.enter_context(edit.editor.method.closed(edit))
-            return is_untouched(source, status)
-
+    with Scratch(disk.scratch_beside(source.path)) as new:
         new.extend(patched_stream(_content(edit, source, status.st_size), patches))
         if says_it_is_lean(source):
             new.set_tag(source.tag())
-        if not try_exchange(source, new, NameJournal(hash_of(source), new, REDACT), may_go):
-            raise BusyError(f"{source.path}: it is being written to. Quit the agent, then try again.")
+        exchange_by_name(edit, source, status, new)
     return True
 
 
@@ -113,7 +104,7 @@ def _redact_with_archive(edit: Edit, redactor: Redactor) -> bool:
     with Replacement(edit) as new:
         new.extend(patched_stream(_content(edit, source, before.source.offset), in_source))
         new.read_back()
-        by_hash = _known_by_hash(source, before.source.offset)
+        by_hash = known_by_hash(source, before.source.offset)
         _rewrite(edit, transitions.redacted(before, by_hash, _title_after(before, redactor)), in_history)
         new.cursor = _cursor_for(edit, new, before.source)
         if new.cursor.lean_size and edit.view.source and edit.view.source.tag():
@@ -128,13 +119,9 @@ def _title_after(state: State, redactor: Redactor) -> str:
     return "" if not state.first.lines or redactor.may_be_cut_short_in(state.title) else state.title
 
 
-def _known_by_hash(file: File, size: int) -> Cursor:
-    return Cursor(size, Edges.read(file, size).digest, size, digest_of(file.chunks(0, size)))
-
-
 def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
     """As the old source was accounted for. A run that was killed has left only that one's hash."""
-    by_hash, state = _known_by_hash(new, new.length), edit.state
+    by_hash, state = known_by_hash(new, new.length), edit.state
     as_before = replace(
         old, edges=by_hash.edges, lean_sum=old.lean_size and digest_of(new.chunks(0, old.lean_size))
     )

@@ -5,11 +5,10 @@ the session simply continues. Otherwise it also gets those beyond that can still
 archived as it stands, as a new generation, since it is all that is left of the lost lines.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +26,7 @@ from rolloutd.changes.parity import drop_parity
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.history.identity import Edges, matches, past_its_holes
+from rolloutd.history.names import Names
 
 
 class Repair(NamedTuple):
@@ -51,17 +51,21 @@ def repair(edit: Edit) -> Repair:
         gaps = [] if whole else [good.lines + 1, *_add_what_lies_beyond(edit, fresh)]
         commit(fresh, edit.signed(whole or _state_after_loss(edit, fresh, gaps), fresh.length))
         fresh.reread()
-        choices = (names.archive_folder / f"{names.damaged_prefix}{number}" for number in count(1))
-        kept_as = next(path for path in choices if not os.path.lexists(path))
-        # A copy, so that the archive's name never stands empty, whenever we are stopped.
-        with disk.Scratch(disk.scratch_beside(kept_as)) as copy:
-            damaged = edit.view.healable_files[0].raw
-            copy.extend(damaged.chunks(0, damaged.size()))
-            copy.read_back()
-            copy.publish(kept_as)
+        kept_as = keep_damaged_copy(names)
         drop_parity(names)
         scratch.publish(names.archive, replace=True)
     return Repair(kept_as, fresh.state.end.lines - fresh.state.first.lines, whole is not None)
+
+
+def keep_damaged_copy(names: Names) -> Path:
+    """A copy, so that the archive's name never stands empty, whenever we are stopped."""
+    kept_as, damaged = names.next_damaged_copy(), disk.open_file(names.archive)
+    assert damaged
+    with damaged, disk.Scratch(disk.scratch_beside(kept_as)) as copy:
+        copy.extend(damaged.chunks(0, damaged.size()))
+        copy.read_back()
+        copy.publish(kept_as)
+    return kept_as
 
 
 def _copy_good_records(edit: Edit, fresh: Archive) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -27,6 +28,7 @@ _SECTIONS = {
         "prune",
         "rm",
         "redact",
+        "import",
         "pin",
         "unpin",
         "offload",
@@ -36,13 +38,26 @@ _SECTIONS = {
     "Run as a service": ("service", "run", "status", "reload"),
     "Check": ("verify", "repair", "doctor", "index", "demo", "completion"),
 }
-_LISTING = ("ls", "search", "grep", "usage", "compact", "restore", "prune", "rm", "redact", "verify")
-_MODULES = {"unpin": "pin", "disable": "enable"}
+_LISTING = (
+    "ls",
+    "search",
+    "grep",
+    "usage",
+    "compact",
+    "restore",
+    "prune",
+    "rm",
+    "redact",
+    "import",
+    "verify",
+)
+_MODULES = {"unpin": "pin", "disable": "enable", "import": "importing"}
 
 
 @cache
 def _load(name: str) -> click.Command:
-    command: click.Command = getattr(import_module(f"{__name__}.{_MODULES.get(name, name)}"), name)
+    module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
+    command: click.Command = getattr(module, f"{name}_" if iskeyword(name) else name)
     if name in _LISTING:
         show_all_option(command)
     return command if name in ("demo", "completion", "service") else locations(command)

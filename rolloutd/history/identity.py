@@ -59,6 +59,11 @@ def digest_of(chunks: Iterable[bytes]) -> int:
     return hasher.intdigest()
 
 
+def known_by_hash(file: File, size: int) -> Cursor:
+    """For a file whose lines the archive has, but not byte for byte."""
+    return Cursor(size, Edges.read(file, size).digest, size, digest_of(file.chunks(0, size)))
+
+
 def has_mark(file: File) -> bool:
     head = file.read(0, 64 << 10).removeprefix(BOM)
     return head.startswith(MARK) or b"\n" + MARK in head

@@ -18,7 +18,7 @@ from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
-SWAP, OFFLOAD, REDACT, PARTIAL = ".swap", ".offload", ".redact", ".rolloutd-partial"
+SWAP, OFFLOAD, EXCHANGED, PARTIAL = ".swap", ".offload", ".exchanged", ".rolloutd-partial"
 OWN_PREFIX, PARITY = ".rolloutd", ".parity"
 MOUNT_MARKER = ".rolloutd-mount"  # at the top of our own mount, which shows sessions but has none
 PART = re.compile(rf"\.part-{PART_TAG}(\.delta\.zst)?$")
@@ -83,6 +83,10 @@ class Names:
     def damaged_prefix(self) -> str:
         """Of the copies that `repair` keeps."""
         return f"{stem_for(self.archive.name, room=16)}.damaged-"
+
+    def next_damaged_copy(self) -> Path:
+        choices = (self.archive_folder / f"{self.damaged_prefix}{number}" for number in count(1))
+        return next(path for path in choices if not os.path.lexists(path))
 
     @property
     def is_shortened(self) -> bool:

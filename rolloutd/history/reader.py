@@ -204,6 +204,10 @@ class History:
         """What its messages are read from. A line that no longer counts is blank, and keeps its number."""
         return self.chunks()
 
+    def lines_to_merge(self, start: int = 0) -> Iterator[bytes]:
+        """What another machine's copy is compared with. `start` skips what a trim has taken from either."""
+        return self.chunks(start)
+
     def glimpse(self) -> Iterator[bytes]:
         """The same, for a title or a guess, where only the start is read and need not be checked first."""
         return self.conversation()

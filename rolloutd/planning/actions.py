@@ -19,6 +19,7 @@ class Step(StrEnum):
     # No plan has these: only the user asks for them.
     REPAIR = "repair"
     REDACT = "redact"
+    IMPORT = "import"
     PIN = "pin"
     UNPIN = "unpin"
 

@@ -38,8 +38,7 @@ def patched(data: bytes, patches: Patches, start: int = 0) -> bytes:
     return bytes(result)
 
 
-def patched_stream(chunks: Iterable[bytes], patches: Patches) -> Iterator[bytes]:
-    at = 0
+def patched_stream(chunks: Iterable[bytes], patches: Patches, at: int = 0) -> Iterator[bytes]:
     for chunk in chunks:
         yield patched(chunk, patches, at)
         at += len(chunk)

@@ -89,14 +89,6 @@ class Redactor:
         yield offset, b"".join(held), start, size
 
 
-def is_mask_of(ours: bytes, theirs: bytes) -> bool:
-    """Whether redacting their bytes could have given ours."""
-    if len(ours) != len(theirs) or (WORD[:1] not in ours and b"u002a" not in ours):
-        return False
-    written = {a for a, b in zip(ours, theirs, strict=True) if a != b}
-    return bool(written) and written <= {*WORD, *FILLER, *b"002a"}
-
-
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 

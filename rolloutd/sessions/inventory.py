@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from rolloutd import stores
@@ -14,6 +15,7 @@ from rolloutd.history.facts import Facts
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import MOUNT_MARKER, is_in_own_mount
+from rolloutd.system.data import imported_folder
 from rolloutd.watch import Mode, Watch
 
 _DEEPEST = 64
@@ -141,7 +143,10 @@ def unwatched(watches: Sequence[Watch]) -> list[Watch]:
         for folder in (agent.default_folders() if agent.was_generic else ())
         for part in _parts_left(Watch.with_defaults(folder, agent), watches)
     ]
-    folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
+    folders: Iterable[Path] = (
+        folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place)
+    )
+    folders = chain(folders, filter(os.path.isdir, [imported_folder()]))
     return known + [
         replace(Watch.with_defaults(folder, GENERIC), recursive=True, mode=Mode.OBSERVE, method=None)
         for folder in dict.fromkeys(folders)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import stores
+from rolloutd.agents.agent import IMPORT_CONFLICT
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Condition
 from rolloutd.history.listing import Listing
@@ -71,6 +72,8 @@ class Session:
         for log, owner, *_ in self.members:
             if log.source == owner and log is not self.log and _was_discarded(log):
                 continue
+            if IMPORT_CONFLICT in log.source.name and log is not self.log:
+                continue  # the agent would find two logs with one id
             chosen = best.setdefault(place := os.path.relpath(log.source, owner.parent), log)
             if chosen not in (log, self.log) and os.path.lexists(log.source):
                 best[place] = log

@@ -49,6 +49,14 @@ def log_for(source: Path, watch: Watch | None = None, siblings: Siblings | None 
     return BesideLog(source, method, siblings)
 
 
+def foreign_log(source: Path, method: str | None) -> Log:
+    """In another machine's files, where everything of a log is in one folder, whichever store kept it."""
+    if method == "vault":
+        return VaultLog(names_beside(source))
+    is_rollout = ROLLOUT.fullmatch(source.name) and not os.path.lexists(names_beside(source).archive)
+    return NativeLog(names_beside(source)) if is_rollout else Log(names_beside(source))
+
+
 def _path_within(root: Path, folder: Path) -> Path:
     real_root, real = Path(os.path.realpath(root)), Path(os.path.realpath(folder))
     return real.relative_to(real_root) if real.is_relative_to(real_root) else folder.relative_to(root)

@@ -17,6 +17,11 @@ def usual_data_folder() -> str:
     return os.path.expanduser(f"{usual}/rolloutd")
 
 
+def imported_folder() -> Path:
+    """For what `import` has no agent's folder for."""
+    return Path(data_folder(), "imported")
+
+
 def cache_folders() -> list[Path]:
     """The one in use, and the usual one if that is another."""
     usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "rolloutd"

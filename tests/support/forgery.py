@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from rolloutd.archive import frames
+from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.fs import disk
@@ -17,3 +20,12 @@ def forge(path, records, state=None):
             state or State(end=Position(len(records), len(records), 10 * len(records))),
         )
         scratch.publish(archive_of(path), replace=True)
+
+
+def with_long_name(archive, name):
+    """The bytes of that archive, claiming to be of a log with this name."""
+    with disk.open_file(archive) as file, disk.Scratch(archive.with_name("forged")) as scratch:
+        old = Archive(file)
+        blocks = (file.read(each.at, each.stop - each.at) for each in old.blocks())
+        write_archive(scratch, blocks, replace(old.state, long_name=name))
+        return scratch.read(0, scratch.length)

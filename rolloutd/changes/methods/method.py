@@ -20,6 +20,7 @@ from rolloutd.planning.policy import Pace, Terms
 from rolloutd.watch import Watch
 
 if TYPE_CHECKING:
+    from rolloutd.changes.take_in import Incoming
     from rolloutd.redaction.redactor import Redactor
 
 _EMPTY_ARCHIVE = 600  # its header and its state
@@ -108,6 +109,11 @@ class Method(ABC):
         from rolloutd.changes.redact import redact  # only that command needs it
 
         return redact(edit, redactor)
+
+    def take_in(self, edit: Edit, incoming: "Incoming") -> None:
+        from rolloutd.changes.take_in import take_in  # only that command needs it
+
+        take_in(edit, incoming)
 
     def settle(self, edit: Edit) -> float:
         """Finish what `shrink` or `undo` began. Returns how long to wait before trying again, or 0."""

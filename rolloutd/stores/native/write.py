@@ -8,13 +8,14 @@ aside for a grace period, since a Codex too old to take locks may have looked it
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from rolloutd.agents import codex
 from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
+from rolloutd.changes.named_exchange import exchange_by_name
 from rolloutd.changes.restore import require_space
 from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet
 from rolloutd.errors import BusyError, DamagedError, RefusedError
@@ -37,6 +38,7 @@ from rolloutd.watch import Mode, Watch
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 if TYPE_CHECKING:
+    from rolloutd.changes.take_in import Incoming
     from rolloutd.redaction.redactor import Redactor
 
 
@@ -177,6 +179,24 @@ class Native(Method):
             with _unchanged(edit, old, status, thread):
                 new.publish(old.path, replace=True)
         return True
+
+    def take_in(self, edit: Edit, incoming: "Incoming") -> None:
+        """As a plain rollout, which wins over a compressed one, and is compressed when it is due."""
+        names, old = edit.names, None if incoming.heals else edit.view.original
+        status = old.stat() if old else None
+        disk.make_folders(names.folder)
+        with incoming.log.history() as theirs, Scratch(names.scratch) as new, ExitStack() as opened:
+            new.extend(_content(edit, old) if old else ())
+            new.extend(incoming.beyond(opened.enter_context(edit.log.history()) if old else None, theirs))
+            new.set_mtime(round(incoming.log.facts_of(theirs.view).last_written * 1e9))
+            new.read_back()
+            if old and status and old is edit.view.source:
+                exchange_by_name(edit, old, status, new)
+                return
+            with thread_closed(names.source, _thread_of(new)):
+                if incoming.heals:
+                    disk.rename_new(compressed_path(names), names.next_damaged_copy())
+                new.publish(names.source)
 
     def settle(self, edit: Edit) -> float:
         if (aside := _reopened(edit).set_aside) and (wait := _settle_aside(edit, aside)):

@@ -120,6 +120,9 @@ class VaultHistory(History):
             return self.full_chunks()
         return filter(None, self.full_chunks(keep_line_numbers=True)) if self._version else self.chunks()
 
+    def lines_to_merge(self, start: int = 0) -> Iterator[bytes]:
+        return self.chunks() if self.view.damage else self.full_chunks()
+
     def ending(self, size: int) -> bytes:
         start, stop = self._ranges[-1] if self._ranges else (0, 0)
         return b"".join(self._read(max(start, stop - size), stop))

@@ -132,8 +132,14 @@ class Vault(Method):
                 )
             # What was cut short or begun anew gives way to a file that has all of its lines.
             with Replacement(edit) as new:
-                new.add_lean(full.chunks(), tagged=False)
-                return swap_in(edit, new, status, Pace.GIVE_WAY, restores=True)
+                if is_whole_history := edit.state.generation == 1 and full.size == edit.state.end.size:
+                    new.add_history(edit.state.start, edit.state.end)
+                else:
+                    new.add_lean(full.chunks(), tagged=False)
+                result = swap_in(edit, new, status, Pace.GIVE_WAY, restores=True)
+            if is_whole_history:
+                self._take_in_restored(edit)
+            return result
 
     def settle(self, edit: Edit) -> float:
         if not (wait := super().settle(edit)) and _is_restored(edit.state) and not edit.state.lacks_lines:

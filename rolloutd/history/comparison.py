@@ -1,0 +1,67 @@
+"""Whether two copies of a log tell the same story, as far as both go."""
+
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from typing import NamedTuple
+
+from rolloutd.archive.lines import split_lines
+from rolloutd.history.reader import History
+from rolloutd.jsonline import LONGEST_PARSED_LINE
+from rolloutd.redaction.masks import differ_only_by_masks, secrets_behind
+
+Text = Callable[[], Iterator[bytes]]
+
+
+class Comparison(NamedTuple):
+    shared: int  # bytes
+    has_all_of_theirs: bool = False
+    has_all_of_ours: bool = False
+    fork: bytes = b""  # their first line that differs, where neither has all of the other
+    secrets: frozenset[str] = frozenset()  # that are redacted in ours, and not in theirs
+
+
+def have_the_same_records(ours: History, theirs: History) -> bool:
+    """The quickest answer, which decompresses nothing. False says nothing about the lines."""
+    one, other = ours.view.archive, theirs.view.archive
+    if not (one and other) or any(
+        each.view.damage or each.size != each.state.end.size for each in (ours, theirs)
+    ):
+        return False
+    pairs = zip_longest(one.blocks(), other.blocks())
+    return ours.first == theirs.first and all(
+        a and b and a.label == b.label and a.is_whole() and a.compressed() == b.compressed() for a, b in pairs
+    )
+
+
+def compare(ours: Text, theirs: Text) -> Comparison:
+    return _byte_by_byte(ours(), theirs()) or _line_by_line(ours(), theirs())
+
+
+def _byte_by_byte(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison | None:
+    """None at the first difference."""
+    ours, theirs = filter(None, ours), filter(None, theirs)
+    shared, one, at, other = 0, b"", 0, memoryview(b"")
+    while True:
+        if at == len(one):
+            one, at = next(ours, b""), 0
+        other = other or memoryview(next(theirs, b""))
+        if not (size := min(len(one) - at, len(other))):
+            return Comparison(shared, not other, not one)
+        if not one.startswith(other[:size], at):
+            return None
+        shared, at, other = shared + size, at + size, other[size:]
+
+
+def _line_by_line(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison:
+    shared, secrets = 0, set[str]()
+    lines = (split_lines(each, LONGEST_PARSED_LINE) for each in (ours, theirs))
+    for one, other in zip_longest(*lines, fillvalue=b""):
+        size = min(len(one), len(other))
+        if one[:size] != other[:size]:
+            if not differ_only_by_masks(one[:size], other[:size]):
+                return Comparison(shared, fork=other, secrets=frozenset(secrets))
+            secrets.update(secrets_behind(one[:size], other[:size]))
+        shared += size
+        if len(one) != len(other):
+            return Comparison(shared, len(one) > size, len(other) > size, secrets=frozenset(secrets))
+    return Comparison(shared, True, True, secrets=frozenset(secrets))

@@ -1,0 +1,140 @@
+"""Merges other machines' sessions into this one's. It never writes where they lie."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rolloutd.changes.batch import Job, carry_out
+from rolloutd.changes.edit import Editor
+from rolloutd.changes.take_in import Incoming
+from rolloutd.errors import NotFoundError, RefusedError, UsageError, explain
+from rolloutd.fs import disk
+from rolloutd.heartbeat import Progress
+from rolloutd.history.facts import Facts
+from rolloutd.planning.actions import Action, Step
+from rolloutd.planning.estimate import BLOCK
+from rolloutd.redaction.given import redactor_for, why_unfit
+from rolloutd.sessions.elsewhere import Foreign, PassedOver, logs_under
+from rolloutd.sessions.merging import Merge, Merger, Outcome
+from rolloutd.stores.methods import method_of, terms_for
+from rolloutd.units import MiB, format_size
+from rolloutd.watch import Watch
+
+_WRITTEN = (Outcome.ADDED, Outcome.EXTENDED, Outcome.DIVERGED, Outcome.HEALED)
+_HEADROOM = 4 * MiB
+_AT_ONCE = 100  # files, between two reports of progress
+
+
+@dataclass
+class Import:
+    merges: list[Merge]
+    passed_over: list[PassedOver]
+    secrets: list[str]
+
+    @property
+    def to_write(self) -> list[Merge]:
+        return [each for each in self.merges if each.outcome in _WRITTEN]
+
+    @property
+    def failures(self) -> list[PassedOver]:
+        failed = (PassedOver(each.theirs.source, each.error) for each in self.merges if each.error)
+        return [*failed, *(each for each in self.passed_over if each.is_failure)]
+
+    def sessions(self) -> Counter[Outcome]:
+        """Each counts once, by its own log. One that has only gained other files is extended."""
+        outcomes = {each.owner: each.outcome for each in self.merges if each.ours.source == each.owner}
+        for each in self.to_write:
+            if outcomes.get(each.owner) == Outcome.PRESENT:
+                outcomes[each.owner] = each.outcome if each.ours.source == each.owner else Outcome.EXTENDED
+        return Counter(outcomes.values())
+
+    def to_json(self) -> dict[str, object]:
+        files = [
+            {
+                "from": each.theirs.source,
+                "path": each.ours.source,
+                "session": each.owner,
+                "outcome": each.outcome,
+                "diverged_from": each.beside,
+                "error": each.error or None,
+            }
+            for each in self.merges
+        ]
+        passed_over = [{"path": each.path, "reason": each.why} for each in self.passed_over]
+        totals = {each: self.sessions()[each] for each in Outcome}
+        return {"files": files, "passed_over": passed_over, "totals": totals, "redacted": bool(self.secrets)}
+
+
+def plan_import(
+    paths: Sequence[Path], watches: Sequence[Watch], progress: Progress, *, takes_removed: bool
+) -> Import:
+    """It changes nothing, and raises if there is too little space."""
+    tops = dict.fromkeys(map(_folder_at, paths))
+    found = [each for top in tops for each in logs_under(top, watches)]
+    foreign = [each for each in found if isinstance(each, Foreign)]
+    merger, merges = Merger(foreign, takes_removed=takes_removed), []
+    with progress("Comparing", len(foreign)) as heartbeat:
+        for each in _longest_first(foreign):
+            merges.append(merger.merge(each))
+            heartbeat(1)
+    secrets = sorted(each for each in merger.secrets if not why_unfit(each))
+    plan = Import(merges, [each for each in found if isinstance(each, PassedOver)], secrets)
+    _require_space_for(plan.to_write)
+    return plan
+
+
+def _folder_at(path: Path) -> Path:
+    if not path.exists():
+        raise NotFoundError(
+            f"{path}: no such folder. Copy the other machine's vault here first, as with rsync."
+        )
+    if not path.is_dir():
+        raise UsageError(f"{path}: this is no folder. Name a vault, an agent's home or a folder of archives.")
+    return Path(os.path.realpath(path))
+
+
+def _longest_first(foreign: list[Foreign]) -> list[Foreign]:
+    """Only copies of one file need an order, so the others are not opened for it."""
+    names = Counter(each.watch.profile.trunk_of(each.place).name for each in foreign)
+
+    def size(each: Foreign) -> int:
+        has_namesake = names[each.watch.profile.trunk_of(each.place).name] > 1
+        return facts.history_size if has_namesake and (facts := each.log.facts()) else 0
+
+    return sorted(foreign, key=size, reverse=True)
+
+
+def _require_space_for(merges: list[Merge]) -> None:
+    needed, places = Counter[int](), {}
+    for each in merges:
+        folder = disk.nearest_existing(each.ours.names.archive_folder)
+        places[device := folder.stat().st_dev] = folder
+        is_plain = not terms_for(each.watch).archives
+        needed[device] += each.size * (3 if is_plain else 1) + 3 * BLOCK  # with its parity
+    for device, size in needed.items():
+        if (free := disk.free_space(places[device])) < size + _HEADROOM:
+            raise RefusedError(
+                f"{places[device]}: the import needs about {format_size(size)}, and only {format_size(free)} "
+                "is free. Nothing was changed. Make room, or import one folder at a time."
+            )
+
+
+def carry_out_import(plan: Import, progress: Progress) -> None:
+    redactor, jobs = redactor_for(plan.secrets) if plan.secrets else None, {}
+    for each in plan.to_write:
+        editor = Editor(each.ours, each.watch, method_of(each.watch))
+        editor.incoming = Incoming(each.theirs, redactor, each.outcome == Outcome.HEALED)
+        jobs[Job(editor, Action.requested(Step.IMPORT, Facts(each.ours.source)))] = each
+        disk.make_folders(each.ours.names.archive_folder)
+    with progress("Importing", len(jobs)) as heartbeat:
+        # A session's own log comes last, so that it is never there without its side files.
+        for is_own_log in (False, True):
+            batch = [job for job, each in jobs.items() if (each.ours.source == each.owner) == is_own_log]
+            for start in range(0, len(batch), _AT_ONCE):
+                carry_out(some := batch[start : start + _AT_ONCE])
+                heartbeat(len(some))
+    for job, each in jobs.items():
+        if job.error:
+            each.outcome, each.error = Outcome.FAILED, explain(job.error)

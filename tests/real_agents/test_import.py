@@ -1,0 +1,46 @@
+import shutil
+from pathlib import Path
+
+from tests.support.acts import cli, cli_json
+from tests.support.real_programs import ClaudeCode, Codex
+
+
+def test_claude_code_resumes_an_imported_session_in_a_project_at_another_path(model, tmp_path):
+    claude = ClaudeCode(model)
+    claude.say("Round the Swiss invoices.\nshell: seq 1 400")
+    cli("enable", "claude-code", "--yes")
+    cli("compact")
+    vault = shutil.move(Path.home() / ".local/share/rolloutd/vault", tmp_path / "their vault")
+    shutil.rmtree(claude.home / "projects")
+    folder = claude.project.rename(claude.project.with_name("elsewhere"))
+    cli("import", vault)
+    assert claude.resume_through_rolloutd("swiss", "--in", folder, "--", "-p", "And now?").wait(120) == 0
+    assert all(each in str(model.heard[-1]) for each in ("Round the Swiss", "399", "And now?", str(folder)))
+
+
+def test_claude_code_resumes_both_sides_of_a_session_that_diverged(model, tmp_path):
+    claude = ClaudeCode(model)
+    session = claude.say("The start.")
+    with claude.undone():
+        claude.say("Their walrus.", "--resume", session)
+        shutil.copytree(claude.home / "projects", tmp_path / "backup/.claude/projects")
+    claude.say("Our penguin.", "--resume", session)
+    assert cli_json("import", tmp_path / "backup")["totals"]["diverged"] == 1
+    for own, other in (("walrus", "penguin"), ("penguin", "walrus")):
+        assert claude.resume_through_rolloutd(own, "--", "-p", "And now?").wait(120) == 0
+        heard = str(model.heard[-1])
+        assert "The start." in heard and own in heard and other not in heard
+
+
+def test_codex_resumes_an_imported_thread_and_one_that_has_grown_elsewhere(model, tmp_path):
+    codex = Codex(model)
+    known = codex.say("The start.")
+    with codex.undone():
+        codex.say("resume", known, "Their walrus.")
+        new = codex.say("Their penguin.")
+        shutil.copytree(codex.home / "sessions", tmp_path / "backup/.codex/sessions")
+    cli("enable", "codex", "--yes")
+    cli("import", tmp_path / "backup")
+    for thread, word in ((known, "walrus"), (new, "penguin")):
+        codex.say("resume", thread, "And now?")
+        assert word in str(codex.conversation())
