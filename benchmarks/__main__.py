@@ -12,7 +12,9 @@ from benchmarks import (
     limits,
     live,
     load,
+    merging,
     mount,
+    ordinary,
     reading,
     redaction,
     scale,
@@ -25,10 +27,12 @@ PARTS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
         compaction,
+        ordinary,
         shapes,
         reading,
         finding,
         redaction,
+        merging,
         mount,
         live,
         service,

@@ -20,7 +20,8 @@ class Home:
         places = f"HOME={q(self.path)} XDG_CACHE_HOME={q(self.path / 'cache')}"
         self.rolloutd = f"env -u ROLLOUTD_CONFIG -u XDG_CONFIG_HOME -u XDG_DATA_HOME {places} {command}"
         output(f"rm -rf {q(self.path)}")
-        writer = [bench.history] if bench.history else ["-c", _WRITE]
+        writer = [bench.history] if bench.history and sessions else ["-c", _WRITE]
+        self.path.mkdir()
         subprocess.run(
             [sys.executable, *writer, self.path, str(sessions)], check=True, stdout=subprocess.DEVNULL
         )

@@ -98,7 +98,7 @@ def fingerprint(watches: Iterable[Watch]) -> str:
 
 def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
     """Only a method of an agent's own may alter the files that it needs as they are."""
-    guardian = guardian_of(folder)
+    guardian = guardian_of(folder, watch.profile)
     if guardian and not (watch.method and watch.profile is guardian):
         raise RefusedError(
             f"{path}: rolloutd only observes {guardian.label}'s files, which the app needs as they are. "

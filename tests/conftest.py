@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from rolloutd.agents import AGENTS
 from rolloutd.agents.others import OTHERS
-from rolloutd.fs import writers
+from rolloutd.fs import disk, writers
 from rolloutd.redaction.detector import Detector
 from tests.support.clock import skip_waits
 
@@ -55,6 +55,13 @@ def home(tmp_path, monkeypatch):
 def fast_clock(monkeypatch):
     """Grace periods pass at once in this process. Subprocesses keep real time."""
     return skip_waits(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Power cuts are played out from the calls to `sync`, so only subprocesses need make the real one."""
+    monkeypatch.setattr(disk, "_flush", lambda fd: None)
+    monkeypatch.setattr(disk.File, "forget", lambda file: None)
 
 
 @pytest.fixture

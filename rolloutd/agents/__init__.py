@@ -20,9 +20,10 @@ def owner_of(folder: Path) -> Agent | None:
     return _first_owner(folder, sorted(AGENTS.values(), key=lambda agent: agent.use != Use.RESUMED))
 
 
-def guardian_of(folder: Path) -> Agent | None:
-    """The folder's owner, if that agent needs its files as they are."""
-    return _first_owner(folder, [agent for agent in AGENTS.values() if agent.use == Use.RESUMED])
+def guardian_of(folder: Path, likely: Agent | None = None) -> Agent | None:
+    """The folder's owner, if that agent needs its files as they are. The `likely` one is asked first."""
+    guardians = (agent for agent in AGENTS.values() if agent.use == Use.RESUMED)
+    return _first_owner(folder, sorted(guardians, key=lambda agent: agent is not likely))
 
 
 def _first_owner(folder: Path, agents: list[Agent]) -> Agent | None:

@@ -136,12 +136,14 @@ class Agent:
 
     def root_of(self, folder: Path) -> Path | None:
         """The usual folder that this one is or lies in, as a path in the agent's home."""
-        place, names = Place(folder), self.folder_names()
-        usual = (home / name for home in self.homes() for name in names)
+        names, text = self.folder_names(), f"{folder}/"
+        usual = [home / name for home in self.homes() for name in names]
+        if usual and text.startswith(f"{usual[0]}/"):  # nearly always, and it takes no look at the disk
+            return usual[0]
         copied = (
             each for each in (folder, *folder.parents) if each.name in names and each.parent.name == self.home
         )
-        return next(filter(place.lies_in, usual), None) or next(copied, None)
+        return next(filter(Place(folder).lies_in, usual), None) or next(copied, None)
 
     def nearest_root(self, folder: Path) -> Path | None:
         """Also in a home that only the configuration names."""

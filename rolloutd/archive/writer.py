@@ -69,3 +69,14 @@ def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> No
     ending = _state_block(state)
     scratch.extend([ending])
     _write_head(scratch, scratch.length, len(ending), state)
+
+
+def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:
+    """The same, and raises unless the disk gives it back."""
+    write_archive(scratch, blocks, state)
+    scratch.sync()
+    scratch.forget()
+    copy = Archive(scratch)
+    copy.check_own_frames()
+    if copy.state != state:
+        raise copy.damage(state.own_start, "its copy read back wrongly")

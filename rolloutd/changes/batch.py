@@ -1,11 +1,11 @@
 """Sees a command's actions through to the end, on all cores.
 
-A folder's lock is held for one batch at a time, and forked workers share it. Displaced files wait out
-their grace period while the next batch runs.
+The locks of a batch's folders are held for that batch, and forked workers share them. Displaced files wait
+out their grace period while the next batch runs.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -18,6 +18,7 @@ from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RolloutdError, about, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
+from rolloutd.fs.disk import Stamp
 from rolloutd.heartbeat import Heartbeat, no_heartbeat, pause
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.system.process import usable_cores
@@ -25,7 +26,9 @@ from rolloutd.system.process import usable_cores
 _BATCH_BYTES, _BATCH_SESSIONS = 1 << 30, 250
 _WORTH_FORKING = 32 << 20
 _LONGEST_TURN = 2.0  # seconds, after which a daemon that waits for the lock is let in
+_LETTING_IN = 0.3
 _MOST_WORKERS = 4
+_SMALL = 32 << 20  # with such logs a worker often waits for the disk, so there are two for each core
 _MOST_LOCKS = 100  # each takes a descriptor
 
 
@@ -45,6 +48,15 @@ class Job:
     @property
     def folder(self) -> Path:
         return self.editor.names.folder
+
+    @property
+    def is_tailed_by_a_daemon(self) -> bool:
+        """If one is running."""
+        return self.editor.method.terms(self.editor.watch.profile).archives_live
+
+    @property
+    def size(self) -> int:
+        return max(self.action.facts.size, self.action.facts.history_size)
 
     @property
     def removals_along(self) -> list[Removal]:
@@ -76,10 +88,14 @@ def carry_out(jobs: Sequence[Job], heartbeat: Heartbeat = no_heartbeat) -> None:
 def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
     waiting: list[Job] = []
     turn_began = clock.monotonic()
+    folders = set[Path]()
     for batch in _batches(jobs):
-        if clock.monotonic() - turn_began > _LONGEST_TURN:
-            pause(0.3, heartbeat)
-            turn_began = clock.monotonic()
+        tailed = {each.folder for each in batch if each.is_tailed_by_a_daemon}
+        goes_on, folders = not folders.isdisjoint(tailed), tailed
+        if goes_on and clock.monotonic() - turn_began > _LONGEST_TURN:
+            pause(_LETTING_IN, heartbeat)
+            goes_on = False
+        turn_began = turn_began if goes_on else clock.monotonic()
         _run_batch(batch, heartbeat)
         waiting = _advance_those_due([*waiting, *batch], heartbeat)
         for job in batch:
@@ -102,12 +118,19 @@ def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
     yield group
 
 
-def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
+@contextmanager
+def _locked(jobs: list[Job]) -> Iterator[None]:
+    """Always in one order, so that no two commands wait for each other."""
     by_folder = {each.folder: each.editor for job in jobs for each in (job, *job.along)}
-    # The locks are held throughout, since a daemon that found a source aside would put it back.
     with ExitStack() as locks:
         for folder in sorted(by_folder):
             locks.enter_context(by_folder[folder].lock())
+        yield
+
+
+def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
+    # The locks are held throughout, since a daemon that found a source aside would put it back.
+    with _locked(jobs):
         try:
             _drain(jobs, heartbeat)
         finally:
@@ -124,16 +147,25 @@ def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    # Sessions of like size run together, so that no core waits long for another.
-    ordered = sorted(jobs, key=lambda job: (job.folder, -job.action.facts.size))
-    for _, group in groupby(ordered, lambda job: job.folder):
-        batch: list[Job] = []
+    """Rotations come first, since their grace periods can then pass meanwhile.
+
+    Within a folder, sessions of like size run together, so that no core waits long for another.
+    """
+
+    def kind(job: Job) -> tuple[bool, Path, bool]:
+        is_alone = job.size > job.editor.method.largest_in_parallel
+        return not job.editor.method.terms(job.editor.watch.profile).rotates, job.editor.watch.path, is_alone
+
+    ordered = sorted(jobs, key=lambda job: (kind(job), job.folder, -job.action.facts.size))
+    for _, group in groupby(ordered, kind):
+        batch, folders, size = list[Job](), set[Path](), 0
         for job in group:
             batch.append(job)
-            large = sum(each.action.facts.size for each in batch) >= _BATCH_BYTES
-            if (large and len(batch) % _workers() == 0) or len(batch) >= _BATCH_SESSIONS:
+            folders.add(job.folder)
+            is_large = (size := size + job.action.facts.size) >= _BATCH_BYTES and len(batch) % _workers() == 0
+            if is_large or len(batch) >= _BATCH_SESSIONS or len(folders) >= _MOST_LOCKS:
                 yield batch
-                batch = []
+                batch, folders, size = [], set(), 0
         if batch:
             yield batch
 
@@ -158,23 +190,29 @@ def _attempt(job: Job, heartbeat: Heartbeat) -> tuple[Answer, Exception | None]:
 
 def _run_batch(batch: list[Job], heartbeat: Heartbeat) -> None:
     heavy = len(batch) > 50 or sum(job.action.facts.size for job in batch[1:]) > _WORTH_FORKING
-    if _workers() == 1 or not heavy or not batch[0].editor.method.runs_in_parallel:
+    if _workers() == 1 or not heavy or batch[0].size > batch[0].editor.method.largest_in_parallel:
         _advance_those_due(batch, heartbeat)
         return
-    try:
-        with batch[0].editor.lock():
+    with ExitStack() as held:
+        try:
+            held.enter_context(_locked(batch))
+        except (OSError, RolloutdError):
+            _advance_those_due(batch, heartbeat)  # so that one folder's trouble is only its own jobs'
+        else:
             _run_forked(batch, heartbeat)
-    except OSError as error:
-        for job in batch:
-            job.take(DONE, error)
 
 
 def _run_forked(batch: list[Job], heartbeat: Heartbeat) -> None:
     from rolloutd.system.workers import map_forked
 
-    for job, outcome in zip(batch, map_forked(_attempt, batch, _workers(), heartbeat), strict=True):
+    def attempt(job: Job, heartbeat: Heartbeat) -> tuple[Answer, Exception | None, dict[Path, Stamp | None]]:
+        return *_attempt(job, heartbeat), job.editor.checked
+
+    workers = _workers() * (2 if all(job.size < _SMALL for job in batch) else 1)
+    for job, outcome in zip(batch, map_forked(attempt, batch, workers, heartbeat), strict=True):
         killed = f"{job.editor.names.source}: its worker was killed. Nothing is lost; try again."
-        job.take(*outcome or (DONE, RolloutdError(killed)))
+        answer, error, job.editor.checked = outcome or (DONE, RolloutdError(killed), {})
+        job.take(answer, error)
         job.due = 0  # a grace period counts only once this process has seen it begin
 
 

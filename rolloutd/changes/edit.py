@@ -76,6 +76,7 @@ class Edit:
         self.heartbeat = heartbeat
         self.only_new = False  # whether checks of the archive may start at its anchor
         self.may_divert = False
+        self.draft: list[bytes] | None = None  # while it is a list, commits gather there and not on the disk
         self.view = self.log.view(write=True)
         if self.view.archive and self.view.has_ragged_end:
             archive = self.view.archive.file.path
@@ -162,6 +163,10 @@ class Edit:
             raise BusyError(f"{self.names.archive}: it was moved or changed meanwhile. Try again.")
 
     def commit(self, state: State, block: bytes = b"") -> None:
+        if self.draft is not None:
+            self.draft.append(block)
+            self.view.state = self.signed(state, 0)
+            return
         if self.view.archive is None:
             drop_parity(self.names)  # of an earlier archive that was deleted by hand
             with disk.Scratch(self.names.scratch) as scratch:

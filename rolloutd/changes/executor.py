@@ -16,7 +16,7 @@ from rolloutd.changes.methods.method import Method
 from rolloutd.changes.named_exchange import settle_named
 from rolloutd.changes.remove import Removal as Removal
 from rolloutd.changes.repair import HEALED, Repair, repair
-from rolloutd.changes.seal import seal
+from rolloutd.changes.seal import archive_and_seal, seal
 from rolloutd.changes.settle import is_diverted
 from rolloutd.changes.swap import Rewrite
 from rolloutd.changes.trim import trim
@@ -227,6 +227,9 @@ def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, by_
     due = still_due(planned, facts, policy, clock.now())
     if due and due.step == Step.ROTATE and (result := method.shrink(edit, _pace(due, policy, by_daemon))):
         return _to_be_finished(edit, method, due, result)
+    if due and due.idle and due.step == Step.ARCHIVE:
+        archive_and_seal(edit)
+        return DONE
     if due and (due.step == Step.ARCHIVE or (due.step == Step.SEAL and due.idle)):
         method.archive(edit, to_end=due.idle)
     # The daemon will see a live log again; a command that has rotated one may not.

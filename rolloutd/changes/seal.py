@@ -2,10 +2,38 @@
 
 from rolloutd.archive import transitions
 from rolloutd.archive.seal import write_sealed
+from rolloutd.archive.writer import write_checked
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.parity import drop_parity, write_parity
 from rolloutd.fs import disk
 from rolloutd.history.title import RULES, read_title
+
+_DRAFTED = 4 << 20  # such a log's records fit in one frame
+
+
+def archive_and_seal(edit: Edit) -> None:
+    """For an idle log. Most are small and have no archive yet, and theirs is written just once."""
+    source = edit.view.source
+    if edit.view.archive or edit.view.displaced or source is None or source.size() > _DRAFTED:
+        edit.editor.method.archive(edit, to_end=True)
+        seal(edit)
+        return
+    with edit.log.history() as history:
+        title, size = read_title(history), history.size
+    edit.draft = blocks = list[bytes]()
+    try:
+        edit.editor.method.archive(edit, to_end=True)
+    finally:
+        edit.draft = edit.editor.encoder = None
+    if blocks:
+        # A title that was read before the log grew again is only a stopgap.
+        state = transitions.sealed(edit.state, title, RULES if size == edit.state.end.size else 0, idle=True)
+        with disk.Scratch(edit.names.scratch) as scratch:
+            write_checked(scratch, blocks, state)
+            drop_parity(edit.names)
+            scratch.publish(edit.names.archive)
+        edit.reopen()
+        write_parity(edit, is_checked=True)
 
 
 def seal(edit: Edit, *, idle: bool = True) -> None:

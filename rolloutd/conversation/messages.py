@@ -32,7 +32,7 @@ _MOST_HELD = 200
 _ROLES = {"toolResult": "tool", "developer": "system"}
 
 
-@dataclass
+@dataclass(slots=True)
 class Message:
     line: int
     role: str
@@ -79,7 +79,10 @@ def left_out(line: int, why: object) -> Message:
 
 
 def first_of(data: dict[str, Any], *keys: str) -> Any:
-    return next((data[key] for key in keys if data.get(key) is not None), None)
+    for key in keys:  # a generator here makes indexing a tenth slower
+        if (value := data.get(key)) is not None:
+            return value
+    return None
 
 
 def tool_call(call: dict[str, Any]) -> dict[str, Any]:
@@ -91,8 +94,10 @@ def tool_call(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def text_of(value: object, depth: int = 0) -> str:
-    if isinstance(value, str) or depth > 8:
-        return as_text(value)
+    if isinstance(value, str):
+        return value
+    if depth > 8:
+        return ""
     if isinstance(value, list):
         return "\n".join(filter(None, (text_of(each, depth + 1) for each in value)))
     block = as_dict(value)
@@ -123,9 +128,8 @@ def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
             texts.append(text_of(first_of(block, "text", "result")))
         else:
             texts.append(text_of(block))
-    message.tool_calls += [
-        tool_call(as_dict(each)) for each in as_list(first_of(data, "toolCalls", "tool_calls"))
-    ]
+    if calls := first_of(data, "toolCalls", "tool_calls"):
+        message.tool_calls += [tool_call(as_dict(each)) for each in as_list(calls)]
     message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
     if kinds and kinds <= RESULTS:
         message.role = "tool"

@@ -44,8 +44,10 @@ class Responses:
 
 
 def count_in(usage: dict[str, Any], *keys: str) -> int:
-    counts = (usage.get(key) for key in keys)
-    return next((each for each in counts if type(each) is int and 0 <= each < 1 << 62), 0)
+    for key in keys:
+        if type(count := usage.get(key)) is int and 0 <= count < 1 << 62:
+            return count
+    return 0
 
 
 def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:

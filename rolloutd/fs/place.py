@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 
@@ -12,8 +13,11 @@ class Place:
         real = os.path.realpath(folder)
         self.paths = {os.path.abspath(folder), real}
         self._exists = os.path.exists(real)
+
+    @cached_property
+    def _within(self) -> set[tuple[int, int]]:
         above = {each[:at] or "/" for each in self.paths for at in _ends_of_names(each)}
-        self._within = set(filter(None, map(_identity, above)))
+        return set(filter(None, map(_identity, above)))
 
     def lies_in(self, root: str | Path) -> bool:
         if identity := _identity(root):

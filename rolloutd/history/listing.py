@@ -1,7 +1,10 @@
 """Sorts one folder's entries into logs and rolloutd's own files."""
 
 import os
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from rolloutd.history.names import ARCHIVE, ASIDE, OWN_PREFIX, PARITY, PART, PIN, is_source_name, source_name
@@ -20,7 +23,18 @@ class Listing:
     subfolders: set[str] = field(default_factory=set)
     links: list[str] = field(default_factory=list)
     unreadable: str = ""  # why
+    mirror_to_be: Path | None = None  # once worked out, where `archive_folder` is yet to be made
     owner: Path | None = None  # the log whose side files these are
+
+    @cached_property
+    def _own_by_name(self) -> list[tuple[str, Path]]:
+        return sorted((each.name, each) for each in self.own)
+
+    def own_starting_with(self, start: str) -> list[Path]:
+        """Quick in a folder with thousands of them."""
+        known = self._own_by_name
+        rest = (known[at] for at in range(bisect_left(known, (start,)), len(known)))
+        return [path for _, path in takewhile(lambda each: each[0].startswith(start), rest)]
 
 
 def read_listing(folder: Path, archive_folder: Path | None = None) -> Listing:

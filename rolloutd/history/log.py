@@ -34,11 +34,11 @@ class Log:
     def leftovers(self, listing: Listing | None = None) -> list[Path]:
         """Its other files: parts with their parity, and what a repair or a crash has left of its text."""
         names = self.names
-        own = (listing or read_listing(names.folder, names.archive_folder)).own
-        if not (own := [each for each in own if not each.name.startswith(f"{OWN_PREFIX}.")]):
-            return []
+        listing = listing or read_listing(names.folder, names.archive_folder)
+        if len(listing.own) < 3 and all(each.name.startswith(f"{OWN_PREFIX}.") for each in listing.own):
+            return []  # a lock and a record, which is the usual case
         starts = (names.part_prefix, names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
-        return [each for each in own if each.name.startswith(starts)]
+        return [each for start in starts for each in listing.own_starting_with(start)]
 
     def method_in_use(self) -> str | None:
         """The method that has stored it, where only that one can bring it back."""

@@ -37,6 +37,8 @@ def count_words(text: str) -> Counter[str]:
     for ending in re.finditer(r"\.([A-Za-z]{2})\b", text):  # Next.js is nextjs too
         if name := re.search(r"[A-Za-z]+\Z", text[max(0, ending.start() - 20) : ending.start()]):
             counts[f"{name[0]}{ending[1]}".lower()] += 1
+    if text.isascii() and max(map(len, counts), default=0) <= _LONGEST_WORD:
+        return counts
     for run in [each for each in counts if len(each) > _LONGEST_WORD or not each.isascii()]:
         count = counts.pop(run)
         for word in words_of(run):

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Editor
-from rolloutd.changes.leftovers import sweep
+from rolloutd.changes.leftovers import half_written, stray_parity, sweep
 from rolloutd.errors import RolloutdError, explain, is_disk_full
 from rolloutd.fs.writers import Hold
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.facts import Condition
+from rolloutd.history.listing import Listing
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.planner import make_plan
 from rolloutd.planning.survey import Finding, Outlook, estimate, survey
 from rolloutd.sessions.inventory import freed_with, listings, take_inventory
+from rolloutd.sessions.session import sessions_among
 from rolloutd.stores.methods import editor_for, method_of, policy_for, terms_for
 from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
@@ -32,6 +34,7 @@ class TargetPlan(NamedTuple):
     sessions: int
     obstacle: str = ""  # why there are no jobs
     unmet: Sequence[str] = ()
+    listings: Sequence[Listing] = ()  # of the folders that have files of ours to tidy
 
 
 @dataclass
@@ -94,7 +97,9 @@ def plan_target(
     target: Target, idle_after: Amount | None = None, *, named_ones_wait: bool = False
 ) -> TargetPlan:
     watch, named = target.watch, target.only is not None
-    terms, sessions = terms_for(watch), target.sessions()
+    found = list(listings(watch))
+    terms, sessions = terms_for(watch), target.sessions() if named else sessions_among([(watch, found)])
+    untidy = [each for each in found if half_written(each) or stray_parity(each)]
     logs = {
         log.source: log
         for log in (target.logs() if named else (log for each in sessions for log in each.logs))
@@ -110,7 +115,9 @@ def plan_target(
     count = sum(each.is_conversation and each.log.source in planned for each in sessions)
     if plan.actions and (obstacle := method_of(watch).obstacle(watch)):
         policy = replace(policy, rotates=False)
-        return TargetPlan(watch, survey(plan._replace(actions=[]), policy), [], count, obstacle)
+        return TargetPlan(
+            watch, survey(plan._replace(actions=[]), policy), [], count, obstacle, listings=untidy
+        )
 
     def editor_of(action: Action) -> Editor:
         return Editor(logs[action.facts.path], watch, method_of(watch))
@@ -119,7 +126,7 @@ def plan_target(
         Job(editor_of(one), one, [Job(editor_of(each), each) for each in one.along]) for one in plan.actions
     ]
     unmet = plan.unmet if watch.frees and not named else []
-    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet)
+    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet, listings=untidy)
 
 
 def preview(target: Target) -> TargetPlan:
@@ -163,7 +170,7 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
 def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
     """Carries the plan out, and completes the report."""
     for plan in report.plans:
-        for listing in listings(plan.watch):
+        for listing in plan.listings:
             with suppress(OSError, RolloutdError):
                 sweep(listing, partial(editor_for, watch=plan.watch))
     jobs = report.jobs

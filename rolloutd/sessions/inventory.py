@@ -45,26 +45,33 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
     def exists(source: Path) -> bool:
         return source.name in seen[source.parent] if source.parent in seen else _exists(source)
 
-    waiting = [(watch.path, agent.log_owning(watch.path, exists))]
+    # No other agent keeps its sessions inside the folder of one that resumes from it.
+    is_guarded, mirrors = agent.use == Use.RESUMED and agent.root_of(watch.path), stores.Mirrors()
+    waiting = [(watch.path, os.path.realpath(watch.path), agent.log_owning(watch.path, exists))]
     while waiting:
-        folder, owner = waiting.pop()
-        listing = _list(folder, watch)
+        folder, real, owner = waiting.pop()
+        listing = _list(folder, watch, mirrors, real)
         if MOUNT_MARKER in listing.entries:
             continue
         listing.owner, seen[folder] = owner, listing.logs
         yield listing
         for inner in (folder / name for name in listing.subfolders if watch.recursive):
+            is_link = inner.name in listing.links
             if inner_owner := owner or agent.log_owning(inner, exists):
                 enters = wanted(inner_owner)
+            elif is_guarded and not is_link:
+                enters = True
             else:
                 enters = belongs_to(watch, inner, others) and not stores.is_own_folder(inner)
             if enters:
-                waiting.append((inner, inner_owner))
+                waiting.append(
+                    (inner, os.path.realpath(inner) if is_link else f"{real}/{inner.name}", inner_owner)
+                )
 
 
-def _list(folder: Path, watch: Watch) -> Listing:
+def _list(folder: Path, watch: Watch, mirrors: stores.Mirrors, real: str) -> Listing:
     try:
-        listing = stores.list_folder(folder)
+        listing = stores.list_folder(folder, mirrors, real)
     except OSError as error:
         if folder == watch.path:
             raise

@@ -18,12 +18,12 @@ from rolloutd.stores.beside.renames import Siblings
 from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
 from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
 from rolloutd.stores.offloaded.read import attachments_size as shared_size
+from rolloutd.stores.vault.mirrors import Mirrors, mirror_for, mirror_of, original_of
 from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
-from rolloutd.stores.vault.mirrors import mirror_for, mirror_of, original_of
 from rolloutd.stores.vault.read import VaultHistory, VaultLog
 from rolloutd.watch import Watch
 
-__all__ = ["Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
+__all__ = ["Mirrors", "Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
 
 
 def log_for(source: Path, watch: Watch | None = None, siblings: Siblings | None = None) -> Log:
@@ -40,7 +40,7 @@ def log_for(source: Path, watch: Watch | None = None, siblings: Siblings | None 
         return VaultLog(Names(source, mirror))
     if watch and method == "vault":
         root = watch.profile.root_of(folder) or watch.path
-        return VaultLog(Names(source, mirror_for(root) / _path_within(root, folder)))
+        return VaultLog(Names(source, _mirror_to_be(root, folder, listing)))
     is_rollout = ROLLOUT.fullmatch(name) and (has(name + SUFFIX) or not (method or has(LOCK_NAME)))
     if is_rollout or method == "native":
         return NativeLog(names_beside(source))
@@ -55,6 +55,13 @@ def foreign_log(source: Path, method: str | None) -> Log:
         return VaultLog(names_beside(source))
     is_rollout = ROLLOUT.fullmatch(source.name) and not os.path.lexists(names_beside(source).archive)
     return NativeLog(names_beside(source)) if is_rollout else Log(names_beside(source))
+
+
+def _mirror_to_be(root: Path, folder: Path, listing: Listing | None) -> Path:
+    mirror = (listing and listing.mirror_to_be) or mirror_for(root) / _path_within(root, folder)
+    if listing:
+        listing.mirror_to_be = mirror
+    return mirror
 
 
 def _path_within(root: Path, folder: Path) -> Path:
@@ -76,8 +83,9 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path) or os.path.isdir(archive_folder_of(Path(os.path.abspath(path))))
 
 
-def list_folder(folder: Path) -> Listing:
-    listing = read_listing(folder, archive_folder_of(folder))
+def list_folder(folder: Path, mirrors: Mirrors | None = None, real: str = "") -> Listing:
+    """A walk gives what it knows already: the vault's mirrors, and the folder's path without links."""
+    listing = read_listing(folder, (mirrors or Mirrors()).of(folder, real) or folder)
     listing.logs = set(map(plain_name, listing.logs))
     return listing
 

@@ -30,7 +30,7 @@ class Method(ABC):
     name: str
     store = "beside"  # whose logs it changes
     by_request_only = False  # it has a command of its own, and no watch may choose it
-    runs_in_parallel = True
+    largest_in_parallel = float("inf")  # of the logs that other processes may work on meanwhile
     may_delete = True  # otherwise not even `rm` does
 
     # For a method that the user must opt in to.

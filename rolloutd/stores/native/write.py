@@ -9,8 +9,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rolloutd import clock
 from rolloutd.agents import codex
 from rolloutd.agents.agent import Agent
 from rolloutd.changes.edit import Edit
@@ -45,7 +47,7 @@ if TYPE_CHECKING:
 class Native(Method):
     name = store = "native"
     may_delete = False
-    runs_in_parallel = False  # each has a window of 128 MiB
+    largest_in_parallel = 32 << 20  # a window is as large as its rollout, up to 128 MiB
     offer = "Compressing its idle sessions, in a form that it reads itself, would free about {size}."
     promise = (
         "Each rollout that has been idle for {idle} becomes the .jsonl.zst that Codex reads itself, once "
@@ -58,6 +60,7 @@ class Native(Method):
 
     def __init__(self) -> None:
         self._not_worth_compressing: set[Stamp] = set()
+        self._new_enough_until: dict[Path, float] = {}  # by watch
 
     def suits(self, profile: Agent) -> bool:
         return profile is codex.AGENT
@@ -72,10 +75,15 @@ class Native(Method):
         )
 
     def obstacle(self, watch: Watch) -> str:
+        began = clock.monotonic()
         try:
-            return why_too_old(home_of(watch.path))
+            obstacle = why_too_old(home_of(watch.path))
         except RefusedError as error:
-            return str(error)
+            obstacle = str(error)
+        # It lists whole folders. Asking anew for each rollout of a large one would take quadratic time.
+        now = clock.monotonic()
+        self._new_enough_until[watch.path] = 0 if obstacle else now + min(100 * (now - began), 10)
+        return obstacle
 
     def describe(self, watch: Watch) -> str:
         idle = watch.limits.idle_after if watch.mode == Mode.MANAGE else None
@@ -113,7 +121,8 @@ class Native(Method):
         names, old = edit.names, edit.view.original
         if old is None or old.stamp() in self._not_worth_compressing:
             return None
-        if obstacle := self.obstacle(edit.watch):
+        is_known_good = clock.monotonic() < self._new_enough_until.get(edit.watch.path, 0)
+        if not is_known_good and (obstacle := self.obstacle(edit.watch)):
             raise RefusedError(obstacle)
         status, thread, again = old.stat(), _thread_of(old), isinstance(old, Decompressed)
         require_quiet(old)

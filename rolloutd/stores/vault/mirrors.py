@@ -38,18 +38,31 @@ def _root_of(name: str) -> Path:
     return Path.home().joinpath(*written.parts[1:]) if written.parts[:1] == (_HOME,) else written
 
 
-def mirror_of(folder: Path) -> Path | None:
-    """The folder in the vault that holds this one's archives. A link may lead out of the mirrored tree."""
-    vault = next(existing_vaults(), None)
-    if vault is None:
+class Mirrors:
+    """The vault's top folders as they are now. A walk through many folders looks at them once."""
+
+    def __init__(self) -> None:
+        self._vault = next(existing_vaults(), "")
+        names = sorted(os.listdir(self._vault), key=len, reverse=True) if self._vault else []
+        roots = {name: root for name in names if (root := _root_of(name)).is_absolute()}
+        self._real = {name: f"{os.path.realpath(root)}/" for name, root in roots.items()}
+        self._written = {name: f"{os.path.abspath(root)}/" for name, root in roots.items()}
+
+    def of(self, folder: Path, real: str = "") -> Path | None:
+        """The folder that holds this one's archives. A link may lead out of the mirrored tree."""
+        if self._real:
+            for path, tops in (
+                (real or os.path.realpath(folder), self._real),
+                (os.path.abspath(folder), self._written),
+            ):
+                for name, top in tops.items():
+                    if f"{path}/".startswith(top):
+                        return Path(f"{self._vault}/{name}/{path[len(top) :]}")
         return None
-    roots = {name: _root_of(name) for name in sorted(os.listdir(vault), key=len, reverse=True)}
-    for resolve in (os.path.realpath, os.path.abspath):
-        path = f"{resolve(folder)}/"
-        for name, root in roots.items():
-            if root.is_absolute() and path.startswith(top := f"{resolve(root)}/"):
-                return Path(vault, name, path[len(top) :])
-    return None
+
+
+def mirror_of(folder: Path) -> Path | None:
+    return Mirrors().of(folder)
 
 
 def is_in_vault(path: Path) -> bool:
