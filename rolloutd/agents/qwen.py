@@ -140,5 +140,6 @@ AGENT = Qwen(
     offered_method="vault",
     may_be_freed=True,
     how_to_delete="After `rolloutd enable qwen`, `rolloutd rm` deletes those that you name.",
+    quoted_in=("tmp/*/logs.json", "tmp/*/shell_history", "debug/*"),
     was_generic=True,
 )

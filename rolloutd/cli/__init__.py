@@ -20,23 +20,12 @@ from rolloutd.errors import EXIT_FAILED, AmbiguousError, HealedWarning, Rolloutd
 from rolloutd.system.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
-    "Find and go on": ("search", "resume"),
-    "Look": ("scan", "ls", "show", "grep", "diff", "usage", "cat", "tail", "mount"),
-    "Shrink and manage": (
-        "compact",
-        "restore",
-        "prune",
-        "rm",
-        "redact",
-        "import",
-        "pin",
-        "unpin",
-        "offload",
-        "enable",
-        "disable",
-    ),
-    "Run as a service": ("service", "run", "status", "reload"),
-    "Check": ("verify", "repair", "doctor", "index", "demo", "completion"),
+    "Every day": ("scan", "enable", "search", "resume", "ls"),
+    "Read": ("show", "grep", "usage", "diff", "cat", "tail", "mount"),
+    "Free space": ("compact", "offload", "prune", "rm", "pin", "unpin"),
+    "Look after the data": ("restore", "redact", "import", "verify", "repair"),
+    "Run as a service": ("service", "status", "reload", "run"),
+    "More": ("disable", "doctor", "index", "demo", "completion"),
 }
 _LISTING = (
     "ls",
@@ -126,12 +115,12 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="%(prog)s %(version)s")
 @locations
 def cli() -> None:
-    """Shrink the JSONL logs of AI coding agents without losing a byte.
+    """Shrink, keep and find the sessions of AI coding agents, without losing a byte.
 
     \b
     Examples:
       rolloutd scan               see what takes the space
-      rolloutd compact            shrink it once
+      rolloutd enable             start keeping each agent's sessions
       rolloutd resume WORDS       go back to a conversation
-      rolloutd service install    keep it small from now on
+      rolloutd service install    do that from now on
     """

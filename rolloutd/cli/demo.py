@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from rolloutd.cli.demo_keeping import show_finding_and_getting_back
 from rolloutd.cli.output import bar, say
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Facts
@@ -31,9 +32,9 @@ _PATIENCE = 60
     help="The session's length.",
 )
 def demo(requests: int) -> None:
-    """Watch rolloutd shrink a made-up session. Needs no agent.
+    """Watch it shrink a log, and bring a deleted session back.
 
-    It works in a temporary folder, under a daemon of its own, and cleans up.
+    It needs no agent: it makes the sessions up, in a temporary folder, and cleans up.
 
     \b
     Example:
@@ -72,11 +73,12 @@ def demo(requests: int) -> None:
         f"{size / facts.disk_bytes:.0f}x less.",
         bold=True,
     )
-    say(
-        f"The replay is exact (SHA-256 {written.hexdigest()[:16]}…). The temporary folder is gone.",
-        fg="green",
-    )
-    say("Next: `rolloutd scan` looks at your own logs, and changes nothing.")
+    say(f"The replay is exact (SHA-256 {written.hexdigest()[:16]}…).", fg="green")
+    say()
+    with tempfile.TemporaryDirectory(prefix="rolloutd-") as temporary:
+        show_finding_and_getting_back(Path(temporary))
+    say()
+    say("The temporary folders are gone. Next: `rolloutd scan` looks at your own logs, and changes nothing.")
 
 
 def _say_row(label: str, size: int, share: float, facts: Facts) -> None:

@@ -35,7 +35,7 @@ class _PassingOn(click.Command):
 )
 @click.pass_context
 def resume(ctx: click.Context, words: tuple[str, ...], only_print: bool, folder: Path | None) -> None:
-    """Find a session, restore it if need be, and go on with it in its agent.
+    """Find a session, restore it, and go on with it in its agent.
 
     \b
     Examples:

@@ -81,6 +81,7 @@ def test_the_demo_replays_exactly_and_cleans_up(home):
     temporary = Path(os.environ["ROLLOUTD_SOCKET"]).parents[1]
     result = acts.process("demo", "--requests", 30, env=os.environ | {"TMPDIR": str(temporary)})
     assert result.returncode == 0 and b"The replay is exact" in result.stdout, result.stderr
+    assert b"five centimes" in result.stdout and b"&& claude --resume 3f2a61c0" in result.stdout
     assert list(temporary.iterdir()) == list(home.iterdir()) == []
 
 

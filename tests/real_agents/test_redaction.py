@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from tests.support.acts import cli
-from tests.support.real_programs import ClaudeCode, Codex
+from tests.support.real_programs import ClaudeCode, Codex, Copilot, Gemini, Pi, Qwen
 from tests.support.secrets import SECRET, files_that_hold, redact
 
 
@@ -36,3 +38,15 @@ def test_codex_resumes_a_fork_of_a_redacted_and_compressed_ancestor(model):
     codex.say("resume", fork, "And now?")
     heard = str(model.heard[-1])
     assert "Use REDACTED***" in heard and "The fork's own turn" in heard and SECRET not in heard
+
+
+@pytest.mark.parametrize("kind", [Gemini, Qwen, Pi, Copilot])
+def test_the_other_agents_resume_a_redacted_session(model, kind):
+    program = kind(model)
+    program.say(f"Use {SECRET} for the walruses.\nshell: echo {SECRET}")
+    cli("enable", program.NAME, "--yes")
+    cli("compact")
+    redact_and_check_its_report()
+    model.heard.clear()
+    assert program.resume_through_rolloutd("walruses", "--", *program.arguments("And now?")).wait(120) == 0
+    assert "Use REDACTED***" in program.conversation() and SECRET not in str(model.heard)
