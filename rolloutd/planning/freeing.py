@@ -12,7 +12,6 @@ from rolloutd.text import plural
 from rolloutd.units import DAY, HOUR, format_duration, format_size
 
 _RESTORED_STAYS = DAY  # where there is no `free_after` to say how long
-_AGENT_STARTS = 30  # seconds, within which `resume` has started an agent on what it has restored
 
 InUse = Callable[[Path, list[Path]], bool]
 """Given a session's own log and its files. It is dear, so it is asked only of those that would go."""
@@ -93,7 +92,8 @@ def _oldest_first(logs: Iterable[Facts]) -> list[_Session]:
 
 def _obstacle(session: _Session, rule: Rule, policy: Policy, now: float, is_in_use: InUse) -> str:
     idle_after = HOUR if policy.limits.idle_after is None else policy.limits.idle_after
-    restored_stays = _RESTORED_STAYS if policy.free_after is None else max(policy.free_after, _AGENT_STARTS)
+    restored_stays = _RESTORED_STAYS if policy.free_after is None else policy.free_after
+    restored_stays = max(restored_stays, policy.time_to_resume)
     if any(each.pinned for each in session.files):
         return "pinned"
     if any(each.problem or each.stuck for each in session.files):

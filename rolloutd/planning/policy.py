@@ -45,6 +45,7 @@ class Policy:
     removes_before: float | None = None  # a moment, where `max_age` is a span
     free_after: float | None = None
     free_above: int | None = None
+    time_to_resume: float = 0  # seconds, for an agent to start on what was just restored
     parity: bool = True
 
     @classmethod
@@ -60,6 +61,7 @@ class Policy:
             diverts=by_daemon and watch.diverts and terms.can_divert,
             free_after=watch.free_after if watch.frees else None,
             free_above=watch.free_above if watch.frees else None,
+            time_to_resume=30 if by_daemon else 0,
             parity=watch.parity and terms.archives,
         )
 

@@ -116,7 +116,7 @@ def soak_codex(model):
 def soak_claude_code(model):
     claude = ClaudeCode(model)
     sessions = {claude.say(f"turn-{each}.\nshell: seq 1 40000"): [f"turn-{each}."] for each in range(2)}
-    process("enable", "claude-code", "--yes", "--free-after", "0s", check=True)
+    process("enable", "claude-code", "--yes", "--free-after", "4s", check=True)
     with while_talking(converse_with_claude_code, claude, sessions):
         process("restore", "--all", check=True)
         assert not list(claude.home.glob("projects/**/*.deleting"))

@@ -339,6 +339,22 @@ def test_the_daemon_puts_every_file_back_for_one_that_changes_while_it_is_aside(
         folder.events.close()
 
 
+def test_the_daemon_gives_an_agent_time_to_resume_what_was_just_restored(fast_clock):
+    transcript, _ = old_session()
+    watch(free_after="0s")
+    cli("compact")
+    cli("restore", "c1")
+    worker = Worker(lambda: None)
+    worker.folders = [folder := Folder(load_config(None).watches[0], lambda: None)]
+    try:
+        run_for(worker, fast_clock, 20)
+        assert transcript.exists()
+        run_for(worker, fast_clock, 60)
+        assert not transcript.exists()
+    finally:
+        folder.events.close()
+
+
 def test_the_daemon_brings_a_growing_folder_back_under_its_limit():
     pinned, oldest, older = (large_session(f"c{n}", 10 - n) for n in range(3))
     watch(free_above="400KiB")
