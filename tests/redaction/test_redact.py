@@ -233,6 +233,26 @@ def test_what_was_scrubbed_by_hand_goes_from_the_vault_and_the_index():
     assert holders() == [] and restored([log]) == {log: scrubbed}
 
 
+def test_an_edit_that_kept_the_size_and_the_date_is_not_lost(home):
+    data = LINE + jsonl(*(claude_says("user", f"{n} cats", f"u{n}") for n in range(400)))
+    write_log(log := home / ".claude/projects/app/c1.jsonl", data, DAY)
+    configure({"profile": "claude-code", "method": "vault"})
+    cli("compact")
+    edited = rewrite(log, data.replace(b"200 cats", b"200 dogs"))
+    redact(SECRET)
+    log.unlink()
+    assert restored([log]) == {log: masked(edited)}
+
+
+def test_a_record_that_is_encoded_wrongly_replaces_nothing(folder, monkeypatch):
+    data = write_log(log := folder / "model-io-a.jsonl", [LINE, *conversation(12)], DAY)
+    cli("compact")
+    monkeypatch.setattr(
+        "rolloutd.archive.patching.patched", lambda data, _: data.replace(b"my key", b"my pet")
+    )
+    assert "read back wrongly" in redact(SECRET, expect=3).output and history(log) == data
+
+
 def test_the_index_forgets_it_even_where_its_log_has_gone():
     write_log(log := Path.home() / ".claude/projects/app/c1.jsonl", LINE)
     cli("index")

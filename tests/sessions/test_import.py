@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from rolloutd.cli.output import progress
+from rolloutd.config import load_config
 from rolloutd.fs import disk
+from rolloutd.operations.importing import carry_out_import, plan_import
 from rolloutd.stores import log_for
 from tests.support.acts import cli, history
 from tests.support.agent_homes import claude_session, codex_says, jsonl, packed, rollout
@@ -245,6 +248,23 @@ def test_it_checks_the_space_first(here, there, monkeypatch):
     assert (
         "Nothing was changed" in here.run("import", there.vault, expect=1).output and not here.vault.exists()
     )
+
+
+def test_lines_that_are_encoded_wrongly_are_not_used(here, there, monkeypatch):
+    write_log(there.path(), turns(1, 2))
+    monkeypatch.setattr(
+        "rolloutd.changes.take_in.split_lines", lambda text, _: [next(iter(text))[:-1] + b"?"]
+    )
+    assert here.take(there.home, expect=1) == ["failed"] and here.report("ls")["sessions"] == []
+
+
+def test_a_session_that_diverges_meanwhile_is_not_extended(here, there):
+    ours = here.write(turns(1))
+    there.write(turns(1, 2))
+    plan = plan_import([there.vault], load_config(None).watches, progress, takes_removed=False)
+    append(ours, turns("a"))
+    carry_out_import(plan, progress)
+    assert "changed meanwhile" in plan.merges[0].error and history(ours) == turns(1, "a")
 
 
 def test_a_copy_that_reads_back_wrongly_is_not_used(here, there):

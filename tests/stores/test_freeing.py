@@ -171,6 +171,12 @@ def test_above_its_limit_neither_a_recent_nor_a_restored_session_goes():
     assert "restored within 1d" in cli("compact").output and in_place() == files
 
 
+def test_a_file_with_another_hard_link_keeps_its_session_in_place(home):
+    transcript, files = start_again()
+    os.link(transcript, home / "link")
+    assert "hard links" in cli("compact", expect=3).output and in_place() == files
+
+
 def test_a_session_with_an_open_file_stays():
     _, files = start_again()
     with list(files)[2].open("ab"):
@@ -365,3 +371,16 @@ def test_the_daemon_brings_a_growing_folder_back_under_its_limit():
         assert not oldest.exists() and older.exists() and running.folder()["source_size"] <= 400 << 10
         assert "freed: 1 session" in cli("status").output
     assert not [each for each in in_place() if "c1" in str(each)] and live.exists()
+
+
+def test_an_archive_that_reads_back_wrongly_gets_no_name_and_frees_nothing():
+    transcript, files = old_session()
+    watch()
+
+    def corrupt(name, arguments):
+        if name == "forget":
+            os.pwrite(arguments[0].fd, b"?!", 130)
+
+    with intercepted(corrupt, also=["forget"]):
+        cli("compact", expect=None)
+    assert not log_for(transcript).names.archive.exists() and in_place() == files
