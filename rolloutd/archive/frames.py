@@ -26,9 +26,9 @@ STATE_LIMIT = 4 << 20
 RECORDS, STATE = 1, 2
 
 _MAGIC = 0x184D2A5D
-_LEVEL = 9
+_LEVEL = 8
 _WINDOW_LOG = 25
-_SMALL_FRAME = 1 << 20
+_SMALL_FRAME, _MEDIUM_FRAME = 1 << 20, 8 << 20
 _HEAD = struct.Struct("<QQQQ")
 _LABEL = struct.Struct("<BIIIIQI")
 _WRAPPING = 12
@@ -103,8 +103,7 @@ class Frame:
     def __init__(self, kind: int = RECORDS) -> None:
         self.kind = kind
         self.decompressed = self.records = self.lines = self.size = 0
-        self._pieces: list[bytes] = []
-        self._compressor: zstd.ZstdCompressor | None = None
+        self._content = bytearray()
 
     @property
     def full(self) -> bool:
@@ -115,21 +114,13 @@ class Frame:
         self.records += 1
         self.lines += lines
         self.size += size
-        # A small frame is compressed in one call, where zstd sizes its tables to fit: ten times quicker.
-        if self._compressor is None and self.decompressed > _SMALL_FRAME:
-            self._compressor = zstd.ZstdCompressor(options=self._options(large=True))
-            self._pieces = [self._compressor.compress(piece) for piece in self._pieces]
-        self._pieces.append(self._compressor.compress(encoded) if self._compressor else encoded)
+        self._content += encoded
 
     def finish(self) -> bytes:
         """The label and the frame."""
-        if self._compressor is None:
-            compressed = zstd.compress(b"".join(self._pieces), options=self._options(large=False))
-        else:
-            self._pieces.append(self._compressor.flush())
-            self._compressor = None  # its tables go before the copy is made
-            compressed = b"".join(self._pieces)
-        self._pieces = []
+        # In one call, where zstd sizes its tables to fit, and needs no window of its own.
+        compressed = zstd.compress(self._content, options=_options_for(self._content))
+        self._content = bytearray()
         label = Label(
             self.kind,
             len(compressed),
@@ -141,14 +132,29 @@ class Frame:
         )
         return _wrap(_LABEL.pack(*label)) + compressed
 
-    def _options(self, large: bool) -> dict[int, int]:
-        option = zstd.CompressionParameter
-        options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
-        if large:
-            options |= {option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: 1}
-            # The diff has taken the long repeats. Short matches in what is left crowd out better ones.
-            options |= {option.ldm_min_match: 256, option.min_match: 6, option.search_log: 5}
-        return options
+
+def _options_for(content: bytearray) -> dict[int, int]:
+    """Much of zstd's time goes in cache misses, so its table is as small as costs under 2% in size."""
+    option = zstd.CompressionParameter
+    options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
+    if len(content) <= _SMALL_FRAME:
+        return options | {option.hash_log: 18}
+    hash_log = 20 if len(content) <= _MEDIUM_FRAME else 19 if _is_dense(content) else 21
+    return options | {
+        option.hash_log: hash_log,
+        option.window_log: _WINDOW_LOG,
+        option.enable_long_distance_matching: 1,
+        option.ldm_hash_rate_log: 9,
+        # The diff has taken the long repeats. Short matches in what is left crowd out better ones.
+        option.ldm_min_match: 256,
+        option.min_match: 6,
+    }
+
+
+def _is_dense(content: bytearray) -> bool:
+    """Images make up so much of it that the matches in its text hardly count."""
+    sample = b"".join(content[at : at + (8 << 10)] for at in range(0, len(content), 256 << 10))
+    return 5 * len(zstd.compress(sample, 1)) > 2 * len(sample)
 
 
 def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
