@@ -112,7 +112,10 @@ def carried(line: bytes, previous: bytes) -> tuple[int, int, int] | None:
             break
         if previous[head] >= 0x80:
             head = character_start(previous, head, 1)
-        at = line.find(previous[head : head + PROBE], 0, head + 2048)
+        room = len(line) - (end - head)  # the rest must fit behind it
+        if room < 0:
+            continue
+        at = line.find(previous[head : head + PROBE], 0, min(room + PROBE, head + 2048))
         if at >= 0 and line.startswith(memoryview(previous)[head:end], at):
             return at, head, len(previous) - end
     return None

@@ -54,23 +54,38 @@ def checksum(data: bytes, number: int, lines: int) -> int:
     return xxhash.xxh3_64_intdigest(data, seed=(number << 24) + lines)
 
 
-def _encode_text(text: bytes) -> bytes:
-    if len(text) > 4096 and len(text.translate(None, _CONTROLS)) < len(text) * 0.9:
-        return b'"base64":"%b"' % binascii.b2a_base64(text, newline=False)  # escapes take six bytes each
-    try:
-        # A piece at a time, since one emoji makes a string take four bytes a character.
-        cuts = [character_start(text, at, -1) for at in range(0, len(text), _PIECE)]
-        pieces = (
-            orjson.dumps(text[start:stop].decode())[1:-1] for start, stop in pairwise([*cuts, len(text)])
-        )
-        return b"".join((b'"text":"', *pieces, b'"'))
-    except UnicodeDecodeError:
-        return b'"latin1":' + orjson.dumps(text.decode("latin-1"))
+def _is_binary(text: bytes) -> bool:
+    return len(text) > 4096 and len(text.translate(None, _CONTROLS)) < len(text) * 0.9
+
+
+def _as_utf8(text: bytes) -> list[bytes | memoryview] | None:
+    """Escaped a piece at a time, since one emoji makes a string take four bytes a character."""
+    cuts = [character_start(text, at, -1) for at in range(0, len(text), _PIECE)]
+    pieces: list[bytes | memoryview] = []
+    is_counted = False
+    for start, stop in pairwise([*cuts, len(text)]):
+        try:
+            pieces.append(memoryview(orjson.dumps(text[start:stop].decode()))[1:-1])
+        except UnicodeDecodeError:
+            return None
+        if not is_counted and len(pieces[-1]) > (stop - start) * 1.4:  # as control characters make it
+            if _is_binary(text):
+                return None
+            is_counted = True
+    return pieces
+
+
+def _encode_text(text: bytes) -> list[bytes | memoryview]:
+    if (pieces := _as_utf8(text)) is not None:
+        return [b'"text":"', *pieces, b'"']
+    if _is_binary(text):  # escapes take six bytes each
+        return [b'"base64":"', binascii.b2a_base64(text, newline=False), b'"']
+    return [b'"latin1":', orjson.dumps(text.decode("latin-1"))]
 
 
 def _encode(data: bytes, number: int, lines: int, recipe: bytes, text: bytes) -> bytes:
     head = b'{"size":%d,"lines":%d,"sum":"%016x",' % (len(data), lines, checksum(data, number, lines))
-    return b"".join((head, recipe, _encode_text(text), b"}\n"))
+    return b"".join((head, recipe, *_encode_text(text), b"}\n"))
 
 
 def encode_run(data: bytes, number: int, lines: int, text: bytes, carry: Sequence[int] = ()) -> bytes:
