@@ -6,7 +6,8 @@ it, so an id that a later turn uses again does not cost the earlier item its tex
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -19,7 +20,8 @@ _BATCH = 1 << 20
 _OPEN_ITEMS = 64
 
 
-class Event(NamedTuple):
+@dataclass(slots=True)
+class Event:
     fields: dict[str, Any]  # all but the snapshot
     without: bytes  # the line, less its snapshot
     continues: bool  # its snapshot starts with that of the event read before it
@@ -60,7 +62,8 @@ class EventReader:
         return Event(fields, without, continues)
 
 
-class _Latest(NamedTuple):
+@dataclass(slots=True)
+class _Latest:
     """An item's latest event, which gets its snapshot back unless another follows."""
 
     batch: int
@@ -113,9 +116,9 @@ class MagicAgentLean:
         return line if MARK_KEY in fields else before + MARK + b"," + text.lstrip()[1:] + after
 
     def _to_spool(self, latest: _Latest) -> _Latest:
-        return (
-            latest._replace(line=self._spool.put(latest.line)) if isinstance(latest.line, bytes) else latest
-        )
+        if isinstance(latest.line, bytes):
+            latest.line = self._spool.put(latest.line)
+        return latest
 
     def keep(self, piece: bytes) -> None:
         self._batch += piece
