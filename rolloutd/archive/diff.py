@@ -70,7 +70,7 @@ def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) 
         # After a deletion or a move, the line's next bytes are elsewhere in the base.
         probe = line[at + skip : at + skip + PROBE]
         found = base.find(probe, start, len(base) if inserted else start + reach)
-        if found < 0 and skip >= 1024:
+        if found < 0 and 1024 <= skip <= _LONGEST_STEP // 2:
             found = base.rfind(probe, max(0, start - reach), start + PROBE)
         moved = _grow(line, at + skip, view, found, at) if found >= 0 else None
         if moved or inserted:
@@ -93,20 +93,25 @@ def likeness(line: bytes, base: bytes) -> float:
     """A quick guess, from a few probes, at how much of the line the base holds."""
     growth = len(line) - len(base)
     places = [len(line) * eighth // 8 for eighth in (1, 3, 5, 7)]
-    before, after = _NEAR + max(growth, 0), _NEAR + max(-growth, 0)
+    before, after = _NEAR + max(growth, 0), _NEAR + min(max(-growth, 0), len(line))
     hits = sum(base.find(line[at : at + 2 * PROBE], max(0, at - before), at + after) >= 0 for at in places)
     return hits / len(places)
 
 
-def carried(line: bytes, previous: bytes) -> tuple[int, int, int] | None:
+def carried(line: bytes, previous: bytes, known_head: int = 0) -> tuple[int, int, int] | None:
     """Spot, in a microsecond or two, a line that repeats the one before but for its two ends.
 
     Streamed events with a growing string look like this, and are too many for `diff`. The answer
-    (at, head, tail) says that `previous[head:-tail]` stands in the line at `at`.
+    (at, head, tail) says that `previous[head:-tail]` stands in the line at `at`. That `at` is the
+    `known_head` for the next line.
     """
     end = len(previous) - _CARRY_TAIL
     if previous[end] >= 0x80:
         end = character_start(previous, end, -1)
+    if 0 < known_head < end - PROBE:
+        at = line.find(previous[known_head : known_head + PROBE], 0, known_head + 2048)
+        if at >= 0 and line.startswith(memoryview(previous)[known_head:end], at):
+            return at, known_head, len(previous) - end
     for head in _CARRY_HEADS:
         if 2 * head > end:
             break
@@ -117,7 +122,9 @@ def carried(line: bytes, previous: bytes) -> tuple[int, int, int] | None:
             continue
         at = line.find(previous[head : head + PROBE], 0, min(room + PROBE, head + 2048))
         if at >= 0 and line.startswith(memoryview(previous)[head:end], at):
-            return at, head, len(previous) - end
+            behind = matching(line, at, memoryview(previous), head, min(at, head), False)
+            first = character_start(line, at - behind, 1)
+            return first, head - (at - first), len(previous) - end
     return None
 
 

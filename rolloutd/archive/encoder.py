@@ -17,8 +17,10 @@ from rolloutd.archive.repeats import Repeat, Repeats, samples_of
 from rolloutd.archive.state import ORIGIN, Chain, Position
 
 _RUN_SIZE = 2 << 20
+_CARRYING_RUN_SIZE = 4 << 20  # since each run must spell out its first line
 _SHORTEST_CARRY = 1024
 _LONGEST_CARRY = 512 << 10
+_PATIENCE = 64  # lines that carry nothing, after which only some are tried
 _SHORTEST_DELTA = 512
 _MAX_DEPTH = 4096
 _MOST_TRIES = 3  # with bases beyond the nearest
@@ -73,7 +75,7 @@ class Encoder:
     def _encode(self, lines: Iterable[bytes]) -> Iterator[Encoded]:
         run: list[bytes] = []
         carries: dict[int, Carry] = {}  # by place in the run
-        size, previous = 0, b""
+        size, previous, head, misses = 0, b"", 0, 0
         for line in lines:
             length = len(line)
             shape = None
@@ -83,9 +85,11 @@ class Encoder:
                 and len(previous) >= _SHORTEST_CARRY
                 and line[-1] == 10
             ):
-                shape = carried(line, previous)
+                if misses < _PATIENCE or misses % 8 == 0 or length >= LONG_LINE:
+                    shape = carried(line, previous, head)
+                misses = 0 if shape else misses + 1
             alone = shape is None and length >= LONG_LINE
-            if run and (alone or size >= _RUN_SIZE):
+            if run and (alone or size >= (_CARRYING_RUN_SIZE if shape else _RUN_SIZE)):
                 yield from self._run(run, carries)
                 run, carries, size = [], {}, 0
             if alone:
@@ -95,7 +99,7 @@ class Encoder:
                     carries[len(run)] = shape
                 run.append(line)
                 size += length
-            previous = line
+            previous, head = line, shape[0] if shape else 0
         if run:
             yield from self._run(run, carries)
 
