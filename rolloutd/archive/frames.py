@@ -7,10 +7,12 @@ archive is under a checksum.
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from typing import NamedTuple
 from zlib import crc32
 
+from rolloutd.archive.record import has_carry
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 # zstd frames that hold the first record as it is, written out so that they never depend on the library.
@@ -29,6 +31,7 @@ _MAGIC = 0x184D2A5D
 _LEVEL = 8
 _WINDOW_LOG = 25
 _SMALL_FRAME, _MEDIUM_FRAME = 1 << 20, 8 << 20
+_OPENING, _LONGEST_OPENING = 512 << 10, 4 << 20
 _HEAD = struct.Struct("<QQQQ")
 _LABEL = struct.Struct("<BIIIIQI")
 _WRAPPING = 12
@@ -104,6 +107,7 @@ class Frame:
         self.kind = kind
         self.decompressed = self.records = self.lines = self.size = 0
         self._content = bytearray()
+        self._streamed = 0  # bytes of records of streamed events, whose best matches are close by
 
     @property
     def full(self) -> bool:
@@ -115,11 +119,14 @@ class Frame:
         self.lines += lines
         self.size += size
         self._content += encoded
+        if size > 2 * len(encoded) and has_carry(encoded):
+            self._streamed += len(encoded)
 
     def finish(self) -> bytes:
         """The label and the frame."""
+        options = _options_for(self._content, is_streamed=4 * self._streamed > 3 * self.decompressed)
         # In one call, where zstd sizes its tables to fit, and needs no window of its own.
-        compressed = zstd.compress(self._content, options=_options_for(self._content))
+        compressed = zstd.compress(self._content, options=options)
         self._content = bytearray()
         label = Label(
             self.kind,
@@ -133,28 +140,27 @@ class Frame:
         return _wrap(_LABEL.pack(*label)) + compressed
 
 
-def _options_for(content: bytearray) -> dict[int, int]:
+def _options_for(content: bytearray, is_streamed: bool) -> dict[int, int]:
     """Much of zstd's time goes in cache misses, so its table is as small as costs under 2% in size."""
     option = zstd.CompressionParameter
     options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
     if len(content) <= _SMALL_FRAME:
         return options | {option.hash_log: 18}
-    hash_log = 20 if len(content) <= _MEDIUM_FRAME else 19 if _is_dense(content) else 21
-    return options | {
-        option.hash_log: hash_log,
-        option.window_log: _WINDOW_LOG,
-        option.enable_long_distance_matching: 1,
-        option.ldm_hash_rate_log: 9,
-        # The diff has taken the long repeats. Short matches in what is left crowd out better ones.
-        option.ldm_min_match: 256,
-        option.min_match: 6,
-    }
+    if len(content) <= _MEDIUM_FRAME:
+        options |= {option.hash_log: 20}
+    elif is_streamed or _is_dense(content):
+        options |= {option.hash_log: 19, option.search_log: 3}
+    else:
+        options |= {option.hash_log: 21}
+    options |= {option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: 1}
+    # The diff has taken the long repeats. Short matches in what is left crowd out better ones.
+    return options | {option.ldm_min_match: 256, option.ldm_hash_rate_log: 9, option.min_match: 6}
 
 
 def _is_dense(content: bytearray) -> bool:
     """Images make up so much of it that the matches in its text hardly count."""
-    sample = b"".join(content[at : at + (8 << 10)] for at in range(0, len(content), 256 << 10))
-    return 5 * len(zstd.compress(sample, 1)) > 2 * len(sample)
+    sample = b"".join(content[at : at + (8 << 10)] for at in range(0, len(content), 128 << 10))
+    return len(sample) < 2.2 * len(zstd.compress(sample, 1))
 
 
 def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
@@ -179,6 +185,18 @@ def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
         reraise_if_out_of_memory(error)
         return records, False
     return records, intact and size == label.decompressed and len(records) == label.records and not held
+
+
+def opening(label: Label, compressed: bytes) -> list[bytes]:
+    """The first few records of an intact frame, without the time that the rest would take."""
+    start = b""
+    if crc32(compressed) == label.crc:
+        with suppress(zstd.ZstdError, EOFError):
+            for chunk in _inflate(compressed, 1 << 17):
+                start += chunk
+                if len(start) > _LONGEST_OPENING or start.rfind(b"\n") >= _OPENING:
+                    break
+    return [each for each in BytesIO(start) if each[-1] == 10]
 
 
 def _inflate(compressed: bytes, step: int) -> Iterator[bytes]:

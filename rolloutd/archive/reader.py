@@ -37,6 +37,7 @@ class Piece(NamedTuple):
 
 _Decompressed = tuple[Block | None, list[bytes], bool]
 _NONE: _Decompressed = (None, [], False)
+_WORTH_AN_OPENING = 8 << 20
 
 
 class Archive(BlockFile):
@@ -48,6 +49,7 @@ class Archive(BlockFile):
         self._recent_blocks: list[Block] | None = None
         # The frame that is being read, and one in which a base was looked up.
         self._decompressed: list[_Decompressed] = [_NONE, _NONE]
+        self._opening = _NONE
 
     def own_blocks(self) -> list[Block]:
         """The frames of records in its own file, as far as their labels can be read."""
@@ -82,6 +84,7 @@ class Archive(BlockFile):
     def forget(self) -> None:
         """Drop what was read, after the file has changed or to save memory."""
         self._blocks, self._recent_blocks, self._decompressed = None, None, [_NONE, _NONE]
+        self._opening = _NONE
 
     def reread(self, *, only_new: bool = False) -> None:
         """Make sure that it is on the disk, and check it from there: all of it, or from its anchor on."""
@@ -132,7 +135,8 @@ class Archive(BlockFile):
     @property
     def decompressed_size(self) -> int:
         """Of the frames that it holds in memory."""
-        return sum(block.label.decompressed for block, _, _ in self._decompressed if block)
+        whole = sum(block.label.decompressed for block, _, _ in self._decompressed if block)
+        return whole + sum(map(len, self._opening[1]))
 
     def _block_of(self, number: int) -> Block:
         blocks = self._blocks_around(0, number)
@@ -141,9 +145,24 @@ class Archive(BlockFile):
             raise BadRecordError(BAD_LABEL)
         return blocks[index]
 
+    def _opening_of(self, block: Block) -> list[bytes]:
+        """A title or a guess at the agent reads only the first lines, so a large first frame can wait."""
+        is_large = block.label.decompressed > _WORTH_AN_OPENING
+        if (
+            not is_large
+            or block.start != self.state.first
+            or any(block == each[0] for each in self._decompressed)
+        ):
+            return []
+        if self._opening[0] != block:
+            self._opening = (block, frames.opening(block.label, block.compressed()), False)
+        return self._opening[1]
+
     def encoded(self, number: int, *, aside: bool = False) -> bytes:
         block = self._block_of(number)
-        encoded, _ = self.encoded_records(block, aside=aside)
+        encoded = self._opening_of(block)
+        if number - block.start.records >= len(encoded):
+            encoded, _ = self.encoded_records(block, aside=aside)
         if number - block.start.records >= len(encoded):
             raise BadRecordError(BAD_FRAME)
         return encoded[number - block.start.records]
@@ -218,6 +237,7 @@ class Archive(BlockFile):
         """
         shelf, position, is_mid_line = Shelf(), start, False
         recent = Recent(shelf.put)
+        repeated = 0  # bytes that were repeats, less the runs shelved in the hope of more
         try:
             while position.records < (self.state.end.records if stop is None else stop):
                 encoded = self.encoded(position.records)
@@ -229,11 +249,17 @@ class Archive(BlockFile):
                 current = record.parse(encoded, position.records)
                 known = self._base_of(current, recent, shelf) if position != start else None
                 data = expected(current) if expected else b""
-                if not (known and data and record.gives(current, known, data)):
+                is_at_hand = known or current.base is None
+                if not (is_at_hand and data and record.gives(current, known or b"", data)):
                     data = record.expand(current, known) if known else fold(current, self._fetch_base)
                 record.checked(current, data)
                 if current.lines <= 1:
                     recent.note(current.number, Base(len(data), data=data), current.base, current.copies)
+                elif current.base is not None:
+                    repeated += current.size
+                elif repeated > 0:
+                    shelf.put(current.number, data)
+                    repeated -= current.size
                 yield Piece(position, current, data)
                 position, is_mid_line = position.plus(1, current.lines, current.size), data[-1:] != b"\n"
         except BadRecordError as error:

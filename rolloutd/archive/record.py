@@ -8,7 +8,7 @@ import binascii
 import re
 from collections.abc import Sequence
 from io import BytesIO
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import orjson
@@ -114,10 +114,18 @@ def extent(encoded: bytes) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _follows_sum(key: bytes, encoded: bytes) -> bool:
+    head = _EXTENT_PATTERN.match(encoded)
+    return head is not None and encoded.startswith(key, head.end() + len(b'"sum":"",') + 16)
+
+
+def has_carry(encoded: bytes) -> bool:
+    return _follows_sum(b'"carry":', encoded)
+
+
 def is_whole_lines(encoded: bytes) -> bool:
     """Whether it is plain text that copies nothing, and surely ends with a newline."""
-    head = _EXTENT_PATTERN.match(encoded)
-    is_text = head is not None and encoded.startswith(b'"text":', head.end() + len(b'"sum":"",') + 16)
+    is_text = _follows_sum(b'"text":', encoded)
     return is_text and encoded.endswith(b'\\n"}\n') and not encoded.endswith(b'\\\\n"}\n')
 
 
@@ -224,7 +232,9 @@ def sum_of(encoded: bytes) -> int:
 
 
 def gives(record: Record, base: bytes, data: bytes) -> bool:
-    """Whether `expand` would give these very bytes for a delta, which is cheaper to see than to build."""
+    """True only if `expand` would give these very bytes, which is cheaper to see than to build."""
+    if record.base is None:
+        return _run_gives(record, data)
     view, at = memoryview(base), 0
     for text, start, length in segments(record):
         piece = (view if text is None else text)[start : start + length]
@@ -232,3 +242,30 @@ def gives(record: Record, base: bytes, data: bytes) -> bool:
             return False
         at += length
     return at == len(data)
+
+
+def _run_gives(record: Record, data: bytes) -> bool:
+    """What a line carries over is taken from `data` itself, which has been compared up to there."""
+    text, view = record.text, memoryview(data)
+    if not record.carry:
+        return text == data
+    starts = [0, *accumulate(map(len, BytesIO(text)))]
+    index = taken = added = last_added = 0
+    numbers = iter(record.carry)
+    for step, at, head, tail in zip(numbers, numbers, numbers, numbers, strict=False):
+        index += step
+        if step < 1 or index + 1 >= len(starts) or at < 0 or head < 0 or tail < 1:
+            return False
+        cut = starts[index] + at
+        first = starts[index - 1] + added - (last_added if step == 1 else 0) + head
+        stop = starts[index] + added - tail
+        if not (
+            first <= stop
+            and cut < starts[index + 1]
+            and data.startswith(text[taken:cut], taken + added)
+            and data.startswith(view[first:stop], cut + added)
+        ):
+            return False
+        taken, last_added = cut, stop - first
+        added += last_added
+    return len(data) == len(text) + added and data.endswith(text[taken:])

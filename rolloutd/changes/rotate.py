@@ -41,7 +41,7 @@ def last_lines(count: int) -> Content:
     """An unfinished line stays too, since the agent will append the rest of it."""
 
     def content(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
-        for _ in lines:  # first, so that two of the archive's frames are never in memory together
+        for _ in lines:  # first, which leaves the archive's last frame at hand
             pass
         state = edit.state
         if count or state.mid_line:
@@ -63,6 +63,7 @@ def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite |
         new.add_lean(content(edit, lines))
         for _ in lines:  # the comparison counts only once it has run to its end
             pass
+        edit.archive.forget()
         if (not new.length or edit.state.source.covers is None) and outlasts_its_history(edit.view):
             raise RefusedError(
                 f"{source.path}: max_archive_size took its oldest lines, and this lean file is all that "
@@ -82,4 +83,3 @@ def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
         edit.heartbeat(len(data))
         if number >= since or (number == LEAN_PART and cursor.covers is not None):
             yield data
-    edit.archive.forget()

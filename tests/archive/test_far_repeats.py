@@ -2,7 +2,7 @@
 
 import pytest
 
-from rolloutd.archive import frames, recent, repeats, shelf
+from rolloutd.archive import frames, reader, recent, repeats, shelf
 from rolloutd.archive.lines import read_by_line, split_lines
 from rolloutd.stores import log_for
 from rolloutd.zstd import zstd
@@ -15,6 +15,7 @@ from tests.support.logs import append, noise, workload, write_log
 def small_scale(monkeypatch):
     for module in (frames, repeats):
         monkeypatch.setattr(module, "FRAME_TARGET", 256 << 10)
+    monkeypatch.setattr(reader, "_WORTH_AN_OPENING", 128 << 10)
     monkeypatch.setattr(recent, "_MEMORY", 0)
     monkeypatch.setattr(shelf, "_SIZE", 3 << 20)
 
