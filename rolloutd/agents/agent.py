@@ -177,6 +177,10 @@ class Agent:
         """False for a file that is part of no session whatever its name, such as a database or a lock."""
         return True
 
+    def appends_to(self, file: Path) -> bool:
+        """Whether it writes this file line by line. It rewrites any other whole."""
+        return file.suffix == ".jsonl"
+
     def original_name(self, name: str) -> str:
         """The name of the log that this file is a copy of. Any other file's own."""
         return re.sub(_CONFLICT, "", name) if "conflict" in name else name

@@ -40,6 +40,9 @@ class ClaudeCode(Agent):
         """People move a project's folder to another disk, and leave a link."""
         return link.parent.name == _PROJECTS
 
+    def appends_to(self, file: Path) -> bool:
+        return super().appends_to(file) and file.parent.name not in ("tool-results", _NOTES)
+
     def original_name(self, name: str) -> str:
         match = re.fullmatch(_SET_ASIDE, name)
         return f"{match[match.lastindex or 0]}.jsonl" if match else super().original_name(name)

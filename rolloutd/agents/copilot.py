@@ -21,6 +21,12 @@ class Copilot(Agent):
     def keeps(self, folder: Path, name: str) -> bool:
         return not (_DATABASE_OR_LOCK.fullmatch(name) or folder.name == ".session-operation-locks")
 
+    def appends_to(self, file: Path) -> bool:
+        """Any other in a session's folder is one that the model has written."""
+        return super().appends_to(file) and bool(
+            self.resume_id(file.with_name(self.original_name(file.name)))
+        )
+
     def id_at(self, log: Path) -> str:
         """Early versions wrote `<id>.jsonl`, with no folder."""
         return log.parent.name if log.name == _LOG else super().id_at(log)
@@ -83,6 +89,6 @@ AGENT = Copilot(
     how_to_delete="After `rolloutd enable copilot`, `rolloutd rm` deletes those that you name.",
     title_file="workspace.yaml",
     left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
-    quoted_in=("command-history-state.json", "logs/*", "session-state/*/*.db*"),
+    quoted_in=("command-history-state.json", "logs/*"),
     was_generic=True,
 )

@@ -148,6 +148,5 @@ AGENT = Gemini(
     deletes_after=30 * DAY,
     may_be_freed=True,
     how_to_delete="After `rolloutd enable gemini`, `rolloutd rm` deletes those that you name.",
-    quoted_in=("tmp/*/logs.json", "tmp/*/shell_history"),
     was_generic=True,
 )

@@ -5,6 +5,7 @@ them cancels the removal and puts them all back, as does a crash. The archives g
 """
 
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -65,6 +66,8 @@ def set_aside(edit: Edit, action: Action) -> float:
             raise _resumed(editor)
         if source.size() != edit.state.source.offset:
             raise _resumed(editor)
+        if action.step == Step.FREE:
+            _require_restored_alike(edit)
     if source and names.is_shortened and view.archive is None:
         edit.commit(edit.state)  # after a crash, only an archive could tell the source's name
     editor.checked = {names.archive: disk.stamp(names.archive), names.aside: now.stamp}
@@ -74,6 +77,17 @@ def set_aside(edit: Edit, action: Action) -> float:
         disk.rename_new(names.source, names.aside)
         source.path = names.aside
     return max(map(editor.quiet.remaining, files), default=0)
+
+
+def _require_restored_alike(edit: Edit) -> None:
+    """A file that was cut short would come back longer. Only the user knows which of the two is right."""
+    if edit.state.generation > 1:
+        with edit.log.history() as history:
+            if not edit.log.full_file(history).is_in_place:
+                raise RefusedError(
+                    f"{edit.names.source}: more of it is kept than this file holds, so it is not freed. "
+                    "`rolloutd restore` puts the rest back."
+                )
 
 
 def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
@@ -127,8 +141,11 @@ def _require_untouched(removals: Sequence[Removal]) -> None:
 def _record(removal: Removal) -> bool:
     """Returns whether there was room to. Freeing deletes nothing, so it only leaves its mark."""
     if removal.action.step == Step.FREE:
+        names = removal.editor.names
         with suppress(OSError):
-            disk.create(removal.editor.names.freed_mark).close()
+            disk.create(names.freed_mark).close()
+        with suppress(OSError):
+            shutil.copymode(names.aside, names.freed_mark)
         return True
     try:
         ledger.record(ledger.deletion_for(removal.action), removal.editor.names)

@@ -18,7 +18,7 @@ from rolloutd.changes.repair import keep_damaged_copy
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk
 from rolloutd.heartbeat import beating
-from rolloutd.history.comparison import compare
+from rolloutd.history.comparison import compare, unfinished_size
 from rolloutd.history.identity import EDGE, Edges, continuation, digest_of, known_by_hash, matches
 from rolloutd.history.log import Log
 from rolloutd.history.reader import History
@@ -44,9 +44,23 @@ class Incoming(NamedTuple):
             if not found.has_all_of_ours:
                 raise BusyError(f"{ours.view.names.source}: it has changed meanwhile. Import again.")
             skip = found.shared
-        for chunk in patched_stream(theirs.lines_to_merge(start), self.patches(theirs.lines_to_merge(start))):
+        text = _in_whole_lines(theirs, start) if ours else theirs.lines_to_merge(start)
+        for chunk in patched_stream(text, self.patches(theirs.lines_to_merge(start))):
             yield chunk[skip:]
             skip = max(0, skip - len(chunk))
+
+
+def _in_whole_lines(theirs: History, start: int) -> Iterator[bytes]:
+    """An agent here will append to them."""
+    if not (theirs.is_transcript and theirs.ends_mid_line()):
+        yield from theirs.lines_to_merge(start)
+        return
+    unfinished = unfinished_size(theirs)
+    left = sum(map(len, theirs.lines_to_merge(start))) - unfinished
+    for chunk in theirs.lines_to_merge(start):
+        yield chunk[: max(0, left)]
+        left -= len(chunk)
+    yield b"" if unfinished else b"\n"
 
 
 def take_in(edit: Edit, incoming: Incoming) -> None:

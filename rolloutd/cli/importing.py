@@ -13,7 +13,7 @@ from rolloutd.cli.output import (
     screenful,
 )
 from rolloutd.operations.importing import Import, carry_out_import, plan_import
-from rolloutd.sessions.merging import Outcome
+from rolloutd.sessions.outcomes import Outcome
 from rolloutd.system.data import imported_folder
 from rolloutd.text import plural, quoted, short_path
 
@@ -79,6 +79,12 @@ def _say_summary(plan: Import, *, dry_run: bool) -> None:
     elsewhere = imported_folder()
     is_elsewhere = any(each.ours.source.is_relative_to(elsewhere) for each in plan.to_write)
     notes = {
+        "A file in an agent's folder gains its new lines at `rolloutd resume` or `restore`.": any(
+            each.outcome == Outcome.EXTENDED
+            and each.ours.names.archive_folder != each.ours.names.folder
+            and each.ours.source.exists()
+            for each in plan.merges
+        ),
         "Where two copies have diverged, both are kept.": Outcome.DIVERGED in outcomes,
         "What was removed here stays out, unless you give --with-removed.": Outcome.REMOVED in outcomes,
         "What was redacted here is redacted in the new lines too.": plan.secrets and plan.to_write,

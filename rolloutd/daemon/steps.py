@@ -113,9 +113,7 @@ class Steps:
         folder.refresh(path, force=True)
         finished = answer and not answer.then and action.step != Step.FINISH
         tracked.attempted = (action.step, action.idle, key) if finished else ()
-        is_rewritten_whole = (
-            facts.path.suffix != ".jsonl" and not folder.policy.terms.rotates
-        )  # as a title is
+        is_rewritten_whole = not (folder.policy.terms.rotates or folder.watch.profile.appends_to(facts.path))
         if tracked.facts.archive.generation > facts.archive.generation and not is_rewritten_whole:
             log.warning("new generation", session=path, reason="it was overwritten or re-created")
         if facts.archive.renamed_from:

@@ -1,13 +1,14 @@
 """Whether two copies of a log tell the same story, as far as both go."""
 
-from collections.abc import Callable, Iterator
-from itertools import zip_longest
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from rolloutd.archive.lines import split_lines
 from rolloutd.history.reader import History
-from rolloutd.jsonline import LONGEST_PARSED_LINE
-from rolloutd.redaction.masks import differ_only_by_masks, secrets_behind
+from rolloutd.jsonline import LONGEST_PARSED_LINE, glance
+from rolloutd.redaction.masks import differ_only_by_masks, masks_in, secrets_behind
 
 Text = Callable[[], Iterator[bytes]]
 
@@ -54,14 +55,50 @@ def _byte_by_byte(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison 
 
 def _line_by_line(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison:
     shared, secrets = 0, set[str]()
-    lines = (split_lines(each, LONGEST_PARSED_LINE) for each in (ours, theirs))
-    for one, other in zip_longest(*lines, fillvalue=b""):
+    our_lines, their_lines = (split_lines(each, LONGEST_PARSED_LINE) for each in (ours, theirs))
+    for one, other in zip_longest(our_lines, their_lines, fillvalue=b""):
         size = min(len(one), len(other))
         if one[:size] != other[:size]:
             if not differ_only_by_masks(one[:size], other[:size]):
+                secrets.update(_secrets_in_any_order(chain([one], our_lines), chain([other], their_lines)))
                 return Comparison(shared, fork=other, secrets=frozenset(secrets))
             secrets.update(secrets_behind(one[:size], other[:size]))
         shared += size
         if len(one) != len(other):
             return Comparison(shared, len(one) > size, len(other) > size, secrets=frozenset(secrets))
     return Comparison(shared, True, True, secrets=frozenset(secrets))
+
+
+def _secrets_in_any_order(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Iterator[str]:
+    """Two copies that have parted may still have a line in common."""
+    masked = defaultdict(set)
+    for line in filter(masks_in, ours):
+        masked[len(line)].add(line)
+    for other in theirs if masked else ():
+        for one in masked.get(len(other), ()):
+            if differ_only_by_masks(one, other):
+                yield from secrets_behind(one, other)
+
+
+def lies_within(ours: Text, theirs: Text) -> bool:
+    """Whether all of theirs stands anywhere in ours, in one piece. False for one too large to hold."""
+    wanted, window = bytearray(), bytearray()
+    for chunk in theirs():
+        wanted += chunk
+        if len(wanted) > LONGEST_PARSED_LINE:
+            return False
+    for chunk in ours():
+        window += chunk
+        if len(window) > 2 * len(wanted):
+            if wanted in window:
+                return True
+            del window[: -len(wanted)]
+    return wanted in window
+
+
+def unfinished_size(history: History) -> int:
+    """Of the half line that ends a copy made in the middle of a write. The next would be joined to that."""
+    if not (history.is_transcript and history.ends_mid_line()):
+        return 0
+    last = history.ending(LONGEST_PARSED_LINE).rpartition(b"\n")[2]
+    return 0 if glance(last) else len(last)

@@ -56,7 +56,7 @@ class Names:
 
     @property
     def freed_mark(self) -> Path:
-        """An empty file, which says that rolloutd and not the agent has removed the source."""
+        """An empty file, to say that rolloutd and not the agent has removed the source. It has its mode."""
         return self.scratch.with_suffix(".freed")
 
     @property

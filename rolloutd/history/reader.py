@@ -145,6 +145,11 @@ class History:
         return self.view.archive.decompressed_size if self.view.archive else 0
 
     @property
+    def is_transcript(self) -> bool:
+        """Any other file, such as a title, is rewritten whole, and only its last generation counts."""
+        return True
+
+    @property
     def has_older_version(self) -> bool:
         """It holds text that was edited out of the conversation since."""
         return False

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from rolloutd.errors import NotFoundError, RolloutdError
 from rolloutd.fs import disk
 from rolloutd.history.reader import History
-from rolloutd.stores import is_rewritten_whole, log_for
+from rolloutd.stores import log_for
 
 _LONGEST_COPY = 16 << 20
 _BLANK_LINE = b" " * 4095 + b"\n"
@@ -109,7 +109,7 @@ class GrowingFile:
         if archive and history.view.damage:
             self._end = max(self._end, history.size, archive.head.history_size if archive.head else 0)
             return
-        if is_rewritten_whole(history):
+        if not history.is_transcript:
             self._start_over(history.generation_start)
         elif archived < self._archived:
             self._start_over(history.first.size)

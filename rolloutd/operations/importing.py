@@ -8,16 +8,18 @@ from pathlib import Path
 
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Editor
+from rolloutd.changes.heal import heal
 from rolloutd.changes.take_in import Incoming
-from rolloutd.errors import NotFoundError, RefusedError, UsageError, explain
+from rolloutd.errors import NotFoundError, RefusedError, RolloutdError, UsageError, explain
 from rolloutd.fs import disk
-from rolloutd.heartbeat import Progress
+from rolloutd.heartbeat import Progress, no_heartbeat
 from rolloutd.history.facts import Facts
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.estimate import BLOCK
 from rolloutd.redaction.given import redactor_for, why_unfit
 from rolloutd.sessions.elsewhere import Foreign, PassedOver, logs_under
-from rolloutd.sessions.merging import Merge, Merger, Outcome
+from rolloutd.sessions.merging import Merge, Merger
+from rolloutd.sessions.outcomes import Outcome
 from rolloutd.stores.methods import method_of, terms_for
 from rolloutd.units import MiB, format_size
 from rolloutd.watch import Watch
@@ -76,7 +78,7 @@ def plan_import(
     foreign = [each for each in found if isinstance(each, Foreign)]
     merger, merges = Merger(foreign, takes_removed=takes_removed), []
     with progress("Comparing", len(foreign)) as heartbeat:
-        for each in _longest_first(foreign):
+        for each in sorted(_longest_first(foreign), key=merger.is_own_log, reverse=True):
             merges.append(merger.merge(each))
             heartbeat(1)
     secrets = sorted(each for each in merger.secrets if not why_unfit(each))
@@ -121,9 +123,21 @@ def _require_space_for(merges: list[Merge]) -> None:
             )
 
 
+def _repair_from_parity(merges: list[Merge]) -> None:
+    """That gives the very same bytes, and another machine's copy may lack some."""
+    for each in merges:
+        try:
+            heal(Editor(each.ours, each.watch, method_of(each.watch)), no_heartbeat)
+        except (OSError, RolloutdError) as error:
+            each.outcome, each.error = Outcome.FAILED, explain(error)
+
+
 def carry_out_import(plan: Import, progress: Progress) -> None:
     redactor, jobs = redactor_for(plan.secrets) if plan.secrets else None, {}
-    for each in plan.to_write:
+    _repair_from_parity([each for each in plan.merges if each.needs_repair])
+    for each in (
+        each for each in plan.to_write if not (each.needs_repair and each.outcome == Outcome.HEALED)
+    ):
         editor = Editor(each.ours, each.watch, method_of(each.watch))
         editor.incoming = Incoming(each.theirs, redactor, each.outcome == Outcome.HEALED)
         jobs[Job(editor, Action.requested(Step.IMPORT, Facts(each.ours.source)))] = each

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rolloutd.changes.batch import carry_out
@@ -12,9 +12,18 @@ from rolloutd.heartbeat import Progress
 from rolloutd.history.contents import text_in
 from rolloutd.history.deletions import RECORD_NAME
 from rolloutd.index.cache import forget
-from rolloutd.operations.targets import Target, sessions_for, targets_to_read, unwatched_sessions
+from rolloutd.operations.targets import (
+    Target,
+    merged,
+    sessions_for,
+    target_for,
+    targets_to_read,
+    unwatched_sessions,
+)
 from rolloutd.redaction.redactor import Redactor
-from rolloutd.sessions.inventory import listings
+from rolloutd.sessions.elsewhere import other_sides_of
+from rolloutd.sessions.inventory import listings, names_in
+from rolloutd.sessions.redacted import note_as_redacted
 from rolloutd.sessions.redaction import Exposure, search_session
 from rolloutd.sessions.session import Session
 from rolloutd.watch import Watch
@@ -53,9 +62,11 @@ class Redaction:
 
 
 def targets_to_search(paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool) -> list[Target]:
-    return targets_to_read(paths, watches, recursive=recursive) + (
-        [] if paths else unwatched_sessions(watches)
-    )
+    targets = targets_to_read(paths, watches, recursive=recursive)
+    if not paths:
+        return targets + unwatched_sessions(watches)
+    sides = (side for each in targets for side in other_sides_of(each.watch, each.only))
+    return merged(targets + [target_for(each, watches) for each in sides])
 
 
 def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Progress) -> Redaction:
@@ -81,6 +92,8 @@ def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Prog
 def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
     closed = [each for each in plan.exposures if not each.why_open()]
     jobs = [job for each in closed for job in each.jobs(plan.redactor)]
+    for job in jobs:
+        note_as_redacted(job.editor.log.source)
     try:
         with progress("Redacting", sum(job.action.facts.history_size for job in jobs)) as heartbeat:
             carry_out(jobs, heartbeat)
@@ -115,9 +128,12 @@ def _other_files_of(targets: Sequence[Target], sessions: Sequence[Session]) -> d
     """In each agent's home, with that agent's name."""
     own = {log.source for each in sessions for log in each.logs}
     files: dict[Path, str] = {}
-    for watch in (each.watch for each in targets):
-        agent = watch.profile
-        if root := agent.home and agent.nearest_root(watch.path):
-            found = (path for each in (*_IN_ANY_HOME, *agent.quoted_in) for path in root.parent.glob(each))
+    watches = (each.watch for each in targets if each.watch.profile.home)
+    for root, watch in {each.profile.nearest_root(each.path): each for each in watches}.items():
+        if root:
+            agent, whole = watch.profile, replace(watch, path=root, recursive=watch.profile.recursive)
+            found = [path for each in (*_IN_ANY_HOME, *agent.quoted_in) for path in root.parent.glob(each)]
+            for each in listings(whole):  # among the sessions, but part of none
+                found += (each.folder / name for name in each.logs.difference(names_in(whole, each)))
             files |= {Path(os.path.normpath(each)): agent.label for each in found if each not in own}
     return files

@@ -68,10 +68,13 @@ def plan_freeing(logs: list[Facts], policy: Policy, now: float, is_in_use: InUse
 
 
 def plan_rejoining(logs: list[Facts], is_in_use: InUse) -> list[Action]:
-    """A session that was resumed just as it was set aside has a new file, with the later turns alone."""
+    """A session that was resumed just as it was set aside has only the later turns in its file.
+
+    One that an import has extended has only the earlier ones.
+    """
     owners = {each.owner for each in logs if each.stamp and each.lacks_lines}
     return [
-        Action(Step.RESTORE, each, Rule.LATE_WRITE, "it was resumed while it was being freed")
+        Action(Step.RESTORE, each, Rule.LATE_WRITE, "its file lacks some of its lines")
         for session in _oldest_first(each for each in logs if each.owner in owners)
         if not any(each.change or each.problem for each in session.files)
         and not is_in_use(session.owner, [each.path for each in session.in_place])

@@ -3,7 +3,8 @@
 import re
 
 from rolloutd.errors import UsageError
-from rolloutd.redaction.redactor import SHORTEST, Redactor
+from rolloutd.redaction.masks import SHORTEST
+from rolloutd.redaction.redactor import Redactor
 
 LONGEST, MOST = 16_384, 1000
 MOST_BYTES = 1 << 20

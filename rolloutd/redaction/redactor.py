@@ -11,10 +11,8 @@ from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
+from rolloutd.redaction.masks import FILLER, SHORTEST, WORD
 from rolloutd.redaction.patches import Patch, patched
-
-WORD, FILLER = b"REDACTED", b"*"
-SHORTEST = 8  # characters
 
 _BACKSLASHES = rb"\\(?:\\|u005[cC])*"  # each level of nesting doubles them
 _SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}

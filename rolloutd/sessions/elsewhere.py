@@ -160,3 +160,12 @@ def home_of_branch(watch: Watch, place: Path) -> tuple[Watch, Path]:
     if IMPORT_CONFLICT in place.name and not terms_for(watch).archives:
         return imported_watch(), imported_folder() / watch.profile.name / place.name
     return watch, place
+
+
+def other_sides_of(watch: Watch, sources: frozenset[Path] | None) -> list[Path]:
+    """Those that `home_of_branch` has put elsewhere: of these logs, or of all of the watch's agent."""
+    agent = watch.profile
+    wanted = {agent.trunk_of(each).name for each in sources or ()}
+    folder = imported_folder() / agent.name
+    sides = (folder / name for name in sorted(read_listing(folder).logs))
+    return [each for each in sides if sources is None or agent.trunk_of(each).name in wanted]

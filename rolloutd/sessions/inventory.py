@@ -143,11 +143,19 @@ def without_renamed(logs: list[Facts]) -> list[Facts]:
 
 
 def unwatched(watches: Sequence[Watch]) -> list[Watch]:
-    """The folders that are read with no watch: those of agents that have no profile, or once had none."""
+    """The folders that are read with no watch.
+
+    They are those of agents that have no profile or once had none, and those that a store still keeps.
+    """
+    agents = {
+        folder: each for each in AGENTS.values() if each.was_generic for folder in each.default_folders()
+    }
+    for folder in stores.Mirrors().roots:
+        if not any(each.reaches(folder) or each.path.is_relative_to(folder) for each in watches):
+            agents.setdefault(folder, owner_of(folder) or guardian_of(folder) or GENERIC)
     known = [
         part
-        for agent in AGENTS.values()
-        for folder in (agent.default_folders() if agent.was_generic else ())
+        for folder, agent in agents.items()
         for part in _parts_left(Watch.with_defaults(folder, agent), watches)
     ]
     folders: Iterable[Path] = (

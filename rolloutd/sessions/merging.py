@@ -6,11 +6,8 @@ not depend on the order in which machines import from each other.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -18,27 +15,17 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd import stores
-from rolloutd.errors import DamagedError, RefusedError, RolloutdError, about, explain
-from rolloutd.history.comparison import Comparison, compare, have_the_same_records
+from rolloutd.errors import RefusedError, RolloutdError, about, explain
 from rolloutd.history.deletions import RECORD_NAME, read_deletions
-from rolloutd.history.identity import says_it_is_lean
 from rolloutd.history.log import Log
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
 from rolloutd.sessions.elsewhere import Foreign, home_of_branch, imported_watch
 from rolloutd.sessions.inventory import listings, logs_in
+from rolloutd.sessions.outcomes import Outcome, Verdict, shows_a_redaction, verdict_on
+from rolloutd.sessions.redacted import was_redacted
 from rolloutd.system.data import imported_folder
 from rolloutd.watch import Watch
-
-
-class Outcome(StrEnum):
-    PRESENT = "present"  # all of it is here already
-    ADDED = "added"
-    EXTENDED = "extended"
-    DIVERGED = "diverged"
-    HEALED = "healed"
-    REMOVED = "removed"  # here, so it stays out
-    FAILED = "failed"
 
 
 @dataclass
@@ -51,6 +38,7 @@ class Merge:
     size: int = 0  # that it will take, roughly
     beside: Path | None = None  # the side that it has diverged from
     error: str = ""
+    needs_repair: bool = False  # from its own parity, before anything is added to it
 
 
 class _Identity(NamedTuple):
@@ -70,14 +58,16 @@ class _Side(NamedTuple):
 class Merger:
     def __init__(self, foreign: Sequence[Foreign], *, takes_removed: bool) -> None:
         self.secrets: set[str] = set()  # redacted here, and learnt from the copies that were not
+        self._takes_removed = takes_removed
+        self._new_ids: dict[Path, str] = {}  # by their own log, of sessions that go by another id here
         self._paths = {each.place for each in foreign}
         self._sides = defaultdict[_Identity, list[_Side]](list)
         self._folders: dict[tuple[str, str], Path] = {}  # of each session that is here
         self._removed, self._removed_logs = set[_Identity](), set[str]()
         for watch in dict.fromkeys(each.watch for each in foreign):
-            self._look_around(watch, takes_removed)
+            self._look_around(watch)
 
-    def _look_around(self, watch: Watch, takes_removed: bool) -> None:
+    def _look_around(self, watch: Watch) -> None:
         agent = watch.profile
         has_siblings = watch.path.name in agent.folder_names()
         roots = (
@@ -93,12 +83,12 @@ class Merger:
                     if all(side.log.source != log.source for side in self._sides[identity]):
                         self._sides[identity].append(_Side(log, each, log))
                     if each in places:
-                        self._folders.setdefault(identity[:2], owner.parent)
-                if not takes_removed and listing.archive_folder / RECORD_NAME in listing.own:
+                        self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
+                if not self._takes_removed and listing.archive_folder / RECORD_NAME in listing.own:
                     for deletion in read_deletions(listing.folder, listing.archive_folder):
                         if deletion.action == Step.DELETE:
                             self._removed.add(self._identify(watch, deletion.path)[0])
-                            self._removed_logs.add(agent.session_key(deletion.path))
+                            self._removed_logs.add(agent.resume_id(deletion.path))
 
     def _identify(self, watch: Watch, source: Path) -> tuple[_Identity, Path]:
         """With its session's own log."""
@@ -108,43 +98,87 @@ class Merger:
         owner = owner or source.with_name(agent.original_name(source.name))
         trunk = agent.trunk_of(owner)
         file = os.path.relpath(agent.trunk_of(source), owner.parent)
-        return _Identity(agent.name, agent.session_key(trunk) or str(trunk), file), owner
+        return _Identity(agent.name, agent.resume_id(trunk) or str(trunk), file), owner
+
+    def is_own_log(self, foreign: Foreign) -> bool:
+        return self._identify(foreign.watch, foreign.place)[1] == foreign.place
 
     def merge(self, foreign: Foreign) -> Merge:
-        """Longer copies must come first, so that one that is about to be added needs no extending."""
-        identity, owner = self._identify(foreign.watch, foreign.place)
-        folder = self._folders.setdefault(identity[:2], owner.parent)
-        place = Path(os.path.normpath(folder / os.path.relpath(foreign.place, owner.parent)))
-        here = foreign._replace(place=place)
+        """Sessions' own logs must come first, and longer copies before shorter ones.
+
+        Then side files can follow their log, and one that is about to be added needs no extending.
+        """
+        here, identity, owner = self._placed_here(foreign)
         try:
             with about(foreign.log.source), foreign.log.history() as theirs:
                 if theirs.view.archive is None and theirs.has_unexplained_lean():
                     raise RefusedError("it is a lean file without its archive. Copy the two together.")
-                return self._merge(here, theirs, identity, folder / owner.name)
+                merge = self._merge(here, theirs, identity, owner)
         except (OSError, RolloutdError) as error:
             why = explain(error).removeprefix(f"{foreign.log.source}: ")
-            ours = stores.log_for(place, foreign.watch)
-            return Merge(foreign.log, Outcome.FAILED, ours, foreign.watch, folder / owner.name, error=why)
+            ours = stores.log_for(here.place, foreign.watch)
+            return Merge(foreign.log, Outcome.FAILED, ours, foreign.watch, owner, error=why)
+        kept_as = foreign.watch.profile.original_name(merge.ours.source.name)
+        if here.place == owner and kept_as != owner.name and merge.outcome != Outcome.REMOVED:
+            self._new_ids[foreign.log.source] = Path(kept_as).stem
+        return merge
+
+    def _placed_here(self, foreign: Foreign) -> tuple[Foreign, _Identity, Path]:
+        """In the project where its session is here, and under the id that its side has here."""
+        watch, place = foreign.watch, foreign.place
+        owner = self._identify(watch, place)[1]
+        their_owner = os.path.normpath(foreign.log.source.parent / os.path.relpath(owner, place.parent))
+        if place != owner and (new_id := self._new_ids.get(Path(their_owner))):
+            parts = (new_id if each == owner.stem else each for each in place.relative_to(owner.parent).parts)
+            self._paths.add(owner.with_stem(new_id))
+            place = owner.parent.joinpath(*parts)
+        identity, owner = self._identify(watch, place)
+        theirs = watch.profile.standing_for(owner).parent
+        ours = self._folders.setdefault(identity[:2], theirs)
+        place, owner = (
+            Path(os.path.normpath(ours / os.path.relpath(each, theirs))) for each in (place, owner)
+        )
+        return foreign._replace(place=place), identity, owner
 
     def _merge(self, foreign: Foreign, theirs: History, identity: _Identity, owner: Path) -> Merge:
         sides = self._sides[identity]
         sides.sort(key=lambda each: each.log.source.name != foreign.place.name)
-        found: dict[Outcome, _Side] = {}
-        fork = b""
+        found: dict[Outcome, tuple[_Side, Verdict]] = {}
+        fork, may_unmask = b"", False
         for side in sides:
-            outcome, comparison = _outcome_against(side.text, theirs)
-            self.secrets |= comparison.secrets
-            found.setdefault(outcome, side)
-            fork = fork or comparison.fork
-            if outcome in (Outcome.PRESENT, Outcome.HEALED):
+            verdict = verdict_on(side.text, theirs)
+            self.secrets |= verdict.comparison.secrets
+            found.setdefault(verdict.outcome, (side, verdict))
+            fork = fork or verdict.comparison.fork
+            may_unmask |= not verdict.saw_all_of_ours and was_redacted(side.log.source)
+            if verdict.outcome in (Outcome.PRESENT, Outcome.HEALED):
                 break
+        if (
+            may_unmask
+            and Outcome.PRESENT not in found
+            and not (self._takes_removed or shows_a_redaction(theirs))
+        ):
+            raise RefusedError(
+                "it may hold a secret that was redacted here, in lines that are now damaged or trimmed. "
+                "To take it all the same, give --with-removed, and then run `rolloutd redact` again."
+            )
         for outcome in (Outcome.PRESENT, Outcome.HEALED, Outcome.EXTENDED):
             if outcome in found:
-                side = found[outcome]
+                side, verdict = found[outcome]
                 if outcome != Outcome.PRESENT:
                     sides[sides.index(side)] = side._replace(text=foreign.log)
                 own = side.log.source if foreign.place == owner else owner
-                return Merge(foreign.log, outcome, side.log, side.watch, own, _size_of(theirs))
+                needs_repair = verdict.is_healable and side.text is side.log
+                outcome = Outcome.HEALED if needs_repair and outcome == Outcome.PRESENT else outcome
+                return Merge(
+                    foreign.log,
+                    outcome,
+                    side.log,
+                    side.watch,
+                    own,
+                    _size_of(theirs),
+                    needs_repair=needs_repair,
+                )
         watch, place = self._free_place(foreign, fork)
         merge = Merge(
             foreign.log,
@@ -164,7 +198,7 @@ class Merger:
 
     def _was_removed(self, watch: Watch, owner: Path) -> bool:
         """Then files that it has gained elsewhere stay out too."""
-        session = watch.profile.session_key(owner)
+        session = watch.profile.resume_id(owner)
         return bool(session) and session in self._removed_logs and not stores.log_for(owner).exists()
 
     def _free_place(self, foreign: Foreign, fork: bytes) -> tuple[Watch, Path]:
@@ -182,56 +216,3 @@ def _size_of(theirs: History) -> int:
     archive = theirs.view.archive
     stored = sum(block.label.compressed for block in archive.blocks()) if archive else 0
     return stored + (theirs.size - theirs.state.end.size) // 3
-
-
-def _outcome_against(log: Log, theirs: History) -> tuple[Outcome, Comparison]:
-    with suppress(DamagedError), log.history() as ours:  # the commonest case, at the least cost
-        if have_the_same_records(ours, theirs):
-            return Outcome.PRESENT, Comparison(ours.size)
-    if recorded := _size_if_damaged(log):
-        return _outcome_against_damaged(log, recorded, theirs)
-    with log.history() as ours:
-        start = max(ours.first.size, theirs.first.size)
-        if start > ours.size:  # a trim has taken all that the two could be compared by
-            return Outcome.DIVERGED, Comparison(0)
-        their_text = partial(theirs.lines_to_merge, start)
-        found = compare(partial(ours.lines_to_merge, start), their_text)
-        # Text that was edited out here is still kept, and must not come back as a session of its own.
-        if found.has_all_of_theirs or (
-            ours.has_older_version and compare(ours.chunks, their_text).has_all_of_theirs
-        ):
-            return Outcome.PRESENT, found
-        return Outcome.EXTENDED if found.has_all_of_ours else Outcome.DIVERGED, found
-
-
-def _size_if_damaged(log: Log) -> int:
-    """Of its history, as far as that is known. 0 for a sound one."""
-    size = 1
-    try:
-        with log.view() as view:
-            if view.archive:
-                size = max(
-                    size, view.state.end.size, view.archive.head.history_size if view.archive.head else 0
-                )
-                view.archive.check_frames()
-            elif view.original and not view.source:
-                for _ in view.original.chunks(0, view.original.size() + 1):  # to its checksum
-                    pass
-            return size if view.damage else 0
-    except DamagedError:
-        return size
-
-
-def _outcome_against_damaged(log: Log, recorded: int, theirs: History) -> tuple[Outcome, Comparison]:
-    """Theirs heals it if it has what can still be read here, and is long enough to have the rest."""
-
-    def readable() -> Iterator[bytes]:
-        with suppress(DamagedError), log.history() as ours:
-            source = ours.view.source
-            is_full = source and not ours.state.source.covers and not says_it_is_lean(source)
-            yield from source.chunks(0, source.size()) if source and is_full else ours.lines_to_merge()
-
-    found = compare(readable, theirs.lines_to_merge)
-    if theirs.size >= recorded and (found.has_all_of_ours or found.has_all_of_theirs):
-        return Outcome.HEALED, found
-    return Outcome.PRESENT if found.has_all_of_theirs else Outcome.DIVERGED, found

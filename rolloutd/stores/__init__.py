@@ -12,7 +12,6 @@ from rolloutd.fs.lock import LOCK_NAME
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
-from rolloutd.history.reader import History
 from rolloutd.stores.beside.read import BesideLog
 from rolloutd.stores.beside.renames import Siblings
 from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
@@ -20,7 +19,7 @@ from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
 from rolloutd.stores.offloaded.read import attachments_size as shared_size
 from rolloutd.stores.vault.mirrors import Mirrors, mirror_for, mirror_of, original_of
 from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
-from rolloutd.stores.vault.read import VaultHistory, VaultLog
+from rolloutd.stores.vault.read import VaultLog
 from rolloutd.watch import Watch
 
 __all__ = ["Mirrors", "Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
@@ -71,11 +70,6 @@ def _path_within(root: Path, folder: Path) -> Path:
 
 def archive_folder_of(folder: Path) -> Path:
     return mirror_of(folder) or folder
-
-
-def is_rewritten_whole(history: History) -> bool:
-    """Then its history is a row of versions, of which only the last is the file."""
-    return isinstance(history, VaultHistory) and not history.is_transcript
 
 
 def is_folder(path: Path) -> bool:

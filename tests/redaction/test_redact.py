@@ -24,6 +24,7 @@ from tests.support.daemon import configure, daemon, is_archived
 from tests.support.faults import Crash, LateWriter, Point, intercepted, killed_at
 from tests.support.logs import DAY, append, conversation, noise, snapshot, temporaries, write_log
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, files_that_hold, redact, spelled
+from tests.support.vault_agents import gemini_session
 from tests.support.waiting import eventually
 
 PLAIN = SECRET.encode()
@@ -393,3 +394,32 @@ def test_at_a_terminal_beside_the_daemon_a_pasted_key_is_not_shown(home):
     os.close(ours)
     os.close(theirs)
     assert running.returncode == 0 and CORE not in screen and holders() == []
+
+
+@pytest.mark.parametrize("kept", [3, 12])
+def test_a_transcript_that_was_cut_within_the_secret_is_still_only_cut_short(home, kept):
+    configure({"profile": "claude-code", "method": "vault"})
+    log, whole = home / ".claude/projects/app/c1.jsonl", jsonl(claude_says("user", "hello", "first")) + LINE
+    for text in (whole, whole[: whole.index(PLAIN) + kept]):
+        write_log(log, text, DAY)
+        cli("compact")
+    redact(SECRET)
+    cli("restore", log)
+    assert log.read_bytes() == masked(whole)
+
+
+def test_the_vault_is_searched_though_no_watch_names_it(home):
+    configure({"profile": "claude-code", "method": "vault"})
+    write_log(log := home / ".claude/projects/app/c1.jsonl", LINE, DAY)
+    cli("compact")
+    log.unlink()
+    configure({"profile": "zcode"})
+    redact(SECRET)
+    assert holders() == [] and history(log) == masked(LINE)
+
+
+@pytest.mark.parametrize("name", ["checkpoint-a.json", "checkpoints/a.json", "logs.json", "shell_history"])
+def test_a_file_among_the_sessions_that_is_part_of_none_is_named(home, name):
+    configure({"profile": "gemini", "method": "vault"})
+    write_log(other := next(iter(gemini_session())).parents[1] / name, PLAIN)
+    assert str(other) in redact(SECRET, expect=3).stderr and other.read_bytes() == PLAIN

@@ -22,6 +22,7 @@ from tests.support.logs import DAY, append, conversation, snapshot, write_log
 from tests.support.machines import SESSION, Machine, turns
 from tests.support.secrets import CORE, SECRET, files_that_hold, redact
 from tests.support.three_machines import play
+from tests.support.vault_agents import gemini_session, qwen_session
 
 MASKED = "REDACTED".ljust(len(SECRET), "*")
 in_place_or_not = pytest.mark.parametrize("in_place", [True, False])
@@ -297,3 +298,158 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(there, tmp
 @pytest.mark.parametrize("seed", range(4))
 def test_three_machines_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=25)
+
+
+def damage_at(archive, share):
+    data = bytearray(archive.read_bytes())
+    data[int(len(data) * share)] ^= 1
+    archive.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "outcome"),
+    [(40, "healed"), (50, "healed"), (60, "extended")],
+    ids=["shorter", "same", "longer"],
+)
+def test_what_its_own_parity_can_heal_is_healed_by_that(here, there, theirs, outcome):
+    ours = here.write(turns(*range(50)), in_place=False)
+    there.write(turns(*range(theirs)))
+    damage_at(log_for(ours).names.archive, 0.3)
+    assert here.take(there.vault) == [outcome] and here.report("verify")["ok"]
+    assert history(ours) == turns(*range(max(50, theirs))) and not list(here.vault.rglob("*.damaged-*"))
+
+
+def test_a_copy_that_went_another_way_in_the_damaged_lines_heals_nothing(here, there):
+    names = log_for(here.write(turns(*range(50), "a"), in_place=False)).names
+    there.write(turns(*range(50), "b", "c"))
+    names.parity.unlink()
+    damage_at(names.archive, 0.3)
+    damaged = names.archive.read_bytes()
+    assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
+
+
+def test_their_older_versions_do_not_count_as_our_missing_lines(here, there):
+    names = log_for(here.write(turns(*range(50)), in_place=False)).names
+    there.write(turns(*range(40)))
+    there.write(turns(*range(40)).replace(b"turn 39", b"edited"))
+    names.parity.unlink()
+    names.archive.write_bytes(damaged := names.archive.read_bytes()[:200])
+    assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
+
+
+def test_a_copy_from_before_a_redaction_heals_only_when_asked(here, there):
+    for machine in (here, there):
+        machine.write(turns(*range(50), f"key {SECRET}"), in_place=False)
+    redact(SECRET)
+    names = log_for(here.path()).names
+    names.parity.unlink(missing_ok=True)
+    names.archive.write_bytes(names.archive.read_bytes()[:200])
+    assert "--with-removed" in here.run("import", there.vault, expect=1).output and files_that_hold() == []
+    with there.in_use():
+        redact(SECRET)
+    assert here.take(there.vault) == ["healed"] and files_that_hold() == []
+
+
+def test_stars_that_someone_typed_are_no_redaction(here, there):
+    here.write(ours := turns(1, "the password ********"))
+    there.write(theirs := turns(1, "the password swordfis", "then swordfis"))
+    assert here.take(there.vault) == ["diverged"]
+    assert sorted(here.transcripts().values()) == sorted([ours, theirs])
+
+
+@pytest.mark.parametrize("after", ["DATA", "**", '"'])
+def test_what_follows_a_secret_is_not_taken_for_part_of_it(here, there, after):
+    here.write(turns(f"the old key {SECRET}{after}"))
+    there.write(turns(f"the old key {SECRET}{after}", f"now alone: {SECRET}!"))
+    redact(SECRET)
+    assert here.take(there.vault) == ["extended"] and files_that_hold() == []
+
+
+def test_a_secret_is_learnt_from_a_line_that_both_have_after_they_parted(here, there):
+    here.write(turns(1, "a", f"the old key {SECRET}"))
+    there.write(turns(1, "b", "c", f"the old key {SECRET}"))
+    redact(SECRET)
+    assert here.take(there.vault) == ["diverged"] and files_that_hold() == []
+
+
+@in_place_or_not
+@pytest.mark.parametrize("cut", [1, 30], ids=["newline", "half a line"])
+def test_a_copy_made_in_the_middle_of_a_write_adds_only_whole_lines(here, there, in_place, cut):
+    ours = here.write(turns(1), in_place=in_place)
+    write_log(there.path(), turns(1, 2, 3)[:-cut])
+    assert here.take(there.home) == ["extended"] and here.take(there.home) == ["present"]
+    assert history(ours) == (turns(1, 2, 3) if cut == 1 else turns(1, 2))
+
+
+def test_each_side_of_a_session_has_its_own_side_files(here, there):
+    for machine, last in ((here, "a"), (there, "b")):
+        write_log(machine.path().with_suffix("") / "tool-results/shared.txt", b"both")
+        write_log(machine.path().with_suffix("") / f"tool-results/{last}.txt", last.encode())
+        machine.write(turns(1, last))
+    here.take(there.vault)
+    assert set(here.take(there.vault)) == {"present"}
+    there.take(here.vault)
+    assert set(here.take(there.vault)) == set(there.take(here.vault)) == {"present"}
+    here.run("rm", SESSION, "--yes")
+    (other,) = here.transcripts()
+    results = {each.name: each.read_bytes() for each in here.projects.glob(f"*/{other}/tool-results/*")}
+    assert results == {"shared.txt": b"both", "b.txt": b"b"}
+
+
+def write_note(machine, text):
+    write_log(note := machine.projects / "-app/memory/MEMORY.md", text, DAY)
+    machine.run("compact")
+    return note
+
+
+@pytest.mark.parametrize("now", [b"one\n", b"other\n"])
+def test_an_earlier_version_of_a_note_does_not_come_back(here, there, now):
+    write_note(there, b"one\ntwo\n")
+    for text in (b"first draft\n", b"one\ntwo\n", now):
+        note = write_note(here, text)
+    assert here.take(there.vault) == ["present"]
+    note.unlink()
+    here.run("restore", "--all")
+    assert note.read_bytes() == now
+
+
+def test_a_note_without_a_last_newline_is_kept_beside_a_longer_one(here, there):
+    note = write_note(here, b"one")
+    write_note(there, b"one and two")
+    assert here.take(there.vault) == ["diverged"] and here.take(there.vault) == ["present"]
+    assert note.read_bytes() == b"one"
+
+
+def test_a_gemini_chat_is_the_same_in_a_project_of_another_name(here, there):
+    chat = next(iter(gemini_session()))
+    shutil.copytree(chat.parents[1], there.home / ".gemini/tmp/app-2")
+    here.run("enable", "gemini", "--yes")
+    here.run("compact")
+    assert here.take(there.home) == ["present"] * 2
+    here.run("rm", chat, "--yes")
+    assert here.take(there.home) == ["removed"] * 2
+
+
+def test_side_files_join_a_qwen_chat_that_is_archived_here(here, there):
+    chat, side_file = qwen_session()
+    shutil.copytree(here.home / ".qwen", there.home / ".qwen")
+    (archived := chat.with_name("archive")).mkdir()
+    chat.rename(archived / chat.name)
+    side_file.unlink()
+    here.run("enable", "qwen", "--yes")
+    assert [each["path"] for each in here.report("import", there.home)["files"]] == [
+        str(archived / chat.name),
+        str(side_file),
+    ]
+
+
+def test_redacting_a_rollout_reaches_its_other_side(here, there):
+    with there.in_use():
+        theirs, _ = rollout()
+    ours, _ = rollout()
+    configure({"profile": "codex", "method": "native"})
+    for log, last in ((ours, "a"), (theirs, "b")):
+        append(log, jsonl(codex_says("user", SECRET), codex_says("user", last)))
+    assert here.take(there.home) == ["diverged"]
+    redact(SECRET, ours)
+    assert files_that_hold() == []

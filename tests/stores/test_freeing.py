@@ -384,3 +384,36 @@ def test_an_archive_that_reads_back_wrongly_gets_no_name_and_frees_nothing():
     with intercepted(corrupt, also=["forget"]):
         cli("compact", expect=None)
     assert not log_for(transcript).names.archive.exists() and in_place() == files
+
+
+def test_a_freed_file_comes_back_with_its_mode():
+    transcript, _ = start_again()
+    write_log(script := transcript.with_suffix("") / "tool-results/run.sh", b"true", 20 * DAY)
+    script.chmod(0o750)
+    cli("compact")
+    assert not script.exists()
+    cli("restore", transcript)
+    assert script.stat().st_mode & 0o777 == 0o750
+
+
+def test_a_tools_jsonl_that_was_rewritten_comes_back_as_it_was_last():
+    watch()
+    transcript, _ = old_session()
+    for text in (jsonl({"a": 1}, {"b": 2}), last := jsonl({"a": 1})):
+        write_log(result := transcript.with_suffix("") / "tool-results/rows.jsonl", text, 20 * DAY)
+        cli("compact")
+    watch(free_after="14d")
+    cli("compact")
+    assert not result.exists()
+    cli("restore", transcript)
+    assert result.read_bytes() == last
+
+
+def test_a_transcript_that_would_come_back_as_another_is_not_freed():
+    watch()
+    transcript, files = old_session()
+    cli("compact")
+    write_log(transcript, shorter := files[transcript].splitlines(keepends=True)[0], 20 * DAY)
+    watch(free_after="14d")
+    assert "rolloutd restore" in cli("compact", expect=None).output
+    assert in_place() == files | {transcript: shorter}

@@ -48,6 +48,10 @@ class Mirrors:
         self._real = {name: f"{os.path.realpath(root)}/" for name, root in roots.items()}
         self._written = {name: f"{os.path.abspath(root)}/" for name, root in roots.items()}
 
+    @property
+    def roots(self) -> list[Path]:
+        return [Path(each) for each in self._written.values()]
+
     def of(self, folder: Path, real: str = "") -> Path | None:
         """The folder that holds this one's archives. A link may lead out of the mirrored tree."""
         if self._real:

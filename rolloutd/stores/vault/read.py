@@ -32,8 +32,7 @@ class _VaultView(View):
 class VaultHistory(History):
     @property
     def is_transcript(self) -> bool:
-        """Any other file, such as a title, is rewritten whole, and only its last generation counts."""
-        return self.view.names.source.suffix == ".jsonl"
+        return self._agent.appends_to(self.view.names.source)
 
     @property
     def _agent(self) -> Agent:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rolloutd.archive.lines import split_lines
 from rolloutd.jsonline import BOM, LONGEST_PARSED_LINE
+from rolloutd.redaction.masks import starts_with
 
 Read = Callable[[int, int], Iterator[bytes]]  # the bytes between two offsets
 
@@ -51,11 +52,11 @@ def latest_version(generations: Iterable[list[Line]], read: Read, *, cuts_are_me
         pairs = enumerate(zip(lines, generation, strict=False))
         shared = next((at for at, (a, b) in pairs if a.digest != b.digest), min(len(lines), len(generation)))
         old, new = lines[shared:], generation[shared:]
-        if old and len(new) == 1 and old[0].bytes_in(read).startswith(new[0].bytes_in(read)):
+        if old and len(new) == 1 and starts_with(old[0].bytes_in(read), new[0].bytes_in(read)):
             continue  # it was cut in the middle of a line
         if not old or (cuts_are_meant and shared) or (new and _is_edit(old, new)):
             # Half a line that has been completed since was not edited out.
-            if not (len(old) == 1 and new[0].bytes_in(read).startswith(old[0].bytes_in(read))):
+            if not (len(old) == 1 and starts_with(new[0].bytes_in(read), old[0].bytes_in(read))):
                 replaced.update(each.digest for each in old)
             lines = generation
         else:

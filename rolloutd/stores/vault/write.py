@@ -1,7 +1,8 @@
 """Copies each file of a session to the vault as it grows. Only `undo` writes in the agent's own folder."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from rolloutd import clock
@@ -124,6 +125,8 @@ class Vault(Method):
             if status is None:
                 disk.make_folders(names.folder)
                 write_copy(history, full, names.source, edit.heartbeat, _today_ns())
+                with suppress(OSError):
+                    shutil.copymode(names.freed_mark, names.source)
                 self._take_in_restored(edit)
                 return Rewrite(0, full.size)
             if edit.watch.profile.is_running(names.source):
