@@ -5,6 +5,7 @@ A message names the file, the cause and the next step, and never quotes a log's 
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -80,8 +81,8 @@ class DamagedError(RolloutdError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path}: damaged from line {self.line} on ({self.cause}). {self._loss()}Put back a copy "
-            "from a backup, or run `rolloutd repair` on it to keep the damaged file and carry on."
+            f"{self.path}: damaged from line {self.line} on ({self.cause}). {self._loss()}"
+            "Run `rolloutd import` on a backup, or `rolloutd repair` on this to keep it and carry on."
         )
 
     def _loss(self) -> str:
@@ -115,12 +116,20 @@ class HealedWarning(UserWarning):
         )
 
 
+class MissingExtraError(RefusedError):
+    def __init__(self, purpose: str, extra: str) -> None:
+        super().__init__(
+            f"{purpose} is an optional extra. In rolloutd's clone, run "
+            f"`{sys.executable} -m pip install '.[{extra}]'`, or `pipx install --force '.[{extra}]'`."
+        )
+
+
 class DamagedCompressedError(DamagedError):
     """A `.jsonl.zst`. Its checksum is at its end, so no line of it can be vouched for."""
 
     def __str__(self) -> str:
         return (
-            f"{self.path}: damaged ({self.cause}). Put back a copy from a backup; "
+            f"{self.path}: damaged ({self.cause}). Run `rolloutd import` on a backup; "
             "`zstd -dc` on it gives whatever can still be read."
         )
 

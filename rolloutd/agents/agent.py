@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # What Syncthing, ownCloud, Dropbox and Nextcloud put before the extension of the copy that lost a conflict.
 _CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
 IMPORT_CONFLICT = ".import-conflict-"  # and twelve digits, for the side that `import` has brought
-_CONFLICT += rf"|\{IMPORT_CONFLICT}\w{{12}}"
+_BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,10 @@ class Agent:
 
     def original_name(self, name: str) -> str:
         """The name of the log that this file is a copy of. Any other file's own."""
-        return re.sub(_CONFLICT, "", name) if "conflict" in name else name
+        if "conflict" not in name:
+            return name
+        # An agent that resumes must not meet two logs with one id. For any other, a branch is a session.
+        return re.sub(f"{_CONFLICT}|{_BRANCH}" if self.use == Use.RESUMED else _CONFLICT, "", name)
 
     def id_of(self, name: str) -> str:
         """Of the session whose log has this name."""
@@ -216,7 +219,7 @@ class Agent:
 
     def trunk_of(self, log: Path) -> Path:
         """The one path for all the sides of a log. No file need have it."""
-        return log.with_name(re.sub(rf"\{IMPORT_CONFLICT}\w{{12}}", "", log.name))
+        return log.with_name(re.sub(_BRANCH, "", log.name))
 
     def resume_command(self, session: str) -> list[str]:
         """Given its `resume_id`. Empty for an agent that has none."""

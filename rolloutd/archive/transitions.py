@@ -22,8 +22,7 @@ from rolloutd.archive.state import (
 )
 
 _GAPS_KEPT = 16
-
-
+_ROUNDING_NS = 1000  # of a time that has been a float
 _CHAINS_WHEN_IDLE = 8
 
 
@@ -284,7 +283,12 @@ def adopted(theirs: State, title: str) -> State:
 
 def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> State:
     """These lines came from no file here. A source lacks them, as it would a late write."""
-    state = replace(_new_epoch(state), end=state.end.plus(*extent), mid_line=mid_line, lacks_lines=True)
+    end, gaps = state.end.plus(*extent), state.gaps
+    if state.generation == 1 and gaps[-1:] == (state.end.lines + 1,):
+        # They follow what a repair has saved. A copy that is older than the log was may still lack its end.
+        is_older = mtime_ns + _ROUNDING_NS < max(state.mtime_ns, state.newest_ns)
+        gaps = (*gaps[:-1], end.lines + 1) if is_older else gaps[:-1]
+    state = replace(_new_epoch(state), end=end, gaps=gaps, mid_line=mid_line, lacks_lines=True)
     return replace(_has_seen(state, mtime_ns), chains=())
 
 

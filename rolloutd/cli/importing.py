@@ -15,7 +15,7 @@ from rolloutd.cli.output import (
 from rolloutd.operations.importing import Import, carry_out_import, plan_import
 from rolloutd.sessions.outcomes import Outcome
 from rolloutd.system.data import imported_folder
-from rolloutd.text import plural, quoted, short_path
+from rolloutd.text import plural, short_path
 
 _COUNTED_AS = {
     Outcome.ADDED: "new",
@@ -88,7 +88,7 @@ def _say_summary(plan: Import, *, dry_run: bool) -> None:
         "Where two copies have diverged, both are kept.": Outcome.DIVERGED in outcomes,
         "What was removed here stays out, unless you give --with-removed.": Outcome.REMOVED in outcomes,
         "What was redacted here is redacted in the new lines too.": plan.secrets and plan.to_write,
-        f"Some have no agent's folder here: `rolloutd ls --recursive {quoted(elsewhere)}`.": is_elsewhere,
+        f"Some have no place in an agent's folder, and are in {short_path(elsewhere)}.": is_elsewhere,
         "Dry run, nothing was changed.": dry_run,
     }
     for note in (text for text, applies in notes.items() if applies):

@@ -13,8 +13,8 @@ def repair(session: str, dry_run: bool) -> None:
     """Heal a damaged session, or carry on with what is left of it.
 
     Parity heals an archive to the byte. Beyond that, the damaged file is kept, and a new archive gets the
-    lines that can still be read, and then the source as it stands. If you have a backup of the archive,
-    put that back instead.
+    lines that can still be read, and then the source as it stands. If you have a backup,
+    `rolloutd import` that instead.
 
     \b
     Example:

@@ -62,8 +62,8 @@ def restore(
         )
     failed = [each.error for each in report.restorations if each.error]
     warnings = [f"{each.source}: {warning}." for each in report.restorations for warning in each.warnings]
-    why = "passed over, since it may have been deleted in the app. Name it to restore it."
-    complain_of([*warnings, *(f"{path}: {why}" for path in report.passed_over)])
+    passed_over = (f"{path}: passed over, since {why}." for path, why in report.passed_over.items())
+    complain_of([*warnings, *passed_over])
     if as_json:
         say_json(report.to_json())
     else:

@@ -8,7 +8,7 @@ from rolloutd.cli.output import bar, complain_of, exit_for, progress_if_slow, sa
 from rolloutd.cli.tables import names_of, say_table
 from rolloutd.operations import passed_over
 from rolloutd.operations.filters import Filter
-from rolloutd.operations.targets import targets_to_read, unwatched_sessions
+from rolloutd.operations.targets import merged, targets_to_read, unwatched_sessions
 from rolloutd.operations.usage import GROUPINGS, Row, UsageReport, add_up
 
 
@@ -32,9 +32,8 @@ def usage(paths: tuple[Path, ...], by: str, wanted: Filter, recursive: bool, as_
       rolloutd usage ~/.codex --by model --json
     """
     watches = config().watches
-    targets = targets_to_read(paths, watches, recursive=recursive) + (
-        [] if paths else unwatched_sessions(watches)
-    )
+    targets = targets_to_read(paths, watches, recursive=recursive)
+    targets = merged(targets + ([] if paths else unwatched_sessions(watches)))
     report = add_up(targets, by, wanted, progress_if_slow, are_all=not paths)
     if as_json:
         say_json(report.to_json())

@@ -1,8 +1,10 @@
 """The `status` reply, built from memory alone. Its fields are a contract: they are only ever added to."""
 
+from pathlib import Path
 from typing import Any
 
 from rolloutd import clock
+from rolloutd.agents.agent import Agent
 from rolloutd.changes.executor import still_in_use
 from rolloutd.daemon.folder import Folder, Tracked
 from rolloutd.history.facts import Condition
@@ -41,7 +43,7 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "mode": watch.mode,
         "watching": folder.events.method,
         "scanned": folder.scanned,
-        "sessions": len(tracked),
+        "sessions": _count_sessions(watch.profile, [each.facts.path for each in tracked]),
         "history_size": sum(each.facts.history_size for each in tracked),
         "disk_size": on_disk + shared_size(watch.path),
         "max_dir_size": limit,
@@ -69,6 +71,11 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "rewritten_size": sum(each.rewritten_bytes for each in tracked),
         "deletions": [each.to_json() for each in folder.deletions],
     }
+
+
+def _count_sessions(agent: Agent, logs: list[Path]) -> int:
+    """Without side files, where the agent has such."""
+    return len(set(map(agent.session_key, logs)) - {""}) or len(logs)
 
 
 def _why_skipped(tracked: Tracked) -> str:

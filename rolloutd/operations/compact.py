@@ -162,6 +162,10 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
             f"Not rotated, since not idle yet: {plural(recent, 'session')}. "
             "--idle-after 0s rotates those too."
         )
+    if restored := sum(each.session.restored and each.outlook != Outlook.NOW for each in findings):
+        report.notes.append(
+            f"Left whole, since restored: {plural(restored, 'session')}. Name a file to shrink it."
+        )
     if held := sum(each.outlook == Outlook.HELD for each in findings):
         report.notes.append(f"Not rotated, since open for writing or mounted: {plural(held, 'session')}.")
     return report

@@ -64,7 +64,7 @@ class Redaction:
 def targets_to_search(paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool) -> list[Target]:
     targets = targets_to_read(paths, watches, recursive=recursive)
     if not paths:
-        return targets + unwatched_sessions(watches)
+        return merged(targets + unwatched_sessions(watches))
     sides = (side for each in targets for side in other_sides_of(each.watch, each.only))
     return merged(targets + [target_for(each, watches) for each in sides])
 

@@ -22,7 +22,7 @@ class RestoreReport:
     restorations: list[Restoration]
     output: Path | None
     dry_run: bool
-    passed_over: list[Path] = field(default_factory=list)
+    passed_over: dict[Path, str] = field(default_factory=dict)  # each with why
 
     def to_json(self) -> dict[str, object]:
         sessions = [each.to_json() for each in self.restorations]
@@ -30,7 +30,7 @@ class RestoreReport:
             "dry_run": self.dry_run,
             "output": self.output,
             "sessions": sessions,
-            "passed_over": self.passed_over,
+            "passed_over": list(self.passed_over),
         }
 
 
@@ -57,9 +57,16 @@ def restore(targets: Sequence[Target], progress: Progress, *, dry_run: bool) -> 
     for session in sessions_for(targets):
         is_named = bool(named) and os.path.realpath(session.log.source) in named
         if not is_named and was_deleted_in_the_app(session):
-            report.passed_over.append(session.log.source)
+            report.passed_over[session.log.source] = (
+                "it may have been deleted in the app. Name it to restore it"
+            )
         elif is_named or is_shrunk(session):
             report.restorations.append(plan_restoration(session))
+        for log in session.other_sides():
+            if not os.path.lexists(log.source):
+                report.passed_over[log.source] = (
+                    "it is another machine's side of a file that is here. Write it out with `restore -o FILE`"
+                )
     plans = report.restorations
     _require_space_for(plans)
     if not dry_run:

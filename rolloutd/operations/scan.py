@@ -223,7 +223,7 @@ class ScanReport:
 
 
 def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recursive: bool) -> ScanReport:
-    targets = targets_to_read(paths, watches, recursive=recursive)
+    targets = targets_to_read(paths, watches, recursive=recursive) if paths else list(map(Target, watches))
     roots = [os.path.realpath(each.watch.path) for each in targets if paths and not each.only]
 
     def is_wanted(folder: Path) -> bool:

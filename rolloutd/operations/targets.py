@@ -14,7 +14,7 @@ from rolloutd.agents.others import needed_by
 from rolloutd.errors import RefusedError, RolloutdError, UsageError
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_in_own_mount, is_source_name
-from rolloutd.sessions.inventory import all_logs, covers, unwatched
+from rolloutd.sessions.inventory import all_logs, covers, imported, unwatched
 from rolloutd.sessions.resolver import resolve
 from rolloutd.sessions.session import Session, sessions_in, sessions_of
 from rolloutd.stores.methods import is_suitable, require_suitable, terms_for
@@ -140,7 +140,7 @@ def targets_to_read(
     paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool = False
 ) -> list[Target]:
     if not paths:
-        return [Target(watch) for watch in watches]
+        return [Target(watch) for watch in (*watches, *imported(watches))]
     targets = []
     for path in _resolved(paths, watches, by_title=True):
         target = target_for(path, watches)

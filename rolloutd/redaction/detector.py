@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from rolloutd.errors import RefusedError
+from rolloutd.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Finding
@@ -67,9 +67,7 @@ class Detector:
         try:
             from kingfisher_sdk import Rules, Scanner
         except ImportError as error:
-            raise RefusedError(
-                "Finding secrets needs the Kingfisher library. Install it: pip install 'rolloutd[secrets]'"
-            ) from error
+            raise MissingExtraError("Finding secrets", "secrets") from error
         # Compiling the rules takes seconds, so the library keeps them in the user's cache folder.
         # A key decoded from Base64 is not in the log as such, so it could not be overwritten.
         self._scan = Scanner(Rules(confidence="medium"), base64=False).scan

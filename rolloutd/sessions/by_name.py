@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent
+from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import AmbiguousError, NotFoundError
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.listing import Listing
@@ -35,11 +35,13 @@ def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, des
             if _is_whole_name(argument, path, agent):
                 raise NotFoundError(f"{argument}: this session was {fate}. See `rolloutd ls --deleted`.")
         if not (destroys and is_path):
-            yield [
+            found = [
                 each
                 for each in sessions
                 if argument in each.log.source.name or argument in ids[each.log.source]
             ]
+            # A branch's name holds all of its trunk's id.
+            yield [each for each in found if destroys or IMPORT_CONFLICT not in each.log.source.name] or found
             yield [
                 each for each in single if argument == last_part and each.watch.matches(each.log.source.name)
             ]

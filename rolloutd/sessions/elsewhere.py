@@ -17,6 +17,7 @@ from rolloutd.errors import RolloutdError, explain
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_source_name
+from rolloutd.sessions.inventory import imported_watch
 from rolloutd.stores.methods import METHODS, terms_for
 from rolloutd.system.data import imported_folder
 from rolloutd.watch import Watch
@@ -149,10 +150,6 @@ def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:
     # A method that writes only in rolloutd's own folder needs no opting in.
     offered = METHODS.get(agent.offered_method)
     return watch.with_method(offered.name) if offered and not offered.terms(agent).rotates else watch
-
-
-def imported_watch() -> Watch:
-    return replace(Watch.with_defaults(imported_folder(), GENERIC), pattern="*", recursive=True)
 
 
 def home_of_branch(watch: Watch, place: Path) -> tuple[Watch, Path]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from rolloutd import stores
@@ -158,15 +157,24 @@ def unwatched(watches: Sequence[Watch]) -> list[Watch]:
         for folder, agent in agents.items()
         for part in _parts_left(Watch.with_defaults(folder, agent), watches)
     ]
-    folders: Iterable[Path] = (
-        folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place)
-    )
-    folders = chain(folders, filter(os.path.isdir, [imported_folder()]))
-    return known + [
+    folders = (folder for place in OTHERS if place.use == Use.RESUMED for folder in existing_folders(place))
+    others = [
         replace(Watch.with_defaults(folder, GENERIC), recursive=True, mode=Mode.OBSERVE, method=None)
         for folder in dict.fromkeys(folders)
         if not any(needed_by(watch.path) and watch.reaches(folder) for watch in watches)
     ]
+    return [*known, *others, *imported(watches)]
+
+
+def imported_watch() -> Watch:
+    """For what `import` has no agent's folder for."""
+    return replace(Watch.with_defaults(imported_folder(), GENERIC), pattern="*", recursive=True)
+
+
+def imported(watches: Sequence[Watch]) -> list[Watch]:
+    """That watch, if anything has come to its folder and no other looks there."""
+    folder = imported_folder()
+    return [imported_watch()] if folder.is_dir() and not any(each.reaches(folder) for each in watches) else []
 
 
 def _parts_left(whole: Watch, watches: Sequence[Watch]) -> list[Watch]:

@@ -20,8 +20,8 @@ from rolloutd.history.deletions import RECORD_NAME, read_deletions
 from rolloutd.history.log import Log
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
-from rolloutd.sessions.elsewhere import Foreign, home_of_branch, imported_watch
-from rolloutd.sessions.inventory import listings, logs_in
+from rolloutd.sessions.elsewhere import Foreign, home_of_branch
+from rolloutd.sessions.inventory import imported_watch, listings, logs_in
 from rolloutd.sessions.outcomes import Outcome, Verdict, shows_a_redaction, verdict_on
 from rolloutd.sessions.redacted import was_redacted
 from rolloutd.system.data import imported_folder

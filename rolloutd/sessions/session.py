@@ -69,15 +69,20 @@ class Session:
     def current_logs(self) -> list[Log]:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
         best: dict[str, Log] = {}
+        other_sides = self.other_sides()
         for log, owner, *_ in self.members:
             if log.source == owner and log is not self.log and _was_discarded(log):
                 continue
-            if IMPORT_CONFLICT in log.source.name and log is not self.log:
+            if log in other_sides:
                 continue  # the agent would find two logs with one id
             chosen = best.setdefault(place := os.path.relpath(log.source, owner.parent), log)
             if chosen not in (log, self.log) and os.path.lexists(log.source):
                 best[place] = log
         return list(best.values())
+
+    def other_sides(self) -> list[Log]:
+        """What `import` has kept beside those of its files that had diverged."""
+        return [each.log for each in self.members[1:] if IMPORT_CONFLICT in each.log.source.name]
 
     def files(self) -> list[Path]:
         """All that hold any of its text."""

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rolloutd.errors import RolloutdError
+from rolloutd.errors import MissingExtraError, RolloutdError
 
 _INSTALL_FUSE = (
     "Install macFUSE or FUSE-T"
@@ -24,10 +24,7 @@ def require_fuse() -> Any:
     try:
         return import_module("mfusepy")
     except ImportError:
-        raise RolloutdError(
-            "The mount is an optional extra. "
-            f"In rolloutd's clone, run `{sys.executable} -m pip install '.[mount]'`."
-        ) from None
+        raise MissingExtraError("The mount", "mount") from None
     except (OSError, AttributeError):
         raise RolloutdError(f"FUSE's library is missing. {_INSTALL_FUSE}. {_OTHERWISE}") from None
 

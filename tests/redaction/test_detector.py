@@ -140,7 +140,7 @@ def test_any_bytes_can_be_searched(find):
 
 def test_a_missing_library_is_refused_with_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "kingfisher_sdk", None)
-    with pytest.raises(RefusedError, match=r"pip install 'rolloutd\[secrets\]'"):
+    with pytest.raises(RefusedError, match=r"pip install '\.\[secrets\]'"):
         Detector()
 
 

@@ -76,7 +76,7 @@ def test_without_the_extra_only_a_known_secret_can_be_redacted(transcript, monke
     monkeypatch.setitem(sys.modules, "kingfisher_sdk", None)
     for arguments in (["redact", "--find"], ["show", "c1", "--redact"]):
         result = cli(*arguments, expect=1)
-        assert "rolloutd[secrets]" in result.stderr and result.stdout == ""
+        assert ".[secrets]" in result.stderr and result.stdout == ""
     assert "not checked for secrets" in cli("show", "c1", "--markdown").stderr
     assert (
         json.loads(cli("redact", "--secrets-from", "-", "--yes", "--json", input=LOGIN).stdout)["left"] == []

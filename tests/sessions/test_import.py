@@ -453,3 +453,51 @@ def test_redacting_a_rollout_reaches_its_other_side(here, there):
     assert here.take(there.home) == ["diverged"]
     redact(SECRET, ours)
     assert files_that_hold() == []
+
+
+def test_the_other_side_of_a_rollout_is_found_checked_and_restored_like_any_session(here, there):
+    with there.in_use():
+        theirs, data = rollout()
+    ours, _ = rollout()
+    configure({"profile": "codex", "method": "native"})
+    append(ours, jsonl(codex_says("user", "walrus")))
+    append(theirs, more := jsonl(codex_says("user", "tapir")))
+    here.take(there.home)
+    other = here.run("search", "tapir", "--ids").stdout.strip()
+    assert (
+        other == here.run("grep", "tapir", "--ids").stdout.strip() and len(here.report("ls")["sessions"]) == 2
+    )
+    assert (
+        here.run("cat", other).stdout_bytes == data + more
+        and b"walrus" in here.run("cat", ours.stem[-12:]).stdout_bytes
+    )
+    assert [each["archived"] for each in here.report("verify")["sessions"]] == [True]
+    (restored,) = here.report("restore", "--all")["sessions"]
+    assert Path(restored["path"]).read_bytes() == data + more and here.take(there.home) == ["present"]
+
+
+def test_restoring_names_the_other_side_that_it_cannot_put_in_place(here, there):
+    chat = next(iter(qwen_session()))
+    shutil.copytree(here.home / ".qwen", there.home / ".qwen")
+    here.run("enable", "qwen", "--yes")
+    append(chat, jsonl({"uuid": "a"}))
+    append(theirs := there.home / chat.relative_to(here.home), jsonl({"uuid": "b"}))
+    here.take(there.home)
+    (other,) = here.report("restore", "--all")["passed_over"]
+    here.run("restore", other, "-o", copy := here.home / "copy.jsonl")
+    assert copy.read_bytes() == theirs.read_bytes()
+
+
+@pytest.mark.parametrize("backed_up", [50, 30], ids=["all", "some"])
+def test_lines_that_a_repair_had_lost_are_no_gap_once_imported(here, there, backed_up):
+    write_log(ours := here.path(), turns(*range(backed_up)), 2 * DAY)
+    here.run("compact")
+    backup = shutil.copytree(here.vault, there.vault)
+    if backed_up < 50:
+        here.write(turns(*range(50)))
+    ours.unlink()
+    log_for(ours).names.parity.unlink()
+    damage_at(log_for(ours).names.archive, 0.3)
+    here.run("repair", ours)
+    assert here.take(backup) == ["extended"] and history(ours) == turns(*range(backed_up))
+    assert here.report("verify")["sessions"][0]["gap"] == (backed_up < 50)

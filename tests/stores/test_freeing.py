@@ -341,6 +341,7 @@ def test_the_daemon_puts_every_file_back_for_one_that_changes_while_it_is_aside(
         run_for(worker, fast_clock, 70)
         assert in_place() == files | {side_file: files[side_file] + LATER}
         assert not folder.going_along and not folder_status(folder)["failing"]
+        assert folder_status(folder)["sessions"] == 1 < len(files)
     finally:
         folder.events.close()
 
