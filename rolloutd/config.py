@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,11 @@ def parse_config(path: Path, text: str) -> Config:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f"{path}: write each watch under [[watch]], with two brackets on each side.")
     groups = [_watches(table, f"{path}: watch {index}:") for index, table in enumerate(tables, 1)]
+    resolve = cache(os.path.realpath)  # each watch is compared with every other
+
+    def overlap(first: Watch, second: Watch) -> bool:
+        return first.reaches(second.path, resolve) or second.reaches(first.path, resolve)
+
     # Of an agent's usual folders, one that has a table of its own goes by that.
     named = [group[0] for group, table in zip(groups, tables, strict=True) if "path" in table]
     watches = tuple(
@@ -61,18 +67,12 @@ def parse_config(path: Path, text: str) -> Config:
         for group, table in zip(groups, tables, strict=True)
         for watch in group
         if "path" in table
-        or not any(
-            _overlap(watch, other) and (group[1:] or other.profile is watch.profile) for other in named
-        )
+        or not any(overlap(watch, other) and (group[1:] or other.profile is watch.profile) for other in named)
     )
     for first, second in combinations(watches, 2):
-        if _overlap(first, second):
+        if overlap(first, second):
             raise ConfigError(f"{path}: the watches of {first.path} and {second.path} overlap. Remove one.")
     return Config(path, True, watches or known_watches())
-
-
-def _overlap(first: Watch, second: Watch) -> bool:
-    return first.reaches(second.path) or second.reaches(first.path)
 
 
 def read_text(path: Path) -> str:

@@ -1,7 +1,7 @@
 """A folder of logs, and how rolloutd treats it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -71,8 +71,8 @@ class Watch:
         ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
         return fnmatchcase(name, self.pattern) and not ignored
 
-    def reaches(self, folder: Path) -> bool:
-        root, real = Path(os.path.realpath(self.path)), Path(os.path.realpath(folder))
+    def reaches(self, folder: Path, resolve: Callable[[Path], str] = os.path.realpath) -> bool:
+        root, real = Path(resolve(self.path)), Path(resolve(folder))
         if not self.recursive or real.is_relative_to(root):
             return self.recursive or real == root
         inside = folder.relative_to(self.path).parts if folder.is_relative_to(self.path) else ()

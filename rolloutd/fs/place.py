@@ -22,9 +22,14 @@ class Place:
     def lies_in(self, root: str | Path) -> bool:
         if identity := _identity(root):
             return identity in self._within
-        return not self._exists and any(
-            Path(each).is_relative_to(os.path.realpath(root)) for each in self.paths
-        )
+        if self._exists:
+            return False
+        # Neither exists yet, so names decide. A root that is no link keeps its last name when resolved.
+        name = os.path.basename(os.path.abspath(root))
+        if not os.path.islink(root) and not any(name in each for each in self.paths):
+            return False
+        real_root = os.path.realpath(root)
+        return any(Path(each).is_relative_to(real_root) for each in self.paths)
 
 
 def _ends_of_names(path: str) -> list[int]:

@@ -5,16 +5,19 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from rolloutd.errors import EXIT_USAGE
 
 UNDER_LAUNCHD = "ROLLOUTD_LAUNCHD"
 
 
+@cache
 def reuse_large_buffers() -> None:
     """Have the allocator recycle buffers of several megabytes, which spares their page faults.
 
-    glibc maps each large block afresh until it has once freed a larger one. These pages are never touched.
+    glibc maps each large block afresh until it has once freed a larger one. The first time, these pages
+    are never touched; a second time, they would all be cleared.
     """
     bytes(24 << 20)
 

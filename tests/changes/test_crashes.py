@@ -20,8 +20,16 @@ from tests.support.scenarios import (
 )
 from tests.support.viewer import view
 
+LONG = ("later rotation", "late write", "restore without a source", "a rolled log")
 
-@pytest.mark.parametrize("scenario", SCENARIOS | OF_TWO_LOGS)
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        pytest.param(each, marks=pytest.mark.long) if each in LONG else each
+        for each in SCENARIOS | OF_TWO_LOGS
+    ],
+)
 def test_the_history_survives(tmp_path, scenario):
     for source, agent_writes in crash_outcomes(tmp_path, *(SCENARIOS | OF_TWO_LOGS)[scenario]):
         expected = FIRST + SECOND + NEXT * agent_writes
@@ -56,6 +64,7 @@ def test_a_deletion_happens_or_does_not_and_is_never_unrecorded(tmp_path, prepar
     assert outcomes == {False, True}
 
 
+@pytest.mark.long
 def test_a_repair_never_costs_the_damaged_file(tmp_path):
     damaged = {}
 

@@ -336,12 +336,14 @@ class Sessions(RuleBasedStateMachine):
             assert self.history == b""
 
 
-@pytest.mark.parametrize("leases", [True, False])
-def test_the_history_follows_the_model(tmp_path, request, leases):
+@pytest.mark.parametrize(
+    ("leases", "examples"), [(True, 30), (False, 40), pytest.param(True, 120, marks=pytest.mark.long)]
+)
+def test_the_history_follows_the_model(tmp_path, request, leases, examples):
     if not leases:
         request.getfixturevalue("no_leases")
     Sessions.root = tmp_path
-    examples = int(os.environ.get("MODEL_EXAMPLES", 120 if leases else 40))
+    examples = int(os.environ.get("MODEL_EXAMPLES", examples))
     seeded = "MODEL_EXAMPLES" not in os.environ  # a longer search takes fresh seeds
     chosen = settings(max_examples=examples, stateful_step_count=40, derandomize=seeded)
     run_state_machine_as_test(Sessions, settings=chosen)

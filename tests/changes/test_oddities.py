@@ -136,6 +136,7 @@ def under_a_memory_cap(*arguments, **options):
     )
 
 
+@pytest.mark.long
 def test_a_line_larger_than_memory_is_archived_and_kept(folder):
     source, block = folder / "model-io-a.jsonl", noise(1, 1 << 20).encode()
     with source.open("wb") as file:

@@ -37,7 +37,7 @@ def good_part(source):
     return b"".join(chunks), None
 
 
-@pytest.mark.parametrize("sealed", [False, True])
+@pytest.mark.parametrize("sealed", [pytest.param(False, marks=pytest.mark.long), True])
 def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
     session = acts.session_for(tmp_path / "log.jsonl")
     source, archive = session.names.source, session.names.archive
@@ -173,6 +173,7 @@ def test_forged_records_are_refused(tmp_path, forged):
             rolloutd.line(tmp_path / "log", number)
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(st.data())
 def test_a_forged_state_never_crashes_a_command_or_points_outside(tmp_path, monkeypatch, data):

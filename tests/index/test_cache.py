@@ -43,7 +43,8 @@ def chats():
     return [claude_chat(1, "apple pear", "plum"), claude_chat(2, "apple"), codex_chat(3, "pear plum apple")]
 
 
-def test_a_warm_a_stale_and_no_index_give_the_same_answers(home, monkeypatch, tmp_path):
+@pytest.mark.parametrize("examples", [4, pytest.param(20, marks=pytest.mark.long)])
+def test_a_warm_a_stale_and_no_index_give_the_same_answers(examples, home, monkeypatch, tmp_path):
     def overwrite(path, word):
         """With the size and the time that it had."""
         was = path.stat()
@@ -75,7 +76,7 @@ def test_a_warm_a_stale_and_no_index_give_the_same_answers(home, monkeypatch, tm
         st.sampled_from(list(steps)), st.integers(0, 1), st.sampled_from(["apple", "pear", "plum"])
     )
 
-    @settings(max_examples=20)
+    @settings(max_examples=examples)
     @given(st.lists(step, min_size=3, max_size=8))
     def check(chosen):
         for each in home.iterdir():
