@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 import shutil
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import rolloutd
 from rolloutd.agents import AGENTS
 from rolloutd.agents.others import OTHERS
 from rolloutd.fs import disk, writers
@@ -25,6 +27,8 @@ def pytest_sessionstart(session):
     os.environ["KF_RULE_CACHE_DIR"] = str(session.config.cache.mkdir("rules"))
     if not hasattr(session.config, "workerinput"):
         Detector()
+        # With PYTHONDONTWRITEBYTECODE, every subprocess would compile the package: twice the suite's time.
+        compileall.compile_dir(Path(rolloutd.__file__).parent, quiet=1)
 
 
 @pytest.fixture(autouse=True)
