@@ -4,8 +4,9 @@ No name there is trusted: no link is followed, and each becomes one plain part o
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -45,8 +46,12 @@ class _Location(NamedTuple):
     within: Path
 
 
+_WatchFor = Callable[[_Location], Watch]
+
+
 def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | PassedOver]:
     waiting: list[tuple[Path, _Location | None]] = [(top, None)]
+    watch_for = cache(partial(_watch_for, watches=watches))
     while waiting:
         folder, above = waiting.pop()
         try:
@@ -55,7 +60,7 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
             yield PassedOver(folder, explain(error).removeprefix(f"{folder}: "), True)
             continue
         named = _by_its_path(folder)
-        found = [_identify(folder / name, named, above, top, watches) for name in _names(listing)]
+        found = [_identify(folder / name, named, above, top, watch_for) for name in _names(listing)]
         yield from (each for each, _ in found)
         yield from (
             PassedOver(folder / name, "it is a link, and none is followed.") for name in listing.links
@@ -103,7 +108,7 @@ def _by_its_content(source: Path, top: Path) -> _Location | None:
 
 
 def _identify(
-    source: Path, named: _Location | None, above: _Location | None, top: Path, watches: Sequence[Watch]
+    source: Path, named: _Location | None, above: _Location | None, top: Path, watch_for: _WatchFor
 ) -> tuple[Foreign | PassedOver, _Location | None]:
     if source.name in ("", "..") or "\0" in source.name or not is_source_name(source.name):
         return PassedOver(source.parent, "an archive here gives its log an impossible name.", True), None
@@ -112,7 +117,9 @@ def _identify(
     except (OSError, RolloutdError) as error:
         is_log = ".jsonl" in source.name
         return PassedOver(source, explain(error).removeprefix(f"{source}: "), is_log), None
-    return (_placed(source, where, watches) if where else PassedOver(source, "it is no session.")), where
+    return (
+        _placed(source, where, watch_for(where)) if where else PassedOver(source, "it is no session.")
+    ), where
 
 
 def _is_side_file(where: _Location, source: Path) -> bool:
@@ -124,8 +131,8 @@ def _is_side_file(where: _Location, source: Path) -> bool:
     return bool(where.agent.log_owning(folder, exists) or where.agent.log_owning_file(folder, source.name))
 
 
-def _placed(source: Path, where: _Location, watches: Sequence[Watch]) -> Foreign | PassedOver:
-    agent, watch = where.agent, _watch_for(where, watches)
+def _placed(source: Path, where: _Location, watch: Watch) -> Foreign | PassedOver:
+    agent = where.agent
     place = watch.path / (where.within if watch.recursive else "") / source.name
     if watch.method is None:
         advice = f"`rolloutd enable {agent.name}` lets it." if agent.offered_method else "Copy it yourself."

@@ -126,18 +126,19 @@ class Merger:
     def _placed_here(self, foreign: Foreign) -> tuple[Foreign, _Identity, Path]:
         """In the project where its session is here, and under the id that its side has here."""
         watch, place = foreign.watch, foreign.place
-        owner = self._identify(watch, place)[1]
+        identity, owner = self._identify(watch, place)
         their_owner = os.path.normpath(foreign.log.source.parent / os.path.relpath(owner, place.parent))
         if place != owner and (new_id := self._new_ids.get(Path(their_owner))):
             parts = (new_id if each == owner.stem else each for each in place.relative_to(owner.parent).parts)
             self._paths.add(owner.with_stem(new_id))
             place = owner.parent.joinpath(*parts)
-        identity, owner = self._identify(watch, place)
+            identity, owner = self._identify(watch, place)
         theirs = watch.profile.standing_for(owner).parent
         ours = self._folders.setdefault(identity[:2], theirs)
-        place, owner = (
-            Path(os.path.normpath(ours / os.path.relpath(each, theirs))) for each in (place, owner)
-        )
+        if ours != theirs:
+            place, owner = (
+                Path(os.path.normpath(ours / os.path.relpath(each, theirs))) for each in (place, owner)
+            )
         return foreign._replace(place=place), identity, owner
 
     def _merge(self, foreign: Foreign, theirs: History, identity: _Identity, owner: Path) -> Merge:
