@@ -6,10 +6,13 @@ from traceback import walk_stack
 
 import pytest
 
+from rolloutd.changes import remove
 from rolloutd.changes.edit import Edit
+from rolloutd.config import load_config
 from rolloutd.errors import BusyError
 from rolloutd.fs import disk
 from rolloutd.planning.actions import Step
+from rolloutd.stores.methods import editor_for
 from rolloutd.stores.offloaded import images
 from tests.support import acts
 from tests.support.acts import cli, history
@@ -206,6 +209,63 @@ def test_no_quota_deletes_a_session_that_rots_after_the_plan(rotated):
     rot(rotated.names.archive)
     before = snapshot(rotated.names.folder)
     assert remove() and snapshot(rotated.names.folder) == before
+
+
+def is_refused_before_anything_moves(removal):
+    with once("rename_new", ".deleting", crash):
+        return isinstance(removal(), BusyError)
+
+
+@pytest.mark.parametrize("fact", ["history_size", "mtime", "stamp"])
+def test_a_removal_is_refused_if_any_one_fact_has_changed_since_the_plan(rotated, fact):
+    now = acts.facts_for(rotated.names.source)
+    then = {"history_size": now.history_size - 1, "mtime": now.mtime + 1, "stamp": now.stamp._replace(size=1)}
+    assert is_refused_before_anything_moves(acts.removal(rotated, **{fact: then[fact]}))
+
+
+def test_no_quota_takes_a_session_that_was_restored(rotated):
+    cli("restore", rotated.names.source)
+    assert is_refused_before_anything_moves(acts.removal(rotated))
+
+
+def test_a_session_that_is_pinned_or_opened_after_the_plan_is_not_even_set_aside(rotated):
+    removal = acts.removal(rotated)
+    with rotated.names.source.open("ab"):
+        assert is_refused_before_anything_moves(removal)
+    removal = acts.removal(rotated)
+    rotated.names.pin.touch()
+    assert is_refused_before_anything_moves(removal)
+
+
+def test_a_session_that_turns_live_after_the_plan_is_not_even_set_aside(home):
+    log, _ = next(each for each in CASES if each.method == "vault").start()
+    cli("compact")
+    removal = acts.removal(
+        editor_for(log, next(each for each in load_config(None).watches if each.method == "vault"))
+    )
+    write_log(home / f".claude/sessions/{os.getpid()}.json", jsonl({"sessionId": log.stem}))
+    assert is_refused_before_anything_moves(removal)
+
+
+def test_a_lean_file_that_grows_once_it_has_been_compared_is_not_even_set_aside(rotated, monkeypatch):
+    reproduces = remove.reproduces
+
+    def compare_and_then_grow(*arguments):
+        outcome = reproduces(*arguments)
+        append(rotated.names.source, b"{}\n")
+        return outcome
+
+    monkeypatch.setattr(remove, "reproduces", compare_and_then_grow)
+    assert is_refused_before_anything_moves(acts.removal(rotated, Step.DROP))
+
+
+@pytest.mark.parametrize("what", ["a pin", "a new file under its name"])
+def test_a_removal_that_is_called_off_while_it_waits_records_no_deletion(rotated, what):
+    act = rotated.names.pin.touch if what == "a pin" else partial(write_log, rotated.names.source, b"{}\n")
+    with once("rename_new", ".deleting", act, after=True):
+        assert isinstance(acts.removal(rotated)(), BusyError)
+    assert history(rotated.names.source).startswith(b"".join(conversation(12)))
+    assert not list(rotated.names.folder.glob("*.deleted"))
 
 
 @pytest.mark.parametrize("what", ["a pin", "a late write", "another archive"])

@@ -114,9 +114,8 @@ def seal_archive(session):
         seal.seal(edit)
 
 
-def removal(session, step=Step.DELETE):
+def removal(session, step=Step.DELETE, **planned):
     """Plans now, and gives a function that carries it out and returns any error."""
-    job = Job(
-        session, Action(step, facts_for(session.names.source), Rule.MAX_DIR_SIZE, "a test asked for it")
-    )
+    facts = facts_for(session.names.source)._replace(**planned)
+    job = Job(session, Action(step, facts, Rule.MAX_DIR_SIZE, "a test asked for it"))
     return lambda: carry_out([job]) or job.error
