@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +23,8 @@ def room_for_lines() -> int | None:
     """None into a pipe or a file, and where the user has asked for everything."""
     if not sys.stdout.isatty() or click.get_current_context().meta.get("rolloutd.show_all"):
         return None
+    import shutil  # it brings three compressors, which slow every start
+
     return max(5, shutil.get_terminal_size().lines - _AROUND_A_LIST)
 
 
