@@ -20,7 +20,7 @@ from tests.support.scenarios import (
 )
 from tests.support.viewer import view
 
-LONG = ("later rotation", "late write", "restore without a source", "a rolled log")
+LONG = ("later rotation", "late write", "seal", "restore", "restore without a source", "a rolled log")
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ def test_a_filesystem_without_holes_is_refused_before_anything_moves(tmp_path, m
     assert session.names.source.read_bytes() == FIRST
 
 
+@pytest.mark.long
 def test_a_crash_at_any_point_loses_nothing(tmp_path):
     def prepare(session):
         write_log(session.names.source, FIRST + SECOND)

@@ -337,7 +337,12 @@ class Sessions(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(
-    ("leases", "examples"), [(True, 30), (False, 40), pytest.param(True, 120, marks=pytest.mark.long)]
+    ("leases", "examples"),
+    [
+        (True, 20),
+        (False, 15),
+        *(pytest.param(*each, marks=pytest.mark.long) for each in [(True, 120), (False, 40)]),
+    ],
 )
 def test_the_history_follows_the_model(tmp_path, request, leases, examples):
     if not leases:

@@ -212,6 +212,7 @@ def assert_recovers(source, lines):
     assert temporaries(source.parent) == []
 
 
+@pytest.mark.long
 def test_a_crash_at_any_point_loses_only_what_was_recorded(tmp_path, trimmed_once_and_grown):
     for source, agent_writes in crash_outcomes(tmp_path, trimmed_once_and_grown, trim):
         if not agent_writes:

@@ -107,6 +107,7 @@ def test_in_every_store_and_escaping_only_the_secret_changes(case, seed):
 
 
 @pytest.mark.parametrize("case", SMALL_CASES, ids=lambda each: each.method)
+@pytest.mark.long
 def test_a_kill_at_any_change_leaves_each_file_old_or_new_and_the_next_run_finishes(case, tmp_path):
     log, files = planted(case)
     case.keep(log)

@@ -120,7 +120,7 @@ def test_a_scratch_file_that_rots_never_takes_the_place_of_a_good_one(home, case
 
 
 @every_case
-@pytest.mark.parametrize("undoing", [False, True])
+@pytest.mark.parametrize("undoing", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_kill_at_any_change_loses_nothing(case, undoing):
     for index in case.steps():
         log, files = case.kept() if undoing else case.start()

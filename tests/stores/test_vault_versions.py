@@ -117,6 +117,7 @@ def test_a_late_write_to_a_stub_is_in_the_restored_file(transcript):
     assert transcript.read_bytes() == FULL + turn(90) + turn(91)
 
 
+@pytest.mark.long
 def test_a_kill_while_a_stub_is_replaced_loses_nothing(transcript, home, tmp_path):
     transcript.write_bytes(turn(90))
     start = shutil.copytree(home, tmp_path / "start")
