@@ -9,7 +9,7 @@ from benchmarks.homes import Home
 
 
 def whole_home(bench):
-    rounds, packed = [], bench.root / "peer.zst"
+    rounds, earlier, packed = [], [], bench.root / "peer.zst"
     for _ in range(bench.runs):
         home = Home(bench, 900)
         os.sync()
@@ -19,6 +19,10 @@ def whole_home(bench):
             [peer, *(measure(f"{home.rolloutd} {each}") for each in ("compact", "compact", "index"))]
         )
         output(f"{home.rolloutd} verify")
+        if bench.against:
+            home = Home(bench, 900, bench.against)
+            os.sync()
+            earlier.append([measure(f"{home.rolloutd} compact") for _ in range(2)])
     peer, first, again, index = map(typical, zip(*rounds, strict=True))
     heading("900 sessions", "Measured")
     row("The first `compact`, CPU time / the peer's", ratio(first.cpu, peer.cpu))
@@ -28,6 +32,10 @@ def whole_home(bench):
         f"The first `compact`, by the clock / CPU time, on {os.cpu_count()} cores",
         ratio(first.wall, first.cpu),
     )
+    if earlier:
+        first, again = map(typical, zip(*earlier, strict=True))
+        row("That commit's first `compact`, CPU time / the peer's", ratio(first.cpu, peer.cpu))
+        row("That commit's `compact` with nothing to do", ratio(again.cpu, peer.cpu))
 
 
 def small_sessions(home, count, shape):

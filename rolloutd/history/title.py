@@ -61,7 +61,8 @@ def project_of(history: History) -> str:
     """The folder that the agent was started in, where another file or one of the first lines says."""
     profile, size = history.profile(), 0
     folder = profile.project_outside(history.view.names.source)
-    for line in () if folder else split_lines(history.glimpse(), _LAST_LOOK):
+    may_be_inside = profile.writing.names_its_project and not folder
+    for line in split_lines(history.glimpse(), _LAST_LOOK) if may_be_inside else ():
         if (folder := profile.project_in(line)) or (size := size + len(line)) > _FIRST_LOOK:
             break
     return folder if "\0" not in folder else ""

@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,7 @@ class Index:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database, self.errors = database, dict[str, str]()  # by the path of a log that cannot be read
         self._committed_at = clock.monotonic()
+        self._nearest_root = cache(lambda agent, folder: agent.nearest_root(folder))  # it looks at the disk
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             database.executescript(f"BEGIN; {_SCHEMA}")
             self.note("version", VERSION)
@@ -89,7 +91,7 @@ class Index:
             return None
         source, agent = Path(entry.path), entry.watch.profile
         owner = owner_of_file(entry.watch, source)
-        key, root = agent.session_key(owner), agent.nearest_root(entry.watch.path)
+        key, root = agent.session_key(owner), self._nearest_root(agent, entry.watch.path)
         session = f"{root.parent if root else entry.watch.path}\0{key}" if key else owner
         standing = 2 + summary.is_in_place if source == owner else int(source.parent == owner.parent)
         self.rows(

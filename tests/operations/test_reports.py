@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from rolloutd.cli import cli as group
+from rolloutd.history.reader import History
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json
 from tests.support.daemon import configure
@@ -134,3 +135,10 @@ def test_doctor_notices_a_watch_that_can_never_match(home, folder):
     assert "No file here matches" in cli("doctor").stdout
     configure({"path": folder / "model-io-a.jsonl", "profile": "zcode"})
     assert "this is a file" in cli("doctor", expect=1).stdout
+
+
+def test_listing_a_compacted_zcode_folder_replays_no_line(folder, monkeypatch):
+    write_log(folder / "model-io-a.jsonl", conversation(12))
+    cli("compact")
+    monkeypatch.delattr(History, "chunks")
+    assert [each["lines"] for each in cli_json("ls", folder)["sessions"]] == [12]

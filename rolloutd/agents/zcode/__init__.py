@@ -74,5 +74,7 @@ AGENT = ZCode(
     named_uniquely=True,
     signature=(b'"completedAt"', b'"requestId"', b'"request"'),
     limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
-    writing=Writing(_lean_form, reset_size=64 * MiB, size_before_reset=_size_before_reset),
+    writing=Writing(
+        _lean_form, names_its_project=False, reset_size=64 * MiB, size_before_reset=_size_before_reset
+    ),
 )
