@@ -37,9 +37,11 @@ class Profile(Agent):
     title_beside: Callable[[Path], str] | None = None
 
     def __post_init__(self) -> None:
+        # What `Writing` has gained since this class was released keeps its default.
+        writing = {name: value for name, value in vars(self).items() if name in Writing._fields}
         vars(self).update(
             use=Use.RESUMED if self.observe_only else Use.SHOWN if self.shown_to_user else Use.DIAGNOSTIC,
-            writing=Writing._make(getattr(self, name) for name in Writing._fields),
+            writing=Writing(**writing),
             offered_method=self.opt_in,
             how_to_delete=self.to_delete,
         )
