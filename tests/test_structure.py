@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-WRITES = r"disk\.(create|unlink|rename|exchange|Scratch|write_atomically)|\.(write|truncate)\(|folder_lock"
+WRITES = r"disk\.(create|unlink|rename|exchange)|Scratch|write_atomically|\.(write|truncate)\(|folder_lock"
 
 
 def files_with(pattern, *folders):

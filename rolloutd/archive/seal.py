@@ -10,7 +10,7 @@ from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.errors import RefusedError
-from rolloutd.fs.disk import Scratch
+from rolloutd.fs.scratch import Scratch
 
 
 def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Callable[[int], None]) -> None:

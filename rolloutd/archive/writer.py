@@ -12,7 +12,8 @@ from rolloutd.archive.frames import Frame, Head
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
 from rolloutd.archive.state_record import encode_state, parse_state
-from rolloutd.fs.disk import File, Scratch
+from rolloutd.fs.disk import File
+from rolloutd.fs.scratch import Scratch
 
 
 def _version_for(state: State) -> int:

@@ -15,6 +15,7 @@ from rolloutd.changes.parity import before_appending, drop_parity, move_parity
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, DamagedError, RefusedError
 from rolloutd.fs import disk, writers
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_pinned
@@ -169,7 +170,7 @@ class Edit:
             return
         if self.view.archive is None:
             drop_parity(self.names)  # of an earlier archive that was deleted by hand
-            with disk.Scratch(self.names.scratch) as scratch:
+            with Scratch(self.names.scratch) as scratch:
                 writer.start_archive(scratch)
                 scratch.publish(self.names.archive)
             self.view.attach_archive()

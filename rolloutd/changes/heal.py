@@ -5,6 +5,7 @@ from rolloutd.changes.edit import Editor
 from rolloutd.changes.parity import write_parity
 from rolloutd.errors import BusyError, RefusedError, RolloutdError
 from rolloutd.fs import disk, writers
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.verify import damaged_parity, verify
 
@@ -31,7 +32,7 @@ def _replace(file: HealableFile, editor: Editor, heartbeat: Heartbeat) -> None:
     if reason := disk.why_not_ours(file.stat()):
         raise RefusedError(f"{file.path}: {reason}.")
     stamp = file.stamp()
-    with disk.Scratch(editor.names.scratch) as scratch:
+    with Scratch(editor.names.scratch) as scratch:
         scratch.extend(beating(file.chunks(0, file.size()), heartbeat))
         scratch.set_mtime(stamp.mtime_ns)
         scratch.read_back()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import write_atomically
 from rolloutd.history.deletions import RECORD_NAME, RECORD_SIZE, Deletion, recorded_lines
 from rolloutd.history.names import Names
 from rolloutd.planning.actions import Action
@@ -39,6 +40,6 @@ def _append(path: Path, entry: dict[str, object]) -> None:
         file.write(size, b"\n" + line if torn else line)
         file.sync()
         if size > RECORD_SIZE:
-            disk.write_atomically(path, recorded_lines(file)[-KEPT_ENTRIES:])
+            write_atomically(path, recorded_lines(file)[-KEPT_ENTRIES:])
     if size == 0:
         disk.sync_folder(path.parent)

@@ -13,7 +13,8 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.swap import is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File, Scratch
+from rolloutd.fs.disk import File
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import pause
 from rolloutd.history.identity import digest_of
 from rolloutd.history.names import EXCHANGED

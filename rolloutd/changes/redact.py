@@ -20,8 +20,9 @@ from rolloutd.changes.parity import drop_parity, drop_stray_parity
 from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
-from rolloutd.fs.disk import File, Scratch
+from rolloutd.fs.disk import File
 from rolloutd.fs.lock import folder_lock
+from rolloutd.fs.scratch import Scratch, scratch_beside, write_atomically
 from rolloutd.heartbeat import beating
 from rolloutd.history.contents import is_compressed, stray_files, text_in
 from rolloutd.history.identity import digest_of, known_by_hash, matches, says_it_is_lean, tag_for
@@ -76,7 +77,7 @@ def _redact_alone(edit: Edit, source: File, redactor: Redactor) -> bool:
     status = source.stat()
     if not (patches := redactor.patches_in(_content(edit, source, status.st_size))):
         return False
-    with Scratch(disk.scratch_beside(source.path)) as new:
+    with Scratch(scratch_beside(source.path)) as new:
         new.extend(patched_stream(_content(edit, source, status.st_size), patches))
         if says_it_is_lean(source):
             new.set_tag(source.tag())
@@ -161,4 +162,4 @@ def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part
 def redact_record(path: Path, redactor: Redactor) -> None:
     """A folder's record of deletions, which has the names of files."""
     with folder_lock(path.parent):
-        disk.write_atomically(path, patched_stream(text_in(path), redactor.patches_in(text_in(path))))
+        write_atomically(path, patched_stream(text_in(path), redactor.patches_in(text_in(path))))

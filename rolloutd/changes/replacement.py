@@ -19,8 +19,9 @@ from rolloutd.changes.swap import (
     try_exchange,
 )
 from rolloutd.errors import BusyError
-from rolloutd.fs import disk, mounts, writers
-from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.fs import mounts, writers
+from rolloutd.fs.disk import File, Stamp
+from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.heartbeat import beating
 from rolloutd.history.identity import Edges, digest_of, tag_for
 from rolloutd.history.names import OWN_PREFIX, SWAP
@@ -34,7 +35,7 @@ class Replacement(Scratch):
     """The file that is to take the source's place, with the cursor that will account for it."""
 
     def __init__(self, edit: Edit) -> None:
-        super().__init__(disk.scratch_beside(edit.names.source))
+        super().__init__(scratch_beside(edit.names.source))
         self._edit = edit
         self.cursor = Cursor()
 

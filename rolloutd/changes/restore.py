@@ -9,6 +9,7 @@ from rolloutd.changes.replacement import Replacement, archive_closed_source, swa
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import RefusedError, about
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.full_file import FullFile
 from rolloutd.history.names import is_in_own_mount, names_beside
@@ -47,7 +48,7 @@ def write_copy(
 ) -> None:
     """It never replaces a file."""
     # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
-    with about(output), disk.Scratch(names_beside(output).partial) as scratch:
+    with about(output), Scratch(names_beside(output).partial) as scratch:
         scratch.extend(beating(full.chunks(), heartbeat, counted=True))
         if history.view.original:
             scratch.resemble(history.view.original)

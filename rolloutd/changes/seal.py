@@ -5,7 +5,7 @@ from rolloutd.archive.seal import write_sealed
 from rolloutd.archive.writer import write_checked
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.parity import drop_parity, write_parity
-from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from rolloutd.history.title import RULES, read_title
 
 _DRAFTED = 4 << 20  # such a log's records fit in one frame
@@ -28,7 +28,7 @@ def archive_and_seal(edit: Edit) -> None:
     if blocks:
         # A title that was read before the log grew again is only a stopgap.
         state = transitions.sealed(edit.state, title, RULES if size == edit.state.end.size else 0, idle=True)
-        with disk.Scratch(edit.names.scratch) as scratch:
+        with Scratch(edit.names.scratch) as scratch:
             write_checked(scratch, blocks, state)
             drop_parity(edit.names)
             scratch.publish(edit.names.archive)
@@ -49,7 +49,7 @@ def seal(edit: Edit, *, idle: bool = True) -> None:
         with edit.log.history() as history:
             title = read_title(history)
     state = transitions.sealed(state, title, RULES, idle=idle)
-    with disk.Scratch(edit.names.scratch) as scratch:
+    with Scratch(edit.names.scratch) as scratch:
         write_sealed(edit.archive, scratch, state, edit.heartbeat)
         edit.require_own_archive()
         had_parity = drop_parity(edit.names)

@@ -12,7 +12,8 @@ from typing import NamedTuple, Protocol
 from rolloutd import clock
 from rolloutd.errors import BusyError
 from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.fs.disk import File, Stamp
+from rolloutd.fs.scratch import Scratch
 
 
 class Rewrite(NamedTuple):

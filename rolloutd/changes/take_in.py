@@ -16,7 +16,7 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.parity import drop_parity
 from rolloutd.changes.repair import keep_damaged_copy
 from rolloutd.errors import BusyError, RefusedError
-from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import beating
 from rolloutd.history.comparison import compare, unfinished_size
 from rolloutd.history.identity import EDGE, Edges, continuation, digest_of, known_by_hash, matches
@@ -88,7 +88,7 @@ def _adopt(edit: Edit, incoming: Incoming, theirs: History, written: int) -> Non
     """The archive gets its name only when it is whole, and has given every byte back from the disk."""
     first = theirs.first.size
     patches = [Patch(first + at, data) for at, data in incoming.patches(theirs.chunks())]
-    with disk.Scratch(edit.names.scratch) as scratch:
+    with Scratch(edit.names.scratch) as scratch:
         state = transitions.adopted(theirs.state, "" if patches else theirs.state.title)
         writer.write_archive(scratch, _their_blocks(edit, theirs, patches), state)
         fresh = Archive(scratch)

@@ -21,6 +21,7 @@ from rolloutd.changes.parity import drop_parity, write_parity
 from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from rolloutd.history.deletions import Deletion
 from rolloutd.history.identity import digest_of
 from rolloutd.history.inspection import archive_facts
@@ -181,7 +182,7 @@ class _PartBuilder:
 
 def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> None:
     """A part's name follows from its content, so one left by a crash is simply written again."""
-    with disk.Scratch(edit.names.scratch) as scratch:
+    with Scratch(edit.names.scratch) as scratch:
         write_archive(scratch, blocks, state)
         scratch.sync()
         scratch.forget()

@@ -17,6 +17,7 @@ from rolloutd.daemon.folder import Folder
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.errors import HealableError, RolloutdError
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import write_atomically
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.verify import check_on_disk
 from rolloutd.stores import log_for
@@ -155,4 +156,4 @@ class Checker:
         if self._record != _Record():
             with suppress(OSError):  # then the round only starts over
                 os.makedirs(state_folder(), 0o700, exist_ok=True)
-                disk.write_atomically(_record_file(), [json.dumps(asdict(self._record)).encode()])
+                write_atomically(_record_file(), [json.dumps(asdict(self._record)).encode()])

@@ -9,14 +9,12 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import xxhash
-
-from rolloutd.errors import RefusedError, about
+from rolloutd.errors import RefusedError
 from rolloutd.fs.holes import punch_hole
 from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
 
@@ -292,71 +290,3 @@ def is_nearly_full(folder: Path) -> bool:
     """Under a twentieth of the disk is free, and under a gibibyte."""
     status = os.statvfs(folder)
     return status.f_bavail * status.f_frsize < min(1 << 30, status.f_blocks * status.f_frsize // 20)
-
-
-class Scratch(File):
-    """A file under construction: it goes at the end of its `with`, unless `publish` moved it."""
-
-    def __init__(self, path: Path) -> None:
-        unlink(path)  # what a crash left under a scratch name was never anyone's only copy
-        super().__init__(path, create(path).fd)
-        self.length, self._hasher = 0, xxhash.xxh3_64()
-
-    def __exit__(self, *_: object) -> None:
-        self.discard()
-
-    def discard(self) -> None:
-        self.close()
-        unlink(self.path)
-
-    def extend(self, pieces: Iterable[bytes]) -> None:
-        batch: list[bytes] = []
-        size = 0
-        for piece in pieces:
-            batch.append(piece)
-            size += len(piece)
-            if size >= CHUNK:
-                self.append(b"".join(batch))
-                batch, size = [], 0
-        if size:
-            self.append(b"".join(batch))
-
-    def append(self, data: bytes | bytearray) -> None:
-        self.write(self.length, data)
-        self.length += len(data)
-        self._hasher.update(data)
-
-    @property
-    def sum(self) -> int:
-        """Of all that was appended."""
-        return self._hasher.intdigest()
-
-    def read_back(self) -> None:
-        """Raises unless the disk gives just what was appended."""
-        self.sync()
-        self.forget()
-        found = xxhash.xxh3_64()
-        for chunk in self.chunks(0, self.size()):
-            found.update(chunk)
-        if found.intdigest() != self.sum:
-            raise RefusedError(
-                f"{self.path.parent}: a new file read back differently, so it was not used. "
-                "Try again, or check the disk."
-            )
-
-    def publish(self, path: Path, *, replace: bool = False) -> None:
-        """Give the file its real name, durably and all at once."""
-        self.sync()
-        (rename if replace else rename_new)(self.path, path)
-        sync_folder(path.parent)
-
-
-def scratch_beside(path: Path) -> Path:
-    """The scratch name for whatever will become, or belongs with, `path`."""
-    return path.with_name(f".rolloutd-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}.new")
-
-
-def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
-    with about(path), Scratch(scratch_beside(path)) as scratch:
-        scratch.extend(pieces)
-        scratch.publish(path, replace=True)

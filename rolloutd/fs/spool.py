@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 
 _IN_MEMORY = 8 << 20
 
@@ -11,7 +12,7 @@ _IN_MEMORY = 8 << 20
 class FileSpool:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._file: disk.Scratch | None = None
+        self._file: Scratch | None = None
         self._ends = [0]
         self._unwritten = bytearray()
 
@@ -26,7 +27,7 @@ class FileSpool:
         self._unwritten += data
         self._ends.append(self._ends[-1] + len(data))
         if len(self._unwritten) > (disk.CHUNK if self._file else _IN_MEMORY):
-            self._file = self._file or disk.Scratch(self._path)
+            self._file = self._file or Scratch(self._path)
             self._file.append(self._unwritten)
             self._unwritten = bytearray()
         return len(self._ends) - 2

@@ -16,6 +16,7 @@ from rolloutd.archive.state import Part
 from rolloutd.archive.state_record import PART_TAG
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import scratch_beside
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
 SWAP, OFFLOAD, EXCHANGED, PARTIAL = ".swap", ".offload", ".exchanged", ".rolloutd-partial"
@@ -52,7 +53,7 @@ class Names:
 
     @property
     def scratch(self) -> Path:
-        return disk.scratch_beside(self.archive_folder / self.source.name)
+        return scratch_beside(self.archive_folder / self.source.name)
 
     @property
     def freed_mark(self) -> Path:

@@ -17,6 +17,7 @@ from rolloutd.agents.agent import Agent
 from rolloutd.config import Config, load_config, parse_config, read_as_saved, read_text, why_not_freed
 from rolloutd.errors import ConfigError, NoDaemonError, RefusedError, UsageError
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import write_atomically
 from rolloutd.operations.compact import preview
 from rolloutd.operations.targets import Target
 from rolloutd.stores.methods import METHODS, terms_for
@@ -125,7 +126,7 @@ def apply(change: Change, socket: Path) -> bool:
     old = disk.lstat(path)
     saved, encoding = read_as_saved(path) if old else ("", "utf-8")
     newline = next(iter(re.findall("\r\n|\n|\r", saved)), "\n")
-    disk.write_atomically(path, [change.text.replace("\n", newline).encode(encoding)])
+    write_atomically(path, [change.text.replace("\n", newline).encode(encoding)])
     if old:
         path.chmod(stat.S_IMODE(old.st_mode))
     with suppress(NoDaemonError):

@@ -9,6 +9,7 @@ from rolloutd.changes.leftovers import half_written
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
+from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
@@ -75,10 +76,8 @@ def _check_filesystem(folder: Path) -> Iterator[Check]:
     if folder.stat().st_uid != os.geteuid():
         yield Check(WARNING, str(folder), "belongs to another user", "Run rolloutd as that user.")
         return
-    first, second = (
-        disk.scratch_beside(folder / name) for name in (".rolloutd-probe-1", ".rolloutd-probe-2")
-    )
-    with folder_lock(folder), disk.Scratch(first) as probe, disk.Scratch(second):
+    first, second = (scratch_beside(folder / name) for name in (".rolloutd-probe-1", ".rolloutd-probe-2"))
+    with folder_lock(folder), Scratch(first) as probe, Scratch(second):
         if writers.lease_probe(probe) is None:
             yield Check(
                 WARNING,

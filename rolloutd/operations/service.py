@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rolloutd.agents import AGENTS
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import write_atomically
 from rolloutd.sessions.inventory import take_inventory
 from rolloutd.sessions.session import sessions_in
 from rolloutd.stores.methods import method_of, terms_for
@@ -31,7 +32,7 @@ def service_file(manager: ServiceManager, chosen: Mapping[str, Path | None], *op
 
 def write_service_file(manager: ServiceManager, content: bytes) -> None:
     manager.path.parent.mkdir(parents=True, exist_ok=True)
-    disk.write_atomically(manager.path, [content])
+    write_atomically(manager.path, [content])
 
 
 def remove_service(manager: ServiceManager) -> bool:

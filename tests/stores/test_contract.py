@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from rolloutd.agents import AGENTS
-from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from rolloutd.stores.methods import METHODS
 from tests.support.acts import cli, cli_json
 from tests.support.cases import CASES
@@ -40,7 +40,7 @@ def rotting(index):
 
     def before(name, arguments):
         file = arguments[0]
-        if name == "sync" and isinstance(file, disk.Scratch) and file.length > 100 and file not in seen:
+        if name == "sync" and isinstance(file, Scratch) and file.length > 100 and file not in seen:
             seen.append(file)
             if len(seen) == index + 1:
                 file.write(file.length // 2, ROT)

@@ -5,6 +5,7 @@ from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
 from rolloutd.archive.writer import write_archive
 from rolloutd.fs import disk
+from rolloutd.fs.scratch import Scratch
 from tests.support.acts import archive_of
 
 
@@ -13,7 +14,7 @@ def forge(path, records, state=None):
     frame = frames.Frame()
     for each in records:
         frame.add(each, 10, 1)
-    with disk.Scratch(path.with_name("forged")) as scratch:
+    with Scratch(path.with_name("forged")) as scratch:
         write_archive(
             scratch,
             [frame.finish()],
@@ -24,7 +25,7 @@ def forge(path, records, state=None):
 
 def with_long_name(archive, name):
     """The bytes of that archive, claiming to be of a log with this name."""
-    with disk.open_file(archive) as file, disk.Scratch(archive.with_name("forged")) as scratch:
+    with disk.open_file(archive) as file, Scratch(archive.with_name("forged")) as scratch:
         old = Archive(file)
         blocks = (file.read(each.at, each.stop - each.at) for each in old.blocks())
         write_archive(scratch, blocks, replace(old.state, long_name=name))

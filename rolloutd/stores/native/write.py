@@ -22,7 +22,8 @@ from rolloutd.changes.restore import require_space
 from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet
 from rolloutd.errors import BusyError, DamagedError, RefusedError
 from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File, Scratch, Stamp
+from rolloutd.fs.disk import File, Stamp
+from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import beating
 from rolloutd.history.facts import Facts
 from rolloutd.history.identity import digest_of

@@ -14,7 +14,8 @@ from rolloutd.changes.named_exchange import NameJournal, hash_of, settle_named
 from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exchange
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File, Scratch
+from rolloutd.fs.disk import File
+from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import OFFLOAD
@@ -99,7 +100,7 @@ class _Rewriter:
         path = self._attachments / f"{hashlib.sha256(image).hexdigest()}.{extension}"
         if not self._dry_run and not os.path.lexists(path):
             disk.make_folders(self._attachments)
-            with Scratch(disk.scratch_beside(path)) as new:
+            with Scratch(scratch_beside(path)) as new:
                 new.append(image)
                 new.read_back()
                 new.publish(path)
