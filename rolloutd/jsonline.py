@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 BOM = b"\xef\xbb\xbf"
+LEAN_MARK = b'{"rolloutd":"lean"'  # how a line starts that rolloutd has made smaller
 MAX_DEPTH = 300
 LONGEST_PARSED_LINE = 32 << 20
 TOO_LONG_LINE = b"\0too long\n"  # what a reader is given in place of a longer one

@@ -9,9 +9,9 @@ from pathlib import Path
 
 # C0 and C1 controls, line separators, bidirectional overrides, and undecodable bytes (as surrogates).
 _BEYOND_ASCII = "\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
-_UNSAFE = re.compile(f"[\x00-\x1f{_BEYOND_ASCII}]")
-_UNSAFE_IN_PARAGRAPHS = re.compile(f"[\x00-\x08\x0b-\x1f{_BEYOND_ASCII}]")
-_UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_ASCII}]")
+_UNSAFE = f"[\x00-\x1f{_BEYOND_ASCII}]"
+_UNSAFE_IN_PARAGRAPHS = f"[\x00-\x08\x0b-\x1f{_BEYOND_ASCII}]"
+_UNSAFE_IN_JSON = f"[{_BEYOND_ASCII}]"
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -20,18 +20,19 @@ def _escape(match: re.Match[str]) -> str:
 
 def printable(value: object) -> str:
     """One line, with every control character escaped."""
-    return _UNSAFE.sub(_escape, str(value))
+    text = str(value)
+    return text if text.isprintable() else re.sub(_UNSAFE, _escape, text)
 
 
 def printable_lines(text: str) -> str:
     """Like `printable`, but newlines and tabs stay."""
-    return _UNSAFE_IN_PARAGRAPHS.sub(_escape, text)
+    return re.sub(_UNSAFE_IN_PARAGRAPHS, _escape, text)
 
 
 def to_json(value: object, indent: int | None = None) -> str:
     """JSON that is valid UTF-8 and safe in a terminal, whatever its strings hold."""
     dumped = json.dumps(value, ensure_ascii=False, indent=indent, default=str)
-    return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", dumped)
+    return re.sub(_UNSAFE_IN_JSON, lambda match: f"\\u{ord(match[0]):04x}", dumped)
 
 
 def shorten(text: str, width: int) -> str:
@@ -45,20 +46,16 @@ def plural(count: int, noun: str) -> str:
 
 
 def short_path(path: Path | str) -> str:
-    path, home = Path(path), Path.home()
-    return (
-        f"~/{path.relative_to(home)}"
-        if path.is_relative_to(home) and path != home != Path("/")
-        else str(path)
-    )
+    """A listing comes here for every row, so it compares strings."""
+    text, home = str(Path(path) if isinstance(path, str) else path), os.path.normpath(os.path.expanduser("~"))
+    return f"~{text.removeprefix(home)}" if text.startswith(f"{home}/") else text
 
 
 def quoted(path: Path) -> str:
     """A path to paste into a shell."""
     short = short_path(path)
-    return (
-        short if shlex.quote(short.removeprefix("~")) == short.removeprefix("~") else shlex.quote(str(path))
-    )
+    rest = short.removeprefix("~")
+    return short if shlex.quote(rest) == rest else shlex.quote(str(path))
 
 
 def shell_word(text: str) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-MARK_KEY, MARK_VALUE = "rolloutd", "lean"
-MARK = b'{"rolloutd":"lean"'
+MARK_KEY, MARK_VALUE = "rolloutd", "lean"  # written out, they are `jsonline.LEAN_MARK`
 
 
 class Spool(Protocol):

@@ -17,7 +17,7 @@ from rolloutd.archive.repeats import Repeat, Repeats, samples_of
 from rolloutd.archive.state import ORIGIN, Chain, Position
 
 _RUN_SIZE = 2 << 20
-_CARRYING_RUN_SIZE = 3 << 20  # since each run must spell out its first line
+_CARRYING_RUN_SIZE = 3 << 20  # since each run must hold its first line in full
 _SHORTEST_CARRY = 1024
 _LONGEST_CARRY = 512 << 10
 _PATIENCE = 64  # lines that carry nothing, after which only some are tried

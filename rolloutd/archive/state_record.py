@@ -216,7 +216,7 @@ def _typed(value: Any, kind: type[_T]) -> _T:
 
 
 def _count(value: Any) -> int:
-    if not 0 <= _typed(value, int) < 1 << 62:
+    if not (isinstance(value, int) and 0 <= value < 1 << 62):
         raise ValueError("impossible count")
     return int(value)
 
@@ -226,4 +226,4 @@ def _counts(values: Any) -> tuple[int, ...]:
 
 
 def _position(values: Any) -> Position:
-    return Position(*_counts(values))
+    return Position(*map(_count, values))

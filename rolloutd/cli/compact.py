@@ -26,7 +26,7 @@ from rolloutd.cli.output import (
 from rolloutd.cli.plans import say_actions
 from rolloutd.operations import compact as operation
 from rolloutd.operations import passed_over
-from rolloutd.operations.targets import targets_to_change
+from rolloutd.operations.changeable import targets_to_change
 from rolloutd.text import plural, short_path
 from rolloutd.units import Amount, format_size
 

@@ -46,8 +46,11 @@ def complain_of(messages: Iterable[object]) -> None:
 
 def styled(text: object, **style: Any) -> str:
     plain = printable(text)
-    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return click.style(plain, **style) if style and wanted and plain else plain
+    return click.style(plain, **style) if style and plain and _takes_colour() else plain
+
+
+def _takes_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def emit(line: str, stream: TextIO | None = None) -> None:

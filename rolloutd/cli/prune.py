@@ -20,7 +20,7 @@ from rolloutd.cli.plans import say_actions
 from rolloutd.errors import EXIT_PARTIAL
 from rolloutd.operations import passed_over
 from rolloutd.operations import prune as operation
-from rolloutd.operations.targets import targets_to_remove_from
+from rolloutd.operations.changeable import targets_to_remove_from
 from rolloutd.planning.actions import Action, Step
 from rolloutd.text import plural
 from rolloutd.units import Amount, format_size

@@ -36,7 +36,7 @@ def say_table(
     fitting = rows[: room_for_lines()] if is_long else rows
     cells = [[printable(cell) for cell in row] for row in (headings, *fitting, *last)]
     columns = (column for column in range(len(headings)) if column not in hidden)
-    widths = {column: max(cell_len(row[column]) for row in cells) for column in columns}
+    widths = {column: max(_width(row[column]) for row in cells) for column in columns}
     right = set(right)
     if sys.stdout.isatty():
         _fit(widths, right | {at for at, each in enumerate(headings) if each == "SESSION"}, optional)
@@ -44,6 +44,11 @@ def say_table(
         shown = (_cell(row[at], width, at in right, headings[at] == "TITLE") for at, width in widths.items())
         say((" " * _GAP).join(shown).rstrip(), **({} if index else {"bold": True}))
     say_how_many_more(len(rows) - len(fitting))
+
+
+def _width(text: str) -> int:
+    """Of text with no control characters."""
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def _fit(widths: dict[int, int], whole: set[int], optional: Sequence[int]) -> None:
@@ -64,10 +69,11 @@ def _fit(widths: dict[int, int], whole: set[int], optional: Sequence[int]) -> No
 
 
 def _cell(text: str, width: int, is_number: bool, is_prose: bool) -> str:
-    if cell_len(text) > width:
+    if (length := _width(text)) > width:
         end = "" if is_prose else set_cell_size(text[::-1], width * 2 // 3)[::-1].lstrip()
         text = f"{set_cell_size(text, width - 1 - cell_len(end)).rstrip()}…{end}"
-    padding = " " * (width - cell_len(text))
+        length = cell_len(text)
+    padding = " " * (width - length)
     return padding + text if is_number else text + padding
 
 

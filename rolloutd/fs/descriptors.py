@@ -3,7 +3,6 @@
 Paths would not do: one file has many paths, by case, Unicode form and mount.
 """
 
-import ctypes
 import os
 import stat
 import struct
@@ -54,9 +53,7 @@ def is_open(status: os.stat_result, *, readers_too: bool) -> bool:
     global _last
     scan = _last
     if scan is None or clock.monotonic() - scan.when > _SHARED_FOR:
-        found = list(
-            _on_macos(ctypes.CDLL("/usr/lib/libproc.dylib")) if sys.platform == "darwin" else _on_linux()
-        )
+        found = list(_on_macos(_libproc()) if sys.platform == "darwin" else _on_linux())
         others = {each.file for each in found if each.process != os.getpid()}
         scan = _Scan(clock.monotonic(), {each.file for each in found if each.writes}, others)
         _last = scan if _sharing else None
@@ -80,8 +77,16 @@ def _on_linux() -> Iterator[Opened]:
                 yield Opened(int(process), _identity(status.st_dev, status.st_ino), writes)
 
 
+def _libproc() -> Any:
+    import ctypes  # slow to import, and Linux does not need it
+
+    return ctypes.CDLL("/usr/lib/libproc.dylib")
+
+
 def _on_macos(libproc: Any) -> Iterator[Opened]:
     """Each call returns 0 where it is refused, which skips just that process or descriptor."""
+    import ctypes
+
     processes = (ctypes.c_int * (libproc.proc_listallpids(None, 0) + 256))()
     count = libproc.proc_listallpids(processes, ctypes.sizeof(processes))
     if count <= 0:

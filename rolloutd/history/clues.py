@@ -48,11 +48,11 @@ def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
     if not needed or min(map(len, needed)) < _SHORTEST or len(needed) > 100:
         return None
 
-    def spelled(letter: str) -> bytes:
+    def encoded(letter: str) -> bytes:
         forms = letter + (_OTHER_CASES.get(letter.lower(), "") if ignore_case else "")
         return b"(?:%b)" % b"|".join(_quoted(each.encode()) for each in forms)
 
-    return Clue((b"".join(map(spelled, each[:32])) for each in needed), ignore_case)
+    return Clue((b"".join(map(encoded, each[:32])) for each in needed), ignore_case)
 
 
 def _needed(parsed: Any, ignore_case: bool) -> list[str]:

@@ -1,10 +1,9 @@
 """Where a history may lack lines, and how much it lacks where the agent has said how long its file was."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
-from rolloutd.agents.agent import Agent
 from rolloutd.archive import transitions
 from rolloutd.archive.lines import after_newlines
 from rolloutd.archive.state import State
@@ -14,6 +13,9 @@ from rolloutd.history.identity import has_mark
 from rolloutd.history.tail import Tail
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.units import format_size
+
+if TYPE_CHECKING:
+    from rolloutd.agents.agent import Agent
 
 _LINE_END = 1024
 
@@ -44,7 +46,7 @@ class Gaps(NamedTuple):
         return notes
 
 
-def reset_in(file: File, stop: int, profile: Agent) -> Reset | None:
+def reset_in(file: File, stop: int, profile: "Agent") -> Reset | None:
     """What the file's first line says about the file that it overwrote. A lean file's is old news."""
     if profile.writing.size_before_reset is None or has_mark(file):
         return None
@@ -54,13 +56,13 @@ def reset_in(file: File, stop: int, profile: Agent) -> Reset | None:
     return None if size is None else Reset(size, xxhash.xxh3_64_intdigest(ending))
 
 
-def gaps_in(state: State, tails: list[Tail], source: File | None, profile: Agent) -> Gaps:
+def gaps_in(state: State, tails: list[Tail], source: File | None, profile: "Agent | None") -> Gaps:
     """As they will be recorded once the tails are archived."""
     for tail in tails:
         side = Side.SOURCE if tail.file is source else Side.DISPLACED
         if not tail.continues:
             state = transitions.new_generation(state, side)
-        if side == Side.SOURCE and tail.start == 0 < tail.stop:
+        if profile and side == Side.SOURCE and tail.start == 0 < tail.stop:
             state = transitions.first_line_read(state, reset_in(tail.file, tail.stop, profile))
     measured = [each for each in state.resets.losses if each[0] > state.first.lines]
     unmeasured = sorted(set(state.gaps) - {line for line, _ in measured})

@@ -9,12 +9,11 @@ from typing import NamedTuple, Self
 
 import xxhash
 
-from rolloutd.agents.lean_form import MARK
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.record import Record
 from rolloutd.archive.state import Cursor, State, Swap
 from rolloutd.fs.disk import CHUNK, File
-from rolloutd.jsonline import BOM
+from rolloutd.jsonline import BOM, LEAN_MARK
 
 EDGE = 4096
 CONVINCING = 1024  # fewer bytes than this may be the same in two logs by chance
@@ -66,7 +65,7 @@ def known_by_hash(file: File, size: int) -> Cursor:
 
 def has_mark(file: File) -> bool:
     head = file.read(0, 64 << 10).removeprefix(BOM)
-    return head.startswith(MARK) or b"\n" + MARK in head
+    return head.startswith(LEAN_MARK) or b"\n" + LEAN_MARK in head
 
 
 def tag_for(lean: Cursor) -> bytes:

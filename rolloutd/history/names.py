@@ -105,9 +105,9 @@ def parity_name(source_name: str, part: str = "") -> str:
 
 def stem_for(name: str, room: int = len(ARCHIVE)) -> str:
     """The name itself, unless it is too long to take a suffix."""
-    raw = os.fsencode(name)
-    if len(raw) + room <= _NAME_MAX:
+    if len(name if name.isascii() else os.fsencode(name)) + room <= _NAME_MAX:
         return name
+    raw = os.fsencode(name)
     return f"{raw[:200].decode(errors='ignore')}~{xxhash.xxh3_64_hexdigest(raw)}"
 
 

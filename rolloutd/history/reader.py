@@ -8,17 +8,16 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from rolloutd import clock
-from rolloutd.agents import AGENTS, GENERIC, guess, owner_of
-from rolloutd.agents.agent import Agent
 from rolloutd.archive.lines import after_newlines, count_newlines, split_lines
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.errors import BusyError, DamagedError, HealableError, HealedWarning, NotFoundError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import CHUNK, File
+from rolloutd.history.authors import likely_author
 from rolloutd.history.gaps import Gaps, gaps_in
 from rolloutd.history.identity import Edges, is_edited_lean, matches, says_it_is_lean
 from rolloutd.history.names import Names
@@ -27,6 +26,7 @@ from rolloutd.history.view import Rest, View
 from rolloutd.jsonline import LONGEST_PARSED_LINE, TOO_LONG_LINE
 
 if TYPE_CHECKING:
+    from rolloutd.agents.agent import Agent
     from rolloutd.conversation.messages import Message
 
 EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
@@ -34,8 +34,6 @@ LEAN_EDITED = (
     "its lean file was edited. The archive still holds the text as it was, and the edited lines after that"
 )
 _ATTEMPTS = 500
-# A stale answer would only misread a title, never allow a change.
-_owner_for_reading = lru_cache(16)(owner_of)
 
 
 def offset_after_newline(archive: Archive, count: int) -> int:
@@ -171,7 +169,7 @@ class History:
     def gaps(self) -> Gaps:
         """The profile, which may be dear to tell, matters only for a log with nothing archived."""
         unread = any(tail.start == 0 < tail.stop for tail in self.tails) and not self.view.damage
-        return gaps_in(self.state, self.tails, self.view.source, self.profile() if unread else GENERIC)
+        return gaps_in(self.state, self.tails, self.view.source, self.profile() if unread else None)
 
     def warnings(self) -> list[str]:
         """What makes this history less than the whole story."""
@@ -194,16 +192,15 @@ class History:
                     notes.append(EDITED)
         return notes
 
-    def profile(self) -> Agent:
+    def profile(self) -> "Agent":
         """The profile to read it with."""
         return self._profile
 
     @cached_property
-    def _profile(self) -> Agent:
-        profile = AGENTS.get(self.state.profile) or _owner_for_reading(self.view.names.folder)
-        if profile and profile.signature:
-            return profile
-        return guess(next(self.glimpse(), b"")[: 64 << 10])
+    def _profile(self) -> "Agent":
+        return likely_author(
+            self.state, self.view.names.folder, lambda: next(self.glimpse(), b"")[: 64 << 10]
+        )
 
     def conversation(self) -> Iterator[bytes]:
         """What its messages are read from. A line that no longer counts is blank, and keeps its number."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self
 
-from rolloutd.agents import GENERIC
 from rolloutd.archive import transitions
 from rolloutd.archive.healing import HealableFile
 from rolloutd.archive.reader import Archive
@@ -16,6 +15,7 @@ from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
+from rolloutd.history.authors import is_recorded_as_generic
 from rolloutd.history.identity import as_full_file, continuation, digest_of, past_its_holes
 from rolloutd.history.names import Names
 
@@ -205,9 +205,10 @@ class View:
 
     def may_be_edited(self) -> bool:
         """The source has changed without growing: it was touched, or edited between its edges."""
-        if self.source is None or not continuation(self.source, self.state.source):
+        if self.source is None or not self.has_new_mtime():
             return False
-        return 0 < self.source.size() == self.state.source.offset and self.has_new_mtime()
+        cursor = self.state.source
+        return 0 < self.source.size() == cursor.offset and continuation(self.source, cursor) is not None
 
     def has_new_mtime(self) -> bool:
         known = (self.state.mtime_ns, self.state.restored_ns or None)
@@ -261,4 +262,4 @@ class View:
 def _may_have_repeated_itself(source: File, state: State) -> bool:
     """A job can write the same output into the empty place that we left. Only a copy keeps the date."""
     left_nothing = state.source.covers is not None and state.source.offset == 0
-    return left_nothing and state.profile == GENERIC.name and source.stamp().mtime_ns != state.mtime_ns
+    return left_nothing and is_recorded_as_generic(state) and source.stamp().mtime_ns != state.mtime_ns

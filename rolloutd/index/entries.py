@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from rolloutd import stores
 from rolloutd.history.listing import Listing
@@ -13,36 +12,42 @@ from rolloutd.sessions.session import Session
 from rolloutd.watch import Watch
 
 
-class Entry(NamedTuple):
-    path: str
-    key: str
-    watch: Watch
-    is_conversation: bool  # as opposed to a tool's result, say
-    known_log: Log | stores.Siblings | None  # or the means to make it without another listing
+class Entry:
+    """Every query makes one for every file, so it avoids `Path`."""
+
+    __slots__ = ("_key", "_known_log", "_listing", "_owner", "is_conversation", "path", "watch")
+
+    def __init__(
+        self, path: str, watch: Watch, listing: Listing | None, known_log: Log | stores.Siblings | None = None
+    ) -> None:
+        """`known_log` may also be the means to make that without another listing."""
+        self.path, self.watch, self._listing, self._known_log, self._key = path, watch, listing, known_log, ""
+        if listing:
+            self._owner = listing.owner or watch.profile.log_owning_file(
+                listing.folder, os.path.basename(path)
+            )
+        else:
+            self._owner = log_served_by(watch, Path(path))
+        self.is_conversation = self._owner is None or path.endswith(".jsonl")  # not a tool's result, say
+
+    @property
+    def key(self) -> str:
+        """As of the first time that it is asked for, which must be before the log is read."""
+        if not self._key:
+            agent, files = self.watch.profile, stores.change_key(self.path, self.watch, self._listing)
+            title = "" if self._owner else agent.title_outside(self.path)
+            self._key = repr((files, agent.name, self.watch.method, str(self._owner), title))
+        return self._key
 
     def log(self) -> Log:
-        return (
-            self.known_log
-            if isinstance(self.known_log, Log)
-            else stores.log_for(Path(self.path), self.watch, self.known_log)
-        )
-
-
-def entry_for(
-    path: str, watch: Watch, listing: Listing | None, known_log: Log | stores.Siblings | None = None
-) -> Entry:
-    if listing:  # every query comes here for every file, so it makes no `Path`
-        owner = listing.owner or watch.profile.log_owning_file(listing.folder, os.path.basename(path))
-    else:
-        owner = log_served_by(watch, Path(path))
-    title = "" if owner else watch.profile.title_outside(path)
-    key = repr((stores.change_key(path, watch, listing), watch.profile.name, watch.method, str(owner), title))
-    return Entry(path, key, watch, owner is None or path.endswith(".jsonl"), known_log)
+        if isinstance(self._known_log, Log):
+            return self._known_log
+        return stores.log_for(Path(self.path), self.watch, self._known_log)
 
 
 def entries_of(session: Session) -> list[Entry]:
     """Its own log's comes first."""
-    return [entry_for(str(each.log.source), each.watch, each.listing, each.log) for each in session.members]
+    return [Entry(str(each.log.source), each.watch, each.listing, each.log) for each in session.members]
 
 
 def entries_in(watches: Iterable[Watch]) -> Iterator[Entry]:
@@ -50,7 +55,7 @@ def entries_in(watches: Iterable[Watch]) -> Iterator[Entry]:
         for listing in listings(watch):
             siblings = stores.Siblings(listing.folder, listing)
             for name in names_in(watch, listing):
-                yield entry_for(f"{listing.folder}/{name}", watch, listing, siblings)
+                yield Entry(f"{listing.folder}/{name}", watch, listing, siblings)
 
 
 def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry]:
@@ -60,4 +65,4 @@ def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry
         for watch in watches:
             if path.is_relative_to(watch.path) and covers(watch, path):
                 found |= {path: watch, owner_of_file(watch, path): watch}
-    return (entry_for(os.fspath(path), watch, None) for path, watch in found.items())
+    return (Entry(os.fspath(path), watch, None) for path, watch in found.items())

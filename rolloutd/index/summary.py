@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Facts
-from rolloutd.history.log import Log
 from rolloutd.history.title import project_of, title_of
+from rolloutd.index.entries import Entry
 
 
 class Summary(NamedTuple):
@@ -41,10 +41,10 @@ class Summary(NamedTuple):
         return not (self.unfinished or self.problem or self.renamed_from or self.part_size)
 
 
-def summarise(log: Log, *, is_conversation: bool, count_up_to: float) -> Summary | None:
-    """None where it does not exist."""
-    summary = None
-    if is_conversation:
+def summarise(entry: Entry, count_up_to: float) -> Summary | None:
+    """None where there is no such log. Lines are counted if that means reading no more than so much."""
+    log, summary = entry.log(), None
+    if entry.is_conversation:
         with suppress(OSError, RolloutdError), log.history() as history:
             facts, gaps = log.facts_of(history.view), history.gaps()
             unarchived, unexplained_lean = (

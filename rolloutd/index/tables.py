@@ -19,6 +19,7 @@ from rolloutd.index.entries import Entry
 from rolloutd.index.summary import Summary, summarise
 from rolloutd.index.words import count_words, normalised
 from rolloutd.sessions.inventory import owner_of_file
+from rolloutd.sessions.session import scope_of_ids
 from rolloutd.zstd import zstd
 
 VERSION = f"2 {__version__}"  # the number rises with any change to the tables, or to how a log is read
@@ -56,7 +57,7 @@ class Index:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database, self.errors = database, dict[str, str]()  # by the path of a log that cannot be read
         self._committed_at = clock.monotonic()
-        self._nearest_root = cache(lambda agent, folder: agent.nearest_root(folder))  # it looks at the disk
+        self._scope_of_ids = cache(scope_of_ids)  # it looks at the disk
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             database.executescript(f"BEGIN; {_SCHEMA}")
             self.note("version", VERSION)
@@ -79,20 +80,20 @@ class Index:
             self.rows("REPLACE INTO settings VALUES (?, ?)", name, value)
 
     def summary(self, entry: Entry, count_up_to: float = 0) -> Summary | None:
-        """None where there is no such log. Lines are counted if that means reading no more than so much."""
+        """What `summarise` gives, from the cache where that is current."""
         path = os.fsencode(entry.path)
         for (cached,) in self.rows("SELECT summary FROM logs WHERE path = ? AND key = ?", path, entry.key):
             known = Summary(*json.loads(cached))
             if known.lines is not None or known.unarchived > count_up_to or not entry.is_conversation:
                 return known
-        summary = summarise(entry.log(), is_conversation=entry.is_conversation, count_up_to=count_up_to)
+        summary = summarise(entry, count_up_to)
         if summary is None:
             self.forget([entry.path])
             return None
         source, agent = Path(entry.path), entry.watch.profile
         owner = owner_of_file(entry.watch, source)
-        key, root = agent.session_key(owner), self._nearest_root(agent, entry.watch.path)
-        session = f"{root.parent if root else entry.watch.path}\0{key}" if key else owner
+        key = agent.session_key(owner)
+        session = f"{self._scope_of_ids(agent, entry.watch.path)}\0{key}" if key else owner
         standing = 2 + summary.is_in_place if source == owner else int(source.parent == owner.parent)
         self.rows(
             "INSERT INTO logs(path, watch, key, session, id, standing, summary) VALUES (?, ?, ?, ?, ?, ?, ?) "

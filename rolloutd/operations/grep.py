@@ -63,8 +63,8 @@ def matching_sessions(
 ) -> list[MatchingSession]:
     """The latest first. The index has their titles, if they `are_all` that are watched."""
     from rolloutd.index.cache import using_index  # a plain grep starts sooner without these
-    from rolloutd.index.entries import entries_of
-    from rolloutd.index.tables import Index
+    from rolloutd.index.entries import Entry, entries_of
+    from rolloutd.index.summary import Summary, summarise
 
     counts = {}
     for session, found in hits.items():
@@ -72,12 +72,13 @@ def matching_sessions(
             if next(found, None):
                 counts[session] = 1 + sum(1 for _ in found) if count else None
 
-    def describe(index: Index) -> list[MatchingSession]:
-        summaries = ((each, index.summary(entries_of(each)[0])) for each in counts)
+    def describe(summary_of: Callable[[Entry, float], Summary | None]) -> list[MatchingSession]:
+        summaries = ((each, summary_of(entries_of(each)[0], 0)) for each in counts)
         return [
             MatchingSession(each.log.source, ids[each.log.source], own.title, own.mtime, counts[each])
             for each, own in summaries
             if own
         ]
 
-    return sorted(using_index(describe, cached=are_all), key=lambda each: -each.mtime)
+    listed = using_index(lambda index: describe(index.summary)) if are_all else describe(summarise)
+    return sorted(listed, key=lambda each: -each.mtime)

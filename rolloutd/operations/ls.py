@@ -13,8 +13,8 @@ from rolloutd.heartbeat import Progress
 from rolloutd.history.deletions import Deletion, read_deletions
 from rolloutd.history.facts import Condition
 from rolloutd.index.cache import using_index
-from rolloutd.index.entries import entries_of
-from rolloutd.index.summary import Summary
+from rolloutd.index.entries import Entry, entries_of
+from rolloutd.index.summary import Summary, summarise
 from rolloutd.index.tables import Index
 from rolloutd.operations.filters import Filter
 from rolloutd.operations.targets import Target, sessions_for
@@ -135,24 +135,28 @@ def described(
     sessions: Sequence[Session], progress: Progress, *, are_all: bool, budget: float = 0
 ) -> list[Row]:
     """The index serves if they `are_all` that are watched. Counting lines may read `budget` bytes."""
+    entries = list(map(entries_of, sessions))
 
-    def describe(index: Index) -> list[Row]:
-        rows, left, entries = [], budget, list(map(entries_of, sessions))
-        folders = {member.watch.path for each in sessions for member in each.members}
-        index.forget_all_but((entry for each in entries for entry in each), index.watched_folders() - folders)
+    def describe(summary_of: Callable[[Entry, float], Summary | None]) -> list[Row]:
+        rows, left = [], budget
         with progress("Listing", len(sessions)) as heartbeat:
             for session, (first, *rest) in zip(sessions, entries, strict=True):
-                if own := index.summary(first, left):
+                if own := summary_of(first, left):
                     if own.unarchived <= left:
                         left -= own.unarchived
                     else:
                         own = own._replace(lines=None)  # as it would be with no index
-                    others = {each.path: found for each in rest if (found := index.summary(each))}
+                    others = {each.path: found for each in rest if (found := summary_of(each, 0))}
                     rows.append(Row(session, own, others))
                 heartbeat(1)
         return rows
 
-    rows = using_index(describe, cached=are_all)
+    def from_index(index: Index) -> list[Row]:
+        folders = {member.watch.path for each in sessions for member in each.members}
+        index.forget_all_but((entry for each in entries for entry in each), index.watched_folders() - folders)
+        return describe(index.summary)
+
+    rows = using_index(from_index) if are_all else describe(summarise)
     renamed = {row.own.renamed_from for row in rows}
     rows = [row for row in rows if row.own.is_in_place or str(row.path) not in renamed]
     ids = ids_of(row.session for row in rows)

@@ -11,14 +11,13 @@ from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
 from rolloutd.agents.agent import Agent
 from rolloutd.agents.others import needed_by
-from rolloutd.errors import RefusedError, RolloutdError, UsageError
+from rolloutd.errors import RolloutdError, UsageError
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_in_own_mount, is_source_name
 from rolloutd.sessions.inventory import all_logs, covers, imported, unwatched
 from rolloutd.sessions.resolver import resolve
 from rolloutd.sessions.session import Session, sessions_in, sessions_of
-from rolloutd.stores.methods import is_suitable, require_suitable, terms_for
-from rolloutd.watch import Mode, Watch, refuse_guarded
+from rolloutd.watch import Mode, Watch
 
 
 class Target(NamedTuple):
@@ -110,7 +109,7 @@ def merged(targets: list[Target]) -> list[Target]:
     return list(by_watch.values())
 
 
-def _resolved(
+def paths_meant(
     paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool, destroys: bool = False
 ) -> list[Path]:
     """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
@@ -127,7 +126,7 @@ def _resolved(
     ]
 
 
-def _watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
+def watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
     root = os.path.realpath(folder)
     return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
 
@@ -142,7 +141,7 @@ def targets_to_read(
     if not paths:
         return [Target(watch) for watch in (*watches, *imported(watches))]
     targets = []
-    for path in _resolved(paths, watches, by_title=True):
+    for path in paths_meant(paths, watches, by_title=True):
         target = target_for(path, watches)
         folder = Path(os.path.realpath(path))
         if (
@@ -151,10 +150,10 @@ def targets_to_read(
             and not owner_of(folder)
         ):
             target = target._replace(watch=replace(target.watch, pattern=GENERIC.pattern))
-            targets += _watches_under(folder, watches)
+            targets += watches_under(folder, watches)
         elif target.only is None and target.watch.profile.root_of(folder) is None:
             targets += [
-                each for each in _watches_under(folder, watches) if not target.watch.reaches(each.watch.path)
+                each for each in watches_under(folder, watches) if not target.watch.reaches(each.watch.path)
             ]
         targets.append(target.with_subfolders(recursive))
         if recursive and not target.only and not needed_by(folder):  # a recursive watch leaves these out
@@ -164,64 +163,3 @@ def targets_to_read(
                 if Path(os.path.realpath(each.watch.path)).is_relative_to(folder)
             ]
     return merged(targets)
-
-
-def targets_to_remove_from(
-    paths: Sequence[Path], watches: Sequence[Watch], profile: Agent | None
-) -> list[Target]:
-    targets = targets_to_change(paths, watches, profile, destroys=True)
-    for target in targets:
-        if paths and not terms_for(target.watch).has_quotas:
-            raise RefusedError(
-                f"{target.watch.path}: no rule ever deletes {target.watch.profile.label}'s sessions. "
-                + target.watch.profile.how_to_delete
-            )
-        if paths and target.watch.mode != Mode.MANAGE:
-            raise RefusedError(
-                f'{target.watch.path}: its watch has mode = "archive". '
-                "Change that in the configuration first."
-            )
-    return [each for each in targets if terms_for(each.watch).has_quotas]
-
-
-def targets_to_change(
-    paths: Sequence[Path],
-    watches: Sequence[Watch],
-    profile: Agent | None,
-    *,
-    method: str | None = None,
-    recursive: bool = False,
-    destroys: bool = False,
-) -> list[Target]:
-    """A method leaves out the folders that it does not suit, so that a command need not name the others."""
-    usable = [_with_method(Target(each), method).watch for each in watches]
-    changeable = [each for each in usable if each.mode != Mode.OBSERVE]
-    targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
-    for path in _resolved(paths, watches, by_title=False, destroys=destroys):
-        target = _with_method(target_for(path, watches, profile), method).with_subfolders(recursive)
-        inner = [each for each in _watches_under(path, changeable) if each.watch.path.is_dir()]
-        if inner and (not target.known or (target.watch.method is None and not target.only)):
-            targets += inner
-        else:
-            require_changeable(path, target)
-            targets.append(target)
-    suited = [each for each in targets if method is None or is_suitable(method, each.watch.profile)]
-    if method and targets and not suited:
-        require_suitable(method, targets[0].watch.profile)
-    return merged(suited)
-
-
-def _with_method(target: Target, method: str | None) -> Target:
-    suits = method and is_suitable(method, target.watch.profile)
-    return target._replace(watch=target.watch.with_method(method)) if method and suits else target
-
-
-def require_changeable(path: Path, target: Target) -> None:
-    refuse_guarded(path, target.watch.path, target.watch)
-    if target.watch.mode == Mode.OBSERVE:
-        raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')
-    if not target.known:
-        raise UsageError(
-            f"{path}: cannot tell from the name which agent wrote this. Add --profile zcode, --profile "
-            "magic-agent, or --profile generic, which leaves only the last line in the file."
-        )

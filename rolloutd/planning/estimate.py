@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 from rolloutd.archive.diff import Copy, diff, likeness
@@ -131,8 +130,8 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
         last_line = size - _line_start(file, size - 1, floor)
     return Sample(
         cause=Counter(cause for cause, _, _ in probes).most_common(1)[0][0],
-        novelty=fmean(novelty for _, novelty, _ in probes),
-        kept=fmean(novelty * kept for _, novelty, kept in probes),
-        in_images=fmean(1 - novelty * kept if cause == IMAGES else 0 for cause, novelty, kept in probes),
+        novelty=sum(novelty for _, novelty, _ in probes) / len(probes),
+        kept=sum(novelty * kept for _, novelty, kept in probes) / len(probes),
+        in_images=sum(1 - novelty * kept for cause, novelty, kept in probes if cause == IMAGES) / len(probes),
         last_line=last_line,
     )

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Limits, Use, Writing
 from rolloutd.agents.claude_code import transcript_owning
-from rolloutd.agents.lean_form import MARK, LeanForm, Spool
+from rolloutd.agents.lean_form import LeanForm, Spool
 from rolloutd.conversation.any_log import read_messages
 from rolloutd.conversation.messages import Message
+from rolloutd.jsonline import LEAN_MARK as MARK
 
 __all__ = ["MARK", "LeanForm", "Limits", "Profile", "Spool"]
 

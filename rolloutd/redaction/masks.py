@@ -23,7 +23,7 @@ _TOKEN = re.compile(rb"%b|(.)" % _KEPT)
 
 
 def _shortest_mask(candidate: bytes) -> int:
-    """The size of its start that spells the word, or 0 for text that only looks like a mask."""
+    """The size of its start that holds the word, or 0 for text that only looks like a mask."""
     letters = characters = 0
     for token in _TOKEN.finditer(candidate):
         if token[1] and token[1] != WORD[letters : letters + 1]:
@@ -55,13 +55,13 @@ def secrets_behind(ours: bytes, theirs: bytes) -> Iterator[str]:
     """What their line has where ours has masks, with its escapes and without."""
     their_masks = {each.at for each in masks_in(theirs)}
     for mask in (each for each in masks_in(ours) if each.at not in their_masks):
-        spelled = theirs[mask.at : mask.stop]
+        encoded = theirs[mask.at : mask.stop]
         differing = (
-            at + 1 for at, pair in enumerate(zip(spelled, mask.data, strict=True)) if len(set(pair)) > 1
+            at + 1 for at, pair in enumerate(zip(encoded, mask.data, strict=True)) if len(set(pair)) > 1
         )
-        spelled = spelled[: max(_shortest_mask(mask.data), *differing, 0)]
+        encoded = encoded[: max(_shortest_mask(mask.data), *differing, 0)]
         with suppress(ValueError):
-            text = spelled.decode()
+            text = encoded.decode()
             while len(text) >= SHORTEST:
                 yield text
                 text = json.loads(f'"{text}"') if "\\" in text else ""

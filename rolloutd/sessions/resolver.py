@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rolloutd import stores
 from rolloutd.errors import UsageError
 from rolloutd.history.names import is_source_name
-from rolloutd.watch import Watch
+
+if TYPE_CHECKING:
+    from rolloutd.watch import Watch
 
 
 def resolve(
     argument: str,
-    watches: Callable[[], Sequence[Watch]],
+    watches: Callable[[], Sequence["Watch"]],
     *,
     by_title: bool = True,
     whole: bool = False,

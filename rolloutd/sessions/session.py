@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import stores
-from rolloutd.agents.agent import IMPORT_CONFLICT
+from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Condition
 from rolloutd.history.listing import Listing
@@ -116,6 +116,12 @@ def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:
     return distinct_ids({each.log.source: each.id for each in sessions})
 
 
+def scope_of_ids(agent: Agent, folder: Path) -> Path:
+    """Within this, logs with one id are one session: the agent's home, or else the watched folder."""
+    root = agent.nearest_root(folder)
+    return root.parent if root else folder
+
+
 def sessions_in(watches: Iterable[Watch]) -> list[Session]:
     return sessions_among((watch, listings(watch)) for watch in watches)
 
@@ -124,13 +130,13 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
     groups: dict[tuple[Path, str], list[Member]] = defaultdict(list)
     for watch, folders in found:
         agent = watch.profile
-        home = root.parent if (root := agent.nearest_root(watch.path)) else watch.path
+        scope = scope_of_ids(agent, watch.path)
         for listing in folders:
             for log in logs_in(watch, listing):
                 name = agent.original_name(log.source.name)
                 served = log_served_by(watch, log.source, listing)
                 owner = served or (log.source if name == log.source.name else listing.folder / name)
-                key = (home, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
+                key = (scope, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
                 groups[key].append(Member(log, owner, watch, listing, served is not None))
     return [_session_of(group) for group in groups.values()]
 

@@ -6,6 +6,7 @@ This module works out which of them has a given file, so that nothing outside ha
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rolloutd.fs import disk
 from rolloutd.fs.lock import LOCK_NAME
@@ -20,12 +21,14 @@ from rolloutd.stores.offloaded.read import attachments_size as shared_size
 from rolloutd.stores.vault.mirrors import Mirrors, mirror_for, mirror_of, original_of
 from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
 from rolloutd.stores.vault.read import VaultLog
-from rolloutd.watch import Watch
+
+if TYPE_CHECKING:
+    from rolloutd.watch import Watch
 
 __all__ = ["Mirrors", "Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
 
 
-def log_for(source: Path, watch: Watch | None = None, siblings: Siblings | None = None) -> Log:
+def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | None = None) -> Log:
     """What is on the disk decides. A file that no store has yet goes to the one of its watch's method."""
     folder, name, method = source.parent, source.name, watch.method if watch else None
     listing = siblings.given if siblings else None
@@ -93,7 +96,7 @@ def source_of(path: Path) -> Path:
     return original_of(path.with_name(source_name(path.parent, stem)) if stem and stem != path.name else path)
 
 
-def change_key(source: str, watch: Watch, listing: Listing | None = None) -> tuple[object, ...]:
+def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> tuple[object, ...]:
     """It differs whenever the log's facts may. The daemon asks often, so it avoids `Path`."""
     folder, name = os.path.split(source)
     if watch.method == "vault":

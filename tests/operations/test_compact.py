@@ -9,7 +9,7 @@ from rolloutd.changes import batch
 from rolloutd.config import known_watches
 from rolloutd.heartbeat import no_heartbeat
 from rolloutd.operations import compact as operation
-from rolloutd.operations.targets import targets_to_change
+from rolloutd.operations.changeable import targets_to_change
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
 from tests.support.daemon import configure

@@ -12,7 +12,7 @@ from rolloutd.changes import ledger
 from rolloutd.config import known_watches
 from rolloutd.history.deletions import RECORD_NAME, read_deletions
 from rolloutd.operations import prune as operation
-from rolloutd.operations.targets import targets_to_change
+from rolloutd.operations.changeable import targets_to_change
 from rolloutd.units import Amount
 from tests.support import acts
 from tests.support.acts import COMMAND, archive_of, cli, cli_json, history

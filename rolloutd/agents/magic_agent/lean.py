@@ -11,8 +11,8 @@ from typing import Any
 
 import orjson
 
-from rolloutd.agents.lean_form import MARK, MARK_KEY, Spool
-from rolloutd.jsonline import dump, load_object, trim
+from rolloutd.agents.lean_form import MARK_KEY, Spool
+from rolloutd.jsonline import LEAN_MARK, dump, load_object, trim
 
 _KEY = b',"snapshot":"'
 _ENDING = b'"}\n'
@@ -113,7 +113,7 @@ class MagicAgentLean:
         if not fields:
             return line
         self._has_mark = True
-        return line if MARK_KEY in fields else before + MARK + b"," + text.lstrip()[1:] + after
+        return line if MARK_KEY in fields else before + LEAN_MARK + b"," + text.lstrip()[1:] + after
 
     def _to_spool(self, latest: _Latest) -> _Latest:
         if isinstance(latest.line, bytes):

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import clock
-from rolloutd.agents import AGENTS, GENERIC
 from rolloutd.archive.state import State
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
 from rolloutd.fs.lock import LOCK_NAME
+from rolloutd.history.authors import recorded_author
 from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for, says_it_is_lean
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.names import ARCHIVE, Names, names_beside, stem_for
@@ -88,8 +88,8 @@ def _has_moved_to(left_behind: _LeftBehind, file: File, stamp: disk.Stamp) -> bo
     if os.path.lexists(names.source):
         # A mere copy, made before the agent started the log anew, must not take the history away.
         mere_copy = not recognised and stamp.size == cursor.offset
-        profile = AGENTS.get(left_behind.state.profile, GENERIC)
-        fits = profile is GENERIC or fnmatchcase(file.path.name, profile.pattern)
+        profile = recorded_author(left_behind.state)
+        fits = profile.name == "generic" or fnmatchcase(file.path.name, profile.pattern)
         if mere_copy or not fits or file.path.suffix != names.source.suffix:
             return False
     return _if_left_behind(names) is not None

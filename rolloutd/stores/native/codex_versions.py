@@ -4,8 +4,6 @@ import heapq
 import os
 import re
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -54,6 +52,9 @@ def why_too_old(home: Path) -> str:
 
 @lru_cache(4)
 def _installed_version(program: str, _changed_ns: int) -> str:
+    import subprocess  # slow to import, and every command that has a watch imports this module
+    import tempfile
+
     # In a home of its own, since even this writes to one.
     with suppress(OSError, subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as home:
         answer = subprocess.run(

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rolloutd.agents import pi_desktop
 from rolloutd.archive.lines import split_lines
 from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
@@ -31,10 +30,14 @@ def attachments_of(transcript: Path) -> Path:
     return folder
 
 
+def stem_of_image(image: bytes) -> str:
+    import hashlib  # slow to import, and every command imports this module
+
+    return hashlib.sha256(image).hexdigest()
+
+
 def fetch_image(folder: Path, name: str) -> bytes:
     """From the disk rather than the cache, and checked against its name."""
-    import hashlib  # slow to import, and every reader imports this module
-
     if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]{3,4}", name):
         raise ValueError("an image reference names something other than an attachment")
     path = folder / name
@@ -45,7 +48,7 @@ def fetch_image(folder: Path, name: str) -> bytes:
         file.sync()
         file.forget()
         image = file.read(0, LONGEST_PARSED_LINE)
-    if hashlib.sha256(image).hexdigest() != path.stem:
+    if stem_of_image(image) != path.stem:
         raise RefusedError(
             f"{path}: this attachment was altered, so nothing was changed. Put the original back."
         )
@@ -74,7 +77,8 @@ class OffloadedLog(Log):
             return "offload" if self.is_shrunk(history) else None
 
     def is_shrunk(self, history: History) -> bool:
-        from rolloutd.stores.offloaded.images import has_references  # slow to import, and seldom needed
+        from rolloutd.agents import pi_desktop  # slow to import, and seldom needed
+        from rolloutd.stores.offloaded.images import has_references
 
         return history.profile() is pi_desktop.AGENT and any(map(has_references, history.lines()))
 

@@ -1,6 +1,5 @@
 """Moves a PI-Desktop transcript's images to files beside it, and back. Only ever on the user's request."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -22,7 +21,7 @@ from rolloutd.history.names import OFFLOAD
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace
 from rolloutd.stores.offloaded import images
-from rolloutd.stores.offloaded.read import attachments_of, fetch_image, rewritten
+from rolloutd.stores.offloaded.read import attachments_of, fetch_image, rewritten, stem_of_image
 
 
 class Offload(Method):
@@ -97,7 +96,7 @@ class _Rewriter:
 
     def _store(self, image: bytes, extension: str) -> tuple[str, str]:
         self.images += 1
-        path = self._attachments / f"{hashlib.sha256(image).hexdigest()}.{extension}"
+        path = self._attachments / f"{stem_of_image(image)}.{extension}"
         if not self._dry_run and not os.path.lexists(path):
             disk.make_folders(self._attachments)
             with Scratch(scratch_beside(path)) as new:

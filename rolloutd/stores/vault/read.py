@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from rolloutd.agents import AGENTS, GENERIC
-from rolloutd.agents.agent import Agent
 from rolloutd.archive.lines import count_newlines
 from rolloutd.fs.disk import File
+from rolloutd.history.authors import recorded_author
 from rolloutd.history.facts import Condition, Continuity, Facts
 from rolloutd.history.full_file import FullFile, lost_lines
 from rolloutd.history.gaps import Gaps
@@ -16,6 +16,9 @@ from rolloutd.history.log import Log
 from rolloutd.history.reader import EDITED, History
 from rolloutd.history.view import View
 from rolloutd.stores.vault.versions import Version, is_foreign, latest_version, lines_of
+
+if TYPE_CHECKING:
+    from rolloutd.agents.agent import Agent
 
 OLDER_VERSION = (
     "it was edited, and the vault still keeps the older version. To be rid of that, save the transcript with "
@@ -35,9 +38,9 @@ class VaultHistory(History):
         return self._agent.appends_to(self.view.names.source)
 
     @property
-    def _agent(self) -> Agent:
+    def _agent(self) -> "Agent":
         """Not by `profile()`, which may read the very lines that this is needed for."""
-        return AGENTS.get(self.state.profile, GENERIC)
+        return recorded_author(self.state)
 
     @cached_property
     def _edited_source(self) -> File | None:
