@@ -233,7 +233,7 @@ class Archive(BlockFile):
         """The history from a record boundary up to record `stop`, by default the last committed.
 
         Where a record stands for just the bytes that are `expected`, its piece has those and not a copy.
-        A record that simply spells out whole lines is left out unless it `is_wanted`, as it stands encoded.
+        A record that simply holds whole lines is left out unless it `is_wanted`, as it stands encoded.
         """
         shelf, position, is_mid_line = Shelf(), start, False
         recent = Recent(shelf.put)
