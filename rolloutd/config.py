@@ -156,15 +156,12 @@ def _flag(value: object) -> bool:
     return value
 
 
-def _at_least(least: int) -> Callable[[object], int]:
-    def parse(value: object) -> int:
-        if value == "off" and least == 0:
-            return 0
-        if type(value) is not int or value < least:
-            raise ValueError(f"it must be a whole number from {least} up, like 3, without quotes.")
-        return value
-
-    return parse
+def _count(value: object) -> int:
+    if value == "off":
+        return 0
+    if type(value) is not int or value < 0:
+        raise ValueError("it must be a whole number from 0 up, like 3, without quotes.")
+    return value
 
 
 def _size(value: object) -> int | None:
@@ -186,7 +183,7 @@ _LIMIT_PARSERS: dict[str, Callable[[object], Any]] = {
     "max_dir_size": _size,
     "max_archive_size": _size,
     "max_age": _duration,
-    "keep_last": _at_least(0),
+    "keep_last": _count,
 }
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "path": _folder,
@@ -196,7 +193,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "held_open": lambda value: HeldOpen(_choice(list(HeldOpen))(value)),
     "pattern": _pattern,
     "recursive": _flag,
-    "keep_lines": _at_least(0),
+    "keep_lines": _count,
     "warn_at": _sizes,
     "free_after": _duration,
     "free_above": _size,

@@ -8,7 +8,7 @@ from rolloutd.archive.blocks import Block
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
-from rolloutd.archive.writer import write_archive
+from rolloutd.archive.writer import write_and_reopen
 from rolloutd.errors import RefusedError
 from rolloutd.fs.scratch import Scratch
 
@@ -18,11 +18,7 @@ def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Ca
     archive.check_own_frames()
     blocks = [block for block in archive.own_blocks() if block.stop <= archive.length]
     kept = _already_sealed(blocks)
-    write_archive(scratch, _sealed_blocks(archive, blocks, kept, heartbeat), state)
-    scratch.sync()
-    scratch.forget()
-    copy = Archive(scratch)
-    copy.check_own_frames()
+    copy = write_and_reopen(scratch, _sealed_blocks(archive, blocks, kept, heartbeat), state)
     new = copy.own_blocks()
     pairs = zip_longest(_records(archive, blocks[kept:], heartbeat), _records(copy, new[kept:], heartbeat))
     same_labels = [block.label for block in blocks[:kept]] == [block.label for block in new[:kept]]

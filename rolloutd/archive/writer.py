@@ -72,12 +72,19 @@ def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> No
     _write_head(scratch, scratch.length, len(ending), state)
 
 
-def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:
-    """The same, and raises unless the disk gives it back."""
+def write_and_reopen(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Archive:
+    """The same. Returns it as the disk gives it back, with every frame checked."""
     write_archive(scratch, blocks, state)
     scratch.sync()
     scratch.forget()
     copy = Archive(scratch)
     copy.check_own_frames()
+    return copy
+
+
+def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Archive:
+    """The same, and raises unless it has that state."""
+    copy = write_and_reopen(scratch, blocks, state)
     if copy.state != state:
         raise copy.damage(state.own_start, "its copy read back wrongly")
+    return copy

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from rolloutd.archive import transitions
 from rolloutd.archive.patching import patched_blocks
-from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Cursor, Part, State
-from rolloutd.archive.writer import write_archive
+from rolloutd.archive.writer import write_and_reopen
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.ingest import reproduces, start_generation
 from rolloutd.changes.named_exchange import exchange_by_name
@@ -144,11 +143,7 @@ def _rewrite(edit: Edit, state: State, patches: Patches) -> None:
 def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part: Part | None) -> None:
     old, start, end = edit.archive, state.own_start, state.end
     with Scratch(edit.names.scratch.with_suffix(".archive.new")) as scratch:
-        write_archive(scratch, patched_blocks(old, start, end, patches, edit.heartbeat), state)
-        scratch.sync()
-        scratch.forget()
-        copy = Archive(scratch)
-        copy.check_own_frames()
+        copy = write_and_reopen(scratch, patched_blocks(old, start, end, patches, edit.heartbeat), state)
         wanted = (patched(each.data, patches, each.start.size) for each in old.pieces(start, end.records))
         pairs = zip(wanted, copy.pieces(start, end.records), strict=True)
         if copy.state != state or any(data != piece.data for data, piece in pairs):

@@ -5,7 +5,6 @@ nothing else. The order is record, commit, unlink; recovery unlinks what a commi
 """
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 
 from rolloutd import clock
@@ -14,7 +13,7 @@ from rolloutd.archive.blocks import Block
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.state import Part, Position, State
-from rolloutd.archive.writer import write_archive
+from rolloutd.archive.writer import write_checked
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit
 from rolloutd.changes.parity import drop_parity, write_parity
@@ -183,20 +182,9 @@ class _PartBuilder:
 def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> None:
     """A part's name follows from its content, so one left by a crash is simply written again."""
     with Scratch(edit.names.scratch) as scratch:
-        write_archive(scratch, blocks, state)
-        scratch.sync()
-        scratch.forget()
-        copy = Archive(scratch)
-        copy.check_own_frames()
-        for _ in _rebuilt(copy, state):
+        for _ in write_checked(scratch, blocks, state).pieces(state.own_start):
             edit.heartbeat(0)
         edit.require_own_archive()
         if part is None:
             drop_parity(edit.names)
         scratch.publish(edit.names.part(part) if part else edit.names.archive, replace=True)
-
-
-def _rebuilt(copy: Archive, state: State) -> Iterator[Piece]:
-    if copy.state != state:
-        raise copy.damage(state.own_start, "its copy read back wrongly")
-    return copy.pieces(state.own_start)

@@ -10,7 +10,6 @@ from rolloutd.operations import service as operation
 from rolloutd.system.service import Role, ServiceManager, service_manager
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
-from rolloutd.watch import Watch
 
 
 @click.group()
@@ -37,12 +36,13 @@ def install(mount: str | None, dry_run: bool) -> None:
     daemon, watches = service_manager(), config().watches
     chosen = {name: chosen_path(name) for name in ("config", "socket")}
     files = {daemon: operation.service_file(daemon, chosen)}
-    if mount is not None:
-        manager, point = service_manager(Role.MOUNT), Path(os.path.abspath(mount))
-        _check_mount(point, watches)
-        files[manager] = operation.service_file(manager, chosen, str(point))
     plans = list(map(operation.describe, watches))
     if mount is not None:
+        from rolloutd.mount.serve import check_for_service
+
+        manager, point = service_manager(Role.MOUNT), Path(os.path.abspath(mount))
+        check_for_service(point, watches)
+        files[manager] = operation.service_file(manager, chosen, str(point))
         plans.append(f"{mount}: show the full files there")
     if dry_run:
         where = " and ".join(str(manager.path) for manager in files)
@@ -63,12 +63,6 @@ def install(mount: str | None, dry_run: bool) -> None:
         say(f"Wrote {short_path(manager.path)}.")
         manager.start()
     say(f"Started. `rolloutd status` shows how it is doing, and `{daemon.logs}` its log.", bold=True)
-
-
-def _check_mount(point: Path, watches: tuple[Watch, ...]) -> None:
-    from rolloutd.mount.serve import check_for_service
-
-    check_for_service(point, watches)
 
 
 def _remove(manager: ServiceManager, dry_run: bool) -> None:

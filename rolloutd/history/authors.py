@@ -18,12 +18,6 @@ def recorded_author(state: State) -> "Agent":
     return AGENTS.get(state.profile, GENERIC)
 
 
-def is_recorded_as_generic(state: State) -> bool:
-    from rolloutd.agents import GENERIC
-
-    return state.profile == GENERIC.name
-
-
 def likely_author(state: State, folder: Path, read_head: Callable[[], bytes]) -> "Agent":
     """Good enough for reading a log, never for changing one."""
     from rolloutd.agents import AGENTS, guess

@@ -15,7 +15,6 @@ from rolloutd.archive.transitions import Side
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
-from rolloutd.history.authors import is_recorded_as_generic
 from rolloutd.history.identity import as_full_file, continuation, digest_of, past_its_holes
 from rolloutd.history.names import Names
 
@@ -262,4 +261,4 @@ class View:
 def _may_have_repeated_itself(source: File, state: State) -> bool:
     """A job can write the same output into the empty place that we left. Only a copy keeps the date."""
     left_nothing = state.source.covers is not None and state.source.offset == 0
-    return left_nothing and is_recorded_as_generic(state) and source.stamp().mtime_ns != state.mtime_ns
+    return left_nothing and state.profile == "generic" and source.stamp().mtime_ns != state.mtime_ns

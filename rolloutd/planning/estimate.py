@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.archive.diff import Copy, diff, likeness
+from rolloutd.archive.lines import after_newlines
 from rolloutd.fs import disk
 from rolloutd.fs.disk import File
 from rolloutd.zstd import zstd
@@ -53,21 +54,14 @@ def _line_start(file: File, at: int, floor: int) -> int:
     return stop
 
 
-def _line_end(file: File, at: int) -> int:
-    for chunk in file.chunks(at, at + _LONGEST_LINE):
-        if (found := chunk.find(b"\n")) >= 0:
-            return at + found + 1
-        at += len(chunk)
-    return at
-
-
 def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
     """Judge the line that holds this offset."""
     window = file.read(at, 4096)
     if len(window) == 4096 and _BASE64.fullmatch(window):
         return IMAGES, 1.0
     start = _line_start(file, at, floor)
-    line = file.read(start, _line_end(file, at) - start)
+    end = at + after_newlines(file.chunks(at, at + _LONGEST_LINE), 1)
+    line = file.read(start, end - start)
     best: list[Copy] = []
     novelty = 1.0
     for _ in range(_PREDECESSORS):

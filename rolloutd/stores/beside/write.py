@@ -86,7 +86,6 @@ class AsItIs(Method):
     """For redacting a log that is only observed. It leaves nothing in that folder, not even a lock."""
 
     name = "as it is"
-    by_request_only = True
 
     def suits(self, profile: Agent) -> bool:
         return False
