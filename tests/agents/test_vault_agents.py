@@ -332,3 +332,21 @@ def test_what_the_generic_profile_has_shrunk_is_read_and_restored_but_shrunk_no_
     cli("compact", "--idle-after", "0s")
     assert "only observes" in cli("compact", log, "--profile", "generic", expect=1).stderr
     assert snapshot(top) == before
+
+
+@every_agent
+@pytest.mark.parametrize("cut", [1, 2])
+def test_a_log_that_loses_its_last_lines_is_whole_again_unless_the_agent_rewinds_so(agent, cut):
+    log, whole = next(iter(SESSIONS[agent]().items()))
+    cli("enable", agent, "--yes")
+    cli("compact")
+    log.write_bytes(shorter := b"".join(whole.splitlines(keepends=True)[:-cut]))
+    for _ in ("before it is archived", "after"):
+        (row,) = cli_json("ls")["sessions"]
+        assert row["older_version"] == (agent == "copilot")
+        assert len(cli_json("search", "walruses")["sessions"]) == 1
+        cli("compact")
+    log.unlink()
+    cli("restore", row["id"])
+    assert log.read_bytes() == (shorter if agent == "copilot" else whole)
+    assert cli("cat", row["id"]).stdout_bytes.startswith(whole)

@@ -2,11 +2,14 @@
 
 import os
 import shutil
-from itertools import count
+from itertools import accumulate, count
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from rolloutd.agents import AGENTS
+from rolloutd.agents import AGENTS, GENERIC
+from rolloutd.stores.vault.versions import latest_version, lines_of
 from tests.support.acts import cli, cli_json, history, json_lines
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl
 from tests.support.damage import without_parity
@@ -170,3 +173,29 @@ def test_restoring_does_not_change_the_order_of_last_activity():
     for command in (["restore", "--all"], ["compact"]):
         cli(*command)
         assert [(each["id"], each["mtime"]) for each in cli_json("ls")["sessions"]] == before
+
+
+_LINES = st.sampled_from([turn(n, "hello") for n in range(3)] + [NOTE, b"\n", b"\0\0\n"])
+_FILES = st.builds(
+    lambda lines, cut: b"".join(lines)[: -cut or None],
+    st.lists(_LINES, max_size=4),
+    st.sampled_from([0, 1, 9]),
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(_FILES, min_size=1, max_size=3), st.integers(0, 4), st.booleans())
+def test_any_generations_give_whole_lines_of_them_and_a_plain_cut_loses_none(files, kept, cuts_are_meant):
+    def session_of(files):
+        data, starts = b"".join(files), accumulate(map(len, files), initial=0)
+        generations = [lines_of([each], at, GENERIC.turn_id) for each, at in zip(files, starts, strict=False)]
+        version = latest_version(generations, lambda a, b: iter([data[a:b]]), cuts_are_meant=cuts_are_meant)
+        return [data[each.start : each.stop].rstrip(b"\n") for each in version.lines]
+
+    session = session_of(files)
+    assert set(session) <= {line for each in files for line in each.split(b"\n")}
+    left = session[:kept]
+    is_rewind = cuts_are_meant and any(each.startswith(b"{") for each in left)
+    if is_rewind or not cuts_are_meant:
+        after_the_cut = session_of([*files, b"".join(each + b"\n" for each in left)])
+        assert after_the_cut == (left if is_rewind else session)

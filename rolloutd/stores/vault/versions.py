@@ -56,7 +56,7 @@ def latest_version(generations: Iterable[list[Line]], read: Read, *, cuts_are_me
             continue  # it was cut in the middle of a line
         if not old or (cuts_are_meant and shared) or (new and _is_edit(old, new)):
             # Half a line that has been completed since was not edited out.
-            if not (len(old) == 1 and starts_with(new[0].bytes_in(read), old[0].bytes_in(read))):
+            if not (len(old) == 1 and new and starts_with(new[0].bytes_in(read), old[0].bytes_in(read))):
                 replaced.update(each.digest for each in old)
             lines = generation
         else:
