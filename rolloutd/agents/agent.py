@@ -201,6 +201,10 @@ class Agent:
         """Whether that is a whole name of this log."""
         return name in (log.name, log.stem, self.id_at(log), self.resume_id(log))
 
+    def disowns(self, name: str, read_head: Callable[[], bytes]) -> bool:
+        """Whether a log's first bytes show that a name which it answers to is another session's."""
+        return False
+
     def resume_id(self, log: Path) -> str:
         """The id that the agent itself knows the session by, in any folder. Empty if it has none."""
         return ""
@@ -208,6 +212,10 @@ class Agent:
     def session_key(self, log: Path) -> str:
         """Logs in one home that have the same are one session. Empty for a log that stands alone."""
         return self.resume_id(log)
+
+    def key_across_projects(self, log: Path) -> str:
+        """Where `session_key` holds only within a project: what a moved or copied log is known by."""
+        return ""
 
     def standing_for(self, log: Path) -> Path:
         """The one path for all the logs of its session in its project. No file need have it."""

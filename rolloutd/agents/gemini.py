@@ -22,6 +22,7 @@ _CHAT = re.compile(r"session-(?:\d[\dT-]*-)?([0-9a-f]{8})\.jsonl?")
 _PROJECT = r"(.*/\.gemini/tmp/[^/]+)"
 _SIDE_FOLDER = re.compile(rf"{_PROJECT}/(?:chats/([^/]+)|tool-outputs/session-([^/]+)|({_UUID}))(?:/.*)?")
 _ACTIVITY_LOG = re.compile(rf"{_PROJECT}/logs/session-([^/]+)\.jsonl")
+_WHOLE_ID = re.compile(rb'"sessionId": ?"(\w[\w-]*)"')
 _SUMMARY = re.compile(rb'(?:\{"(?:\$set":\{"|sessionId)[^{]*?|  ")summary": ?("(?:[^"\\]|\\.)+")')
 _WORKSPACE = re.compile(rb'Workspace Directories:\*\*\\n +- (/(?:[^"\\]|\\[^n])*)')
 
@@ -78,12 +79,20 @@ class Gemini(Agent):
     def answers_to(self, log: Path, name: str) -> bool:
         return super().answers_to(log, name[:8] if re.fullmatch(_UUID, name) else name)
 
+    def disowns(self, name: str, read_head: Callable[[], bytes]) -> bool:
+        whole_id = _WHOLE_ID.search(read_head()) if re.fullmatch(_UUID, name) else None
+        return whole_id is not None and whole_id[1].decode() != name
+
     def resume_id(self, log: Path) -> str:
         return self.id_of(log.name) if log.parent.name == "chats" and log.name.startswith("session-") else ""
 
     def session_key(self, log: Path) -> str:
         """Eight digits tell chats apart only within a project."""
         return (session := self.resume_id(log)) and f"{log.parent.parent.name}/{session}"
+
+    def key_across_projects(self, log: Path) -> str:
+        """With the minute in which it began, they do so anywhere."""
+        return log.stem if self.resume_id(log) and log.stem != self.standing_for(log).stem else ""
 
     def standing_for(self, log: Path) -> Path:
         return log.with_name(f"session-{match[1]}.jsonl") if (match := _CHAT.fullmatch(log.name)) else log
@@ -94,7 +103,7 @@ class Gemini(Agent):
     def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
         """It looks for an id only among the current folder's chats. Any other it can import."""
         project, real = log.parent.parent, os.path.realpath(folder)
-        whole_id = re.search(rb'"sessionId": ?"(\w[\w-]*)"', head)
+        whole_id = _WHOLE_ID.search(head)
         if whole_id and project.name == _project_names(project).get(real, _older_name(real)):
             return self.resume_command(whole_id[1].decode())
         return ["gemini", "--session-file", str(log)]
@@ -103,7 +112,7 @@ class Gemini(Agent):
         return _chat_named_in(_SIDE_FOLDER.fullmatch(str(folder)))
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
-        return _chat_named_in(_ACTIVITY_LOG.fullmatch(f"{folder}/{name}"))
+        return _chat_named_in(_ACTIVITY_LOG.fullmatch(f"{folder}/{self.original_name(name)}"))
 
     def looks_like(self, head: bytes) -> bool:
         """An older chat is one indented document."""

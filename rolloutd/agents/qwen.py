@@ -60,7 +60,7 @@ class Qwen(Agent):
         return Path(match[1], "chats", f"{match[2]}.jsonl") if match else None
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
-        match = _BESIDE_CHAT.fullmatch(name)
+        match = _BESIDE_CHAT.fullmatch(self.original_name(name))
         return folder / f"{match[1]}.jsonl" if match else None
 
     def is_running(self, log: Path) -> bool:

@@ -34,8 +34,9 @@ def resolve(
         raise UsageError("The session's name is empty. `rolloutd ls` lists the sessions.")
     source = stores.source_of(Path(argument))
     if not stores.log_for(source).exists():
-        from rolloutd.sessions.by_name import find_by_name  # a hook gives a path, and must start quickly
+        from rolloutd.sessions.by_name import find_by_name, refuse_if_gone  # a hook must start quickly
 
+        refuse_if_gone(argument, source)
         session = find_by_name(argument, watches(), by_title=by_title, destroys=destroys)
         source = session.members[0].owner if whole and not session.whole else session.log.source
     elif not is_source_name(source.name):
