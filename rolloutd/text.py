@@ -47,7 +47,7 @@ def plural(count: int, noun: str) -> str:
 
 def short_path(path: Path | str) -> str:
     """A listing comes here for every row, so it compares strings."""
-    text, home = str(Path(path) if isinstance(path, str) else path), os.path.normpath(os.path.expanduser("~"))
+    text, home = str(Path(path) if isinstance(path, str) else path), str(Path(os.path.expanduser("~")))
     return f"~{text.removeprefix(home)}" if text.startswith(f"{home}/") else text
 
 

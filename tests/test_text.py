@@ -23,6 +23,7 @@ def test_every_control_and_override_is_escaped_and_nothing_else():
         ("/home/a/", "/home/a/logs/", "~/logs"),
         ("/home/a", "/home/a", "/home/a"),
         ("/home/a", "/home/ab/logs", "/home/ab/logs"),
+        ("/home/b/../a", "/home/b/../a/logs", "~/logs"),
         ("/", "/var/logs", "/var/logs"),
     ],
 )

@@ -24,7 +24,7 @@ from rolloutd.fs.lock import folder_lock
 from rolloutd.fs.scratch import Scratch, scratch_beside, write_atomically
 from rolloutd.heartbeat import beating
 from rolloutd.history.contents import is_compressed, stray_files, text_in
-from rolloutd.history.identity import digest_of, known_by_hash, matches, says_it_is_lean, tag_for
+from rolloutd.history.identity import digest_of, known_by_hash, matches, tag_for_patched
 from rolloutd.history.names import PARTIAL
 from rolloutd.planning.policy import Pace
 from rolloutd.redaction.patches import Patch, Patches, patched, patched_stream, within
@@ -78,8 +78,8 @@ def _redact_alone(edit: Edit, source: File, redactor: Redactor) -> bool:
         return False
     with Scratch(scratch_beside(source.path)) as new:
         new.extend(patched_stream(_content(edit, source, status.st_size), patches))
-        if says_it_is_lean(source):
-            new.set_tag(source.tag())
+        if tag := tag_for_patched(source, new):
+            new.set_tag(tag)
         exchange_by_name(edit, source, status, new)
     return True
 
@@ -104,11 +104,11 @@ def _redact_with_archive(edit: Edit, redactor: Redactor) -> bool:
     with Replacement(edit) as new:
         new.extend(patched_stream(_content(edit, source, before.source.offset), in_source))
         new.read_back()
+        if tag := tag_for_patched(source, new):
+            new.set_tag(tag)
         by_hash = known_by_hash(source, before.source.offset)
         _rewrite(edit, transitions.redacted(before, by_hash, _title_after(before, redactor)), in_history)
         new.cursor = _cursor_for(edit, new, before.source)
-        if new.cursor.lean_size and edit.view.source and edit.view.source.tag():
-            new.set_tag(tag_for(new.cursor))
         swap_in(edit, new, status, Pace.GIVE_WAY, restores=before.restored)
     edit.commit(transitions.redacted_source_in_place(edit.state, before))
     return True

@@ -5,6 +5,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import xxhash
@@ -77,10 +78,21 @@ def is_tagged_for(file: File, cursor: Cursor) -> bool:
     return file.tag().startswith(b"%d %d " % (cursor.covers or 0, cursor.lean_size))
 
 
-def says_it_is_lean(file: File) -> bool:
+def _tagged_part(file: File) -> Cursor | None:
     """A tag outlives an overwrite, so it counts only while the bytes that it describes are there."""
-    tag = re.fullmatch(rb"\d+ (\d{1,18}) (\d{1,20})", file.tag())
-    return has_mark(file) or bool(tag and continuation(file, Cursor(int(tag[1]), int(tag[2]))))
+    tag = re.fullmatch(rb"(\d{1,18}) (\d{1,18}) (\d{1,20})", file.tag())
+    lean = tag and Cursor(int(tag[2]), int(tag[3]), lean_size=int(tag[2]), covers=int(tag[1]))
+    return lean if lean and continuation(file, lean) else None
+
+
+def says_it_is_lean(file: File) -> bool:
+    return has_mark(file) or _tagged_part(file) is not None
+
+
+def tag_for_patched(old: File, patched: File) -> bytes:
+    """Empty if the old file is not tagged as lean. Its own tag would not fit the patched bytes."""
+    lean = _tagged_part(old)
+    return tag_for(replace(lean, edges=Edges.read(patched, lean.offset).digest)) if lean else b""
 
 
 def compare(

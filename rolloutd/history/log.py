@@ -10,7 +10,7 @@ from rolloutd.history.facts import ArchiveFacts, Condition, Facts, Problem
 from rolloutd.history.full_file import FullFile, full_file
 from rolloutd.history.inspection import damage_report, facts_of
 from rolloutd.history.listing import Listing, read_listing
-from rolloutd.history.names import OWN_PREFIX, Names
+from rolloutd.history.names import ARCHIVE, ARCHIVE_CONFLICT, OWN_PREFIX, Names
 from rolloutd.history.reader import History
 from rolloutd.history.view import View
 
@@ -32,13 +32,19 @@ class Log:
         return any(os.path.lexists(each) for each in self.main_files() if each is not self.names.parity)
 
     def leftovers(self, listing: Listing | None = None) -> list[Path]:
-        """Its other files: parts with their parity, and what a repair or a crash has left of its text."""
+        """Its other files: parts with their parity, and what a repair, a crash or a sync tool has left."""
         names = self.names
         listing = listing or read_listing(names.folder, names.archive_folder)
         if len(listing.own) < 3 and all(each.name.startswith(f"{OWN_PREFIX}.") for each in listing.own):
             return []  # a lock and a record, which is the usual case
         starts = (names.part_prefix, names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
-        return [each for start in starts for each in listing.own_starting_with(start)]
+        stem = names.archive.name.removesuffix(ARCHIVE)
+        conflicts = (
+            each
+            for each in listing.own_starting_with(f"{stem}.delta")
+            if ARCHIVE_CONFLICT.match(each.name, len(stem))
+        )
+        return [*(each for start in starts for each in listing.own_starting_with(start)), *conflicts]
 
     def method_in_use(self) -> str | None:
         """The method that has stored it, where only that one can bring it back."""

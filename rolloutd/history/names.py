@@ -27,6 +27,8 @@ _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
 _PART_ROOM = 52
 _DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
+# How an archive's name ends in the copy that a sync tool has set beside it.
+ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*conflicted copy)[^.]*\.zst$")
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ def is_source_name(name: str) -> bool:
         or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
         or _DAMAGED.search(name)
         or PART.search(name)
+        or ("conflict" in name and ARCHIVE_CONFLICT.search(name))
     )
 
 

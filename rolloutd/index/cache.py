@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from rolloutd import clock
+from rolloutd import clock, stores
 from rolloutd.errors import LockedError, RefusedError, RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import exclusive
@@ -47,20 +47,30 @@ def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Re
 
 
 def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = None) -> None:
-    """Takes those logs out of the cache, and any with such a text. Failing that, the whole index goes."""
+    """Takes those logs out of the cache, and any with such a text. Failing that, the whole index goes.
+
+    It may have a log under a path from before a move, so it also forgets all that are gone.
+    """
     names = list(map(str, paths))
     for file in filter(
         os.path.lexists, (index_file(each) for each in cache_folders() if names or and_any_with)
     ):
         try:
             with _opened(file) as index:
-                index.forget([*names, *(index.logs_with(and_any_with) if and_any_with else ())])
+                gone = filter(_is_gone, index.paths())
+                index.forget([*names, *gone, *(index.logs_with(and_any_with) if and_any_with else ())])
                 index.note("watches", "")  # some may have stayed after all, which a daemon would not know of
         except (_UnavailableError, sqlite3.DatabaseError, zstd.ZstdError, ValueError):
             if not _discard(file):
                 raise RolloutdError(
                     f"{file}: this cache may still hold the text, and cannot be deleted. Delete it yourself."
                 ) from None
+
+
+def _is_gone(path: str) -> bool:
+    with suppress(OSError, RolloutdError):
+        return not (os.path.lexists(path) or stores.log_for(Path(path)).exists())
+    return True
 
 
 class _UnavailableError(Exception):

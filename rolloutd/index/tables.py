@@ -239,6 +239,9 @@ class Index:
         )
         self.forget(path for (path,) in known if path not in present)
 
+    def paths(self) -> list[str]:
+        return [os.fsdecode(each) for (each,) in self.rows("SELECT path FROM logs")]
+
     def watched_folders(self) -> set[Path]:
         return {Path(os.fsdecode(each)) for (each,) in self.rows("SELECT DISTINCT watch FROM logs")}
 

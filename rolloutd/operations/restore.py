@@ -13,7 +13,13 @@ from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 from rolloutd.heartbeat import Progress
 from rolloutd.operations.targets import Target, sessions_for
-from rolloutd.sessions.restoration import Restoration, is_shrunk, plan_restoration, was_deleted_in_the_app
+from rolloutd.sessions.restoration import (
+    Restoration,
+    copies_with_other_lines,
+    is_shrunk,
+    plan_restoration,
+    was_deleted_in_the_app,
+)
 from rolloutd.sessions.session import Session
 
 
@@ -47,7 +53,10 @@ def copy_out(session: Session, output: Path, progress: Progress, *, dry_run: boo
         if not dry_run:
             with progress("Restoring", full.size) as heartbeat:
                 write_copy(history, full, output, heartbeat)
-    return RestoreReport([Restoration(session, full.size, False, full.warnings)], output, dry_run)
+    others = copies_with_other_lines(
+        session, (each.log for each in session.members[1:] if not each.is_side_file)
+    )
+    return RestoreReport([Restoration(session, full.size, False, full.warnings)], output, dry_run, others)
 
 
 def restore(targets: Sequence[Target], progress: Progress, *, dry_run: bool) -> RestoreReport:
@@ -62,6 +71,8 @@ def restore(targets: Sequence[Target], progress: Progress, *, dry_run: bool) -> 
             )
         elif is_named or is_shrunk(session):
             report.restorations.append(plan_restoration(session))
+        gone = (log for log in session.superseded_logs() if not os.path.lexists(log.source))
+        report.passed_over |= copies_with_other_lines(session, gone)
         for log in session.other_sides():
             if not os.path.lexists(log.source):
                 report.passed_over[log.source] = (

@@ -16,7 +16,7 @@ from rolloutd.index.ranking import Match
 from rolloutd.index.summary import Summary
 from rolloutd.operations.search import search
 from rolloutd.sessions.resolver import resolve
-from rolloutd.sessions.restoration import plan_restoration
+from rolloutd.sessions.restoration import copies_with_other_lines, plan_restoration
 from rolloutd.sessions.resumption import Resumption, resumption_of
 from rolloutd.sessions.session import Session
 from rolloutd.watch import Watch
@@ -83,4 +83,6 @@ def make_ready(session: Session, progress: Progress) -> list[str]:
             carry_out([plan.job] if plan.job else [], heartbeat)
     if plan.error and not (plan.job and not plan.job.error):
         raise plan.error
-    return [*plan.warnings, *([explain(plan.error).removesuffix(".")] if plan.error else [])]
+    others = copies_with_other_lines(session, session.superseded_logs())
+    passed_over = (f"{path} was passed over, since {why}" for path, why in others.items())
+    return [*plan.warnings, *passed_over, *([explain(plan.error).removesuffix(".")] if plan.error else [])]

@@ -1,9 +1,12 @@
 """Deletes the sessions that the user names, whole."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rolloutd import stores
 from rolloutd.changes.batch import carry_out
+from rolloutd.errors import RolloutdError
 from rolloutd.index.cache import forget
 from rolloutd.operations.targets import merged, target_for
 from rolloutd.sessions.deletion import Deletion, plan_deletion
@@ -29,3 +32,10 @@ def remove(deletions: Sequence[Deletion]) -> None:
         carry_out([each.job for each in deletions])
     finally:
         forget(log.source for each in deletions for log in each.session.logs)
+    for each in (each for each in deletions if not each.job.error):
+        for source in (log.source for log in each.session.logs):
+            # One store hides another's archive, for as long as it has one itself.
+            if not os.path.lexists(source) and stores.log_for(source).exists():
+                each.job.error = RolloutdError(
+                    f"{source}: it had a second archive, which is left. Run this again."
+                )

@@ -15,6 +15,7 @@ from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_source_name
@@ -65,6 +66,8 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
         yield from (
             PassedOver(folder / name, "it is a link, and none is followed.") for name in listing.links
         )
+        for copy in filter(is_archive_conflict, listing.own):
+            yield PassedOver(copy, "it is a sync tool's copy. Under its archive's name, it can be imported.")
         here = next((where for _, where in found if where and where.agent.recursive), above)
         for name in sorted(listing.subfolders, reverse=True):
             if len(folder.parts) - len(top.parts) < _DEEPEST and is_source_name(name):

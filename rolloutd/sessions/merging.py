@@ -21,9 +21,10 @@ from rolloutd.history.log import Log
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
 from rolloutd.sessions.elsewhere import Foreign, home_of_branch
-from rolloutd.sessions.inventory import imported_watch, listings, logs_in
+from rolloutd.sessions.inventory import imported_watch, listings
 from rolloutd.sessions.outcomes import Outcome, Verdict, shows_a_redaction, verdict_on
 from rolloutd.sessions.redacted import was_redacted
+from rolloutd.sessions.session import sessions_among
 from rolloutd.system.data import imported_folder
 from rolloutd.watch import Watch
 
@@ -53,6 +54,7 @@ class _Side(NamedTuple):
     log: Log
     watch: Watch
     text: Log  # another machine's, if that is about to be taken in
+    is_superseded: bool = False  # it was left in a project that its session has moved from
 
 
 class Merger:
@@ -74,21 +76,24 @@ class Merger:
             [watch.path.with_name(each) for each in agent.folder_names()] if has_siblings else [watch.path]
         )
         places = [replace(watch, path=each) for each in roots]
-        for each in (*places, replace(imported_watch(), path=imported_folder() / agent.name)):
-            for listing in listings(each):
-                logs = logs_in(each, listing)
-                self._paths.update(log.source for log in logs)
-                for log in logs:
-                    identity, owner = self._identify(watch, log.source)
-                    if all(side.log.source != log.source for side in self._sides[identity]):
-                        self._sides[identity].append(_Side(log, each, log))
-                    if each in places:
-                        self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
-                if not self._takes_removed and listing.archive_folder / RECORD_NAME in listing.own:
-                    for deletion in read_deletions(listing.folder, listing.archive_folder):
-                        if deletion.action == Step.DELETE:
-                            self._removed.add(self._identify(watch, deletion.path)[0])
-                            self._removed_logs.add(agent.resume_id(deletion.path))
+        elsewhere = replace(imported_watch(), path=imported_folder() / agent.name)
+        found = [(each, list(listings(each))) for each in (*places, elsewhere)]
+        sessions = sessions_among(found)
+        self._paths.update(log.source for session in sessions for log in session.logs)
+        for session in sessions:
+            superseded = session.superseded_logs()
+            for member in session.members:
+                log, (identity, owner) = member.log, self._identify(watch, member.log.source)
+                if all(side.log.source != log.source for side in self._sides[identity]):
+                    self._sides[identity].append(_Side(log, member.watch, log, log in superseded))
+                if member.watch is not elsewhere:
+                    self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
+        for listing in (listing for _, each in found for listing in each if not self._takes_removed):
+            if listing.archive_folder / RECORD_NAME in listing.own:
+                for deletion in read_deletions(listing.folder, listing.archive_folder):
+                    if deletion.action == Step.DELETE:
+                        self._removed.add(self._identify(watch, deletion.path)[0])
+                        self._removed_logs.add(agent.resume_id(deletion.path))
 
     def _identify(self, watch: Watch, source: Path) -> tuple[_Identity, Path]:
         """With its session's own log."""
@@ -143,16 +148,18 @@ class Merger:
 
     def _merge(self, foreign: Foreign, theirs: History, identity: _Identity, owner: Path) -> Merge:
         sides = self._sides[identity]
-        sides.sort(key=lambda each: each.log.source.name != foreign.place.name)
+        sides.sort(key=lambda each: (each.is_superseded, each.log.source.name != foreign.place.name))
         found: dict[Outcome, tuple[_Side, Verdict]] = {}
         fork, may_unmask = b"", False
         for side in sides:
             verdict = verdict_on(side.text, theirs)
             self.secrets |= verdict.comparison.secrets
-            found.setdefault(verdict.outcome, (side, verdict))
+            # Lines that went to a superseded side would be in neither `show` nor `restore`.
+            if not side.is_superseded or verdict.outcome == Outcome.PRESENT:
+                found.setdefault(verdict.outcome, (side, verdict))
             fork = fork or verdict.comparison.fork
             may_unmask |= not verdict.saw_all_of_ours and was_redacted(side.log.source)
-            if verdict.outcome in (Outcome.PRESENT, Outcome.HEALED):
+            if Outcome.PRESENT in found or Outcome.HEALED in found:
                 break
         if (
             may_unmask

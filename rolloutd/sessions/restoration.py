@@ -1,6 +1,7 @@
 """Brings back the files that a session would have without rolloutd."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from rolloutd.changes.batch import Job
 from rolloutd.changes.restore import check_in_place
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.history.comparison import compare
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.log import Log
 from rolloutd.planning.actions import Action, Step
@@ -82,6 +84,27 @@ def plan_restoration(session: Session) -> Restoration:
     if sizes:
         plan.size, plan.was_whole = sum(sizes.values()), False
     return plan
+
+
+def copies_with_other_lines(session: Session, copies: Iterable[Log]) -> dict[Path, str]:
+    """Those of them with lines that the file of that name, or else its own log, lacks. Each with why."""
+    why = "this file of the session has lines that are not restored. Write it out with `restore -o FILE`"
+    if not (copies := list(copies)):
+        return {}
+    current = {log.source.name: log for log in reversed(session.current_logs()) if log not in copies}
+    return {
+        each.source: why
+        for each in copies
+        if _has_other_lines(each, current.get(each.source.name, session.log))
+    }
+
+
+def _has_other_lines(copy: Log, log: Log) -> bool:
+    with suppress(OSError, RolloutdError), copy.history() as theirs, log.history() as ours:
+        return (
+            theirs.is_transcript and not compare(ours.lines_to_merge, theirs.lines_to_merge).has_all_of_theirs
+        )
+    return True
 
 
 def was_deleted_in_the_app(session: Session) -> bool:

@@ -68,17 +68,25 @@ class Session:
 
     def current_logs(self) -> list[Log]:
         """Without what is kept from a folder that the session has left, and has in its new one too."""
-        best: dict[str, Log] = {}
+        return [logs[0] for logs in self._by_place().values()]
+
+    def superseded_logs(self) -> list[Log]:
+        """What `current_logs` leaves out for that reason."""
+        return [log for logs in self._by_place().values() for log in logs[1:]] if self.members[1:] else []
+
+    def _by_place(self) -> dict[str, list[Log]]:
+        """The logs that have one path within their projects, the current one first."""
+        found: dict[str, list[Log]] = defaultdict(list)
         other_sides = self.other_sides()
         for log, owner, *_ in self.members:
             if log.source == owner and log is not self.log and _was_discarded(log):
                 continue
             if log in other_sides:
                 continue  # the agent would find two logs with one id
-            chosen = best.setdefault(place := os.path.relpath(log.source, owner.parent), log)
-            if chosen not in (log, self.log) and os.path.lexists(log.source):
-                best[place] = log
-        return list(best.values())
+            logs = found[os.path.relpath(log.source, owner.parent)]
+            takes_over = logs and logs[0] is not self.log and os.path.lexists(log.source)
+            logs.insert(0 if takes_over else len(logs), log)
+        return found
 
     def other_sides(self) -> list[Log]:
         """What `import` has kept beside those of its files that had diverged."""
@@ -138,7 +146,20 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
                 owner = served or (log.source if name == log.source.name else listing.folder / name)
                 key = (scope, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
                 groups[key].append(Member(log, owner, watch, listing, served is not None))
-    return [_session_of(group) for group in groups.values()]
+    return [_session_of(group) for group in _joined_across_projects(groups)]
+
+
+def _joined_across_projects(groups: dict[tuple[Path, str], list[Member]]) -> list[list[Member]]:
+    joined, known = [], dict[tuple[Path, str], list[Member]]()
+    for (scope, _), group in groups.items():
+        across = (each.watch.profile.key_across_projects(each.owner) for each in group)
+        keys = [(scope, each) for each in across if each]
+        if earlier := next((known[key] for key in keys if key in known), None):
+            earlier += group
+        else:
+            joined.append(group)
+        known |= dict.fromkeys(keys, earlier or group)
+    return joined
 
 
 def _session_of(group: list[Member]) -> Session:

@@ -176,7 +176,7 @@ def cached_bytes():
     )
 
 
-@pytest.mark.parametrize("how", ["rm", "by the agent", "edit"])
+@pytest.mark.parametrize("how", ["rm", "rm after a move", "by the agent", "edit"])
 def test_deleted_text_leaves_the_cache(chats, how):
     path = claude_chat(5, "xylophone", "the qzsecret")
     cli("index")
@@ -186,6 +186,10 @@ def test_deleted_text_leaves_the_cache(chats, how):
     if how == "rm":
         keep_everything()
         clean_up(path)
+        cli("rm", whole_id(5), "--yes")
+    elif how == "rm after a move":
+        os.renames(path, path.parent.with_name("-moved") / path.name)
+        cli("enable", "claude-code", "--yes")
         cli("rm", whole_id(5), "--yes")
     else:
         path.unlink() if how == "by the agent" else claude_chat(5, "nothing")
