@@ -29,10 +29,19 @@ def test_an_id_does_not_fall_to_a_title_or_to_a_subagent(home, agent, name):
     other, subagent, *_ = claude_session(OTHER_ID)
     write_log(other, titled(f"why did {ID} crash"))
     write_log(subagent.with_name(f"agent-a9{ID[:8]}d0.jsonl"), titled("look into it"))
+    write_log(subagent.with_name(f"{ID}.jsonl"), titled("and into this"))
     configure(*({"profile": each, "method": "vault"} for each in {agent, "claude-code"}))
     cli("compact")
     assert_repeating_is_harmless(home, name)
     assert [each["id"] for each in cli_json("ls")["sessions"]] == [OTHER_ID]
+
+
+def test_nor_does_it_for_a_command_that_only_reads(home):
+    claude_session(ID)
+    write_log(next(iter(claude_session(OTHER_ID))), titled(f"why did {ID} crash"))
+    cli("enable", "claude-code", "--yes")
+    cli("rm", ID, "--yes")
+    assert not cli("show", ID[:8], expect=1).stdout
 
 
 @pytest.fixture
