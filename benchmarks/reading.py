@@ -45,9 +45,10 @@ def run(bench):
         ),
     }
     if bench.against:
-        pairs["`tail -n 1` / that commit's"] = [
-            f"{each} tail -n 1 {source}" for each in (ROLLOUTD, bench.against)
-        ]
+        for label, (ours, _) in list(pairs.items()):
+            if ours.startswith(ROLLOUTD):
+                theirs = bench.against + ours.removeprefix(ROLLOUTD)
+                pairs[f"{label.partition(' / ')[0]} / that commit's"] = (ours, theirs)
     heading("Ours / the peer", "Wall time", "CPU time")
     for label, (ours, theirs) in pairs.items():
         if "grep" in label:

@@ -9,7 +9,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.bench import ROLLOUTD, MiB, archive_of, check_replay, heading, measure, q, row
+from benchmarks.bench import ROLLOUTD, MiB, archive_of, check_replay, heading, measure, q, ratio, row
 from rolloutd.errors import NoDaemonError
 from rolloutd.stores import log_for
 from rolloutd.system.client import ask
@@ -79,20 +79,19 @@ def under_load(folder, backlog, lines):
     return sorted(replies), delays
 
 
+def time_to_list(bench, folder):
+    ours, *theirs = bench.compare(*(f"{each} ls {q(folder)}" for each in (ROLLOUTD, bench.against) if each))
+    return f"ours / that commit's: {ratio(ours.wall, theirs[0].wall)}" if theirs else f"{ours.wall:.2f} s"
+
+
 def run(bench):
     small, large, folder = bench.workload("zcode", 3), bench.workload("zcode"), bench.folder()
     for number in range(SESSIONS):
         bench.idle_copy(small, folder / f"model-io-{number}.jsonl")
     heading("What", "Measured")
-    row(
-        f"`ls` on {SESSIONS:,} sessions, never archived",
-        f"{bench.compare(f'{ROLLOUTD} ls {q(folder)}')[0].wall:.2f} s",
-    )
+    row(f"`ls` on {SESSIONS:,} sessions, never archived", time_to_list(bench, folder))
     measure(f"{ROLLOUTD} compact {q(folder)}")
-    row(
-        f"`ls` on {SESSIONS:,} sessions, compacted",
-        f"{bench.compare(f'{ROLLOUTD} ls {q(folder)}')[0].wall:.2f} s",
-    )
+    row(f"`ls` on {SESSIONS:,} sessions, compacted", time_to_list(bench, folder))
     with daemon(bench, folder) as process, large.open("rb") as lines:
         wait_until_done(SESSIONS)
         row(f"The daemon, idle with {SESSIONS:,} sessions", idle_cost(process))
