@@ -149,8 +149,8 @@ def is_source_name(name: str) -> bool:
     return not (
         name.startswith(OWN_PREFIX)
         or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
-        or _DAMAGED.search(name)
-        or PART.search(name)
+        or (".damaged" in name and _DAMAGED.search(name))
+        or (".part-" in name and PART.search(name))
         or ("conflict" in name and ARCHIVE_CONFLICT.search(name))
     )
 
