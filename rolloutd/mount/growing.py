@@ -42,7 +42,8 @@ class FromHistory(NamedTuple):
 
 class GrowingFile:
     def __init__(self, source: Path, allowance: Allowance) -> None:
-        self.log, self._allowance = log_for(source), allowance
+        self._find_log(source)
+        self._allowance = allowance
         self.mtime_ns = 0
         self.unreadable_beyond = False  # reading on from its end is an error, not the end
         self.version = 0  # rises with every change
@@ -58,6 +59,12 @@ class GrowingFile:
     def size(self) -> int:
         return self._end - self._origin + sum(each.size for each in self._splices)
 
+    def _find_log(self, source: Path) -> None:
+        self.log = log_for(source)
+        # Every read looks at these. Setting a source aside shows in the source, and parity adds no line.
+        left_out = (self.log.names.aside, self.log.names.parity)
+        self._watched = [str(each) for each in self.log.main_files() if each not in left_out]
+
     def follow(self) -> None:
         """Someone reads it, so what they are shown is worth a copy."""
         if not self._followed:
@@ -66,11 +73,12 @@ class GrowingFile:
     def refresh(self) -> None:
         """Raises NotFoundError once the session has gone."""
         displaced = self._displaced and disk.stamp(self._displaced)
-        stamps = [disk.stamp(path) for path in self.log.main_files()]
+        stamps = [disk.stamp(path) for path in self._watched]
         if self._seen == (*stamps, displaced.size if displaced else None):
             return
         try:
-            self.log = log_for(self.log.source)  # another store may have it by now
+            if self.version:
+                self._find_log(self.log.source)  # another store may have it by now
             with self.log.history() as history:
                 self._take_in(history)
                 file = history.view.displaced
