@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
 IMPORT_CONFLICT = ".import-conflict-"  # and twelve digits, for the side that `import` has brought
 _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
+_path = lru_cache(64)(Path)  # every change to a log asks for each agent's home
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Agent:
 
     def homes(self) -> list[Path]:
         """The one that its variable names, if any, and the usual one."""
-        chosen, usual = os.environ.get(self.home_variable), Path.home() / self.home
+        chosen, usual = os.environ.get(self.home_variable), _path(os.path.expanduser("~"), self.home)
         return [Path(chosen).expanduser().absolute(), usual] if chosen else [usual]
 
     def folder_names(self) -> tuple[str, ...]:
