@@ -215,10 +215,6 @@ class Agent:
         """Logs in one home that have the same are one session. Empty for a log that stands alone."""
         return self.resume_id(log)
 
-    def key_across_projects(self, log: Path) -> str:
-        """Where `session_key` holds only within a project: what a moved or copied log is known by."""
-        return ""
-
     def standing_for(self, log: Path) -> Path:
         """The one path for all the logs of its session in its project. No file need have it."""
         return log

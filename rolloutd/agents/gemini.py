@@ -90,10 +90,6 @@ class Gemini(Agent):
         """Eight digits tell chats apart only within a project."""
         return (session := self.resume_id(log)) and f"{log.parent.parent.name}/{session}"
 
-    def key_across_projects(self, log: Path) -> str:
-        """With the minute in which it began, they do so anywhere."""
-        return log.stem if self.resume_id(log) and log.stem != self.standing_for(log).stem else ""
-
     def standing_for(self, log: Path) -> Path:
         return log.with_name(f"session-{match[1]}.jsonl") if (match := _CHAT.fullmatch(log.name)) else log
 

@@ -13,6 +13,7 @@ from rolloutd import stores
 from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import AmbiguousError, NotFoundError, RolloutdError
+from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
@@ -29,10 +30,13 @@ class _Gone(NamedTuple):
 
     def error(self, argument: str) -> NotFoundError:
         log = stores.log_for(self.path)
-        kept = (each for each in log.leftovers() if each.name.startswith(log.names.damaged_prefix))
+        damaged = log.names.damaged_prefix
+        kept = (
+            each for each in log.leftovers() if each.name.startswith(damaged) or is_archive_conflict(each)
+        )
         return NotFoundError(
             f"{argument}: this session was {self.fate}. See `rolloutd ls --deleted`."
-            + "".join(f" What `repair` kept of it stays until you delete {each}." for each in kept)
+            + "".join(f" A copy of its archive stays until you delete {each}." for each in kept)
         )
 
 
@@ -45,7 +49,10 @@ def refuse_if_gone(argument: str, source: Path) -> None:
         raise each.error(argument)
 
 
-def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, destroys: bool) -> Session:
+def find_by_name(
+    argument: str, watches: Sequence[Watch], *, by_title: bool, whole: bool, destroys: bool
+) -> Session:
+    """Only where a command neither takes the `whole` session nor `destroys` does it choose among copies."""
     folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
     every = sessions_among(folders)
     sessions = [each for each in every if each.is_conversation]
@@ -64,8 +71,12 @@ def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, des
     def candidates() -> Iterator[list[Session]]:
         """Best first."""
         yield [each for each in sessions if argument == ids[each.log.source]]
-        yield [each for each in sessions if _answers_to(each, argument)]
         named = [each for each in gone if _is_whole_name(argument, each.path, each.agent)]
+        was_an_id = destroys and any(last_part == each.agent.id_at(each.path) for each in named)
+        found = [each for each in sessions if _answers_to(each, argument)]
+        if was_an_id:
+            found = [each for each in found if last_part == each.id]
+        yield found if whole or destroys else _latest_copy(found)
         if not (named and destroys):
             yield [each for each in single if _answers_to(each, argument)]
         if named:
@@ -94,6 +105,16 @@ def find_by_name(argument: str, watches: Sequence[Watch], *, by_title: bool, des
         shown = [f"{each.log.source}  {each.title()}".rstrip() for each in found[:_CANDIDATES_SHOWN]]
         raise AmbiguousError(argument, shown, len(found))
     return found[0]
+
+
+def _latest_copy(found: list[Session]) -> list[Session]:
+    """For an agent whose chats count as one session only within a project. All of them, if in any doubt."""
+    alike = {(each.watch, each.resume_id, each.log.source.name) for each in found}
+    if len(found) < 2 or len(alike) > 1 or not found[0].resume_id:
+        return found
+    facts = [each.log.facts() for each in found]
+    ranks = [(each.stamp is not None, each.last_written) if each else (False, 0) for each in facts]
+    return [each for each, rank in zip(found, ranks, strict=True) if rank == max(ranks)]
 
 
 def _answers_to(session: Session, argument: str) -> bool:

@@ -155,7 +155,8 @@ class Merger:
             verdict = verdict_on(side.text, theirs)
             self.secrets |= verdict.comparison.secrets
             # Lines that went to a superseded side would be in neither `show` nor `restore`.
-            if not side.is_superseded or verdict.outcome == Outcome.PRESENT:
+            has_it_all = verdict.outcome == Outcome.PRESENT and Outcome.EXTENDED not in found
+            if has_it_all or not side.is_superseded:
                 found.setdefault(verdict.outcome, (side, verdict))
             fork = fork or verdict.comparison.fork
             may_unmask |= not verdict.saw_all_of_ours and was_redacted(side.log.source)

@@ -37,7 +37,7 @@ def resolve(
         from rolloutd.sessions.by_name import find_by_name, refuse_if_gone  # a hook must start quickly
 
         refuse_if_gone(argument, source)
-        session = find_by_name(argument, watches(), by_title=by_title, destroys=destroys)
+        session = find_by_name(argument, watches(), by_title=by_title, whole=whole, destroys=destroys)
         source = session.members[0].owner if whole and not session.whole else session.log.source
     elif not is_source_name(source.name):
         raise UsageError(

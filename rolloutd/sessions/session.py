@@ -146,20 +146,7 @@ def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Ses
                 owner = served or (log.source if name == log.source.name else listing.folder / name)
                 key = (scope, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
                 groups[key].append(Member(log, owner, watch, listing, served is not None))
-    return [_session_of(group) for group in _joined_across_projects(groups)]
-
-
-def _joined_across_projects(groups: dict[tuple[Path, str], list[Member]]) -> list[list[Member]]:
-    joined, known = [], dict[tuple[Path, str], list[Member]]()
-    for (scope, _), group in groups.items():
-        across = (each.watch.profile.key_across_projects(each.owner) for each in group)
-        keys = [(scope, each) for each in across if each]
-        if earlier := next((known[key] for key in keys if key in known), None):
-            earlier += group
-        else:
-            joined.append(group)
-        known |= dict.fromkeys(keys, earlier or group)
-    return joined
+    return [_session_of(group) for group in groups.values()]
 
 
 def _session_of(group: list[Member]) -> Session:

@@ -252,7 +252,7 @@ def test_gemini_s_chats_with_the_same_eight_digits_are_one_only_within_a_project
     log, _ = made.gemini_session()
     older = written("", {log.with_suffix(".json"): made.gemini_document([], summary="Older")})
     log.touch()
-    elsewhere = made.gemini_session(ID[:-1] + "f", sha256(made.project().encode()).hexdigest(), began="10-30")
+    elsewhere = made.gemini_session(name=sha256(made.project().encode()).hexdigest())
     assert {each["path"] for each in cli_json("ls")["sessions"]} == {str(log), str(next(iter(elsewhere)))}
     assert "--session-file" in cli("resume", next(iter(elsewhere)), "--print").stdout
     cli("enable", "gemini", "--yes")

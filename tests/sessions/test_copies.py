@@ -10,7 +10,7 @@ from tests.support.acts import archive_of, cli, cli_json
 from tests.support.agent_homes import claude_says, jsonl, rollout
 from tests.support.daemon import configure
 from tests.support.damage import overwrite, without_parity
-from tests.support.logs import DAY, conversation, snapshot, write_log
+from tests.support.logs import DAY, append, conversation, snapshot, write_log
 from tests.support.machines import SESSION, Machine, turns
 from tests.support.secrets import SECRET, files_that_hold, redact
 from tests.support.vault_agents import ID
@@ -68,18 +68,26 @@ def test_writing_out_a_reverted_thread_names_its_other_file(tmp_path):
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
-def test_a_gemini_chat_is_one_session_in_two_projects_but_a_namesake_is_not(home, how):
-    made.gemini_session()
+def test_a_gemini_chat_in_two_projects_is_read_by_its_id_but_deleted_only_by_its_path(home, how):
+    old, _ = made.gemini_session()
     cli("enable", "gemini", "--yes")
     cli("compact")
     how(home / ".gemini/tmp/app", home / ".gemini/tmp/moved")
-    namesake, _ = made.gemini_session(other := ID[:-1] + "f", "third", began="10-30")
-    cli("compact")
-    assert len(cli_json("ls")["sessions"]) == 2 and made.ANSWER in cli("show", ID).stdout
-    cli("rm", ID, "--yes")
-    left = [each for each in snapshot(home) if ID[:8] in str(each) and each.name != ".rolloutd.deleted"]
-    assert namesake in left and all("/third/" in str(each) for each in left)
-    assert made.ANSWER in cli("show", other).stdout
+    append(
+        new := home / ".gemini/tmp/moved/chats" / old.name, jsonl(made.gemini_says("user", "v", "and then"))
+    )
+    namesake, _ = made.gemini_session(other := ID[:-1] + "f", "third")
+    assert cli("cat", ID).stdout_bytes == new.read_bytes()
+    assert cli("cat", other).stdout_bytes == namesake.read_bytes()
+    assert str(old) in cli("rm", ID, "--yes", expect=2).stderr
+    cli("rm", old, "--yes")
+    assert new.exists() and namesake.exists()
+
+
+def test_an_import_completes_a_session_that_was_cut_short_after_a_move(here, tmp_path):
+    moved(here, "-a", "-b", turns(1, 2), turns(1))
+    (there := Machine(tmp_path, "bob")).write(turns(1, 2))
+    assert here.take(there.vault) == ["extended"] and here.transcripts() == {SESSION: turns(1, 2)}
 
 
 @pytest.mark.parametrize("mark", [SYNC_CONFLICT, ".import-conflict-0123456789ab"])
@@ -147,11 +155,13 @@ def repaired_without_its_lines(log):
     cli("compact")
 
 
-def test_rm_names_the_damaged_copy_that_a_quota_has_left(log):
+def test_rm_names_the_copies_of_an_archive_that_a_quota_has_left(log):
     repaired_without_its_lines(log)
+    synced = shutil.copy(archive_of(log), log.with_name(f"a.jsonl.delta{SYNC_CONFLICT}.zst"))
     cli("prune", "--before", "0s", "--yes")
     (kept,) = log.parent.glob("*.damaged-1")
-    assert f"until you delete {kept}" in cli("rm", "a", "--yes", expect=1).stderr
+    said = cli("rm", "a", "--yes", expect=1).stderr
+    assert all(f"until you delete {each}" in said and each.exists() for each in (kept, synced))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a generic lean file is tagged only on Linux")

@@ -67,6 +67,13 @@ def test_a_file_s_name_does_not_fall_to_a_namesake(home, runs, monkeypatch, is_w
     cli("rm", "events", "--yes")  # which `ls` now calls the other
 
 
+def test_an_id_does_not_fall_to_a_file_with_that_stem(home):
+    configure({"path": home / "logs", "profile": "generic", "pattern": "*json*"})
+    for name in ("job.jsonl", "job.ndjson"):
+        write_log(home / "logs" / name, conversation(3))
+    assert_repeating_is_harmless(home, "job")
+
+
 def test_rm_means_the_session_that_show_does(home, tmp_path):
     write_log(imported := tmp_path / "runs/build.jsonl", titled("imported"))
     cli("compact", imported, "--profile", "generic")

@@ -51,7 +51,7 @@ def gemini_document(messages, **more):
     return json.dumps(gemini_header() | {"messages": messages} | more, indent=2).encode()
 
 
-def gemini_session(session=ID, name="app", began="09-00"):
+def gemini_session(session=ID, name="app"):
     context = f"<session_context>\n- **Workspace Directories:**\n  - {project()}\n</session_context>"
     call = {"id": "c", "name": "run_shell_command", "args": COMMAND}
     chat = jsonl(
@@ -62,7 +62,7 @@ def gemini_session(session=ID, name="app", began="09-00"):
         gemini_reply(session, ANSWER, toolCalls=[call]),
     )
     files = {
-        f"chats/session-2026-10-01T{began}-{session[:8]}.jsonl": chat,
+        f"chats/session-2026-10-01T09-00-{session[:8]}.jsonl": chat,
         f"tool-outputs/session-{session}/c.txt": b"9 herd.txt",
     }
     return written(f".gemini/tmp/{name}", files)
