@@ -17,7 +17,7 @@ from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
-from rolloutd.sessions.session import Session, ids_of, sessions_among
+from rolloutd.sessions.session import Session, has_other_lines, ids_of, sessions_among
 from rolloutd.watch import Watch
 
 _CANDIDATES_SHOWN = 20
@@ -114,7 +114,9 @@ def _latest_copy(found: list[Session]) -> list[Session]:
         return found
     facts = [each.log.facts() for each in found]
     ranks = [(each.stamp is not None, each.last_written) if each else (False, 0) for each in facts]
-    return [each for each, rank in zip(found, ranks, strict=True) if rank == max(ranks)]
+    latest = [each for each, rank in zip(found, ranks, strict=True) if rank == max(ranks)]
+    has_all = not any(has_other_lines(each.log, latest[0].log) for each in found if each not in latest)
+    return latest if has_all else found
 
 
 def _answers_to(session: Session, argument: str) -> bool:

@@ -9,11 +9,10 @@ from pathlib import Path
 from rolloutd.changes.batch import Job
 from rolloutd.changes.restore import check_in_place
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.history.comparison import compare
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.log import Log
 from rolloutd.planning.actions import Action, Step
-from rolloutd.sessions.session import Session
+from rolloutd.sessions.session import Session, has_other_lines
 from rolloutd.stores.methods import editor_on_request, policy_for, terms_for
 
 
@@ -95,16 +94,8 @@ def copies_with_other_lines(session: Session, copies: Iterable[Log]) -> dict[Pat
     return {
         each.source: why
         for each in copies
-        if _has_other_lines(each, current.get(each.source.name, session.log))
+        if has_other_lines(each, current.get(each.source.name, session.log))
     }
-
-
-def _has_other_lines(copy: Log, log: Log) -> bool:
-    with suppress(OSError, RolloutdError), copy.history() as theirs, log.history() as ours:
-        return (
-            theirs.is_transcript and not compare(ours.lines_to_merge, theirs.lines_to_merge).has_all_of_theirs
-        )
-    return True
 
 
 def was_deleted_in_the_app(session: Session) -> bool:

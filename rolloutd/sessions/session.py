@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rolloutd import stores
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import RolloutdError
+from rolloutd.history.comparison import compare
 from rolloutd.history.facts import Condition
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
@@ -111,6 +112,15 @@ def title_of_log(log: Log) -> str:
     with suppress(OSError, RolloutdError), log.history() as history:
         return title_of(history)
     return ""
+
+
+def has_other_lines(copy: Log, log: Log) -> bool:
+    """Whether the copy has any that the log lacks, or cannot be read."""
+    with suppress(OSError, RolloutdError), copy.history() as theirs, log.history() as ours:
+        return (
+            theirs.is_transcript and not compare(ours.lines_to_merge, theirs.lines_to_merge).has_all_of_theirs
+        )
+    return True
 
 
 def _was_discarded(log: Log) -> bool:

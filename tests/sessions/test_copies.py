@@ -80,6 +80,8 @@ def test_a_gemini_chat_in_two_projects_is_read_by_its_id_but_deleted_only_by_its
     assert cli("cat", ID).stdout_bytes == new.read_bytes()
     assert cli("cat", other).stdout_bytes == namesake.read_bytes()
     assert str(old) in cli("rm", ID, "--yes", expect=2).stderr
+    write_log(new, jsonl(made.gemini_header(), made.gemini_says("user", "w", "something else")), 0)
+    assert str(old) in cli("cat", ID, expect=2).stderr  # the latest no longer has all the lines
     cli("rm", old, "--yes")
     assert new.exists() and namesake.exists()
 
