@@ -260,3 +260,11 @@ def test_a_cut_that_fails_leaves_no_part_behind(source):
     with intercepted(fill_the_disk), pytest.raises(OSError, match="No space"):
         trim(acts.session_for(source))
     assert snapshot(source.parent) == before
+
+
+def test_a_trim_leaves_a_sync_tool_s_copy_of_a_part(source, gone):
+    part = parts_of(source)[-1]
+    copy = shutil.copy(part, part.with_name(f"{part.stem}.sync-conflict-20261001-090000-ABCDEFG.zst"))
+    append(source, b"".join(noise(n, 20_000).encode() + b"\n" for n in range(200, 206)))
+    cli("compact", source)
+    assert cli_json("prune", "--yes")["freed"] and copy.exists()
