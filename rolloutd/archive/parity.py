@@ -41,7 +41,7 @@ class Stripe(NamedTuple):
     @property
     def size(self) -> int:
         """In the parity file."""
-        return 4 * self.shards + (4 + SHARD) * self.recovery
+        return 4 * (self.shards + self.recovery) + SHARD * self.recovery
 
     def read(self, archive: File) -> bytes:
         return archive.read(self.start, self.stop - self.start)

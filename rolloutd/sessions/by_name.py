@@ -17,7 +17,7 @@ from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
-from rolloutd.sessions.session import Session, has_other_lines, ids_of, sessions_among
+from rolloutd.sessions.session import Session, has_other_lines, ids_of, recency_of, sessions_among
 from rolloutd.watch import Watch
 
 _CANDIDATES_SHOWN = 20
@@ -45,8 +45,8 @@ def refuse_if_gone(argument: str, source: Path) -> None:
     gone = list[_Gone]()
     with suppress(OSError, RolloutdError):
         gone += _recorded_in(source.parent, stores.archive_folder_of(source.parent), GENERIC)
-    for each in (each for each in reversed(gone) if each.path == source):
-        raise each.error(argument)
+    if fates := [each for each in gone if each.path == source]:
+        raise fates[-1].error(argument)
 
 
 def find_by_name(
@@ -108,12 +108,11 @@ def find_by_name(
 
 
 def _latest_copy(found: list[Session]) -> list[Session]:
-    """For an agent whose chats count as one session only within a project. All of them, if in any doubt."""
+    """Of one chat's copies in several projects, the latest, if it has every line. Otherwise all of them."""
     alike = {(each.watch, each.resume_id, each.log.source.name) for each in found}
     if len(found) < 2 or len(alike) > 1 or not found[0].resume_id:
         return found
-    facts = [each.log.facts() for each in found]
-    ranks = [(each.stamp is not None, each.last_written) if each else (False, 0) for each in facts]
+    ranks = [recency_of(each.log) for each in found]
     latest = [each for each, rank in zip(found, ranks, strict=True) if rank == max(ranks)]
     has_all = not any(has_other_lines(each.log, latest[0].log) for each in found if each not in latest)
     return latest if has_all else found

@@ -72,7 +72,7 @@ class Session:
         return [logs[0] for logs in self._by_place().values()]
 
     def superseded_logs(self) -> list[Log]:
-        """What `current_logs` leaves out for that reason."""
+        """Those in a project folder that the session has left, of which its new one has a namesake."""
         return [log for logs in self._by_place().values() for log in logs[1:]] if self.members[1:] else []
 
     def _by_place(self) -> dict[str, list[Log]]:
@@ -112,6 +112,12 @@ def title_of_log(log: Log) -> str:
     with suppress(OSError, RolloutdError), log.history() as history:
         return title_of(history)
     return ""
+
+
+def recency_of(log: Log) -> tuple[float, ...]:
+    """For ordering a session's copies: one in place beats any that is only kept, and then the later write."""
+    facts = log.facts()
+    return (facts.stamp is not None, facts.last_written) if facts else ()
 
 
 def has_other_lines(copy: Log, log: Log) -> bool:
@@ -163,8 +169,7 @@ def _session_of(group: list[Member]) -> Session:
     """Of several logs with one id, the session is the one in place, or else the one written last."""
 
     def rank(member: Member) -> tuple[object, ...]:
-        facts = member.log.facts() if member.is_own_log and owners > 1 else None
-        latest = (facts.stamp is not None, facts.last_written) if facts else ()
+        latest = recency_of(member.log) if member.is_own_log and owners > 1 else ()
         return (
             member.is_own_log,
             latest,
