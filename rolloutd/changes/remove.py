@@ -168,9 +168,9 @@ def _finish_archive(editor: Editor, action: Action) -> None:
         with log.view(follow_renames=False) as view:
             parts = [names.part(part) for part in view.recorded.parts]
             parity = [names.parity, *map(names.part_parity, view.recorded.parts)]
-        # A session may be removed for a secret in it. No quota takes what a repair has kept.
-        leftovers = set(log.leftovers()) - set(parts) if action.rule == Rule.REQUEST else ()
-        for path in (*parity, *leftovers, names.archive, *parts):
+        # A session may be removed for a secret in it. No quota takes what a repair or a sync tool has kept.
+        others = set(log.other_files()) - set(parts) if action.rule == Rule.REQUEST else ()
+        for path in (*parity, *others, names.archive, *parts):
             disk.unlink(path)
         disk.sync_folder(names.archive_folder)
 

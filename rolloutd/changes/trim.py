@@ -21,7 +21,6 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import Scratch
-from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.deletions import Deletion
 from rolloutd.history.identity import digest_of
 from rolloutd.history.inspection import archive_facts
@@ -51,8 +50,7 @@ def _drop_stray_parts(edit: Edit) -> None:
     if any(path.name.startswith(names.damaged_prefix) for path in leftovers):
         return  # they may be the damaged archive's
     for path in set(leftovers) - set(map(names.part, edit.state.parts)):
-        is_part = path.name.startswith(names.part_prefix) and not is_archive_conflict(path)
-        if is_part and (file := disk.open_file(path)):
+        if names.is_part(path) and (file := disk.open_file(path)):
             with file, suppress(DamagedError):
                 stray = Archive(file)
                 start, end = max(stray.state.first, first), stray.state.end

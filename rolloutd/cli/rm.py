@@ -13,7 +13,6 @@ from rolloutd.cli.options import (
 from rolloutd.cli.output import complain, exit_for, require_consent, say, say_json, say_paragraph, screenful
 from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import explain
-from rolloutd.history.contents import is_archive_conflict
 from rolloutd.operations.rm import plan_removal, remove
 from rolloutd.sessions.deletion import Deletion
 from rolloutd.sessions.session import ids_of
@@ -69,12 +68,9 @@ def _say_plan(removals: list[Deletion]) -> None:
     say_table(("SESSION", "LAST WRITTEN", "ON DISK", "TITLE"), rows, right=[2], is_long=True)
     for folder in screenful(list(dict.fromkeys(each.log.source.parent for each in sessions))):
         say(f"In {short_path(folder)}.")
-    others = [member for each in sessions for member in each.members[1:]]
-    copies = [each.log.source for each in others if not each.is_side_file]
-    copies += [path for each in removals for path in each.files if is_archive_conflict(path)]
-    for copy in screenful(copies):
+    for copy in screenful([path for each in sessions for path in each.copies()]):
         say(f"With its copy {short_path(copy)}.")
-    side_files = sum(each.is_side_file for each in others)
+    side_files = sum(member.is_side_file for each in sessions for member in each.members[1:])
     more = f", with {plural(side_files, 'file')} of subagents and tools" if side_files else ""
     say_paragraph(
         f"This deletes the log and the archive of {plural(len(removals), 'session')} for good{more}."

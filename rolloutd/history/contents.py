@@ -11,7 +11,7 @@ from rolloutd.fs import disk
 from rolloutd.fs.disk import File
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
-from rolloutd.history.names import ARCHIVE, ARCHIVE_CONFLICT, PARITY
+from rolloutd.history.names import ARCHIVE, PARITY
 from rolloutd.history.reader import History
 from rolloutd.history.view import View
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
@@ -43,13 +43,8 @@ def stray_files(log: Log, view: View, listing: Listing | None = None) -> list[Pa
     """Those that are no part of its history, such as the copies that a repair or a crash has left."""
     in_use = {each.path for each in (view.original, view.displaced, view.unused) if each}
     in_use |= {log.names.archive, *map(log.names.part, view.state.parts)}
-    paths = (each for each in (*log.main_files(), *log.leftovers(listing)) if not is_archive_conflict(each))
+    paths = (*log.main_files(), *log.leftovers(listing))
     return [each for each in paths if each not in in_use and each.suffix != PARITY and os.path.lexists(each)]
-
-
-def is_archive_conflict(path: Path) -> bool:
-    """A sync tool's copy of an archive. It may have lines of its own, and is never rewritten."""
-    return ARCHIVE_CONFLICT.search(path.name) is not None
 
 
 def is_compressed(file: File) -> bool:

@@ -7,7 +7,17 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from rolloutd.history.names import ARCHIVE, ASIDE, OWN_PREFIX, PARITY, PART, PIN, is_source_name, source_name
+from rolloutd.history.names import (
+    ARCHIVE,
+    ARCHIVE_CONFLICT,
+    ASIDE,
+    OWN_PREFIX,
+    PARITY,
+    PART,
+    PIN,
+    is_source_name,
+    source_name,
+)
 
 
 @dataclass
@@ -20,6 +30,8 @@ class Listing:
     pins: set[str] = field(default_factory=set)
     parity: set[str] = field(default_factory=set)  # of archives; a part's is among `own`
     own: list[Path] = field(default_factory=list)  # parts, damaged copies, temporary files and records
+    # A sync tool's copies of archives and parts, by the stem that their log gives those.
+    conflict_copies: dict[str, list[Path]] = field(default_factory=dict)
     subfolders: set[str] = field(default_factory=set)
     links: list[str] = field(default_factory=list)
     unreadable: str = ""  # why
@@ -71,6 +83,8 @@ def _add_entries(listing: Listing, folder: Path) -> set[str]:
             listing.logs.add(source_name(folder, name.removesuffix(ASIDE)))
         elif name.endswith(PIN):
             listing.pins.add(name)
+        elif mark := ARCHIVE_CONFLICT.search(name):
+            listing.conflict_copies.setdefault(PART.sub("", name[: mark.start()]), []).append(folder / name)
         else:
             listing.own.append(folder / name)
     return {entry.name for entry in entries}

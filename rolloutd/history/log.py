@@ -10,7 +10,7 @@ from rolloutd.history.facts import ArchiveFacts, Condition, Facts, Problem
 from rolloutd.history.full_file import FullFile, full_file
 from rolloutd.history.inspection import damage_report, facts_of
 from rolloutd.history.listing import Listing, read_listing
-from rolloutd.history.names import ARCHIVE, ARCHIVE_CONFLICT, OWN_PREFIX, Names
+from rolloutd.history.names import OWN_PREFIX, Names
 from rolloutd.history.reader import History
 from rolloutd.history.view import View
 
@@ -31,20 +31,28 @@ class Log:
     def exists(self) -> bool:
         return any(os.path.lexists(each) for each in self.main_files() if each is not self.names.parity)
 
+    def other_files(self, listing: Listing | None = None) -> list[Path]:
+        """Those that only a listing of its folder shows."""
+        listing = listing or self._listing()
+        return [*self.leftovers(listing), *self.conflict_copies(listing)]
+
     def leftovers(self, listing: Listing | None = None) -> list[Path]:
-        """Its other files: parts with their parity, and what a repair, a crash or a sync tool has left."""
-        names = self.names
-        listing = listing or read_listing(names.folder, names.archive_folder)
+        """Those that rolloutd wrote: parts with their parity, and what a repair or a crash has left."""
+        names, listing = self.names, listing or self._listing()
         if len(listing.own) < 3 and all(each.name.startswith(f"{OWN_PREFIX}.") for each in listing.own):
             return []  # a lock and a record, which is the usual case
-        starts = (names.part_prefix, names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
-        stem = names.archive.name.removesuffix(ARCHIVE)
-        conflicts = (
-            each
-            for each in listing.own_starting_with(f"{stem}.delta")
-            if ARCHIVE_CONFLICT.match(each.name, len(stem))
-        )
-        return [*(each for start in starts for each in listing.own_starting_with(start)), *conflicts]
+        parts = filter(names.is_part, listing.own_starting_with(names.part_prefix))
+        starts = (names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
+        return [*parts, *(each for start in starts for each in listing.own_starting_with(start))]
+
+    def conflict_copies(self, listing: Listing | None = None) -> list[Path]:
+        """A sync tool's copies of its archive or a part. They may have lines of their own."""
+        if not (copies := (listing or self._listing()).conflict_copies):
+            return []
+        return sorted(path for stem in self.names.stems for path in copies.get(stem, ()))
+
+    def _listing(self) -> Listing:
+        return read_listing(self.names.folder, self.names.archive_folder)
 
     def method_in_use(self) -> str | None:
         """The method that has stored it, where only that one can bring it back."""

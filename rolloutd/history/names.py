@@ -27,7 +27,8 @@ _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
 _PART_ROOM = 52
 _DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
-# How an archive's name ends in the copy that a sync tool has set beside it.
+# How an archive's name ends in the copy that a sync tool has set beside it. Only we write `.delta`, so the
+# start of the tool's mark is proof enough. In a log's name all of it must fit: see `Agent.original_name`.
 ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*conflicted copy)[^.]*\.zst$")
 
 
@@ -71,6 +72,11 @@ class Names:
         """It ends like an archive, so that whatever backs those up takes it along."""
         return self.folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
 
+    def is_part(self, path: Path) -> bool:
+        """The start of the name is no proof: `events.part-2` may be another log, with parts of its own."""
+        found = PART.search(path.name)
+        return found is not None and f"{path.name[: found.start()]}.part-" == self.part_prefix
+
     @cached_property
     def parity(self) -> Path:
         return self.archive_folder / parity_name(self.source.name)
@@ -81,6 +87,11 @@ class Names:
     @property
     def part_prefix(self) -> str:
         return f"{stem_for(self.source.name, _PART_ROOM)}.part-"
+
+    @property
+    def stems(self) -> set[str]:
+        """What the names of its archive and its parts start with. They differ only for a very long name."""
+        return {stem_for(self.source.name), stem_for(self.source.name, _PART_ROOM)}
 
     @property
     def damaged_prefix(self) -> str:

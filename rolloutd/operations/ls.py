@@ -35,10 +35,10 @@ class Row:
     def __post_init__(self) -> None:
         self.path, self.every = self.session.log.source, [self.own, *self.others.values()]
         self.history_size = sum(each.history_size for each in self.every)
-        # An archive's parts are among its leftovers too.
-        leftovers = (path for each in self.session.members for path in each.log.leftovers(each.listing))
+        # An archive's parts are among these too.
+        others = (path for each in self.session.members for path in each.log.other_files(each.listing))
         self.disk_size = sum(each.source_size + each.archive_size - each.part_size for each in self.every)
-        self.disk_size += sum(disk.allocated(disk.lstat(path)) for path in leftovers)
+        self.disk_size += sum(disk.allocated(disk.lstat(path)) for path in others)
 
     @property
     def pinned(self) -> bool:

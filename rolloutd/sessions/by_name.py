@@ -6,6 +6,7 @@ comes to mean whichever session is the next best match.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from rolloutd import stores
 from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import AmbiguousError, NotFoundError, RolloutdError
-from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
@@ -21,6 +21,7 @@ from rolloutd.sessions.session import Session, has_other_lines, ids_of, recency_
 from rolloutd.watch import Watch
 
 _CANDIDATES_SHOWN = 20
+_Matches = Iterator[list[Session]]
 
 
 class _Gone(NamedTuple):
@@ -30,10 +31,8 @@ class _Gone(NamedTuple):
 
     def error(self, argument: str) -> NotFoundError:
         log = stores.log_for(self.path)
-        damaged = log.names.damaged_prefix
-        kept = (
-            each for each in log.leftovers() if each.name.startswith(damaged) or is_archive_conflict(each)
-        )
+        kept = [each for each in log.leftovers() if each.name.startswith(log.names.damaged_prefix)]
+        kept += log.conflict_copies()
         return NotFoundError(
             f"{argument}: this session was {self.fate}. See `rolloutd ls --deleted`."
             + "".join(f" A copy of its archive stays until you delete {each}." for each in kept)
@@ -53,49 +52,12 @@ def find_by_name(
     argument: str, watches: Sequence[Watch], *, by_title: bool, whole: bool, destroys: bool
 ) -> Session:
     """Only where a command neither takes the `whole` session nor `destroys` does it choose among copies."""
-    folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
-    every = sessions_among(folders)
-    sessions = [each for each in every if each.is_conversation]
-    gone = [
-        entry
-        for watch, found in folders
-        for each in found
-        if each.archive_folder / RECORD_NAME in each.own
-        for entry in _recorded_in(each.folder, each.archive_folder, watch.profile)
-    ]
-    ids, last_part = ids_of(sessions), argument.rpartition("/")[2]
-    others = ((each, member) for each in every for member in each.members[1 if each.is_conversation else 0 :])
-    single = [each.named_by(member) for each, member in others if last_part in member.log.source.name]
-    is_path = ".jsonl" in argument or argument.startswith(("/", "./", "../", "~"))
-
-    def candidates() -> Iterator[list[Session]]:
-        """Best first."""
-        yield [each for each in sessions if argument == ids[each.log.source]]
-        named = [each for each in gone if _is_whole_name(argument, each.path, each.agent)]
-        was_an_id = destroys and any(last_part == each.agent.id_at(each.path) for each in named)
-        found = [each for each in sessions if _answers_to(each, argument)]
-        if was_an_id:
-            found = [each for each in found if last_part == each.id]
-        yield found if whole or destroys else _latest_copy(found)
-        if not (named and destroys):
-            yield [each for each in single if _answers_to(each, argument)]
-        if named:
-            raise named[-1].error(argument)
-        if destroys and is_path:
-            return
-        found = [
-            each for each in sessions if argument in each.log.source.name or argument in ids[each.log.source]
-        ]
-        # A branch's name holds all of its trunk's id.
-        yield [each for each in found if destroys or IMPORT_CONFLICT not in each.log.source.name] or found
-        meant = _gone_with_part(argument, gone, sessions)
-        if meant and destroys:
-            raise meant.error(argument)
-        yield [each for each in single if argument == last_part and each.watch.matches(each.log.source.name)]
-        if by_title and not (is_path or meant):
-            yield [each for each in sessions if argument.casefold() in each.title().casefold()]
-
-    found = next(filter(None, candidates()), None)
+    known = _Known(watches)
+    matches = chain(
+        known.with_whole_name(argument, takes_latest=not (whole or destroys), destroys=destroys),
+        known.with_part_of_name(argument, by_title=by_title, destroys=destroys),
+    )
+    found = next(filter(None, matches), None)
     if found is None:
         raise NotFoundError(
             f"{argument}: no such file or folder, and no session's {'id or title' if by_title else 'id'} "
@@ -105,6 +67,77 @@ def find_by_name(
         shown = [f"{each.log.source}  {each.title()}".rstrip() for each in found[:_CANDIDATES_SHOWN]]
         raise AmbiguousError(argument, shown, len(found))
     return found[0]
+
+
+class _Known:
+    """Every session that is there or has gone. Each search yields lists of matches, the best list first."""
+
+    def __init__(self, watches: Sequence[Watch]) -> None:
+        folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
+        self._with_notes = sessions_among(folders)
+        self._sessions = [each for each in self._with_notes if each.is_conversation]
+        self._ids = ids_of(self._sessions)
+        self._gone = [
+            entry
+            for watch, found in folders
+            for each in found
+            if each.archive_folder / RECORD_NAME in each.own
+            for entry in _recorded_in(each.folder, each.archive_folder, watch.profile)
+        ]
+
+    def with_whole_name(self, argument: str, *, takes_latest: bool, destroys: bool) -> _Matches:
+        """Raises after the last list, if a session that is gone had that name."""
+        name = _without_folders(argument)
+        yield [each for each in self._sessions if argument == self._ids[each.log.source]]
+        gone = [each for each in self._gone if _is_whole_name(argument, each.path, each.agent)]
+        found = [each for each in self._sessions if _answers_to(each, argument)]
+        if destroys and any(name == each.agent.id_at(each.path) for each in gone):
+            found = [each for each in found if name == each.id]  # what was an id is never a file's stem
+        yield _latest_copy(found) if takes_latest else found
+        if not (gone and destroys):
+            yield [each for each in self._single_files(name) if _answers_to(each, argument)]
+        if gone:
+            raise gone[-1].error(argument)
+
+    def with_part_of_name(self, argument: str, *, by_title: bool, destroys: bool) -> _Matches:
+        is_path = ".jsonl" in argument or argument.startswith(("/", "./", "../", "~"))
+        if destroys and is_path:
+            return
+        found = [
+            each
+            for each in self._sessions
+            if argument in each.log.source.name or argument in self._ids[each.log.source]
+        ]
+        # A branch's name holds all of its trunk's id.
+        yield [each for each in found if destroys or IMPORT_CONFLICT not in each.log.source.name] or found
+        gone = self._gone_with_part(argument)
+        if gone and destroys:
+            raise gone.error(argument)
+        yield [each for each in self._single_files(argument) if each.watch.matches(each.log.source.name)]
+        if by_title and not (is_path or gone):
+            yield [each for each in self._sessions if argument.casefold() in each.title().casefold()]
+
+    def _single_files(self, part: str) -> list[Session]:
+        """The side files, copies and notes with that in their names, each standing alone."""
+        return [
+            each.named_by(member)
+            for each in self._with_notes
+            for member in (each.members[1:] if each.is_conversation else each.members)
+            if part in member.log.source.name
+        ]
+
+    def _gone_with_part(self, part: str) -> _Gone | None:
+        """Going by the ids that they had among the sessions that are left, which may include folders."""
+        ids = distinct_ids(
+            {each.path: each.agent.id_at(each.path) for each in self._gone}
+            | {each.log.source: each.id for each in self._sessions}
+        )
+        latest_first = reversed(self._gone)
+        return next((each for each in latest_first if part in each.path.name or part in ids[each.path]), None)
+
+
+def _without_folders(argument: str) -> str:
+    return argument.rpartition("/")[2]
 
 
 def _latest_copy(found: list[Session]) -> list[Session]:
@@ -126,9 +159,8 @@ def _answers_to(session: Session, argument: str) -> bool:
             return next(history.glimpse(), b"")
         return b""
 
-    return _is_whole_name(argument, log.source, agent) and not agent.disowns(
-        argument.rpartition("/")[2], read_head
-    )
+    name = _without_folders(argument)
+    return _is_whole_name(argument, log.source, agent) and not agent.disowns(name, read_head)
 
 
 def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
@@ -138,17 +170,6 @@ def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
         bool(name)
         and agent.answers_to(source, name)
         and str(source.parent).endswith(f"/{folder.lstrip('/')}" if folder else "")
-    )
-
-
-def _gone_with_part(argument: str, gone: list[_Gone], sessions: list[Session]) -> _Gone | None:
-    """Going by the ids that they had among the sessions that are left, which may include folders."""
-    ids = distinct_ids(
-        {each.path: each.agent.id_at(each.path) for each in gone}
-        | {each.log.source: each.id for each in sessions}
-    )
-    return next(
-        (each for each in reversed(gone) if argument in each.path.name or argument in ids[each.path]), None
     )
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -15,7 +16,6 @@ from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.history.contents import is_archive_conflict
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_source_name
@@ -66,7 +66,7 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
         yield from (
             PassedOver(folder / name, "it is a link, and none is followed.") for name in listing.links
         )
-        for copy in filter(is_archive_conflict, listing.own):
+        for copy in chain(*listing.conflict_copies.values()):
             yield PassedOver(copy, "it is a sync tool's copy. Under its archive's name, it can be imported.")
         here = next((where for _, where in found if where and where.agent.recursive), above)
         for name in sorted(listing.subfolders, reverse=True):

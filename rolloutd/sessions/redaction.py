@@ -10,7 +10,7 @@ from rolloutd.archive.lines import split_lines
 from rolloutd.changes.batch import Job
 from rolloutd.errors import RolloutdError, UsageError, about, explain
 from rolloutd.fs import writers
-from rolloutd.history.contents import Content, contents_of, is_archive_conflict, text_in
+from rolloutd.history.contents import Content, contents_of, text_in
 from rolloutd.history.facts import Facts
 from rolloutd.history.reader import History
 from rolloutd.jsonline import LONGEST_PARSED_LINE, dump
@@ -104,7 +104,7 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
                     raise StructureError(log.source, effect.value, redactor)
         if history.first.lines and redactor.may_be_cut_short_in(history.state.title):
             exposure.counts.setdefault(log.names.archive, 1)
-        for copy in filter(is_archive_conflict, log.leftovers(member.listing)):
+        for copy in log.conflict_copies(member.listing):
             if redactor.patches_in(text_in(copy)):
                 exposure.beyond_reach[copy] = (
                     "it is a sync tool's copy of an archive, and may have other lines. Delete it yourself."

@@ -93,10 +93,15 @@ class Session:
         """What `import` has kept beside those of its files that had diverged."""
         return [each.log for each in self.members[1:] if IMPORT_CONFLICT in each.log.source.name]
 
+    def copies(self) -> list[Path]:
+        """The files that the agent, an import or a sync tool has set beside its log or its archives."""
+        of_logs = (each.log.source for each in self.members[1:] if not each.is_side_file)
+        return [*of_logs, *(path for each in self.members for path in each.log.conflict_copies(each.listing))]
+
     def files(self) -> list[Path]:
         """All that hold any of its text."""
         main = (path for log in self.logs for path in log.main_files() if os.path.lexists(path))
-        return [*main, *(path for each in self.members for path in each.log.leftovers(each.listing))]
+        return [*main, *(path for each in self.members for path in each.log.other_files(each.listing))]
 
     def looked_at_again(self) -> "Session":
         """Without the listings of its folders, which a change makes stale."""

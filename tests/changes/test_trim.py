@@ -31,6 +31,7 @@ from tests.support.scenarios import NAME, at_every_point, crash_outcomes
 from tests.support.worker import noticed, run_for, working
 
 LIMIT = 200 << 10
+RECORDS = (".rolloutd.lock", ".rolloutd.deleted")
 SHARED = noise(0, 34_000)
 # Each line copies from the one before, so chains cross every boundary.
 LINES = [compact_json(message(n, 9000) | {"shared": SHARED}) + b"\n" for n in range(1, 121)]
@@ -268,3 +269,22 @@ def test_a_trim_leaves_a_sync_tool_s_copy_of_a_part(source, gone):
     append(source, b"".join(noise(n, 20_000).encode() + b"\n" for n in range(200, 206)))
     cli("compact", source)
     assert cli_json("prune", "--yes")["freed"] and copy.exists()
+
+
+def test_rm_leaves_the_parts_of_a_log_whose_name_starts_like_a_part(source, gone):
+    write_log(other := source.with_name(f"{source.name}.part-2.jsonl"), LINES)
+    cli("compact", other)
+    cli("prune", "--yes")
+    kept, rows = history(other), cli_json("ls")["sessions"]
+    on_disk = (each.stat().st_blocks * 512 for each in source.parent.iterdir() if each.name not in RECORDS)
+    assert parts_of(other) and sum(each["disk_size"] for each in rows) == sum(on_disk)
+    cli("rm", source, "--yes")
+    assert history(other) == kept and not archive_of(source).exists()
+
+
+def test_rm_takes_a_sync_tool_s_copy_of_a_part_but_not_of_a_log_that_starts_like_one(source, gone):
+    part, mark = parts_of(source)[-1], ".sync-conflict-20261001-090000-ABCDEFG"
+    copy = shutil.copy(part, part.with_name(f"{part.stem}{mark}.zst"))
+    stranger = shutil.copy(part, part.with_name(f"{source.name}.part-two.jsonl.delta{mark}.zst"))
+    assert copy.name in cli("rm", source, "--yes").stdout
+    assert parts_of(source) == [stranger]
