@@ -168,9 +168,11 @@ def _finish_archive(editor: Editor, action: Action) -> None:
         with log.view(follow_renames=False) as view:
             parts = [names.part(part) for part in view.recorded.parts]
             parity = [names.parity, *map(names.part_parity, view.recorded.parts)]
-        # A session may be removed for a secret in it. No quota takes what a repair or a sync tool has kept.
-        others = set(log.other_files()) - set(parts) if action.rule == Rule.REQUEST else ()
-        for path in (*parity, *others, names.archive, *parts):
+        # A request may be about a secret, so it takes every file. The archive goes last, to name the rest
+        # after a crash. A quota spares what a repair or a sync tool has kept, and must not leave an archive
+        # without its parts: that is damage, which no quota touches.
+        others = log.other_files() if action.rule == Rule.REQUEST else ()
+        for path in dict.fromkeys((*parity, *others, names.archive, *parts)):
             disk.unlink(path)
         disk.sync_folder(names.archive_folder)
 

@@ -4,6 +4,7 @@ import errno
 import re
 import shutil
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, facts_for, history, json_lines
 from tests.support.daemon import configure
 from tests.support.damage import parity_files, without_parity
-from tests.support.faults import intercepted
+from tests.support.faults import Crash, intercepted, killed_at
 from tests.support.logs import (
     append,
     compact_json,
@@ -31,7 +32,7 @@ from tests.support.scenarios import NAME, at_every_point, crash_outcomes
 from tests.support.worker import noticed, run_for, working
 
 LIMIT = 200 << 10
-RECORDS = (".rolloutd.lock", ".rolloutd.deleted")
+RECORDS = {".rolloutd.lock", ".rolloutd.deleted"}
 SHARED = noise(0, 34_000)
 # Each line copies from the one before, so chains cross every boundary.
 LINES = [compact_json(message(n, 9000) | {"shared": SHARED}) + b"\n" for n in range(1, 121)]
@@ -269,6 +270,21 @@ def test_a_trim_leaves_a_sync_tool_s_copy_of_a_part(source, gone):
     append(source, b"".join(noise(n, 20_000).encode() + b"\n" for n in range(200, 206)))
     cli("compact", source)
     assert cli_json("prune", "--yes")["freed"] and copy.exists()
+
+
+def test_a_killed_rm_never_leaves_a_part_out_of_reach(source, gone):
+    folder, backup = source.parent, shutil.copytree(source.parent, source.parent.with_name("backup"))
+    for index in count():
+        shutil.rmtree(folder)
+        shutil.copytree(backup, folder)
+        try:
+            with killed_at(index):
+                cli("rm", source, "--yes")
+            break
+        except Crash:
+            cli("rm", source, "--yes", expect=None)
+            assert {each.name for each in folder.iterdir()} <= RECORDS
+    assert index > 4
 
 
 def test_rm_leaves_the_parts_of_a_log_whose_name_starts_like_a_part(source, gone):
