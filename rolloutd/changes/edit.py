@@ -128,8 +128,8 @@ class Edit:
                 disk.sync_folder(folder)
             ledger.record_rename(view.predecessor, self.names)
             drop_parity(self.names)
-            disk.rename_new(view.predecessor.archive, self.names.archive)
             move_parity(view.predecessor, self.names, self.state.parts)
+            disk.rename_new(view.predecessor.archive, self.names.archive)
             disk.sync_folder(folder)
             self.reopen()
         elif view.displaced and not view.recorded.swap:

@@ -118,7 +118,9 @@ def _set_pin(editor: Editor, action: Action) -> Answer:
 
 
 def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
-    first, wait = removals[0].action, 0.0
+    first = removals[0].action
+    if wait := 0 if first.begun else max(remove.finish_rotation(each, heartbeat) for each in removals):
+        return Answer(first, wait)
     try:
         for editor, action in () if first.begun else removals:
             with editor.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:

@@ -15,8 +15,10 @@ from rolloutd.archive import transitions
 from rolloutd.changes import ledger
 from rolloutd.changes.edit import Edit, Editor
 from rolloutd.changes.ingest import reproduces, start_generation
+from rolloutd.changes.settle import settle
 from rolloutd.errors import BusyError, RefusedError, RolloutdError, is_disk_full
 from rolloutd.fs import disk, writers
+from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Rule, Step
 
@@ -36,6 +38,21 @@ def _resumed(editor: Editor) -> BusyError:
 
 def _is_live(editor: Editor, action: Action) -> bool:
     return editor.watch.profile.is_running(action.facts.owner or editor.names.source)
+
+
+def finish_rotation(removal: Removal, heartbeat: Heartbeat) -> float:
+    """Returns how long to wait for that. Only a request can meet one that is under way.
+
+    An archive tracks one displaced file, and the source would be a second if the removal were called off.
+    Neither damage nor a full disk may stop the removal, so those leave the rotation as it is.
+    """
+    editor, action = removal
+    if action.rule == Rule.REQUEST and action.facts.change:
+        with suppress(OSError, RolloutdError), editor.edit(heartbeat) as edit:
+            file = edit.view.displaced
+            if file and not (writers.hold_on(file) or disk.is_nearly_full(editor.names.archive_folder)):
+                return settle(edit)
+    return 0
 
 
 def set_aside(edit: Edit, action: Action) -> float:

@@ -25,7 +25,7 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.parity import drop_parity
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
-from rolloutd.fs.scratch import Scratch, scratch_beside
+from rolloutd.fs.scratch import Scratch
 from rolloutd.history.identity import Edges, matches, past_its_holes
 from rolloutd.history.names import Names
 
@@ -62,7 +62,7 @@ def keep_damaged_copy(names: Names) -> Path:
     """A copy, so that the archive's name never stands empty, whenever we are stopped."""
     kept_as, damaged = names.next_damaged_copy(), disk.open_file(names.archive)
     assert damaged
-    with damaged, Scratch(scratch_beside(kept_as)) as copy:
+    with damaged, Scratch(names.scratch.with_suffix(".damaged.new")) as copy:
         copy.extend(damaged.chunks(0, damaged.size()))
         copy.read_back()
         copy.publish(kept_as)

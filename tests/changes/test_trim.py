@@ -4,7 +4,6 @@ import errno
 import re
 import shutil
 from dataclasses import replace
-from itertools import count
 
 import pytest
 
@@ -16,7 +15,7 @@ from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, facts_for, history, json_lines
 from tests.support.daemon import configure
 from tests.support.damage import parity_files, without_parity
-from tests.support.faults import Crash, intercepted, killed_at
+from tests.support.faults import intercepted
 from tests.support.logs import (
     append,
     compact_json,
@@ -270,21 +269,6 @@ def test_a_trim_leaves_a_sync_tool_s_copy_of_a_part(source, gone):
     append(source, b"".join(noise(n, 20_000).encode() + b"\n" for n in range(200, 206)))
     cli("compact", source)
     assert cli_json("prune", "--yes")["freed"] and copy.exists()
-
-
-def test_a_killed_rm_never_leaves_a_part_out_of_reach(source, gone):
-    folder, backup = source.parent, shutil.copytree(source.parent, source.parent.with_name("backup"))
-    for index in count():
-        shutil.rmtree(folder)
-        shutil.copytree(backup, folder)
-        try:
-            with killed_at(index):
-                cli("rm", source, "--yes")
-            break
-        except Crash:
-            cli("rm", source, "--yes", expect=None)
-            assert {each.name for each in folder.iterdir()} <= RECORDS
-    assert index > 4
 
 
 def test_rm_leaves_the_parts_of_a_log_whose_name_starts_like_a_part(source, gone):

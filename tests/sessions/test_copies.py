@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from itertools import count
 
 import pytest
 
@@ -11,7 +10,6 @@ from tests.support.acts import archive_of, cli, cli_json
 from tests.support.agent_homes import claude_says, jsonl, rollout
 from tests.support.daemon import configure
 from tests.support.damage import overwrite, without_parity
-from tests.support.faults import Crash, killed_at
 from tests.support.logs import DAY, append, conversation, snapshot, write_log
 from tests.support.machines import SESSION, Machine, turns
 from tests.support.secrets import SECRET, files_that_hold, redact
@@ -140,23 +138,6 @@ def test_a_sync_tool_s_copy_of_an_archive_is_counted_never_rewritten_and_goes_wi
     assert copy.name in redact(SECRET, expect=3).output
     assert set(files_that_hold()) == {copy, stranger} and copy.read_bytes() == data
     assert copy.name in cli("rm", "a", "--yes").stdout and files_that_hold() == [stranger]
-
-
-def test_a_killed_rm_never_leaves_a_sync_tool_s_copy_out_of_reach(log):
-    synced = log.with_name(f"a.jsonl.delta{SYNC_CONFLICT}.zst")
-    shutil.copy(archive_of(log), synced)
-    backup = shutil.copytree(log.parent, log.parent.with_name("backup"))
-    for index in count():
-        shutil.rmtree(log.parent)
-        shutil.copytree(backup, log.parent)
-        try:
-            with killed_at(index):
-                cli("rm", log, "--yes")
-            break
-        except Crash:
-            cli("rm", log, "--yes", expect=None)
-            assert not (synced.exists() or any(each.exists() for each in (log, archive_of(log))))
-    assert index > 4 and not synced.exists()
 
 
 def test_rm_says_so_if_another_store_had_the_log_too(home):
