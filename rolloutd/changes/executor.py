@@ -119,8 +119,11 @@ def _set_pin(editor: Editor, action: Action) -> Answer:
 
 def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
     first = removals[0].action
-    if wait := 0 if first.begun else max(remove.finish_rotation(each, heartbeat) for each in removals):
-        return Answer(first, wait)
+    wait = 0.0
+    if not first.begun:
+        wait = max(remove.finish_rotation(each, heartbeat) for each in removals)
+        if wait:
+            return Answer(first, wait)
     try:
         for editor, action in () if first.begun else removals:
             with editor.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:
