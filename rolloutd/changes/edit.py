@@ -10,15 +10,14 @@ from rolloutd.archive import transitions, writer
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import State
-from rolloutd.changes import ledger
-from rolloutd.changes.parity import before_appending, drop_parity, move_parity
+from rolloutd.changes.follow import follow_rename
+from rolloutd.changes.parity import before_appending, drop_parity
 from rolloutd.changes.quiet import Quiet
 from rolloutd.errors import BusyError, DamagedError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.log import Log
-from rolloutd.history.names import is_pinned
 from rolloutd.history.verify import as_healable
 from rolloutd.watch import Watch, refuse_guarded
 
@@ -114,23 +113,7 @@ class Edit:
                 pass  # opening it moves the archive there
             self.reopen()
         elif view.predecessor:
-            if is_pinned(view.predecessor):
-                with suppress(FileExistsError):
-                    disk.create(self.names.pin).close()
-                if not os.path.lexists(
-                    view.predecessor.source
-                ):  # the next log under a rolled one's name stays pinned too
-                    disk.sync_folder(folder)
-                    disk.unlink(view.predecessor.pin)
-            for part in self.state.parts:
-                with suppress(FileNotFoundError):
-                    disk.rename_new(view.predecessor.part(part), self.names.part(part))
-                disk.sync_folder(folder)
-            ledger.record_rename(view.predecessor, self.names)
-            drop_parity(self.names)
-            move_parity(view.predecessor, self.names, self.state.parts)
-            disk.rename_new(view.predecessor.archive, self.names.archive)
-            disk.sync_folder(folder)
+            follow_rename(self.log.under(view.predecessor), self.names, self.state.parts)
             self.reopen()
         elif view.displaced and not view.recorded.swap:
             # If the agent has made a new file meanwhile, the old one stays where it is, as a displaced file.
