@@ -1,7 +1,6 @@
 """What is kept beside a log's archive goes with it when the log is renamed."""
 
 import shutil
-from itertools import count
 
 import pytest
 
@@ -9,11 +8,11 @@ from rolloutd.history.names import names_beside
 from tests.support.acts import archive_of, cli, history
 from tests.support.daemon import configure
 from tests.support.damage import overwrite
-from tests.support.faults import Crash, killed_at
-from tests.support.logs import DAY, compact_json, message, noise, write_log
+from tests.support.faults import Crash, each_time_afresh, killed_at
+from tests.support.logs import DAY, LOCK_AND_RECORD, chained_lines, noise, write_log
 from tests.support.secrets import files_that_hold
 
-LINES = [compact_json(message(n, 9000) | {"shared": noise(0, 34_000)}) + b"\n" for n in range(1, 121)]
+LINES = chained_lines()
 CONFLICT = ".delta.sync-conflict-20261001-090000-ABCDEFG.zst"
 
 
@@ -44,10 +43,7 @@ def kept_beside(log):
 def test_a_kill_at_any_change_loses_none_and_leaves_none_behind(old):
     kept, lines = kept_beside(old), history(old)
     new = old.rename(old.with_name("new.jsonl"))
-    backup = shutil.copytree(old.parent, old.parent.with_name("backup"))
-    for index in count():
-        shutil.rmtree(old.parent)
-        shutil.copytree(backup, old.parent)
+    for index in each_time_afresh(old.parent):
         try:
             with killed_at(index):
                 cli("compact", new)
@@ -57,12 +53,13 @@ def test_a_kill_at_any_change_loses_none_and_leaves_none_behind(old):
             break
         finally:
             assert (kept_beside(new), kept_beside(old), history(new)) == (kept, {}, lines)
+            assert names_beside(new).parity.exists()
     assert index > len(kept)
 
 
 def test_rm_of_the_new_name_takes_them(old):
     cli("rm", old.rename(old.with_name("new.jsonl")), "--yes")
-    assert {each.name for each in old.parent.iterdir()} <= {".rolloutd.lock", ".rolloutd.deleted"}
+    assert {each.name for each in old.parent.iterdir()} <= LOCK_AND_RECORD
 
 
 def test_redact_of_the_new_name_reaches_them(old):

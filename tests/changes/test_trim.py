@@ -17,8 +17,9 @@ from tests.support.daemon import configure
 from tests.support.damage import parity_files, without_parity
 from tests.support.faults import intercepted
 from tests.support.logs import (
+    LOCK_AND_RECORD,
     append,
-    compact_json,
+    chained_lines,
     conversation,
     message,
     noise,
@@ -31,10 +32,7 @@ from tests.support.scenarios import NAME, at_every_point, crash_outcomes
 from tests.support.worker import noticed, run_for, working
 
 LIMIT = 200 << 10
-RECORDS = {".rolloutd.lock", ".rolloutd.deleted"}
-SHARED = noise(0, 34_000)
-# Each line copies from the one before, so chains cross every boundary.
-LINES = [compact_json(message(n, 9000) | {"shared": SHARED}) + b"\n" for n in range(1, 121)]
+LINES = chained_lines()
 
 
 def parts_of(source):
@@ -276,7 +274,9 @@ def test_rm_leaves_the_parts_of_a_log_whose_name_starts_like_a_part(source, gone
     cli("compact", other)
     cli("prune", "--yes")
     kept, rows = history(other), cli_json("ls")["sessions"]
-    on_disk = (each.stat().st_blocks * 512 for each in source.parent.iterdir() if each.name not in RECORDS)
+    on_disk = (
+        each.stat().st_blocks * 512 for each in source.parent.iterdir() if each.name not in LOCK_AND_RECORD
+    )
     assert parts_of(other) and sum(each["disk_size"] for each in rows) == sum(on_disk)
     cli("rm", source, "--yes")
     assert history(other) == kept and not archive_of(source).exists()

@@ -2,7 +2,6 @@
 
 import errno
 import shutil
-from itertools import count
 
 import pytest
 
@@ -11,12 +10,17 @@ from tests.support import acts
 from tests.support.acts import archive_of, cli, history
 from tests.support.daemon import configure
 from tests.support.damage import overwrite, without_parity
-from tests.support.faults import Crash, LateWriter, intercepted, killed_at
-from tests.support.logs import DAY, append, compact_json, message, noise, write_log
+from tests.support.faults import Crash, LateWriter, each_time_afresh, intercepted, killed_at
+from tests.support.logs import (
+    DAY,
+    LOCK_AND_RECORD,
+    append,
+    chained_lines,
+    write_log,
+)
 
-LINES = [compact_json(message(n, 9000) | {"shared": noise(0, 34_000)}) + b"\n" for n in range(1, 121)]
+LINES = chained_lines()
 LATE, LATER = b'{"late":1}\n', b'{"late":2}\n'
-RECORDS = {".rolloutd.lock", ".rolloutd.deleted"}
 
 
 @pytest.fixture
@@ -59,14 +63,6 @@ def damaged(log):
     overwrite(archive_of(log), 20, bytes(200))
 
 
-def each_time_afresh(folder):
-    backup = shutil.copytree(folder, folder.with_name("backup"))
-    for index in count():
-        shutil.rmtree(folder)
-        shutil.copytree(backup, folder)
-        yield index
-
-
 @pytest.mark.parametrize(
     ("prepare", "killed"),
     [
@@ -86,7 +82,7 @@ def test_after_a_kill_at_any_change_one_rm_takes_every_file(log, prepare, killed
             break
         except Crash:
             cli("rm", log, "--yes", expect=None)
-            assert {each.name for each in log.parent.iterdir()} <= RECORDS
+            assert {each.name for each in log.parent.iterdir()} <= LOCK_AND_RECORD
     assert index > 4
 
 
@@ -133,4 +129,4 @@ def test_a_rotation_that_cannot_be_finished_does_not_stop_it(log, monkeypatch, o
         monkeypatch.setattr(disk, "is_nearly_full", lambda _: True)
     with intercepted(fill_the_disk):
         cli("rm", log, "--yes")
-    assert {each.name for each in log.parent.iterdir()} <= RECORDS
+    assert {each.name for each in log.parent.iterdir()} <= LOCK_AND_RECORD

@@ -1,6 +1,7 @@
 """Puts a crash, a power cut, an error or an agent's write at any change that rolloutd makes to the disk."""
 
 import os
+import shutil
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -67,6 +68,15 @@ def killed_at(index):
             raise Crash
 
     return intercepted(before)
+
+
+def each_time_afresh(folder):
+    """Counts from 0, and before each number puts the folder back as it was."""
+    backup = shutil.copytree(folder, folder.with_name("backup"))
+    for index in count():
+        shutil.rmtree(folder)
+        shutil.copytree(backup, folder)
+        yield index
 
 
 class Machine:

@@ -9,6 +9,7 @@ from functools import cache
 from rolloutd.synthetic import generate
 
 DAY = 86400
+LOCK_AND_RECORD = {".rolloutd.lock", ".rolloutd.deleted"}
 
 
 @cache
@@ -23,6 +24,12 @@ def compact_json(value):
 def noise(seed, size):
     """Text that neither repeats nor compresses much."""
     return random.Random(seed).randbytes(size // 2).hex()
+
+
+def chained_lines():
+    """Each copies from the one before, so chains cross every boundary between an archive's parts."""
+    shared = noise(0, 34_000)
+    return [compact_json(message(n, 9000) | {"shared": shared}) + b"\n" for n in range(1, 121)]
 
 
 def message(number, size=300):
