@@ -43,7 +43,7 @@ def follow_rename(log: Log, new: Names, parts: Sequence[Part]) -> None:
 
 
 def _counterpart(path: Path, old: Names, new: Names) -> Path | None:
-    """None for a temporary file, which is swept or which the archive knows by its name."""
+    """Its path under the new name. A temporary file has none: it is swept, or the archive names it."""
     name = path.name
     if name.startswith(old.damaged_prefix):
         return new.next_damaged_copy()
