@@ -46,10 +46,10 @@ def trim(edit: Edit, limit: int) -> Rewrite | None:
 
 def _drop_stray_parts(edit: Edit) -> None:
     """A trim that was killed leaves parts that no archive names. One may go if it has nothing of its own."""
-    names, first, leftovers = edit.names, edit.state.first, edit.log.leftovers()
-    if any(path.name.startswith(names.damaged_prefix) for path in leftovers):
+    names, first = edit.names, edit.state.first
+    if edit.log.damaged_copies():
         return  # they may be the damaged archive's
-    for path in set(leftovers) - set(map(names.part, edit.state.parts)):
+    for path in set(edit.log.leftovers()) - set(map(names.part, edit.state.parts)):
         if names.is_part(path) and (file := disk.open_file(path)):
             with file, suppress(DamagedError):
                 stray = Archive(file)

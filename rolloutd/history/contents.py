@@ -32,7 +32,7 @@ def contents_of(
     """Its archive is left out unless it `is_wanted`, which can be asked of a plain record undecoded."""
     view, likely = history.view, history.pieces(lambda encoded: is_wanted([encoded]))
     if view.archive and is_wanted(piece.data for piece in likely):
-        yield Content(log.names.archive, lambda: (piece.data for piece in history.pieces()))
+        yield Content(view.archive.file.path, lambda: (piece.data for piece in history.pieces()))
     for file in filter(None, (view.original, view.displaced, view.unused)):
         yield Content(file.path, partial(file.chunks, 0, file.size()))
     for path in stray_files(log, view, listing):
@@ -42,8 +42,13 @@ def contents_of(
 def stray_files(log: Log, view: View, listing: Listing | None = None) -> list[Path]:
     """Those that are no part of its history, such as the copies that a repair or a crash has left."""
     in_use = {each.path for each in (view.original, view.displaced, view.unused) if each}
-    in_use |= {log.names.archive, *map(log.names.part, view.state.parts)}
-    paths = (*log.main_files(), *log.leftovers(listing))
+    paths = [log.source]
+    for stored in log.stored_as(view):
+        in_use |= {stored.names.archive, *map(stored.names.part, view.state.parts)}
+        paths += [
+            *(each for each in stored.main_files() if each != stored.source),
+            *stored.leftovers(listing),
+        ]
     return [each for each in paths if each not in in_use and each.suffix != PARITY and os.path.lexists(each)]
 
 

@@ -1,6 +1,7 @@
 """One of an agent's files, with whatever is kept of it. Each store's reading half is a subclass."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
@@ -31,6 +32,26 @@ class Log:
     def exists(self) -> bool:
         return any(os.path.lexists(each) for each in self.main_files() if each is not self.names.parity)
 
+    def files(self, listing: Listing | None = None) -> list[Path]:
+        """All that hold any of its text."""
+        stored = self.stored_as()
+        main = (path for log in stored for path in log.main_files() if path != log.source)
+        others = (path for log in stored for path in log.other_files(listing))
+        return [*filter(os.path.lexists, (self.source, *main)), *others]
+
+    def stored_as(self, view: View | None = None) -> list["Log"]:
+        """The logs whose names its stored files have.
+
+        Until a change has followed a rename, they have its old name. Those with its name may be another's.
+        """
+        if view is None:
+            with suppress(OSError, RolloutdError), self.view() as opened:
+                return self.stored_as(opened)
+            return [self]
+        if view.successor:
+            return []
+        return [self, self.under(view.predecessor)] if view.predecessor else [self]
+
     def other_files(self, listing: Listing | None = None) -> list[Path]:
         """Those that only a listing of its folder shows."""
         listing = listing or self._listing()
@@ -50,6 +71,14 @@ class Log:
         if not (copies := (listing or self._listing()).conflict_copies):
             return []
         return sorted(path for stem in self.names.stems for path in copies.get(stem, ()))
+
+    def damaged_copies(self, listing: Listing | None = None) -> list[Path]:
+        """Those of its archive that `repair` has kept."""
+        return [each for each in self.leftovers(listing) if each.name.startswith(self.names.damaged_prefix)]
+
+    def copies_of_archive(self, listing: Listing | None = None) -> list[Path]:
+        listing = listing or self._listing()
+        return [*self.damaged_copies(listing), *self.conflict_copies(listing)]
 
     def _listing(self) -> Listing:
         return read_listing(self.names.folder, self.names.archive_folder)

@@ -35,8 +35,13 @@ class Row:
     def __post_init__(self) -> None:
         self.path, self.every = self.session.log.source, [self.own, *self.others.values()]
         self.history_size = sum(each.history_size for each in self.every)
-        # An archive's parts are among these too.
-        others = (path for each in self.session.members for path in each.log.other_files(each.listing))
+        may_be_renamed = any(each.unfinished for each in self.every)  # only then is it worth opening
+        others = (  # an archive's parts are among these too
+            path
+            for each in self.session.members
+            for log in (each.log.stored_as() if may_be_renamed else [each.log])
+            for path in log.other_files(each.listing)
+        )
         self.disk_size = sum(each.source_size + each.archive_size - each.part_size for each in self.every)
         self.disk_size += sum(disk.allocated(disk.lstat(path)) for path in others)
 
@@ -157,8 +162,6 @@ def described(
         return describe(index.summary)
 
     rows = using_index(from_index) if are_all else describe(summarise)
-    renamed = {row.own.renamed_from for row in rows}
-    rows = [row for row in rows if row.own.is_in_place or str(row.path) not in renamed]
     ids = ids_of(row.session for row in rows)
     for row in rows:
         row.id = ids[row.path]

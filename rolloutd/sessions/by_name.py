@@ -30,9 +30,7 @@ class _Gone(NamedTuple):
     fate: str
 
     def error(self, argument: str) -> NotFoundError:
-        log = stores.log_for(self.path)
-        kept = [each for each in log.leftovers() if each.name.startswith(log.names.damaged_prefix)]
-        kept += log.conflict_copies()
+        kept = stores.log_for(self.path).copies_of_archive()
         return NotFoundError(
             f"{argument}: this session was {self.fate}. See `rolloutd ls --deleted`."
             + "".join(f" A copy of its archive stays until you delete {each}." for each in kept)
@@ -74,7 +72,7 @@ class _Known:
 
     def __init__(self, watches: Sequence[Watch]) -> None:
         folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
-        self._with_notes = sessions_among(folders)
+        self._with_notes = sessions_among(folders, old_names_too=True)  # or those would match other sessions
         self._sessions = [each for each in self._with_notes if each.is_conversation]
         self._ids = ids_of(self._sessions)
         self._gone = [

@@ -92,10 +92,13 @@ def _search_link(link: Path, redactor: Redactor, exposure: Exposure) -> None:
 def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
     log = member.log
     with log.history() as history:
+        stored = log.stored_as(history.view)
         for content in contents_of(
             log, history, member.listing, lambda text: bool(redactor.patches_in(text))
         ):
-            exposure.has_damaged_copy |= content.path.name.startswith(log.names.damaged_prefix)
+            exposure.has_damaged_copy |= any(
+                content.path.name.startswith(each.names.damaged_prefix) for each in stored
+            )
             if patches := redactor.patches_in(content.read()):
                 exposure.counts[content.path] = len(patches)
                 effects = set(_effects(member, history, content, patches, redactor))
@@ -104,7 +107,7 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
                     raise StructureError(log.source, effect.value, redactor)
         if history.first.lines and redactor.may_be_cut_short_in(history.state.title):
             exposure.counts.setdefault(log.names.archive, 1)
-        for copy in log.conflict_copies(member.listing):
+        for copy in (path for each in stored for path in each.conflict_copies(member.listing)):
             if redactor.patches_in(text_in(copy)):
                 exposure.beyond_reach[copy] = (
                     "it is a sync tool's copy of an archive, and may have other lines. Delete it yourself."

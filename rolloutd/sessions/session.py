@@ -94,14 +94,14 @@ class Session:
         return [each.log for each in self.members[1:] if IMPORT_CONFLICT in each.log.source.name]
 
     def copies(self) -> list[Path]:
-        """The files that the agent, an import or a sync tool has set beside its log or its archives."""
+        """What the agent, an import, a repair or a sync tool has set beside its log or its archives."""
         of_logs = (each.log.source for each in self.members[1:] if not each.is_side_file)
-        return [*of_logs, *(path for each in self.members for path in each.log.conflict_copies(each.listing))]
+        stored = ((log, each.listing) for each in self.members for log in each.log.stored_as())
+        return [*of_logs, *(path for log, listing in stored for path in log.copies_of_archive(listing))]
 
     def files(self) -> list[Path]:
         """All that hold any of its text."""
-        main = (path for log in self.logs for path in log.main_files() if os.path.lexists(path))
-        return [*main, *(path for each in self.members for path in each.log.other_files(each.listing))]
+        return [path for each in self.members for path in each.log.files(each.listing)]
 
     def looked_at_again(self) -> "Session":
         """Without the listings of its folders, which a change makes stale."""
@@ -155,13 +155,15 @@ def sessions_in(watches: Iterable[Watch]) -> list[Session]:
     return sessions_among((watch, listings(watch)) for watch in watches)
 
 
-def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Session]:
+def sessions_among(
+    found: Iterable[tuple[Watch, Iterable[Listing]]], *, old_names_too: bool = False
+) -> list[Session]:
     groups: dict[tuple[Path, str], list[Member]] = defaultdict(list)
     for watch, folders in found:
         agent = watch.profile
         scope = scope_of_ids(agent, watch.path)
         for listing in folders:
-            for log in logs_in(watch, listing):
+            for log in logs_in(watch, listing, old_names_too=old_names_too):
                 name = agent.original_name(log.source.name)
                 served = log_served_by(watch, log.source, listing)
                 owner = served or (log.source if name == log.source.name else listing.folder / name)
@@ -212,6 +214,7 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     folder, siblings = os.path.realpath(watch.path), stores.Siblings(watch.path)
     for source in sorted(sources):
         same = (make() for path, make in by_name[source.name] if os.path.realpath(path.parent) == folder)
-        yield next(same, None) or Session(
-            watch, [Member(stores.log_for(source, watch, siblings), source, watch)]
-        )
+        if known := next(same, None):
+            yield known
+        elif (log := stores.log_for(source, watch, siblings)).renamed_to() not in sources:
+            yield Session(watch, [Member(log, source, watch)])

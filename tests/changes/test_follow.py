@@ -1,16 +1,19 @@
 """What is kept beside a log's archive goes with it when the log is renamed."""
 
+import json
 import shutil
 
 import pytest
 
 from rolloutd.history.names import names_beside
-from tests.support.acts import archive_of, cli, history
+from rolloutd.zstd import zstd
+from tests.support.acts import archive_of, cli, cli_json, history
+from tests.support.agent_homes import jsonl
 from tests.support.daemon import configure
 from tests.support.damage import overwrite
 from tests.support.faults import Crash, each_time_afresh, killed_at
-from tests.support.logs import DAY, LOCK_AND_RECORD, chained_lines, noise, write_log
-from tests.support.secrets import files_that_hold
+from tests.support.logs import DAY, LOCK_AND_RECORD, append, chained_lines, noise, write_log
+from tests.support.secrets import SECRET, files_that_hold, redact
 
 LINES = chained_lines()
 CONFLICT = ".delta.sync-conflict-20261001-090000-ABCDEFG.zst"
@@ -97,3 +100,81 @@ def test_one_whose_name_would_be_too_long_stays_and_stops_nothing(old):
     cli("compact", new)
     assert history(new) == lines and archive_of(new).exists()
     assert kept_beside(old)[CONFLICT] == kept[CONFLICT]
+
+
+def only_in_the_damaged_copy(old):
+    """A secret that the repair could not salvage."""
+    for each in old.parent.glob("*conflict*"):
+        each.unlink()
+    copy = old.with_name(f"{old.name}.delta.zst.damaged-1")
+    append(copy, zstd.compress(SECRET.encode()))
+    return copy
+
+
+@pytest.mark.parametrize("has_next_log", [False, True])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_redact_finds_what_only_a_copy_under_the_old_name_holds(old, has_next_log, is_named):
+    only_in_the_damaged_copy(old)
+    lines, new = history(old), old.rename(old.with_name("renamed.jsonl"))
+    if has_next_log:
+        write_log(old, [b'{"next":1}\n'], DAY)
+    report = json.loads(redact(SECRET, "--json", *([new] if is_named else [])).stdout)
+    assert [(each["path"], each["redacted"]) for each in report["sessions"]] == [(str(new), True)]
+    assert files_that_hold(SECRET.encode()) == [] and history(new) == lines
+
+
+def test_redact_changes_a_renamed_log_once(home):
+    configure({"path": home / "logs", "profile": "generic"})
+    write_log(old := home / "logs/old.jsonl", [*LINES, b'{"key":"%b"}\n' % SECRET.encode()], DAY)
+    cli("compact", old)
+    size, new = len(history(old)), old.rename(old.with_name("renamed.jsonl"))
+    report = json.loads(redact(SECRET, "--json").stdout)
+    assert [each["path"] for each in report["sessions"]] == [str(new)]
+    assert files_that_hold(SECRET.encode()) == [] and len(history(new)) == size
+
+
+def files_for_rm(log):
+    (session,) = cli_json("rm", log, "--dry-run")["sessions"]
+    return set(session["files"]), session["disk_size"]
+
+
+@pytest.mark.parametrize("has_next_log", [False, True])
+def test_rm_and_ls_count_them_for_the_new_name_before_they_have_moved(old, has_next_log):
+    new = old.rename(old.with_name("renamed.jsonl"))
+    files = [each for each in old.parent.iterdir() if each.name not in LOCK_AND_RECORD]
+    sizes = {str(new): sum(each.stat().st_blocks * 512 for each in files)}
+    if has_next_log:
+        write_log(old, [b'{"next":1}\n'], DAY)
+        sizes[str(old)] = old.stat().st_blocks * 512
+        assert files_for_rm(old) == ({str(old)}, sizes[str(old)])
+    assert files_for_rm(new) == (set(map(str, files)), sizes[str(new)])
+    assert {each["path"]: each["disk_size"] for each in cli_json("ls")["sessions"]} == sizes
+
+
+@pytest.fixture
+def renamed(home):
+    """A transcript whose archive still has its old name, beside a session whose name starts with that."""
+    configure({"path": home / "logs", "profile": "generic"})
+    reply = {"id": "m", "role": "assistant", "content": "zebra " * 300, "usage": {"output_tokens": 7}}
+    write_log(old := home / "logs/job.jsonl", [jsonl({"type": "assistant", "message": reply}), *LINES], DAY)
+    write_log(home / "logs/job-2.jsonl", [b'{"other":1}\n'], DAY)
+    cli("compact")
+    return old.rename(old.with_name("done.jsonl"))
+
+
+@pytest.mark.parametrize("by_glob", [False, True])
+@pytest.mark.parametrize("command", [["usage"], ["grep", "zebra"], ["ls"], ["restore", "--all", "-n"]])
+def test_it_counts_once_before_its_archive_has_followed(renamed, command, by_glob):
+    def said():
+        return cli(*command, *(renamed.parent.glob("*") if by_glob else ()), "--json").stdout
+
+    assert str(renamed) in said() and "job.jsonl" not in said()
+
+
+def test_search_finds_it_once(renamed):
+    assert [each["path"] for each in cli_json("search", "zebra")["sessions"]] == [str(renamed)]
+
+
+def test_its_old_name_does_not_fall_to_another_session(renamed):
+    assert "renamed to done.jsonl" in cli("rm", "job", "--yes", expect=2).stderr
+    assert history(renamed.with_name("job-2.jsonl")) == b'{"other":1}\n'
