@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rolloutd.archive.state import Part
 from rolloutd.changes import ledger
-from rolloutd.changes.parity import drop_parity, move_parity
+from rolloutd.changes.parity import drop_parity
 from rolloutd.fs import disk
 from rolloutd.history.log import Log
 from rolloutd.history.names import ARCHIVE, ARCHIVE_CONFLICT, PARITY, PART, Names, is_pinned
@@ -33,34 +33,31 @@ def follow_rename(log: Log, new: Names, parts: Sequence[Part]) -> None:
         disk.sync_folder(folder)
     ledger.record_rename(old, new)
     drop_parity(new)
-    move_parity(old, new, parts)
-    for path in log.other_files():
-        if target := _counterpart(path, old, new):
-            _move_if_it_fits(path, target)
-            disk.sync_folder(folder)
+    for path in (old.parity, *log.other_files()):
+        with suppress(FileNotFoundError):
+            _move(path, old, new)
+    disk.sync_folder(folder)
     disk.rename_new(old.archive, new.archive)
     disk.sync_folder(folder)
 
 
-def _counterpart(path: Path, old: Names, new: Names) -> Path | None:
-    """Its path under the new name. A temporary file has none: it is swept, or the archive names it."""
-    name = path.name
+def _move(path: Path, old: Names, new: Names) -> None:
+    """A temporary file stays: it is swept, or the archive names it."""
+    name, mark = path.name, ARCHIVE_CONFLICT.search(path.name)
     if name.startswith(old.damaged_prefix):
-        return new.next_damaged_copy()
-    if name.endswith(PARITY):
-        return path.with_name(new.scratch.stem + name.removeprefix(old.scratch.stem))
-    mark = ARCHIVE_CONFLICT.search(name)
-    if mark and not PART.search(name[: mark.start()]):
-        return path.with_name(new.archive.name.removesuffix(ARCHIVE) + mark[0])
-    if mark or old.is_part(path):
-        return path.with_name(new.part_prefix + name.removeprefix(old.part_prefix))
-    return None
+        disk.rename_new(path, new.next_damaged_copy())
+    elif name.endswith(PARITY):  # any under the new name is stale
+        disk.rename(path, path.with_name(new.scratch.stem + name.removeprefix(old.scratch.stem)))
+    elif mark and not PART.search(name[: mark.start()]):
+        _move_copy(path, new.archive.name.removesuffix(ARCHIVE) + mark[0], new)
+    elif mark or old.is_part(path):
+        _move_copy(path, new.part_prefix + name.removeprefix(old.part_prefix), new)
 
 
-def _move_if_it_fits(path: Path, target: Path) -> None:
-    """A name that is taken or too long must not keep the log from being archived."""
+def _move_copy(path: Path, name: str, new: Names) -> None:
     try:
-        disk.rename_new(path, target)
+        disk.rename_new(path, path.with_name(name))
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EEXIST, errno.ENAMETOOLONG):
+        if error.errno not in (errno.EEXIST, errno.ENAMETOOLONG):
             raise
+        disk.rename_new(path, new.next_conflict_copy())

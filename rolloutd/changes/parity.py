@@ -98,11 +98,3 @@ def before_appending(names: Names, archive: Archive) -> None:
                     file.sync()
                     return
     drop_parity(names)
-
-
-def move_parity(old: Names, new: Names, parts: Iterable[Part]) -> None:
-    """Before its archive moves. A crash must leave none under the old name, where `rm` would not look."""
-    pairs = [(old.parity, new.parity), *((old.part_parity(each), new.part_parity(each)) for each in parts)]
-    for pair in pairs:
-        with suppress(FileNotFoundError):
-            disk.rename(*pair)

@@ -26,7 +26,7 @@ PART = re.compile(rf"\.part-{PART_TAG}(\.delta\.zst)?$")
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
 _PART_ROOM = 52
-_DAMAGED = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
+DAMAGED_COPY = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
 # How an archive's name ends in the copy that a sync tool has set beside it. Only we write `.delta`, so the
 # start of the tool's mark is proof enough. In a log's name all of it must fit: see `Agent.original_name`.
 ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*conflicted copy)[^.]*\.zst$")
@@ -99,7 +99,14 @@ class Names:
         return f"{stem_for(self.archive.name, room=16)}.damaged-"
 
     def next_damaged_copy(self) -> Path:
-        choices = (self.archive_folder / f"{self.damaged_prefix}{number}" for number in count(1))
+        return self._first_free(self.damaged_prefix)
+
+    def next_conflict_copy(self) -> Path:
+        """For a copy that cannot have the name that its sync tool would give it. This one always fits."""
+        return self._first_free(f"{stem_for(self.source.name, _PART_ROOM)}.delta_conflict-", ".zst")
+
+    def _first_free(self, start: str, end: str = "") -> Path:
+        choices = (self.archive_folder / f"{start}{number}{end}" for number in count(1))
         return next(path for path in choices if not os.path.lexists(path))
 
     @property
@@ -160,7 +167,7 @@ def is_source_name(name: str) -> bool:
     return not (
         name.startswith(OWN_PREFIX)
         or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
-        or (".damaged" in name and _DAMAGED.search(name))
+        or (".damaged" in name and DAMAGED_COPY.search(name))
         or (".part-" in name and PART.search(name))
         or ("conflict" in name and ARCHIVE_CONFLICT.search(name))
     )

@@ -13,7 +13,7 @@ from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.history.log import Log
-from rolloutd.history.names import OFFLOAD, PART, PARTIAL, SWAP
+from rolloutd.history.names import DAMAGED_COPY, OFFLOAD, PART, PARTIAL, SWAP, Names
 from rolloutd.planning.checks import ERROR, OK, WARNING, Check
 from rolloutd.sessions.inventory import listings, logs_in, take_inventory, why_empty
 from rolloutd.stores.methods import method_of, terms_for
@@ -48,6 +48,7 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         if hint := why_empty(watch, found):
             yield Check(WARNING, where, "no sessions", hint)
         yield from _check_leftovers(found, sessions, logs)
+        yield from (check for each in found for check in _check_ownerless_copies(each))
         if danger := danger_in(watch):
             yield Check(WARNING, where, "another agent's sessions", danger)
         if watch.method and (obstacle := method_of(watch).obstacle(watch)):
@@ -149,3 +150,15 @@ def _check_leftovers(found: list[Listing], sessions: list[Facts], logs: dict[Pat
             elif path.name.endswith(PARTIAL):
                 remedy = "Unless that `rolloutd restore` is still running, delete it."
                 yield Check(WARNING, str(path), "half of a restored copy", remedy)
+
+
+def _check_ownerless_copies(listing: Listing) -> Iterator[Check]:
+    """Nothing in a copy says whose it is, so the next log with that name is taken for its owner."""
+    copies = {each for each in listing.own if DAMAGED_COPY.search(each.name)}
+    copies.update(*listing.conflict_copies.values())
+    for name in listing.archived if copies else ():
+        log = Log(Names(listing.folder / name, listing.archive_folder))
+        copies.difference_update(log.copies_of_archive(listing))
+    remedy = "It may hold log lines, and `rm` of any log with that name deletes it. Move it away."
+    for path in sorted(copies):
+        yield Check(WARNING, str(path), "a copy of an archive that is gone", remedy)

@@ -91,15 +91,38 @@ def test_none_replaces_a_file_under_the_new_name(old):
     now = kept_beside(new)
     assert (now[".delta.zst.damaged-1"], now[CONFLICT]) == (b".delta.zst.damaged-1", CONFLICT.encode())
     assert now[".delta.zst.damaged-2"] == kept[".delta.zst.damaged-1"]
-    assert kept_beside(old) == {CONFLICT: kept[CONFLICT]}
+    assert now[".delta_conflict-1.zst"] == kept[CONFLICT] and kept_beside(old) == {}
 
 
-def test_one_whose_name_would_be_too_long_stays_and_stops_nothing(old):
+def test_one_whose_name_would_be_too_long_gets_another(old):
     kept, lines = kept_beside(old), history(old)
     new = old.rename(old.with_name("n" * 230 + ".jsonl"))
     cli("compact", new)
     assert history(new) == lines and archive_of(new).exists()
-    assert kept_beside(old)[CONFLICT] == kept[CONFLICT]
+    assert kept_beside(old) == {}
+    assert set(kept.values()) <= {each.read_bytes() for each in old.parent.iterdir()}
+    cli("rm", new, "--yes")
+    assert {each.name for each in old.parent.iterdir()} <= LOCK_AND_RECORD
+
+
+def test_rm_shows_each_copy_that_it_takes(old):
+    said = cli("rm", old, "--dry-run").stdout
+    assert all(
+        f"With its copy ~/logs/old.jsonl{each}." in said for each in (CONFLICT, ".delta.zst.damaged-1")
+    )
+
+
+def test_doctor_names_the_copies_of_an_archive_that_is_gone(old):
+    """As an earlier release left them after a rename, and as a quota does."""
+
+    def named():
+        checks = cli_json("doctor", expect=None)["checks"]
+        return {each["subject"] for each in checks if "that is gone" in each["finding"]}
+
+    assert named() == set()
+    for each in (old, archive_of(old)):
+        each.unlink()
+    assert named() == set(map(str, [*old.parent.glob("*conflict*"), *old.parent.glob("*.damaged-1")]))
 
 
 def only_in_the_damaged_copy(old):
