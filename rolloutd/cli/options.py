@@ -68,7 +68,7 @@ def socket_path() -> Path:
 def source_for(session: str, *, destroys: bool = False) -> Path:
     from rolloutd.sessions.resolver import resolve
 
-    return resolve(session, lambda: config().watches, whole=destroys, destroys=destroys)
+    return resolve(session, lambda: config().watches, destroys=destroys)
 
 
 def log_named(session: str) -> "Log":

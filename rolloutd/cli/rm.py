@@ -15,7 +15,7 @@ from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import explain
 from rolloutd.operations.rm import plan_removal, remove
 from rolloutd.sessions.deletion import Deletion
-from rolloutd.sessions.session import ids_of
+from rolloutd.sessions.session import ids_of, twins_left_by
 from rolloutd.text import local_time, plural, printable, short_path
 from rolloutd.units import format_size
 
@@ -53,6 +53,10 @@ def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> No
         say("Dry run, nothing was changed.")
     else:
         say(f"Deleted {plural(len(done), 'session')}. `rolloutd ls --deleted` has the record.")
+    for twin in twins_left_by([each.session for each in removals]):
+        complain(
+            f"{twin.log.source}: this copy of the chat, in another project, stays. Name it to delete it."
+        )
     for error in filter(None, (each.job.error for each in removals)):
         complain(explain(error))
     exit_for(len(removals) - len(done), len(done))

@@ -6,6 +6,7 @@ from pathlib import Path
 from rolloutd.agents.agent import Agent
 from rolloutd.errors import RefusedError, UsageError
 from rolloutd.operations.targets import Target, merged, paths_meant, target_for, watches_under
+from rolloutd.sessions.resolver import Twins
 from rolloutd.stores.methods import is_suitable, require_suitable, terms_for
 from rolloutd.watch import Mode, Watch, refuse_guarded
 
@@ -41,7 +42,7 @@ def targets_to_change(
     usable = [_with_method(Target(each), method).watch for each in watches]
     changeable = [each for each in usable if each.mode != Mode.OBSERVE]
     targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
-    for path in paths_meant(paths, watches, by_title=False, destroys=destroys):
+    for path in paths_meant(paths, watches, by_title=False, twins=Twins.NONE, destroys=destroys):
         target = _with_method(target_for(path, watches, profile), method).with_subfolders(recursive)
         inner = [each for each in watches_under(path, changeable) if each.watch.path.is_dir()]
         if inner and (not target.known or (target.watch.method is None and not target.only)):

@@ -25,7 +25,8 @@ from rolloutd.sessions.elsewhere import other_sides_of
 from rolloutd.sessions.inventory import listings, names_in
 from rolloutd.sessions.redacted import note_as_redacted
 from rolloutd.sessions.redaction import Exposure, search_session
-from rolloutd.sessions.session import Session
+from rolloutd.sessions.resolver import Twins
+from rolloutd.sessions.session import Session, twins_left_by
 from rolloutd.watch import Watch
 
 REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
@@ -62,7 +63,7 @@ class Redaction:
 
 
 def targets_to_search(paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool) -> list[Target]:
-    targets = targets_to_read(paths, watches, recursive=recursive)
+    targets = targets_to_read(paths, watches, recursive=recursive, twins=Twins.NONE)
     if not paths:
         return merged(targets + unwatched_sessions(watches))
     sides = (side for each in targets for side in other_sides_of(each.watch, each.only))
@@ -83,6 +84,9 @@ def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Prog
         plan.left |= each.beyond_reach
         if each.counts and (why := each.why_open()):
             plan.left[each.session.log.source] = why
+    for twin in twins_left_by(sessions):
+        if (found := search_session(twin, redactor)).counts or found.beyond_reach:
+            plan.left[twin.log.source] = "it is the same chat, in another project. Name it too."
     for path, label in _other_files_of(targets, sessions).items():
         if _holds(path, redactor):
             plan.left[path] = f"{label} keeps a copy here, in a file of its own that rolloutd never changes."

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from rolloutd.errors import RolloutdError, UsageError
 from rolloutd.history.log import Log
 from rolloutd.history.names import is_in_own_mount, is_source_name
 from rolloutd.sessions.inventory import all_logs, covers, imported, unwatched
-from rolloutd.sessions.resolver import resolve
+from rolloutd.sessions.resolver import Twins, resolve_all
 from rolloutd.sessions.session import Session, sessions_in, sessions_of
 from rolloutd.watch import Mode, Watch
 
@@ -110,7 +111,7 @@ def merged(targets: list[Target]) -> list[Target]:
 
 
 def paths_meant(
-    paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool, destroys: bool = False
+    paths: Sequence[Path], watches: Sequence[Watch], *, by_title: bool, twins: Twins, destroys: bool = False
 ) -> list[Path]:
     """A part of an id stands for its session. Our own files, which a glob brings along, are left out."""
     for path in filter(is_in_own_mount, paths):
@@ -118,12 +119,8 @@ def paths_meant(
             f"{path}: this lies in rolloutd's own mount. Name the session's id or its real folder."
         )
     logs = [path for path in paths if path.is_dir() or is_source_name(stores.source_of(path).name)] or paths
-    return [
-        path
-        if stores.is_folder(path)
-        else resolve(str(path), lambda: watches, by_title=by_title, whole=True, destroys=destroys)
-        for path in logs
-    ]
+    meant = partial(resolve_all, watches=lambda: watches, by_title=by_title, twins=twins, destroys=destroys)
+    return [each for path in logs for each in ([path] if stores.is_folder(path) else meant(str(path)))]
 
 
 def watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
@@ -136,12 +133,12 @@ def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
 
 
 def targets_to_read(
-    paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool = False
+    paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool = False, twins: Twins = Twins.ALL
 ) -> list[Target]:
     if not paths:
         return [Target(watch) for watch in (*watches, *imported(watches))]
     targets = []
-    for path in paths_meant(paths, watches, by_title=True):
+    for path in paths_meant(paths, watches, by_title=True, twins=twins):
         target = target_for(path, watches)
         folder = Path(os.path.realpath(path))
         if (

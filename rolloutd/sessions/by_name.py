@@ -15,9 +15,11 @@ from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import AmbiguousError, NotFoundError, RolloutdError
 from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
+from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
-from rolloutd.sessions.session import Session, has_other_lines, ids_of, recency_of, sessions_among
+from rolloutd.sessions.resolver import Twins
+from rolloutd.sessions.session import Session, has_other_lines, ids_of, link_twins, recency_of, sessions_among
 from rolloutd.watch import Watch
 
 _CANDIDATES_SHOWN = 20
@@ -47,12 +49,12 @@ def refuse_if_gone(argument: str, source: Path) -> None:
 
 
 def find_by_name(
-    argument: str, watches: Sequence[Watch], *, by_title: bool, whole: bool, destroys: bool
-) -> Session:
-    """Only where a command neither takes the `whole` session nor `destroys` does it choose among copies."""
+    argument: str, watches: Sequence[Watch], *, by_title: bool, twins: Twins, destroys: bool
+) -> list[Session]:
+    """One session, unless all its twins are wanted."""
     known = _Known(watches)
     matches = chain(
-        known.with_whole_name(argument, takes_latest=not (whole or destroys), destroys=destroys),
+        known.with_whole_name(argument, takes_latest=twins == Twins.LATEST, destroys=destroys),
         known.with_part_of_name(argument, by_title=by_title, destroys=destroys),
     )
     found = next(filter(None, matches), None)
@@ -61,10 +63,13 @@ def find_by_name(
             f"{argument}: no such file or folder, and no session's {'id or title' if by_title else 'id'} "
             "contains it. See `rolloutd ls`, or `rolloutd ls --deleted`."
         )
-    if len(found) > 1:
+    if len(found) > 1 and not (twins == Twins.ALL and _are_twins(found)):
         shown = [f"{each.log.source}  {each.title()}".rstrip() for each in found[:_CANDIDATES_SHOWN]]
-        raise AmbiguousError(argument, shown, len(found))
-    return found[0]
+        advice = (
+            "They are one chat's copies. Give the path of each that you mean:" if _are_twins(found) else ""
+        )
+        raise AmbiguousError(argument, shown, len(found), advice)
+    return found
 
 
 class _Known:
@@ -74,6 +79,7 @@ class _Known:
         folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
         self._with_notes = sessions_among(folders, old_names_too=True)  # or those would match other sessions
         self._sessions = [each for each in self._with_notes if each.is_conversation]
+        link_twins(self._sessions)
         self._ids = ids_of(self._sessions)
         self._gone = [
             entry
@@ -138,15 +144,26 @@ def _without_folders(argument: str) -> str:
     return argument.rpartition("/")[2]
 
 
+def _are_twins(found: list[Session]) -> bool:
+    return len(found) > 1 and all(each in found[0].twins for each in found[1:])
+
+
 def _latest_copy(found: list[Session]) -> list[Session]:
     """Of one chat's copies in several projects, the latest, if it has every line. Otherwise all of them."""
-    alike = {(each.watch, each.resume_id, each.log.source.name) for each in found}
-    if len(found) < 2 or len(alike) > 1 or not found[0].resume_id:
+    if not _are_twins(found):
         return found
     ranks = [recency_of(each.log) for each in found]
     latest = [each for each, rank in zip(found, ranks, strict=True) if rank == max(ranks)]
-    has_all = not any(has_other_lines(each.log, latest[0].log) for each in found if each not in latest)
+    has_all = all(_continues(latest[0], each.log) for each in found if each not in latest)
     return latest if has_all else found
+
+
+def _continues(session: Session, copy: Log) -> bool:
+    """A chat that has gone on in another format is judged by the file from which it did."""
+    own = next((log for log in session.logs if log.source.name == copy.source.name), None)
+    if own is None or has_other_lines(copy, own):
+        return False
+    return own is session.log or recency_of(copy) <= recency_of(own)
 
 
 def _answers_to(session: Session, argument: str) -> bool:

@@ -1,10 +1,10 @@
 """A session is an id, and every file that belongs to it, in whichever folder and store."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +40,8 @@ class Session:
     watch: Watch
     members: list[Member]  # first the one that stands for it
     whole: "Session | None" = None  # where a side file or a copy was named, and stands alone
+    # The same chat in other projects, where its agent's ids hold only within one. See `link_twins`.
+    twins: list["Session"] = field(default_factory=list)
 
     @property
     def log(self) -> Log:
@@ -172,6 +174,23 @@ def sessions_among(
     return [_session_of(group) for group in groups.values()]
 
 
+def link_twins(sessions: Collection[Session]) -> None:
+    """Twins have one watch, id and file name. Each is a session of its own, so `rm` takes one at a time."""
+    alike, stems = defaultdict(list), Counter(each.log.source.stem for each in sessions)
+    for each in sessions:
+        if stems[stem := each.log.source.stem] > 1 and each.is_conversation and (known := each.resume_id):
+            alike[each.watch, known, stem].append(each)
+    for group in alike.values():
+        for each in group:
+            each.twins = [other for other in group if other is not each]
+
+
+def twins_left_by(named: Collection[Session]) -> list[Session]:
+    sources = {each.log.source for each in named}
+    twins = {twin.log.source: twin for each in named for twin in each.twins}
+    return [twin for source, twin in twins.items() if source not in sources]
+
+
 def _session_of(group: list[Member]) -> Session:
     """Of several logs with one id, the session is the one in place, or else the one written last."""
 
@@ -206,6 +225,7 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     found = sessions_among(
         (each, listings(each, lambda owner: agent.resume_id(owner) in ids)) for each in around
     )
+    link_twins(found)
     by_name = defaultdict(list)
     for session in found:
         for member in session.members:

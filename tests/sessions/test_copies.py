@@ -16,6 +16,7 @@ from tests.support.secrets import SECRET, files_that_hold, redact
 from tests.support.vault_agents import ID
 
 SYNC_CONFLICT = ".sync-conflict-20261001-090000-ABCDEFG"
+CHAT = f"session-2026-10-01T09-00-{ID[:8]}"
 
 
 @pytest.fixture
@@ -84,6 +85,58 @@ def test_a_gemini_chat_in_two_projects_is_read_by_its_id_but_deleted_only_by_its
     assert str(old) in cli("cat", ID, expect=2).stderr  # the latest no longer has all the lines
     cli("rm", old, "--yes")
     assert new.exists() and namesake.exists()
+
+
+@pytest.fixture(params=["copied", "copied and resumed"])
+def twins(home, request):
+    """Gemini copies a folder that is named by a hash, and later a `.json` chat that it resumes."""
+    said = made.gemini_says("user", "u", f"my key is {SECRET}")
+    write_log(
+        old := home / f".gemini/tmp/{'0' * 64}/chats/{CHAT}.json", made.gemini_document([said]), 2 * DAY
+    )
+    write_log(new := home / f".gemini/tmp/app/chats/{CHAT}.json", old.read_bytes(), DAY)
+    if "resumed" in request.param:
+        write_log(new := new.with_suffix(".jsonl"), jsonl(made.gemini_header(), said), DAY / 2)
+    cli("enable", "gemini", "--yes")
+    cli("compact")
+    return old, new
+
+
+@pytest.mark.parametrize("name", [ID, ID[:8]])
+def test_a_gemini_chat_s_id_lists_searches_and_restores_each_of_its_copies(home, twins, name):
+    made.gemini_session("99999999" + ID[8:])
+    assert {each["path"] for each in cli_json("ls", name)["sessions"]} == set(map(str, twins))
+    found = cli("grep", "--json", "my key", name).stdout
+    assert all(str(each) in found for each in twins)
+    assert cli("cat", name).stdout_bytes == twins[1].read_bytes()
+    contents = [each.read_bytes() for each in twins]
+    shutil.rmtree(home / ".gemini/tmp")
+    cli("restore", name)
+    assert [each.read_bytes() for each in twins] == contents
+
+
+@pytest.mark.parametrize("twins", ["copied and resumed"], indirect=True)
+def test_a_gemini_chat_that_went_on_in_both_copies_is_not_read_by_its_id(twins):
+    write_log(twins[0], made.gemini_document([made.gemini_says("user", "v", "and then")]), DAY * 0.75)
+    assert str(twins[0]) in cli("cat", ID, expect=2).stderr
+
+
+def test_rm_of_a_gemini_chat_names_the_copy_that_stays(twins):
+    old, new = twins
+    assert (
+        "Give the path of each" in cli("rm", ID, "--yes", expect=2).stderr and old.exists() and new.exists()
+    )
+    assert cli("rm", old, new, "--dry-run").stderr == ""
+    assert f"{old}: this copy of the chat" in cli("rm", new, "--yes").stderr and old.exists()
+    assert cli("rm", ID, "--yes").stderr == "" and files_that_hold() == []
+
+
+def test_redact_of_a_gemini_chat_names_the_copy_that_still_holds_the_secret(twins):
+    old, new = twins
+    redact(SECRET, ID, expect=2)
+    assert f"Left in {old}" in redact(SECRET, new, expect=3).stderr and old in files_that_hold()
+    redact(SECRET, old)
+    assert files_that_hold() == []
 
 
 def test_an_import_completes_a_session_that_was_cut_short_after_a_move(here, tmp_path):
