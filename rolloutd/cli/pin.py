@@ -1,16 +1,18 @@
 import click
 
-from rolloutd.cli.options import config, dry_run_option, session_argument, source_for
+from rolloutd.cli.options import config, dry_run_option, session_argument
 from rolloutd.cli.output import say
 from rolloutd.operations.pin import set_pinned
+from rolloutd.sessions.resolver import Twins, resolve_all
 from rolloutd.text import short_path
 
 
 def _change(session: str, pinned: bool, dry_run: bool) -> None:
-    source = source_for(session, destroys=not pinned)
-    changes = set_pinned(source, pinned, config().watches, dry_run=dry_run)
-    verb = ("would be" if dry_run else "is") if changes else "is already"
-    say(f"{short_path(source)} {verb} {'pinned' if pinned else 'unpinned'}.")
+    watches, twins = config().watches, Twins.ALL if pinned else Twins.NONE
+    for source in resolve_all(session, lambda: watches, by_title=True, twins=twins, destroys=not pinned):
+        changes = set_pinned(source, pinned, watches, dry_run=dry_run)
+        verb = ("would be" if dry_run else "is") if changes else "is already"
+        say(f"{short_path(source)} {verb} {'pinned' if pinned else 'unpinned'}.")
 
 
 @click.command()

@@ -91,6 +91,10 @@ class Log:
         """Where its source has gone, if the archive is yet to follow."""
         return None
 
+    def renamed_from(self) -> Path | None:
+        """The source whose name its archive still has."""
+        return None
+
     def under(self, names: Names) -> "Log":
         """The same log, once renamed."""
         return Log(names, self.method)

@@ -54,7 +54,7 @@ def entries_in(watches: Iterable[Watch]) -> Iterator[Entry]:
     for watch in watches:
         for listing in listings(watch):
             siblings = stores.Siblings(listing.folder, listing)
-            for name in siblings.without_old_names(names_in(watch, listing)):
+            for name in names_in(watch, listing):
                 yield Entry(f"{listing.folder}/{name}", watch, listing, siblings)
 
 

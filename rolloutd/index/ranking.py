@@ -45,12 +45,24 @@ def find(
 ) -> tuple[list[Match], bool]:
     """Also whether there are more."""
     scores = _scores(index, list(dict.fromkeys(word for term in terms for word in term.words)))
+    for session in _under_old_names(index):
+        scores.pop(session, None)
     ranked = sorted(scores.items(), key=lambda each: (-each[1], each[0]))
     matches = filter(None, (_examine(index, session, score, terms, wanted) for session, score in ranked))
     found = sorted(islice(matches, _LOOKED_AT_CLOSELY), key=lambda each: -each.score)
     found += islice(matches, limit and max(0, limit + 1 - len(found)))
     found.sort(key=lambda each: each.is_the_searcher)
     return found[:limit], len(found) > (limit or len(found))
+
+
+def _under_old_names(index: Index) -> list[bytes]:
+    """The sessions that are only an archive, which is yet to follow its renamed log."""
+    uncached = (
+        Summary(*json.loads(each)) for (each,) in index.rows("SELECT summary FROM logs WHERE key IS NULL")
+    )
+    old = (os.fsencode(each.renamed_from) for each in uncached if each.renamed_from)
+    only_it = "SELECT session FROM logs WHERE session = ? GROUP BY session HAVING count() = 1"
+    return [row[0] for path in old if not os.path.lexists(path) for row in index.rows(only_it, path)]
 
 
 def _scores(index: Index, words: list[str]) -> dict[bytes, float]:

@@ -22,6 +22,7 @@ class Summary(NamedTuple):
     unfinished: bool
     diverted: bool
     problem: str
+    renamed_from: str
     profile: str
     # The rest takes reading it.
     title: str = ""
@@ -37,7 +38,7 @@ class Summary(NamedTuple):
     @property
     def may_be_cached(self) -> bool:
         """Otherwise it depends on other files than the source and the archive."""
-        return not (self.unfinished or self.problem or self.part_size)
+        return not (self.unfinished or self.problem or self.renamed_from or self.part_size)
 
 
 def summarise(entry: Entry, count_up_to: float) -> Summary | None:
@@ -80,5 +81,6 @@ def _of_facts(facts: Facts) -> Summary:
         unfinished=facts.change is not None,
         diverted=facts.diverted,
         problem=facts.problem.message if facts.problem else "",
+        renamed_from=str(facts.archive.renamed_from or ""),
         profile=facts.archive.profile,
     )

@@ -22,7 +22,7 @@ from rolloutd.sessions.inventory import owner_of_file
 from rolloutd.sessions.session import scope_of_ids
 from rolloutd.zstd import zstd
 
-VERSION = f"3 {__version__}"  # the number rises with any change to the tables, or to how a log is read
+VERSION = f"2 {__version__}"  # the number rises with any change to the tables, or to how a log is read
 ROWS_PER_LOG = 8
 _LEVEL = 6  # of zstd. Higher ones gain about 1% each, for twice the time.
 _COMMIT_EVERY = 1.0  # seconds, which is all that an interrupted build loses

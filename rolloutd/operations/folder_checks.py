@@ -156,9 +156,9 @@ def _check_ownerless_copies(listing: Listing) -> Iterator[Check]:
     """Nothing in a copy says whose it is, so the next log with that name is taken for its owner."""
     copies = {each for each in listing.own if DAMAGED_COPY.search(each.name)}
     copies.update(*listing.conflict_copies.values())
-    for name in listing.archived if copies else ():
+    for name in listing.logs if copies else ():
         log = Log(Names(listing.folder / name, listing.archive_folder))
         copies.difference_update(log.copies_of_archive(listing))
-    remedy = "It may hold log lines, and `rm` of any log with that name deletes it. Move it away."
+    remedy = "It may hold log lines, and `rm` of a new log with that name would delete it. Move it away."
     for path in sorted(copies):
-        yield Check(WARNING, str(path), "a copy of an archive that is gone", remedy)
+        yield Check(WARNING, str(path), "a copy of an archive whose log is gone", remedy)

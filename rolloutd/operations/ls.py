@@ -162,6 +162,8 @@ def described(
         return describe(index.summary)
 
     rows = using_index(from_index) if are_all else describe(summarise)
+    renamed = {row.own.renamed_from for row in rows}
+    rows = [row for row in rows if row.own.is_in_place or str(row.path) not in renamed]
     ids = ids_of(row.session for row in rows)
     for row in rows:
         row.id = ids[row.path]
@@ -172,7 +174,7 @@ def list_sessions(
     targets: Sequence[Target], wanted: Filter, progress: Progress, *, are_all: bool, count_all: bool
 ) -> SessionList:
     every = described(
-        sessions_for(targets),
+        sessions_for(targets, old_names_too=True),  # the index tells those without opening an archive
         progress,
         are_all=are_all,
         budget=float("inf") if count_all else _COUNTED_FOR_FREE,

@@ -24,7 +24,7 @@ from rolloutd.redaction.redactor import Redactor
 from rolloutd.sessions.elsewhere import other_sides_of
 from rolloutd.sessions.inventory import listings, names_in
 from rolloutd.sessions.redacted import note_as_redacted
-from rolloutd.sessions.redaction import Exposure, search_session
+from rolloutd.sessions.redaction import Exposure, may_hold, search_session
 from rolloutd.sessions.resolver import Twins
 from rolloutd.sessions.session import Session, twins_left_by
 from rolloutd.watch import Watch
@@ -84,13 +84,24 @@ def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Prog
         plan.left |= each.beyond_reach
         if each.counts and (why := each.why_open()):
             plan.left[each.session.log.source] = why
-    for twin in twins_left_by(sessions):
-        if (found := search_session(twin, redactor)).counts or found.beyond_reach:
-            plan.left[twin.log.source] = "it is the same chat, in another project. Name it too."
+    for other, why in _related_to(searched):
+        if may_hold(other, redactor):
+            plan.left[other.log.source] = f"{why}. Name it too."
     for path, label in _other_files_of(targets, sessions).items():
         if _holds(path, redactor):
             plan.left[path] = f"{label} keeps a copy here, in a file of its own that rolloutd never changes."
     return plan
+
+
+def _related_to(searched: Sequence[Exposure]) -> Iterator[tuple[Session, str]]:
+    """The sessions that were not searched, though the user may well think so. Each with why."""
+    sessions = [each.session for each in searched]
+    for twin in twins_left_by(sessions):
+        yield twin, "it is the same chat, in another project"
+    sources = {each.log.source for each in sessions}
+    for each in searched:
+        for renamed in (other for other in each.successors if other.log.source not in sources):
+            yield renamed, f"it was renamed from {each.session.log.source.name}"
 
 
 def carry_out_redaction(plan: Redaction, progress: Progress) -> None:

@@ -17,7 +17,7 @@ from rolloutd.history.log import Log
 from rolloutd.history.names import is_in_own_mount, is_source_name
 from rolloutd.sessions.inventory import all_logs, covers, imported, unwatched
 from rolloutd.sessions.resolver import Twins, resolve_all
-from rolloutd.sessions.session import Session, sessions_in, sessions_of
+from rolloutd.sessions.session import Session, sessions_in, sessions_of, without_old_names
 from rolloutd.watch import Mode, Watch
 
 
@@ -47,11 +47,12 @@ class Target(NamedTuple):
         )
 
 
-def sessions_for(targets: Sequence[Target]) -> list[Session]:
+def sessions_for(targets: Sequence[Target], *, old_names_too: bool = False) -> list[Session]:
     """Each once, also one that lies in several of an agent's folders."""
     whole = sessions_in(each.watch for each in targets if each.only is None)
     named = (session for each in targets if each.only for session in each.sessions())
-    return list({each.log.source: each for each in (*whole, *named)}.values())
+    sessions = list({each.log.source: each for each in (*whole, *named)}.values())
+    return sessions if old_names_too else without_old_names(sessions)
 
 
 def session_at(source: Path, watches: Sequence[Watch]) -> Session:

@@ -77,7 +77,7 @@ class _Known:
 
     def __init__(self, watches: Sequence[Watch]) -> None:
         folders = [(watch, list(listings(watch))) for watch in (*watches, *unwatched(watches))]
-        self._with_notes = sessions_among(folders, old_names_too=True)  # or those would match other sessions
+        self._with_notes = sessions_among(folders)
         self._sessions = [each for each in self._with_notes if each.is_conversation]
         link_twins(self._sessions)
         self._ids = ids_of(self._sessions)

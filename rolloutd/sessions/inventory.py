@@ -122,11 +122,9 @@ def covers(watch: Watch, source: Path) -> bool:
     return is_log and watch.profile.keeps(source.parent, source.name) and belongs_to(watch, source.parent)
 
 
-def logs_in(watch: Watch, listing: Listing, *, old_names_too: bool = False) -> list[Log]:
-    """A renamed log whose archive is yet to follow it counts once, unless its old name is wanted too."""
-    siblings, names = stores.Siblings(listing.folder, listing), names_in(watch, listing)
-    wanted = names if old_names_too else siblings.without_old_names(names)
-    return [stores.log_for(listing.folder / name, watch, siblings) for name in wanted]
+def logs_in(watch: Watch, listing: Listing) -> list[Log]:
+    siblings = stores.Siblings(listing.folder, listing)
+    return [stores.log_for(listing.folder / name, watch, siblings) for name in names_in(watch, listing)]
 
 
 def all_logs(watch: Watch) -> list[Log]:

@@ -78,7 +78,7 @@ class Merger:
         places = [replace(watch, path=each) for each in roots]
         elsewhere = replace(imported_watch(), path=imported_folder() / agent.name)
         found = [(each, list(listings(each))) for each in (*places, elsewhere)]
-        sessions = sessions_among(found, old_names_too=True)  # the other machine may know only those
+        sessions = sessions_among(found)
         self._paths.update(log.source for session in sessions for log in session.logs)
         for session in sessions:
             superseded = session.superseded_logs()

@@ -42,6 +42,7 @@ class Exposure:
     is_in_signed_thinking: bool = False
     has_damaged_copy: bool = False
     beyond_reach: dict[Path, str] = field(default_factory=dict)  # each with why
+    successors: list[Session] = field(default_factory=list)  # renamed logs whose files still have its name
 
     def jobs(self, redactor: Redactor) -> list[Job]:
         jobs = []
@@ -83,6 +84,14 @@ def search_session(session: Session, redactor: Redactor) -> Exposure:
     return exposure
 
 
+def may_hold(session: Session, redactor: Redactor) -> bool:
+    try:
+        exposure = search_session(session, redactor)
+    except StructureError:
+        return True
+    return bool(exposure.counts or exposure.beyond_reach)
+
+
 def _search_link(link: Path, redactor: Redactor, exposure: Exposure) -> None:
     target = Path(os.path.realpath(link))
     if target.is_file() and redactor.patches_in(text_in(target)):
@@ -93,6 +102,9 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
     log = member.log
     with log.history() as history:
         stored = log.stored_as(history.view)
+        if names := history.view.successor:
+            renamed = Member(log.under(names), names.source, member.watch)
+            exposure.successors.append(Session(member.watch, [renamed]))
         for content in contents_of(
             log, history, member.listing, lambda text: bool(redactor.patches_in(text))
         ):

@@ -157,21 +157,28 @@ def sessions_in(watches: Iterable[Watch]) -> list[Session]:
     return sessions_among((watch, listings(watch)) for watch in watches)
 
 
-def sessions_among(
-    found: Iterable[tuple[Watch, Iterable[Listing]]], *, old_names_too: bool = False
-) -> list[Session]:
+def sessions_among(found: Iterable[tuple[Watch, Iterable[Listing]]]) -> list[Session]:
     groups: dict[tuple[Path, str], list[Member]] = defaultdict(list)
     for watch, folders in found:
         agent = watch.profile
         scope = scope_of_ids(agent, watch.path)
         for listing in folders:
-            for log in logs_in(watch, listing, old_names_too=old_names_too):
+            for log in logs_in(watch, listing):
                 name = agent.original_name(log.source.name)
                 served = log_served_by(watch, log.source, listing)
                 owner = served or (log.source if name == log.source.name else listing.folder / name)
                 key = (scope, known) if (known := agent.session_key(owner)) else (owner.parent, owner.name)
                 groups[key].append(Member(log, owner, watch, listing, served is not None))
     return [_session_of(group) for group in groups.values()]
+
+
+def without_old_names(sessions: list[Session]) -> list[Session]:
+    """An archive that is yet to follow its renamed log is no second session, if that log is among these."""
+    gone = {
+        each.log.source for each in sessions if not (each.members[1:] or os.path.lexists(each.log.source))
+    }
+    old_names = gone and gone.intersection(log.renamed_from() for each in sessions for log in each.logs)
+    return [each for each in sessions if each.log.source not in old_names]
 
 
 def link_twins(sessions: Collection[Session]) -> None:
@@ -234,7 +241,6 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     folder, siblings = os.path.realpath(watch.path), stores.Siblings(watch.path)
     for source in sorted(sources):
         same = (make() for path, make in by_name[source.name] if os.path.realpath(path.parent) == folder)
-        if known := next(same, None):
-            yield known
-        elif (log := stores.log_for(source, watch, siblings)).renamed_to() not in sources:
-            yield Session(watch, [Member(log, source, watch)])
+        yield next(same, None) or Session(
+            watch, [Member(stores.log_for(source, watch, siblings), source, watch)]
+        )

@@ -112,16 +112,17 @@ def test_rm_shows_each_copy_that_it_takes(old):
     )
 
 
-def test_doctor_names_the_copies_of_an_archive_that_is_gone(old):
+def test_doctor_names_the_copies_whose_log_is_gone(old):
     """As an earlier release left them after a rename, and as a quota does."""
 
     def named():
         checks = cli_json("doctor", expect=None)["checks"]
-        return {each["subject"] for each in checks if "that is gone" in each["finding"]}
+        return {each["subject"] for each in checks if "whose log is gone" in each["finding"]}
 
     assert named() == set()
-    for each in (old, archive_of(old)):
-        each.unlink()
+    archive_of(old).unlink()  # as for a Codex rollout, which has none beside it
+    assert named() == set()
+    old.unlink()
     assert named() == set(map(str, [*old.parent.glob("*conflict*"), *old.parent.glob("*.damaged-1")]))
 
 
@@ -201,3 +202,29 @@ def test_search_finds_it_once(renamed):
 def test_its_old_name_does_not_fall_to_another_session(renamed):
     assert "renamed to done.jsonl" in cli("rm", "job", "--yes", expect=2).stderr
     assert history(renamed.with_name("job-2.jsonl")) == b'{"other":1}\n'
+
+
+def test_ls_counts_it_once_even_with_a_second_link(home, renamed):
+    (home / "backup").hardlink_to(renamed)
+    assert {each["id"] for each in cli_json("ls")["sessions"]} == {"done", "job-2"}
+
+
+def test_an_archive_that_the_new_name_s_store_does_not_read_stays_a_session(home):
+    folder = home / ".pi/agent/sessions/--app--"
+    write_log(old := home / "logs/job.jsonl", [b'{"key":"%b"}\n' % SECRET.encode(), *LINES], DAY)
+    cli("compact", old, "--profile", "generic")
+    old.rename(old.with_name("done.jsonl"))
+    shutil.move(old.parent, folder)
+    cli("enable", "pi", "--yes")
+    for command in (["ls"], ["grep", SECRET], ["restore", "--all", "-n"], ["verify"]):
+        assert str(folder / old.name) in cli(*command, "--json").stdout
+
+
+def test_redact_names_a_log_that_has_taken_its_archive_out_of_the_watch(home, old):
+    only_in_the_damaged_copy(old)
+    configure({"path": old.parent, "profile": "generic", "pattern": "old*.jsonl"})
+    new = old.rename(old.with_name("renamed.jsonl"))
+    write_log(old, [b'{"next":1}\n'], DAY)
+    assert f"Left in {new}: it was renamed from old.jsonl" in redact(SECRET, expect=3).stderr
+    redact(SECRET, new)
+    assert files_that_hold(SECRET.encode()) == []

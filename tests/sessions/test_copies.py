@@ -109,6 +109,8 @@ def test_a_gemini_chat_s_id_lists_searches_and_restores_each_of_its_copies(home,
     found = cli("grep", "--json", "my key", name).stdout
     assert all(str(each) in found for each in twins)
     assert cli("cat", name).stdout_bytes == twins[1].read_bytes()
+    cli("pin", name)
+    assert [each["pinned"] for each in cli_json("ls", name)["sessions"]] == [True, True]
     contents = [each.read_bytes() for each in twins]
     shutil.rmtree(home / ".gemini/tmp")
     cli("restore", name)
@@ -137,6 +139,13 @@ def test_redact_of_a_gemini_chat_names_the_copy_that_still_holds_the_secret(twin
     assert f"Left in {old}" in redact(SECRET, new, expect=3).stderr and old in files_that_hold()
     redact(SECRET, old)
     assert files_that_hold() == []
+
+
+def test_a_copy_that_cannot_be_redacted_does_not_stop_the_one_that_was_named(twins):
+    old, new = twins
+    write_log(old, made.gemini_document([], **{SECRET: 1}), DAY)
+    assert f"Left in {old}" in redact(SECRET, new, expect=3).stderr
+    assert SECRET not in new.read_text()
 
 
 def test_an_import_completes_a_session_that_was_cut_short_after_a_move(here, tmp_path):

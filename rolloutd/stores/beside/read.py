@@ -42,6 +42,10 @@ class BesideLog(Log):
         )
         return successor.source if successor else None
 
+    def renamed_from(self) -> Path | None:
+        facts = None if os.path.lexists(self.names.archive) else self.facts()
+        return facts.archive.renamed_from if facts else None
+
     def facts_of(self, view: View) -> Facts:
         facts = super().facts_of(view)
         if (

@@ -6,7 +6,6 @@ take it out of the watch.
 """
 
 import os
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -55,8 +54,6 @@ class Siblings:
 
     def predecessor_of(self, source: File) -> Names | None:
         stamp = source.stamp()
-        if not stamp.size:
-            return None
         likely = [
             (each.state.mtime_ns == stamp.mtime_ns, each.names)
             for each in self._left_behind
@@ -67,25 +64,13 @@ class Siblings:
 
     def successor_of(self, names: Names) -> Names | None:
         now = Siblings(self._folder)  # an older listing may be from before the rename
-        return next((new for old, new in now._renames_to(now._listing.logs) if old == names), None)
-
-    def without_old_names(self, names: list[str]) -> list[str]:
-        """An old name is one that only an archive still has, whose log is among these under a new one."""
-        listing = self._listing
-        if listing.archive_folder != self._folder or listing.archived <= listing.entries:
-            return names
-        old_names = {old.source.name for old, _ in self._renames_to(names)} - listing.entries
-        return [each for each in names if each not in old_names]
-
-    def _renames_to(self, names: Iterable[str]) -> Iterator[tuple[Names, Names]]:
-        for name in sorted(set(names) - self._listing.archived):
-            old = None
+        for name in sorted(now._listing.logs - now._listing.archived):
             with suppress(OSError, RolloutdError):
                 if file := disk.open_file(self._folder / name):
                     with file:
-                        old = None if disk.why_not_ours(file.stat()) else self.predecessor_of(file)
-            if old:
-                yield old, names_beside(self._folder / name)
+                        if not disk.why_not_ours(file.stat()) and now.predecessor_of(file) == names:
+                            return names_beside(file.path)
+        return None
 
 
 def _if_left_behind(names: Names) -> _LeftBehind | None:
