@@ -7,7 +7,8 @@ import pytest
 
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
-from tests.support.logs import append, conversation, noise, write_log
+from tests.support.daemon import configure
+from tests.support.logs import DAY, append, chained_lines, conversation, noise, write_log
 
 NEW = b'{"day":2}\n'
 
@@ -67,3 +68,22 @@ def test_a_pin_covers_both_the_rolled_file_and_its_successor(tmp_path):
     (tmp_path / "app.jsonl.pin").touch()
     cli("compact", tmp_path, "--profile", "generic")
     assert [each["pinned"] for each in cli_json("ls", tmp_path)["sessions"]] == [True, True]
+
+
+@pytest.mark.parametrize("act", [["rm", "--yes"], ["compact"]])
+def test_a_copy_of_the_renamed_log_does_not_take_its_archive(tmp_path, act):
+    configure({"path": tmp_path / "logs", "profile": "generic"})
+    write_log(old := tmp_path / "logs/job.jsonl", lines := chained_lines(), DAY)
+    cli("compact")
+    new = old.rename(old.with_name("renamed.jsonl"))
+    cli(*act, shutil.copy(new, new.with_name("copy.jsonl")))
+    assert history(new) == b"".join(lines)
+
+
+def test_a_renamed_log_that_has_grown_does_not_yield_to_an_earlier_backup(tmp_path):
+    write_log(old := tmp_path / "job.jsonl", chained_lines(), 0)
+    acts.tail(acts.session_for(old))
+    backup = shutil.copy2(old, tmp_path / "backup.jsonl")
+    append(new := old.rename(tmp_path / "renamed.jsonl"), NEW)
+    acts.tail(acts.session_for(new))
+    assert archive_of(new).exists() and not archive_of(old).exists() and not archive_of(backup).exists()

@@ -57,10 +57,26 @@ class Siblings:
         likely = [
             (each.state.mtime_ns == stamp.mtime_ns, each.names)
             for each in self._left_behind
-            if each.state.source.offset <= stamp.size and _has_moved_to(each, source, stamp)
+            if each.state.source.offset <= stamp.size
+            and _has_moved_to(each, source, stamp)
+            and not self._is_copy(source, each)
         ]
         best = [names for same_time, names in likely if same_time] or [names for _, names in likely]
         return best[0] if len(best) == 1 else None
+
+    def _is_copy(self, source: File, left_behind: _LeftBehind) -> bool:
+        """Of the renamed log, which is here too. Deleting the copy must not delete that one's history."""
+        if _recognises(left_behind.state, source, source.stamp()):
+            return False
+        for name in self._listing.logs - self._listing.archived:
+            with suppress(OSError, RolloutdError):
+                if name.endswith(source.path.suffix) and (file := disk.open_file(self._folder / name)):
+                    with file:
+                        stamp = file.stamp()
+                        is_known = stamp.size >= source.size() and _recognises(left_behind.state, file, stamp)
+                        if is_known and _has_moved_to(left_behind, file, stamp):
+                            return True
+        return False
 
     def successor_of(self, names: Names) -> Names | None:
         now = Siblings(self._folder)  # an older listing may be from before the rename
@@ -80,9 +96,14 @@ def _if_left_behind(names: Names) -> _LeftBehind | None:
     return None
 
 
+def _recognises(state: State, file: File, stamp: disk.Stamp) -> bool:
+    """By what a rename keeps and a plain copy does not."""
+    return state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, state.source)
+
+
 def _has_moved_to(left_behind: _LeftBehind, file: File, stamp: disk.Stamp) -> bool:
     names, cursor = left_behind.names, left_behind.state.source
-    recognised = left_behind.state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, cursor)
+    recognised = _recognises(left_behind.state, file, stamp)
     if not ((recognised or cursor.offset >= CONVINCING) and continuation(file, cursor)):
         return False
     if os.path.lexists(names.source):
