@@ -173,7 +173,9 @@ def test_gemini_deletes_a_restored_old_chat_unless_that_is_the_one_resumed(model
     free(gemini)
     cli("restore", session)
     assert files_of(gemini) == files
-    gemini.say("Something else.")
+    # Gemini does not wait for its cleanup before it exits. The subagents' folder is the last to go.
+    subagents = shlex.quote(str(chat.with_name(session)))
+    gemini.say(f"Something else.\nshell: for _ in {{1..600}}; do [ -e {subagents} ] && sleep 0.1; done")
     assert [each.name for each in files if each.exists()] == [".project_root"]
     assert resumed_through_rolloutd(gemini, session) == expected
     gemini.say("Something else.")
