@@ -18,8 +18,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
+        id: newest
+        with:
+          python-version: "3.x"
+      - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - if: runner.os == 'Linux'  # for the real agents' network namespace
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+        env:
+          NEWEST_PYTHON: ${{ steps.newest.outputs.python-path }}

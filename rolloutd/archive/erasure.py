@@ -1,33 +1,19 @@
-"""Recovery shards: any lost shard can be worked out from them and the others. No I/O."""
+"""The codes that a parity file can use to rebuild lost shards. This module does no I/O."""
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import cache, reduce
+from functools import reduce
 from operator import xor
-from typing import Any
 
-SHARD = 1024
+from rolloutd.archive import reed_solomon
+from rolloutd.archive.reed_solomon import SHARD
 
 
 class Code(IntEnum):
     # Of n recovery shards, each is the XOR of every nth shard, so they make up for any n in a row.
     XOR = 1
-    # They make up for any n at all.
+    # They make up for any n shards at all.
     REED_SOLOMON = 2
-
-    @property
-    def is_available(self) -> bool:
-        return self == Code.XOR or _library() is not None
-
-
-@cache
-def _library() -> Any:
-    """None on a Python that it has no wheel for."""
-    try:
-        import reed_solomon_leopard  # type: ignore[import-untyped,import-not-found,unused-ignore]
-    except ImportError:
-        return None
-    return reed_solomon_leopard
 
 
 def _xor(shards: Sequence[bytes]) -> bytes:
@@ -37,16 +23,15 @@ def _xor(shards: Sequence[bytes]) -> bytes:
 def encode(code: Code, shards: list[bytes], count: int) -> list[bytes]:
     if code == Code.XOR:
         return [_xor(shards[lane::count]) for lane in range(count)]
-    return list(_library().encode(shards, count))
+    return reed_solomon.encode(shards, count)
 
 
 def decode(
     code: Code, total: int, count: int, good: Mapping[int, bytes], recovery: Mapping[int, bytes]
 ) -> dict[int, bytes]:
-    """The shards that are not `good`, as far as what is left of the `count` recovery shards gives them."""
+    """Rebuild the shards that are not `good`, as far as the recovery shards that are left allow."""
     if code == Code.REED_SOLOMON:
-        enough = len(good) < total <= len(good) + len(recovery)
-        return dict(_library().decode(total, count, good, recovery)) if enough else {}
+        return reed_solomon.decode(total, count, good, recovery)
     found = {}
     for lane, shard in recovery.items():
         members = range(lane, total, count)

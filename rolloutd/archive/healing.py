@@ -13,9 +13,9 @@ from zlib import crc32
 
 from rolloutd.archive import frames
 from rolloutd.archive.blocks import Block, BlockFile
-from rolloutd.archive.erasure import SHARD
 from rolloutd.archive.frames import FIRST_LABEL, LABEL_SIZE, LABEL_START, PREAMBLE_SIZE, PREAMBLES, Head
 from rolloutd.archive.parity import Parity, stripes
+from rolloutd.archive.reed_solomon import SHARD
 from rolloutd.archive.state import ORIGIN
 from rolloutd.archive.state_record import UnknownFeatureError, parse_state
 from rolloutd.errors import DamagedError, RolloutdError

@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 from zlib import crc32
 
 from rolloutd.archive import erasure
-from rolloutd.archive.erasure import SHARD, Code
+from rolloutd.archive.erasure import Code
 from rolloutd.archive.frames import FIRST_LABEL, PREAMBLE_SIZE
+from rolloutd.archive.reed_solomon import SHARD
 from rolloutd.fs.disk import File
 
 _MAGIC = b"rolloutd parity\n"
@@ -86,10 +87,13 @@ def _start(code: int, length: int) -> bytes:
     return fields + struct.pack("<I", crc32(fields))
 
 
+def _code_for(length: int) -> Code:
+    """Choose the code for an archive. Where every shard gets a recovery shard, XOR is a quick, plain copy."""
+    return Code.XOR if length <= FIRST_LABEL + _LEAST_RECOVERY * SHARD else Code.REED_SOLOMON
+
+
 def encode_parity(archive: File, length: int) -> Iterator[bytes]:
-    # Where every shard gets a recovery shard, a plain copy does as well, and spares loading the library.
-    is_small = length <= FIRST_LABEL + _LEAST_RECOVERY * SHARD
-    code = Code.XOR if is_small or not Code.REED_SOLOMON.is_available else Code.REED_SOLOMON
+    code = _code_for(length)
     start = _start(code, length) + archive.read(0, FIRST_LABEL)
     for stripe in stripes(length):
         yield start + stripe.encode(code, stripe.read(archive))  # most archives take a single write
@@ -104,12 +108,17 @@ class Parity(NamedTuple):
 
     @classmethod
     def read(cls, file: File) -> Self | None:
-        """None where it cannot be used."""
+        """Read the header. Return None if that is damaged, or names a code from a later release."""
         start = file.read(0, _FIRST_STRIPE).ljust(_FIRST_STRIPE, b"\0")
         _, code, length = _FIELDS.unpack_from(start)
-        if start.startswith(_start(code, length)) and code in list(Code) and Code(code).is_available:
+        if start.startswith(_start(code, length)) and code in list(Code):
             return cls(file, Code(code), length, start[_HEADER_COPY_AT:])
         return None
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it has the weaker code that release 0.2 wrote on Python 3.13 and later."""
+        return self.code != _code_for(self.length)
 
     def is_sound_for(self, archive: File, heartbeat: Callable[[int], None]) -> bool:
         """Whether it is, to the byte, the parity of that whole file."""

@@ -45,7 +45,7 @@ def _move(path: Path, old: Names, new: Names) -> None:
     """A temporary file stays: it is swept, or the archive names it."""
     name, mark = path.name, ARCHIVE_CONFLICT.search(path.name)
     if name.startswith(old.damaged_prefix):
-        disk.rename_new(path, new.next_damaged_copy())
+        disk.rename_new(path, new.next_damaged_copy(PARITY if name.endswith(PARITY) else ""))
     elif name.endswith(PARITY):  # any under the new name is stale
         disk.rename(path, path.with_name(new.scratch.stem + name.removeprefix(old.scratch.stem)))
     elif mark and not PART.search(name[: mark.start()]):

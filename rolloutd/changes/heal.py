@@ -44,6 +44,6 @@ def _replace(file: HealableFile, editor: Editor, heartbeat: Heartbeat) -> None:
 def renew_damaged_parity(editor: Editor, heartbeat: Heartbeat, *, wait: bool = True) -> None:
     with editor.edit(heartbeat, wait=wait) as edit:
         edit.reread()
-        for path in damaged_parity(edit.view, heartbeat):
+        for path in damaged_parity(edit.view, heartbeat, outdated_too=True):
             disk.unlink(path)
         write_parity(edit)

@@ -36,6 +36,15 @@ def drop_parity(names: Names, parts: Iterable[Part] = ()) -> bool:
     return bool(found)
 
 
+def keep_unreadable_parity(names: Names, damaged_copy: Path) -> None:
+    """Move parity that this release cannot read beside the damaged copy, which it may yet heal."""
+    if file := disk.open_file(names.parity):
+        with file, suppress(OSError):
+            if Parity.read(file):
+                return
+        disk.rename(names.parity, damaged_copy.with_name(damaged_copy.name + PARITY))
+
+
 def drop_stray_parity(edit: "Edit") -> None:
     """The log's parity that belongs to no file of its history."""
     in_use = {path for _, path in edit.view.files_with_parity()}
@@ -93,7 +102,8 @@ def before_appending(names: Names, archive: Archive) -> None:
     with suppress(OSError, RefusedError):
         if file := disk.open_file(names.parity, write=True):
             with file:
-                if (parity := Parity.read(file)) and parity.length <= archive.length:
+                # Parity that this release cannot read stays too, since a later one may need it.
+                if (parity := Parity.read(file)) is None or parity.length <= archive.length:
                     file.write(HEAD_COPY_AT, bytes(HEAD_SIZE))
                     file.sync()
                     return

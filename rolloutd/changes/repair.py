@@ -22,7 +22,7 @@ from rolloutd.archive.salvage import beyond
 from rolloutd.archive.state import Cursor, State
 from rolloutd.archive.writer import commit, start_archive
 from rolloutd.changes.edit import Edit
-from rolloutd.changes.parity import drop_parity
+from rolloutd.changes.parity import drop_parity, keep_unreadable_parity
 from rolloutd.errors import DamagedError
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import Scratch
@@ -66,6 +66,7 @@ def keep_damaged_copy(names: Names) -> Path:
         copy.extend(damaged.chunks(0, damaged.size()))
         copy.read_back()
         copy.publish(kept_as)
+    keep_unreadable_parity(names, kept_as)
     return kept_as
 
 

@@ -148,7 +148,7 @@ class Checker:
         if has_bad_parity and folder.policy.lossless and not folder.is_being_removed(path):
             try:
                 renew_damaged_parity(editor_for(Path(path), folder.watch), self._heartbeat, wait=False)
-                log.warning("damaged parity written anew", session=path)
+                log.warning("damaged or outdated parity written anew", session=path)
             except (OSError, RolloutdError) as error:
                 folder.failed("damaged parity could not be written anew", error)
 

@@ -26,7 +26,7 @@ PART = re.compile(rf"\.part-{PART_TAG}(\.delta\.zst)?$")
 _NAME_MAX = 255
 _SHORTENED = re.compile(r"~[0-9a-f]{16}$")
 _PART_ROOM = 52
-DAMAGED_COPY = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+$")
+DAMAGED_COPY = re.compile(r"\.delta\.zst\.damaged|\.damaged-\d+(\.parity)?$")
 # How an archive's name ends in the copy that a sync tool has set beside it. Only we write `.delta`, so the
 # start of the tool's mark is proof enough. In a log's name all of it must fit: see `Agent.original_name`.
 ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*conflicted copy)[^.]*\.zst$")
@@ -98,8 +98,8 @@ class Names:
         """Of the copies that `repair` keeps."""
         return f"{stem_for(self.archive.name, room=16)}.damaged-"
 
-    def next_damaged_copy(self) -> Path:
-        return self._first_free(self.damaged_prefix)
+    def next_damaged_copy(self, suffix: str = "") -> Path:
+        return self._first_free(self.damaged_prefix, suffix)
 
     def next_conflict_copy(self) -> Path:
         """For a copy that cannot have the name that its sync tool would give it. This one always fits."""

@@ -50,7 +50,7 @@ def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
 
 
 def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
-    """Checks every stored byte without decompressing, and raises at damage. True means damaged parity."""
+    """Check every stored byte, and raise at damage. Return whether the parity should be written anew."""
     try:
         with log.view() as view:
             if view.damage:
@@ -60,7 +60,7 @@ def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
             if view.archive:
                 view.archive.check_frames(heartbeat)
                 view.archive.require_unhealed()
-            return bool(damaged_parity(view, heartbeat))
+            return bool(damaged_parity(view, heartbeat, outdated_too=True))
     except DamagedError as error:
         raise as_healable(log, error) from None
 
@@ -74,21 +74,22 @@ def as_healable(log: Log, error: DamagedError) -> DamagedError:
     return error
 
 
-def damaged_parity(view: View, heartbeat: Heartbeat) -> list[Path]:
-    """Of a sound archive. Parity that is missing or out of date is the plan's concern."""
+def damaged_parity(view: View, heartbeat: Heartbeat, *, outdated_too: bool = False) -> list[Path]:
+    """Return the parity files of a sound archive that are damaged. Missing ones are the plan's concern."""
     return [
         path
         for file, path in view.files_with_parity()
-        if is_parity_for(disk.lstat(path), file.stat()) and not _is_sound(path, file, heartbeat)
+        if is_parity_for(disk.lstat(path), file.stat()) and not _is_sound(path, file, heartbeat, outdated_too)
     ]
 
 
-def _is_sound(path: Path, archive: File, heartbeat: Heartbeat) -> bool:
+def _is_sound(path: Path, archive: File, heartbeat: Heartbeat, must_be_current: bool) -> bool:
     with suppress(OSError, RolloutdError):
         if file := disk.open_file(path):
             with file:
                 file.forget()
-                return (parity := Parity.read(file)) is not None and parity.is_sound_for(archive, heartbeat)
+                if (parity := Parity.read(file)) and not (must_be_current and parity.is_outdated):
+                    return parity.is_sound_for(archive, heartbeat)
     return False
 
 

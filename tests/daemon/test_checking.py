@@ -8,7 +8,7 @@ from rolloutd.cli.status import _last_check
 from rolloutd.daemon.checking import Checker
 from rolloutd.history.names import names_beside
 from tests.support.acts import archive_of, cli
-from tests.support.damage import flip, only_copy, overwrite, without_parity
+from tests.support.damage import flip, only_copy, overwrite, with_released_parity, without_parity
 from tests.support.logs import DAY
 from tests.support.worker import run_for, working
 
@@ -67,3 +67,16 @@ def test_the_daemon_adds_parity_and_does_not_keep_trying_on_a_damaged_archive(so
         (backoff,) = folder.sessions[str(sources[0])].backoffs.values()
     assert [names_beside(each).parity.exists() for each in sources] == [False, True, True, True]
     assert 1 < backoff.failures < 8
+
+
+def test_it_replaces_the_weaker_parity_that_python_3_13_once_got(tmp_path, fast_clock):
+    source, data = with_released_parity(tmp_path / "logs", "xor.jsonl")
+    assert "parity" not in cli("verify", source).stdout.replace(str(tmp_path), "")
+    with working(source, watch={"pattern": "*.jsonl"}) as (worker, folder):
+        run_for(worker, fast_clock, 1)
+        checker = Checker(worker.heartbeat)
+        for _ in range(25):
+            fast_clock.sleep(checker.step([folder]))
+    for at in (1200, 1200 + 6 * 1024):  # The weaker code rebuilds only one of these two.
+        flip(archive_of(source), at)
+    assert cli("cat", source).stdout_bytes == data

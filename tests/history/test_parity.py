@@ -5,12 +5,15 @@ import errno
 import os
 import random
 import shutil
+import struct
+import zlib
+from pathlib import Path
 
 import pytest
 
 import rolloutd
-from rolloutd.archive import erasure, frames
-from rolloutd.archive.parity import parity_size
+from rolloutd.archive import frames, reed_solomon
+from rolloutd.archive.parity import encode_parity, parity_size
 from rolloutd.errors import DamagedError, HealableError, HealedWarning
 from rolloutd.fs import disk
 from rolloutd.history.listing import read_listing
@@ -20,7 +23,17 @@ from rolloutd.stores import log_for
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.daemon import configure
-from tests.support.damage import HARMS, flip, only_copy, overwrite, parity_files, run_trials, without_parity
+from tests.support.damage import (
+    HARMS,
+    RELEASED_PARITY,
+    flip,
+    only_copy,
+    overwrite,
+    parity_files,
+    run_trials,
+    with_released_parity,
+    without_parity,
+)
 from tests.support.faults import Crash, killed_at
 from tests.support.logs import append, compact_json, message, noise, snapshot, write_log
 
@@ -57,11 +70,46 @@ def test_a_flip_a_zeroed_block_or_a_cut_tail_loses_nothing(source, size, trials)
         run_trials(source, data, harm, range(size, size + trials))
 
 
-def test_without_the_library_a_block_is_still_covered(source, monkeypatch):
-    monkeypatch.setattr(erasure, "_library", lambda: None)
-    data = only_copy(source, 20_000)
+@pytest.mark.parametrize("name", RELEASED_PARITY)
+def test_parity_from_every_python_heals_on_this_one(tmp_path, name):
+    source, data = with_released_parity(tmp_path / "logs", name)
     for harm in HARMS:
-        run_trials(source, data, harm, range(2))
+        run_trials(source, data, harm, range(4))
+
+
+def test_it_writes_the_very_parity_that_the_leopard_codec_did(tmp_path):
+    source, _ = with_released_parity(tmp_path / "logs", "reed-solomon.jsonl")
+    with disk.open_file(archive_of(source)) as archive:
+        assert b"".join(encode_parity(archive, archive.size())) == parity_of(source).read_bytes()
+
+
+@pytest.mark.parametrize("total", [7, 8, 9, 255, 600, 1024])
+def test_any_shards_are_rebuilt_from_as_many_recovery_shards(total):
+    rng, count = random.Random(total), max(6, total // 64)
+    shards = [rng.randbytes(1024) for _ in range(total)]
+    recovery = list(enumerate(reed_solomon.encode(shards, count)))
+    for losses in (1, count // 2, count):
+        lost = rng.sample(range(total), losses)
+        good = {index: each for index, each in enumerate(shards) if index not in lost}
+        left = rng.sample(recovery, losses)
+        assert reed_solomon.decode(total, count, good, dict(left)) == {index: shards[index] for index in lost}
+        assert reed_solomon.decode(total, count, good, dict(left[1:])) == {}
+
+
+def test_parity_that_cannot_be_read_outlives_an_append_and_a_repair(source):
+    write_log(source, [compact_json(message(n, 3000)) + b"\n" for n in range(9)])
+    cli("compact")
+    fields = struct.pack("<16sBQ", b"rolloutd parity\n", 99, archive_of(source).stat().st_size)
+    overwrite(parity_of(source), 0, fields + struct.pack("<I", zlib.crc32(fields)))
+    shards = parity_of(source).read_bytes()[200:]
+    overwrite(archive_of(source), 300, bytes(100))
+    append(source, MORE)
+    cli("compact", expect=None)
+    assert parity_of(source).read_bytes()[200:] == shards
+    cli("repair", source)
+    assert Path(f"{archive_of(source)}.damaged-1.parity").read_bytes()[200:] == shards
+    cli("rm", source, "--yes")
+    assert not list(source.parent.glob("*.parity"))
 
 
 def test_it_takes_at_most_a_twentieth_or_8_kib_even_in_whole_blocks():

@@ -1,15 +1,18 @@
 """Ways to damage an archive, and a trial that its parity must pass."""
 
 import base64
+import os
 import random
+import shutil
 import warnings
+from pathlib import Path
 
 import xxhash
 
 from rolloutd.errors import HealedWarning
 from rolloutd.stores import log_for
 from tests.support.acts import archive_of, cli
-from tests.support.logs import write_log
+from tests.support.logs import noise, write_log
 
 BLOCK = 4096
 
@@ -89,3 +92,14 @@ def run_trials(source, data, harm, seeds):
         which = f"{harm.__name__}, {len(before)} bytes, seed {seed}"
         assert read_and_warnings(source) == (expected, 1), which
         assert "Healed" in cli("repair", source).stdout and archive.read_bytes() == before, which
+
+
+RELEASED_PARITY = ["reed-solomon.jsonl", "xor.jsonl"]
+
+
+def with_released_parity(folder, name):
+    """Lay out an archive that 5cf417b wrote, on Python 3.11 or on 3.13. Return its log's path and history."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/parity-5cf417b", folder, dirs_exist_ok=True)
+    for each in folder.iterdir():
+        os.utime(each, (1e9, 1e9))
+    return folder / name, b"".join(b'{"text":"%b"}\n' % noise(n, 1000).encode() for n in range(20))
