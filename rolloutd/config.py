@@ -21,8 +21,17 @@ from rolloutd.watch import HeldOpen, Mode, Watch
 @dataclass(frozen=True)
 class Config:
     path: Path
-    exists: bool
+    text: str | None  # None where there is no file.
+    listed: tuple[Watch, ...]  # Those that the file's tables name.
     watches: tuple[Watch, ...]
+
+    @property
+    def exists(self) -> bool:
+        return self.text is not None
+
+    def with_folders_as_now(self) -> "Config":
+        """Return the same settings, with each agent's folders looked up again in the agent's own settings."""
+        return parse_config(self.path, self.text)
 
 
 def default_config_path() -> Path:
@@ -44,12 +53,12 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         path = default_config_path()
         if not os.path.lexists(path):
-            return Config(path, False, known_watches())
+            return parse_config(path, None)
     return parse_config(path, read_text(path))
 
 
-def parse_config(path: Path, text: str) -> Config:
-    data = _parse_toml(path, text)
+def parse_config(path: Path, text: str | None) -> Config:
+    data = _parse_toml(path, text) if text else {}
     _refuse_unknown(data, ["watch"], f"{path}:")
     tables = data.get("watch", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -72,7 +81,10 @@ def parse_config(path: Path, text: str) -> Config:
     for first, second in combinations(watches, 2):
         if overlap(first, second):
             raise ConfigError(f"{path}: the watches of {first.path} and {second.path} overlap. Remove one.")
-    return Config(path, True, watches or known_watches())
+    # An agent that no table names can still be searched. But a file with tables must ask for any change.
+    others = [each for each in known_watches() if not any(overlap(each, other) for other in watches)]
+    others = [replace(each, mode=Mode.OBSERVE) for each in others] if watches else others
+    return Config(path, text, watches, (*watches, *others))
 
 
 def read_text(path: Path) -> str:

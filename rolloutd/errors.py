@@ -58,6 +58,10 @@ class RefusedError(RolloutdError):
     """Doing this would be unsafe. Nothing was changed."""
 
 
+class VaultMissingError(RolloutdError):
+    """A vault has been in use, and is not where it was. Most often its disk is not mounted."""
+
+
 class BusyError(RolloutdError):
     """The agent is using the file. Trying again later may work."""
 

@@ -45,6 +45,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: list[str]) -> str:
+    """Join names as a sentence would: "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def short_path(path: Path | str) -> str:
     """A listing comes here for every row, so it compares strings."""
     text, home = str(Path(path) if isinstance(path, str) else path), str(Path(os.path.expanduser("~")))

@@ -67,6 +67,14 @@ class Watch:
         is_asked = self.free_after is not None or self.free_above is not None
         return is_asked and self.mode == Mode.MANAGE and self.method is not None and self.profile.may_be_freed
 
+    @property
+    def how_to_delete(self) -> str:
+        """Advice for a user who wants sessions gone that no rule deletes."""
+        if not self.profile.uses_vault:
+            return self.profile.how_to_delete
+        first = "" if self.method else f"After `rolloutd enable {self.profile.name}`, "
+        return f"{first}`rolloutd rm` deletes those that you name."
+
     def matches(self, name: str) -> bool:
         ignored = self.profile.ignore and fnmatchcase(name, self.profile.ignore)
         return fnmatchcase(name, self.pattern) and not ignored
@@ -75,8 +83,14 @@ class Watch:
         root, real = Path(resolve(self.path)), Path(resolve(folder))
         if not self.recursive or real.is_relative_to(root):
             return self.recursive or real == root
-        inside = folder.relative_to(self.path).parts if folder.is_relative_to(self.path) else ()
-        return bool(inside) and self.profile.follows_link(self.path / inside[0])
+        # A known agent writes through links in its folder, and so a path may lie in it by name alone.
+        return bool(self.profile.home) and any(map(folder.is_relative_to, (self.path, *self.side_folders)))
+
+    @property
+    def side_folders(self) -> list[Path]:
+        """The folders outside `path` in which the agent keeps more files of these sessions."""
+        is_whole = self.recursive and self.path.name == self.profile.folder
+        return self.profile.side_folders_of(self.path) if is_whole else []
 
 
 def freed_by(watch: Watch) -> str:

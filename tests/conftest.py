@@ -81,3 +81,16 @@ def folder(home):
 def no_leases(monkeypatch):
     """The path that macOS takes."""
     monkeypatch.setattr(writers, "lease_probe", lambda file, readers_too=False: None)
+
+
+@pytest.fixture
+def manager_calls(tmp_path, monkeypatch):
+    """Stand-ins for the service managers, which must not be touched on the machine that runs the tests."""
+    for name in ("systemctl", "launchctl"):
+        (tmp_path / name).write_text(
+            f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\necho active\n'
+            '[ "$1" != print ] || [ "$2" = "$DOMAIN" ]\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return tmp_path / "calls"

@@ -40,6 +40,7 @@ def test_without_a_file_the_known_folders_are_watched(home, monkeypatch):
         "elsewhere/archived_sessions": "observe",
         ".claude/projects": "observe",
         ".gemini/tmp": "observe",
+        ".cache/.gemini/tmp": "observe",
         ".qwen/projects": "observe",
         ".pi/agent/sessions": "observe",
         ".copilot/session-state": "observe",

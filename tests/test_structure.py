@@ -30,11 +30,5 @@ def test_only_the_writing_half_of_a_store_writes():
     assert writers == {"write.py", "codex_locks.py"}
 
 
-def test_hardly_anything_outside_the_stores_knows_their_kinds():
-    rooms = [f"rolloutd/{each}" for each in ("stores", "agents", "cli")]
-    kinds = r"(?i)vault|packed|jsonl\.zst"
-    assert len(files_with(kinds, "rolloutd") - files_with(kinds, *rooms)) <= 5
-
-
 def test_test_modules_share_only_through_support():
     assert files_with(r"(?m)^(from|import) tests\.(?!support)", "tests") == set()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # What Syncthing, ownCloud, Dropbox and Nextcloud put before the extension of the copy that lost a conflict.
 _CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
 IMPORT_CONFLICT = ".import-conflict-"  # and twelve digits, for the side that `import` has brought
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+NO_PROJECT = "(no project)"
 _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
 _path = lru_cache(64)(Path)  # every change to a log asks for each agent's home
 
@@ -81,10 +83,12 @@ class Agent:
     _: KW_ONLY
     use: Use = Use.DIAGNOSTIC
     writing: Writing = field(default_factory=Writing)
+    # Folders beside `folder`, whose entries are named after the sessions that they belong to.
+    side_folders: tuple[str, ...] = ()
     turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # finds in a line the id that an edit leaves as it is
     rewinds_by_cutting: bool = False  # so a log that is shorter than it was is no accident
     offered_method: str = ""  # the one that `enable` chooses
-    deletes_after: float | None = None  # its own cleanup, by default
+    cleanup: str = ""  # what it deletes by default, in words that follow "it"
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
     quoted_in: tuple[str, ...] = ()  # patterns for other files in its home that may repeat what was said
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
@@ -97,6 +101,16 @@ class Agent:
     @property
     def default_method(self) -> str | None:
         return "lean" if self.use in (Use.DIAGNOSTIC, Use.SHOWN) else None
+
+    @property
+    def uses_vault(self) -> bool:
+        """Whether its sessions are kept by copying them to the vault, once that is turned on."""
+        return self.offered_method == "vault"
+
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether rolloutd can hold a copy of its sessions, in the vault or in archives beside them."""
+        return self.uses_vault or self.default_method is not None
 
     # Where its files are.
 
@@ -120,6 +134,10 @@ class Agent:
         """For an agent whose own settings say where it writes."""
         return []
 
+    def chosen_files(self) -> list[Path]:
+        """Return single files that its variables name, outside its folders. Only `scan` looks at these."""
+        return []
+
     def folders_of_other_builds(self) -> list[Path]:
         """Only `scan` looks in these."""
         return []
@@ -137,6 +155,15 @@ class Agent:
             distinct.setdefault(os.path.realpath(each), each)
         return list(distinct.values())
 
+    def known_folders(self) -> list[Path]:
+        """Return its default folders, and those of its usual home too if a variable has chosen another."""
+        usual = (self.homes()[-1] / name for name in self.folder_names() if self.home)
+        return list(dict.fromkeys([*self.default_folders(), *filter(os.path.isdir, usual)]))
+
+    def why_not_followed(self) -> str:
+        """Name any setting of its own that sends its sessions where rolloutd cannot find them."""
+        return ""
+
     def root_of(self, folder: Path) -> Path | None:
         """The usual folder that this one is or lies in, as a path in the agent's home."""
         names, text = self.folder_names(), f"{folder}/"
@@ -151,7 +178,25 @@ class Agent:
     def nearest_root(self, folder: Path) -> Path | None:
         """Also in a home that only the configuration names."""
         named_alike = (each for each in (folder, *folder.parents) if each.name in self.folder_names())
-        return self.root_of(folder) or next(named_alike, None)
+        root = self.root_of(folder) or next(named_alike, None)
+        return root or ((side := self.side_folder_around(folder)) and side.with_name(self.folder))
+
+    def roots_with(self, root: Path) -> list[Path]:
+        """Return the folders among which the logs of one session may lie, given one of them."""
+        return [root]
+
+    def side_folders_of(self, root: Path) -> list[Path]:
+        return [root.with_name(name) for name in self.side_folders]
+
+    def side_folder_around(self, folder: Path) -> Path | None:
+        """Return the side folder that this one is or lies in."""
+        text = f"{folder}/"
+        for name in self.side_folders:
+            if (at := text.rfind(f"/{name}/")) > text.rfind(f"/{self.folder}/"):
+                home = Path(text[:at])
+                if home.name == self.home or home in self.homes() or os.path.isdir(home / self.folder):
+                    return home / name
+        return None
 
     def owns(self, place: Place) -> bool:
         if not self.home:
@@ -171,8 +216,15 @@ class Agent:
         return any(map(place.lies_in, [*roots, *homes] if self.use == Use.RESUMED else roots))
 
     def follows_link(self, link: Path) -> bool:
-        """Whether the agent writes through this link to a folder, so that a watch must too."""
-        return False
+        """Return whether the agent writes its sessions through this link to a folder, so a watch must follow.
+
+        People move a project's folder to another disk, and leave a link. But a link among a session's own
+        files is one that the model has made, and may lead anywhere.
+        """
+        in_session = self.log_owning(link.parent, os.path.lexists) or self.log_owning_file(
+            link.parent, link.name
+        )
+        return bool(self.home) and self.recursive and not in_session
 
     # Which files make a session.
 
@@ -242,11 +294,25 @@ class Agent:
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         """The log whose side files, such as those of its subagents and tools, lie in this folder."""
-        return None
+        side = self.side_folder_around(folder)
+        return self._log_named_by(side, folder.parts[len(side.parts)]) if side and side != folder else None
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
         """The same for one side file, in a folder that holds other files too."""
-        return None
+        is_side_folder = folder.name in self.side_folders and self.side_folder_around(folder) == folder
+        return self._log_named_by(folder, name) if is_side_folder else None
+
+    def _log_named_by(self, side_folder: Path, entry: str) -> Path | None:
+        """Return a stand-in for the log that an entry of a side folder is named after.
+
+        The name does not say which project the session is in, so the stand-in lies in one called NO_PROJECT.
+        """
+        found = re.match(rf"({UUID})(\.|$)", entry)
+        return found and self.log_in(side_folder.with_name(self.folder) / NO_PROJECT, found[1])
+
+    def log_in(self, project: Path, session: str) -> Path:
+        """Return where a session's log lies in a project's folder, for an agent with side folders."""
+        return project / f"{session}.jsonl"
 
     def is_running(self, log: Path) -> bool:
         """For an agent that lists its live sessions, since it holds no file open between two lines."""

@@ -12,14 +12,12 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.agent import UUID, Agent, Use, Writing
 from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
 from rolloutd.jsonline import as_dict, as_text, glance
-from rolloutd.units import DAY
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_SET_ASIDE = rf"({_UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
+_SET_ASIDE = rf"({UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
 _BRANCH = "-4b4a-9c41-"
 _PROJECTS, _NOTES, _DEEPEST_SIDE_FOLDER = "projects", "memory", 6
 
@@ -30,25 +28,27 @@ def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | No
         if not each.name or each.name == _PROJECTS:
             break
         transcript, in_project = each.with_name(f"{each.name}.jsonl"), each.parent.parent.name == _PROJECTS
-        if (in_project and re.fullmatch(f"{_UUID}|{_NOTES}", each.name)) or exists(transcript):
+        if (in_project and re.fullmatch(f"{UUID}|{_NOTES}", each.name)) or exists(transcript):
             return transcript
     return None
 
 
 class ClaudeCode(Agent):
-    def follows_link(self, link: Path) -> bool:
-        """People move a project's folder to another disk, and leave a link."""
-        return link.parent.name == _PROJECTS
+    def keeps(self, folder: Path, name: str) -> bool:
+        if self.side_folder_around(folder):
+            return name != ".lock" and Agent.log_owning(self, folder, os.path.lexists) is not None
+        return True
 
     def appends_to(self, file: Path) -> bool:
-        return super().appends_to(file) and file.parent.name not in ("tool-results", _NOTES)
+        is_whole_file = file.parent.name in ("tool-results", _NOTES) or self.side_folder_around(file.parent)
+        return super().appends_to(file) and not is_whole_file
 
     def original_name(self, name: str) -> str:
         match = re.fullmatch(_SET_ASIDE, name)
         return f"{match[match.lastindex or 0]}.jsonl" if match else super().original_name(name)
 
     def resume_id(self, log: Path) -> str:
-        is_transcript = log.parts[-3:-2] == (_PROJECTS,) or re.fullmatch(_UUID, log.stem)
+        is_transcript = log.parts[-3:-2] == (_PROJECTS,) or re.fullmatch(UUID, log.stem)
         return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
 
     def branch_of(self, log: Path, digest: str) -> Path:
@@ -69,7 +69,7 @@ class ClaudeCode(Agent):
         return ["claude", "--resume", session]
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
-        return transcript_owning(folder, exists)
+        return super().log_owning(folder, exists) or transcript_owning(folder, exists)
 
     def is_running(self, log: Path) -> bool:
         root = self.nearest_root(log.parent)
@@ -133,9 +133,9 @@ AGENT = ClaudeCode(
     remedy="Claude Code needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
     writing=Writing(is_titled_late=True),
+    side_folders=("file-history", "tasks", "uploads"),
     offered_method="vault",
-    deletes_after=30 * DAY,
+    cleanup="deletes sessions after 30 days",
     may_be_freed=True,
     quoted_in=("paste-cache/*", "file-history/*/*", "plans/*", "debug/*", "../.claude.json"),
-    how_to_delete="After `rolloutd enable claude-code`, `rolloutd rm` deletes those that you name.",
 )

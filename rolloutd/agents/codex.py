@@ -27,6 +27,9 @@ class Codex(Agent):
     def folder_names(self) -> tuple[str, ...]:
         return (self.folder, _ARCHIVED)
 
+    def roots_with(self, root: Path) -> list[Path]:
+        return [root.with_name(name) for name in self.folder_names()]
+
     def id_of(self, name: str) -> str:
         return match[1] if (match := re.fullmatch(_NAME, name)) else super().id_of(name)
 

@@ -86,7 +86,6 @@ AGENT = Copilot(
     rewinds_by_cutting=True,
     offered_method="vault",
     may_be_freed=True,
-    how_to_delete="After `rolloutd enable copilot`, `rolloutd rm` deletes those that you name.",
     title_file="workspace.yaml",
     left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
     quoted_in=("command-history-state.json", "logs/*"),

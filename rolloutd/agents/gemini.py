@@ -11,16 +11,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.agent import UUID, Agent, Use, Writing
 from rolloutd.agents.live import record_in
 from rolloutd.conversation.messages import Message
 from rolloutd.jsonline import as_dict, as_text, glance
-from rolloutd.units import DAY
 
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_SANDBOX = ".cache"
 _CHAT = re.compile(r"session-(?:\d[\dT-]*-)?([0-9a-f]{8})\.jsonl?")
 _PROJECT = r"(.*/\.gemini/tmp/[^/]+)"
-_SIDE_FOLDER = re.compile(rf"{_PROJECT}/(?:chats/([^/]+)|tool-outputs/session-([^/]+)|({_UUID}))(?:/.*)?")
+_SIDE_FOLDER = re.compile(rf"{_PROJECT}/(?:chats/([^/]+)|tool-outputs/session-([^/]+)|({UUID}))(?:/.*)?")
 _ACTIVITY_LOG = re.compile(rf"{_PROJECT}/logs/session-([^/]+)\.jsonl")
 _WHOLE_ID = re.compile(rb'"sessionId": ?"(\w[\w-]*)"')
 _SUMMARY = re.compile(rb'(?:\{"(?:\$set":\{"|sessionId)[^{]*?|  ")summary": ?("(?:[^"\\]|\\.)+")')
@@ -31,9 +30,11 @@ def _chat_named_in(match: re.Match[str] | None) -> Path | None:
     if match is None:
         return None
     session = match[match.lastindex or 0]
-    return Path(
-        match[1], "chats", f"session-{session[:8] if re.fullmatch(_UUID, session) else session}.jsonl"
-    )
+    return Path(match[1], "chats", f"session-{session[:8] if re.fullmatch(UUID, session) else session}.jsonl")
+
+
+def _is_sandbox(home: Path) -> bool:
+    return home.parent.name == _SANDBOX
 
 
 def _decoded(json_string: bytes) -> str:
@@ -59,8 +60,13 @@ class Gemini(Agent):
         *chosen, usual = super().homes()
         return [*(each / self.home for each in chosen), usual]
 
+    def configured_folders(self) -> list[Path]:
+        """Return its usual folder, and the one that it writes to inside its macOS sandbox."""
+        home = self.homes()[0]
+        return [home / self.folder, home.parent / _SANDBOX / self.home / self.folder]
+
     def variables_for(self, home: Path) -> dict[str, str]:
-        return {self.home_variable: str(home.parent)}
+        return {self.home_variable: str(home.parent.parent if _is_sandbox(home) else home.parent)}
 
     def nearest_root(self, folder: Path) -> Path | None:
         """Too many folders are called `tmp` to go by that name alone."""
@@ -77,10 +83,10 @@ class Gemini(Agent):
         return match[1] if (match := _CHAT.fullmatch(name)) else name.removesuffix(".jsonl")
 
     def answers_to(self, log: Path, name: str) -> bool:
-        return super().answers_to(log, name[:8] if re.fullmatch(_UUID, name) else name)
+        return super().answers_to(log, name[:8] if re.fullmatch(UUID, name) else name)
 
     def disowns(self, name: str, read_head: Callable[[], bytes]) -> bool:
-        whole_id = _WHOLE_ID.search(read_head()) if re.fullmatch(_UUID, name) else None
+        whole_id = _WHOLE_ID.search(read_head()) if re.fullmatch(UUID, name) else None
         return whole_id is not None and whole_id[1].decode() != name
 
     def resume_id(self, log: Path) -> str:
@@ -100,7 +106,11 @@ class Gemini(Agent):
         """It looks for an id only among the current folder's chats. Any other it can import."""
         project, real = log.parent.parent, os.path.realpath(folder)
         whole_id = _WHOLE_ID.search(head)
-        if whole_id and project.name == _project_names(project).get(real, _older_name(real)):
+        if (
+            whole_id
+            and not _is_sandbox(project.parent.parent)
+            and project.name == _project_names(project).get(real, _older_name(real))
+        ):
             return self.resume_command(whole_id[1].decode())
         return ["gemini", "--session-file", str(log)]
 
@@ -150,8 +160,7 @@ AGENT = Gemini(
     # A reply is appended again whenever it changes, so only the user's turns can tell an edit.
     turn_id=rb'^\{"id": ?"([^"]+)",[^{]*"type": ?"user"',
     offered_method="vault",
-    deletes_after=30 * DAY,
+    cleanup="deletes sessions after 30 days",
     may_be_freed=True,
-    how_to_delete="After `rolloutd enable gemini`, `rolloutd rm` deletes those that you name.",
     was_generic=True,
 )

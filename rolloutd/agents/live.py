@@ -1,11 +1,14 @@
-"""Helps to read the files in which an agent says which of its sessions are running."""
+"""Helps to read an agent's settings, and the files in which it says which of its sessions are running."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rolloutd.jsonline import glance
+from rolloutd.jsonline import as_dict, as_text, glance
+
+_STRING_OR_COMMENT = rb'(?s)("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/'
 
 
 def is_alive(pid: object) -> bool:
@@ -26,3 +29,13 @@ def record_in(path: Path) -> dict[str, Any]:
     with suppress(OSError):
         return glance(path.read_bytes())
     return {}
+
+
+def setting_in(path: Path, *keys: str) -> str:
+    """Return the text under these keys in an agent's settings file, which may have comments in its JSON."""
+    value: object = None
+    with suppress(OSError):
+        value = glance(re.sub(_STRING_OR_COMMENT, rb"\1", path.read_bytes()))
+    for key in keys:
+        value = as_dict(value).get(key)
+    return as_text(value).strip().replace("\0", "")

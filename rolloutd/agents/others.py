@@ -14,20 +14,36 @@ from typing import Any
 from rolloutd.agents import AGENTS, zcode
 from rolloutd.agents.agent import Agent, Use
 from rolloutd.system.data import editor_settings
+from rolloutd.system.macos import raises_privacy_prompt, temporary_folders
 
 
 class _InProjects(Agent):
     def homes(self) -> list[Path]:
-        """There are too many projects to search, so these are only the likeliest."""
-        home = Path.home()
-        current = Path(os.path.realpath(".")) if os.path.exists(".") else home
-        return [current, home, *_matching(home, "*"), *_matching(home, "*/*")]
+        """Return only the likeliest projects, since there are too many to search."""
+        current = Path(os.path.realpath(".")) if os.path.exists(".") else Path.home()
+        tops = _open_subfolders(Path.home())
+        return [current, Path.home(), *tops, *(each for top in tops for each in _open_subfolders(top))]
 
 
 class _InTemporaryFolder(Agent):
     def homes(self) -> list[Path]:
-        chosen = (os.environ.get(self.home_variable), os.environ.get("TMPDIR"))
-        return [Path(each) for each in chosen if each] or [Path("/tmp")]
+        chosen = os.environ.get(self.home_variable)
+        return [*([Path(chosen)] if chosen else []), *temporary_folders()]
+
+
+class _OpenCode(Agent):
+    """OPENCODE_DB names its database, by a whole path or by a name in its data folder."""
+
+    def homes(self) -> list[Path]:
+        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share").absolute() / "opencode"
+        return [data, *super().homes()]
+
+    def variables(self) -> tuple[str, ...]:
+        return ("XDG_DATA_HOME", "OPENCODE_DB")
+
+    def chosen_files(self) -> list[Path]:
+        chosen = os.environ.get("OPENCODE_DB")
+        return [self.homes()[0] / chosen] if chosen else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +65,8 @@ class _Movable(Agent):
 
 class _InEditors(Agent):
     def homes(self) -> list[Path]:
-        return _matching(editor_settings(), "*/User/globalStorage")
+        editors = _open_subfolders(editor_settings())
+        return [each for editor in editors for each in _matching(editor, "User/globalStorage")]
 
 
 class _BesideZCodeLogs(Agent):
@@ -92,13 +109,17 @@ OTHERS = (
     _tasks_in_editors("Cline", "saoudrizwan.claude-dev"),
     _tasks_in_editors("Roo", "rooveterinaryinc.roo-cline"),
     _database("OpenClaw", *_OPENCLAW, folder="agents/*/agent", pattern="openclaw-agent.sqlite*"),
-    _database(
+    _OpenCode(
+        "",
         "OpenCode",
         ".local/share/opencode",
-        pattern="opencode*.db*",
+        "",
+        ".",
+        "opencode*.db*",
         remedy=_OPENCODE,
-        moved_by=(("XDG_DATA_HOME", "opencode"),),
+        use=Use.NOT_A_SESSION,
     ),
+    _BesideZCodeLogs("", "ZCode", folder="db", pattern="db.sqlite*", remedy=_DATABASE, use=Use.NOT_A_SESSION),
     _database(
         "Codex",
         ".codex",
@@ -127,6 +148,18 @@ OTHERS = (
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
     return [folder / each for each in glob.glob(pattern, root_dir=folder) if os.path.isdir(folder / each)]
+
+
+def _open_subfolders(folder: Path) -> list[Path]:
+    """Return the folder's subfolders, except those that macOS would ask the user about."""
+    found = (folder / each for each in glob.glob("*", root_dir=folder))
+    return [each for each in found if not raises_privacy_prompt(each) and os.path.isdir(each)]
+
+
+def traces_under(folder: Path, agent: Agent) -> list[Path]:
+    """Return the agent's folders in the projects of a folder that the user has named, even a guarded one."""
+    patterns = (agent.folder, f"*/{agent.folder}") if isinstance(agent, _InProjects) else ()
+    return [each for pattern in patterns for each in _matching(folder, pattern)]
 
 
 def existing_folders(agent: Agent) -> list[Path]:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.live import setting_in
 from rolloutd.fs.place import Place
 
 _NAME = r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)\.jsonl"
@@ -18,15 +19,24 @@ class Pi(Agent):
     def variables(self) -> tuple[str, ...]:
         return (self.home_variable, _FOLDER_VARIABLE)
 
+    def _setting(self) -> str:
+        return os.path.expanduser(setting_in(self.homes()[0] / "settings.json", "sessionDir"))
+
     def configured_folders(self) -> list[Path]:
-        """Sessions from before the variable was set are still in its home."""
-        chosen = os.environ.get(_FOLDER_VARIABLE)
-        if not chosen:
+        """Return the folder that its variable or setting names, and its usual one for earlier sessions."""
+        chosen = os.environ.get(_FOLDER_VARIABLE) or self._setting()
+        if not chosen or self.why_not_followed():
             return []
         folder, usual = Path(chosen).expanduser().absolute(), self.homes()[0] / self.folder
         if usual.is_relative_to(folder):
             return [folder]
         return [usual] if folder.is_relative_to(usual) else [folder, usual]
+
+    def why_not_followed(self) -> str:
+        chosen = "" if os.environ.get(_FOLDER_VARIABLE) else self._setting()
+        return (
+            "" if not chosen or os.path.isabs(chosen) else "its sessionDir setting is a path in each project"
+        )
 
     def owns(self, place: Place) -> bool:
         """Its name for a project's folder gives it away in any home."""
@@ -61,7 +71,6 @@ AGENT = Pi(
     turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"',
     offered_method="vault",
     may_be_freed=True,
-    how_to_delete="After `rolloutd enable pi`, `rolloutd rm` deletes those that you name.",
     was_generic=True,
     shares_format=True,  # with OpenClaw
 )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd.agents.agent import Agent, Use, Writing
-from rolloutd.agents.live import is_alive, record_in
+from rolloutd.agents.live import is_alive, record_in, setting_in
 from rolloutd.conversation.messages import Message, each_line, from_parts, left_out
 from rolloutd.conversation.tokens import Tokens, count_in
 from rolloutd.jsonline import as_dict, as_text, glance
@@ -30,9 +30,29 @@ def _holds_chats(folder: Path) -> bool:
 
 
 class Qwen(Agent):
+    def _setting(self) -> str:
+        chosen = setting_in(super().homes()[0] / "settings.json", "advanced", "runtimeOutputDir")
+        return os.path.expanduser(os.path.expandvars(chosen))
+
     def homes(self) -> list[Path]:
-        chosen = os.environ.get(_RUNTIME_VARIABLE)
+        chosen = os.environ.get(_RUNTIME_VARIABLE) or ("" if self.why_not_followed() else self._setting())
         return [Path(chosen).expanduser().absolute(), *super().homes()] if chosen else super().homes()
+
+    def why_not_followed(self) -> str:
+        chosen = "" if os.environ.get(_RUNTIME_VARIABLE) else self._setting()
+        is_followed = not chosen or os.path.isabs(chosen)
+        return "" if is_followed else "its advanced.runtimeOutputDir setting is a path in each project"
+
+    def configured_folders(self) -> list[Path]:
+        """Return both of its folders if it writes outside its home, which still has its checkpoints."""
+        runtime, own = self.homes()[0], super().homes()[0]
+        return [] if runtime == own else [runtime / self.folder, own / self.folder]
+
+    def default_folders(self) -> list[Path]:
+        return self.configured_folders() or super().default_folders()
+
+    def roots_with(self, root: Path) -> list[Path]:
+        return both if root in (both := self.configured_folders()) else super().roots_with(root)
 
     def variables(self) -> tuple[str, ...]:
         return (self.home_variable, _RUNTIME_VARIABLE)
@@ -43,7 +63,11 @@ class Qwen(Agent):
         return dict.fromkeys(self.variables() if is_whole else [_RUNTIME_VARIABLE], str(home))
 
     def keeps(self, folder: Path, name: str) -> bool:
-        return _holds_chats(folder) or bool(_OF_SUBAGENTS.fullmatch(str(folder)))
+        is_side_file = self.log_owning(folder, os.path.lexists) or self.log_owning_file(folder, name)
+        return _holds_chats(folder) or bool(is_side_file)
+
+    def log_in(self, project: Path, session: str) -> Path:
+        return project / "chats" / f"{session}.jsonl"
 
     def resume_id(self, log: Path) -> str:
         is_chat = log.suffix == ".jsonl" and not _BESIDE_CHAT.fullmatch(log.name)
@@ -57,11 +81,11 @@ class Qwen(Agent):
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         match = _OF_SUBAGENTS.fullmatch(str(folder))
-        return Path(match[1], "chats", f"{match[2]}.jsonl") if match else None
+        return Path(match[1], "chats", f"{match[2]}.jsonl") if match else super().log_owning(folder, exists)
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
-        match = _BESIDE_CHAT.fullmatch(self.original_name(name))
-        return folder / f"{match[1]}.jsonl" if match else None
+        match = _holds_chats(folder) and _BESIDE_CHAT.fullmatch(self.original_name(name))
+        return folder / f"{match[1]}.jsonl" if match else super().log_owning_file(folder, name)
 
     def is_running(self, log: Path) -> bool:
         """It lists those at a terminal, and locks those that an editor has open. `qwen -p` does neither."""
@@ -137,9 +161,10 @@ AGENT = Qwen(
     remedy="Qwen Code needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
     writing=Writing(is_titled_late=True),
+    side_folders=("file-history", "todos", "plans"),
     offered_method="vault",
+    cleanup="deletes subagents' logs and checkpoints after 30 days",
     may_be_freed=True,
-    how_to_delete="After `rolloutd enable qwen`, `rolloutd rm` deletes those that you name.",
     quoted_in=("tmp/*/logs.json", "tmp/*/shell_history", "debug/*"),
     was_generic=True,
 )

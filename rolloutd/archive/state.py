@@ -139,6 +139,7 @@ class State:
     mtime_ns: int = 0
     newest_ns: int = 0  # the latest mtime seen, where the source now has an earlier one
     restored_ns: int = 0  # an mtime that `restore` gave the source, and that is no sign of a write
+    mode: int = 0  # the source's permissions, where a restored file must have others than 0600
     source: Cursor = field(default_factory=Cursor)
     swap: Swap | None = None
     chains: tuple[Chain, ...] = ()

@@ -229,6 +229,11 @@ def committed(state: State, profile: str, long_name: bytes, length: int) -> Stat
     return replace(state, sealed=False, profile=profile, long_name=long_name, loose=loose)
 
 
+def with_mode(state: State, mode: int) -> State:
+    """Note the source's permissions. The usual ones, 0600, are left out."""
+    return replace(state, mode=0 if mode & 0o777 == 0o600 else mode & 0o777)
+
+
 def anchored(state: State, anchor: Landmark | None) -> State:
     return replace(state, anchor=anchor)
 

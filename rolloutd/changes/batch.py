@@ -7,6 +7,7 @@ out their grace period while the next batch runs.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -45,9 +46,10 @@ class Job:
     def __post_init__(self) -> None:
         self.next = self.action
 
-    @property
+    @cached_property
     def folder(self) -> Path:
-        return self.editor.names.folder
+        """The folder whose lock the job needs."""
+        return self.editor.method.lock_folder(self.editor.names)
 
     @property
     def is_tailed_by_a_daemon(self) -> bool:

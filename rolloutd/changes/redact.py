@@ -154,7 +154,7 @@ def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part
         scratch.publish(path, replace=True)
 
 
-def redact_record(path: Path, redactor: Redactor) -> None:
-    """A folder's record of deletions, which has the names of files."""
-    with folder_lock(path.parent):
+def redact_record(path: Path, lock_folder: Path, redactor: Redactor) -> None:
+    """Redact a folder's record of deletions, which has the names of files."""
+    with folder_lock(lock_folder):
         write_atomically(path, patched_stream(text_in(path), redactor.patches_in(text_in(path))))

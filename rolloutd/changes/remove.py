@@ -21,6 +21,7 @@ from rolloutd.fs import disk, writers
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.names import is_pinned
 from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.system.macos import is_finders
 
 _ROUNDING = 1e-6  # seconds, by which a file's mtime and the same time in its archive may differ
 
@@ -199,5 +200,8 @@ def _remove_empty_folders(editor: Editor, owner: Path) -> None:
     folder, session = editor.names.folder, editor.watch.profile.resume_id(owner)
     with suppress(OSError, ValueError):
         while session and session in str(folder.relative_to(editor.watch.path)):
+            if all(map(is_finders, names := os.listdir(folder))):
+                for name in names:
+                    disk.unlink(folder / name)
             folder.rmdir()
             folder = folder.parent

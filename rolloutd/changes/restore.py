@@ -1,5 +1,6 @@
 """Gives back the file that would be there without rolloutd: the current generation, byte for byte."""
 
+import os
 from pathlib import Path
 
 from rolloutd.archive import transitions
@@ -53,6 +54,7 @@ def write_copy(
         if history.view.original:
             scratch.resemble(history.view.original)
         else:
+            os.fchmod(scratch.fd, history.state.mode or 0o600)
             scratch.set_mtime(mtime_ns or history.state.mtime_ns)
         scratch.read_back()
         scratch.publish(output)

@@ -119,8 +119,7 @@ def cli() -> None:
 
     \b
     Examples:
+      rolloutd service install    keep every agent's sessions from now on
       rolloutd scan               see what takes the space
-      rolloutd enable             start keeping each agent's sessions
       rolloutd resume WORDS       go back to a conversation
-      rolloutd service install    do that from now on
     """

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.demo_keeping import show_finding_and_getting_back
+from rolloutd.cli.demo_keeping import environment_for, show_finding_and_getting_back
 from rolloutd.cli.output import bar, say
 from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Facts
@@ -96,7 +96,8 @@ def _daemon(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     )
     places = ["--config", str(settings), "--socket", str(folder / "s")]
     daemon = subprocess.Popen(
-        [sys.executable, "-P", "-m", "rolloutd", "run", *places, "--log-file", str(folder / "log")]
+        [sys.executable, "-P", "-m", "rolloutd", "run", *places, "--log-file", str(folder / "log")],
+        env=environment_for(folder),
     )
     try:
         yield daemon

@@ -36,12 +36,16 @@ def show_finding_and_getting_back(home: Path) -> None:
     )
 
 
-def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
-    """With none of the user's variables, since those could lead it to their own files."""
+def environment_for(home: Path) -> dict[str, str]:
+    """Return an environment with none of the user's variables that could lead to their own files."""
     kept = {name: os.environ[name] for name in ("LANG", "LC_ALL", "PYTHONPATH", "TZ") if name in os.environ}
+    return kept | {"HOME": str(home), "ROLLOUTD_SOCKET": str(home / "no-daemon")}
+
+
+def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
     done = subprocess.run(
         [sys.executable, "-P", "-m", "rolloutd", *command.split()],
-        env=kept | {"HOME": str(home), "ROLLOUTD_SOCKET": str(home / "no-daemon")},
+        env=environment_for(home),
         capture_output=True,
         check=False,
         encoding="utf-8",

@@ -2,6 +2,7 @@ import click
 
 from rolloutd.cli.options import chosen_path, json_option, socket_path
 from rolloutd.cli.output import emit, say, say_json, styled
+from rolloutd.cli.protection import say_protection
 from rolloutd.errors import EXIT_FAILED, EXIT_USAGE
 from rolloutd.operations.doctor import examine
 from rolloutd.planning.checks import Level
@@ -23,6 +24,7 @@ def doctor(as_json: bool) -> None:
     if as_json:
         say_json(report.to_json())
     else:
+        say_protection(report.protection)
         for check in report.checks:
             level = styled(f"{check.level:<7}", fg=_COLOURS[check.level])
             emit(f"{level} {styled(short_path(check.subject))}: {styled(check.finding)}")

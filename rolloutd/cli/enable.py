@@ -18,34 +18,41 @@ from rolloutd.operations import enable as operation
 from rolloutd.text import short_path
 from rolloutd.units import Amount
 
-_offered = click.Choice([each.name for each in AGENTS.values() if each.offered_method])
+_choices = click.Choice(
+    [each.name for each in AGENTS.values() if each.home and (each.offered_method or each.default_method)]
+)
 
 
 @click.command()
-@click.argument("agent", type=_offered, required=False)
+@click.argument("agent", type=_choices, required=False)
 @duration_option("--free-after", "Remove sessions from the agent's folder once idle this long, such as 14d.")
 @size_option("--free-above", "Remove the oldest idle ones while that folder is larger, such as 2GiB.")
+@size_option("--max-size", "For ZCode or magic-agent: delete the oldest sessions beyond this, such as 5GiB.")
 @yes_option
 @dry_run_option
-def enable(agent: str | None, yes: bool, dry_run: bool, **limits: Amount | None) -> None:
-    """Start keeping an agent's sessions, and freeing their space.
+def enable(
+    agent: str | None, yes: bool, dry_run: bool, max_size: Amount | None, **freeing: Amount | None
+) -> None:
+    """Free space in an agent's folder, or set its limit.
 
     It says what will happen and asks, then edits the configuration. Without AGENT, it offers each one
-    that it finds. What is freed stays in the vault.
+    that it finds. What is freed stays in the vault. To keep sessions, `service install` is enough.
 
     \b
     Examples:
-      rolloutd enable
       rolloutd enable codex
       rolloutd enable claude-code --free-after 14d --yes
+      rolloutd enable zcode --max-size 5GiB
     """
-    freeing = {key: each.text for key, each in limits.items() if each}
+    limits = {key: each.text for key, each in {**freeing, "max_dir_size": max_size}.items() if each}
     if agent:
-        outcomes = [_enable(AGENTS[agent], freeing, yes, dry_run)]
+        outcomes = [_enable(AGENTS[agent], limits, yes, dry_run)]
+    elif max_size:
+        raise click.UsageError("--max-size needs an agent, as in `rolloutd enable zcode --max-size 5GiB`.")
     else:
-        outcomes = [_offer(each, freeing, yes, dry_run) for each in operation.found_agents()]
+        outcomes = [_offer(each, limits, yes, dry_run) for each in operation.found_agents()]
     if not outcomes:
-        say(f"Found no agent to enable. Name one: {', '.join(_offered.choices)}.")
+        say(f"Found no agent to enable. Name one: {', '.join(_choices.choices)}.")
     elif _Outcome.TAKEN_UP in outcomes:
         say("The service has started on it. `rolloutd status` shows how far it is.")
     elif _Outcome.SET in outcomes:
@@ -74,15 +81,14 @@ def _offer(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> _
         say()
 
 
-def _enable(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> _Outcome:
-    change = operation.plan_enabling(chosen_path("config"), agent, freeing)
+def _enable(agent: Agent, limits: dict[str, str], yes: bool, dry_run: bool) -> _Outcome:
+    change = operation.plan_enabling(chosen_path("config"), agent, limits)
     for paragraph in change.explanation:
         say_paragraph(paragraph)
     if change.obstacle:
         raise RefusedError(change.obstacle)
-    keys = ", ".join(
-        f'{key} = "{value}"' for key, value in {"method": agent.offered_method, **freeing}.items()
-    )
+    chosen = operation.keys_for(agent, limits) or {"mode": "manage"}
+    keys = ", ".join(f'{key} = "{value}"' for key, value in chosen.items())
     setting = f"{keys} for {agent.name} in {short_path(change.path)}"
     if change.text is None or dry_run:
         say(f"Would set {setting}." if change.text else f"Already enabled: {setting}.")
@@ -94,11 +100,11 @@ def _enable(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> 
 
 
 @click.command()
-@click.argument("agent", type=_offered)
+@click.argument("agent", type=_choices)
 @click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)  # for symmetry; it never asks
 @dry_run_option
 def disable(agent: str, dry_run: bool) -> None:
-    """Go back to only observing an agent.
+    """Stop keeping an agent's sessions, and only observe them.
 
     \b
     Example:
@@ -106,12 +112,11 @@ def disable(agent: str, dry_run: bool) -> None:
     """
     change = operation.plan_disabling(chosen_path("config"), AGENTS[agent])
     if change.text is None:
-        say(f"{agent} is not enabled.")
+        say(f"{agent} is already disabled.")
         return
     if not dry_run:
         operation.apply(change, socket_path())
-    say(
-        f"{'Would take' if dry_run else 'Took'} {agent}'s method out of {short_path(change.path)}.", bold=True
-    )
+    verb = "Would set" if dry_run else "Set"
+    say(f'{verb} mode = "observe" for {agent} in {short_path(change.path)}.', bold=True)
     for paragraph in change.explanation:
         say_paragraph(paragraph)

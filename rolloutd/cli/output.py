@@ -64,11 +64,11 @@ def say(text: object = "", **style: Any) -> None:
     emit(styled(text, **style))
 
 
-def say_paragraph(text: str, **style: Any) -> None:
+def say_paragraph(text: str, *, indent: str = "", **style: Any) -> None:
     """Broken between words, on a terminal."""
     width = os.get_terminal_size().columns if sys.stdout.isatty() else 0
-    for line in click.wrap_text(text, width - 1).splitlines() if width > 20 else [text]:
-        say(line, **style)
+    for line in click.wrap_text(text, width - 1 - len(indent)).splitlines() if width > 20 else [text]:
+        say(indent + line, **style)
 
 
 def complain(text: object, *details: object) -> None:

@@ -3,9 +3,12 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import chosen_path, config, dry_run_option, locations
+from rolloutd.cli.options import chosen_path, config, dry_run_option, locations, socket_path
 from rolloutd.cli.output import complain, say, write_bytes
+from rolloutd.cli.protection import say_protection
+from rolloutd.config import parse_config
 from rolloutd.errors import ConfigError
+from rolloutd.operations import enable
 from rolloutd.operations import service as operation
 from rolloutd.system.service import Role, ServiceManager, service_manager
 from rolloutd.text import plural, short_path
@@ -32,11 +35,16 @@ def service() -> None:
 @dry_run_option
 @locations
 def install(mount: str | None, dry_run: bool) -> None:
-    """Install the systemd user unit or launchd agent, and start it."""
-    daemon, watches = service_manager(), config().watches
+    """Keep every agent's sessions from now on.
+
+    It turns the vault on for each agent that you have not disabled, also for those that you install later.
+    Then it installs the systemd user unit or launchd agent, starts it, and says what is protected.
+    """
+    daemon, keeping = service_manager(), enable.plan_keeping(chosen_path("config"))
+    watches = (parse_config(keeping.path, keeping.text) if keeping.text else config()).watches
     chosen = {name: chosen_path(name) for name in ("config", "socket")}
     files = {daemon: operation.service_file(daemon, chosen)}
-    plans = list(map(operation.describe, watches))
+    plans = operation.describe_all(watches)
     if mount is not None:
         from rolloutd.mount.serve import check_for_service
 
@@ -58,11 +66,19 @@ def install(mount: str | None, dry_run: bool) -> None:
             "splits conversations. Point them at the mount (--mount DIR), "
             'or set method = "empty".'
         )
+    if keeping.text:
+        enable.apply(keeping, socket_path())
+        say(f"Turned the vault on in {short_path(keeping.path)}. `rolloutd disable AGENT` leaves one out.")
     for manager, content in files.items():
         operation.write_service_file(manager, content)
         say(f"Wrote {short_path(manager.path)}.")
         manager.start()
-    say(f"Started. `rolloutd status` shows how it is doing, and `{daemon.logs}` its log.", bold=True)
+    say(f"Started. `rolloutd status` shows how it is doing, and `{daemon.logs}` its log.")
+    say()
+    if (protection := operation.protection_once_started(socket_path)).is_running:
+        say_protection(protection)
+    else:
+        say("Not protected yet: the service has not answered. `rolloutd doctor` says why.", fg="yellow")
 
 
 def _remove(manager: ServiceManager, dry_run: bool) -> None:

@@ -3,9 +3,12 @@ from typing import Any
 import click
 
 from rolloutd import clock
+from rolloutd.agents import AGENTS
 from rolloutd.cli.options import json_option, socket_path
 from rolloutd.cli.output import say, say_json
+from rolloutd.cli.protection import say_protection
 from rolloutd.errors import NoDaemonError
+from rolloutd.operations.protection import assess
 from rolloutd.system.client import ask
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_duration, format_size
@@ -14,9 +17,9 @@ from rolloutd.units import format_duration, format_size
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Ask the daemon how it is doing.
+    """Say whether your sessions are protected, and how the service is doing.
 
-    Exits 4 if it is not running, and otherwise 0: scripts can read `healthy` from --json.
+    Exits 4 if it is not running, and otherwise 0: scripts can read `protected` and `healthy` from --json.
 
     \b
     Examples:
@@ -27,11 +30,14 @@ def status(as_json: bool) -> None:
         reply = ask(socket_path(), "status")
     except NoDaemonError as error:
         if as_json:
-            say_json({"ok": False, "code": "not_running", "error": str(error)})
+            say_json({"ok": False, "code": "not_running", "error": str(error)} | assess(None).to_json())
+        else:
+            say_protection(assess(None))
         raise
     if as_json:
-        say_json(reply)
+        say_json(reply | assess(reply).to_json())
         return
+    say_protection(assess(reply))
     uptime = format_duration(clock.now() - reply["started"])
     health = "running" if reply["healthy"] else "running, but needs attention"
     say(f"rolloutd {reply['version']} is {health} (pid {reply['pid']}, up {uptime}).", bold=True)
@@ -41,11 +47,12 @@ def status(as_json: bool) -> None:
         say(f"Now: {doing['operation']} {short_path(doing['path'])}")
     if check := reply.get("check"):  # a daemon of an earlier release makes none
         say(_last_check(check))
+    usual = {str(folder) for agent in AGENTS.values() for folder in agent.default_folders()}
     for folder in sorted(reply["folders"], key=lambda each: each["watching"] != "missing"):
-        if folder["watching"] == "missing":
-            say(f"{short_path(folder['path'])} does not exist yet ({folder['profile']}).", dim=True)
-        else:
+        if folder["watching"] != "missing" or folder["sessions"]:
             _say_folder(folder)
+        elif folder["path"] not in usual:
+            say(f"{short_path(folder['path'])} does not exist yet ({folder['profile']}).", dim=True)
 
 
 def _last_check(check: dict[str, Any]) -> str:

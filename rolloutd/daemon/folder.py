@@ -15,6 +15,7 @@ from rolloutd.changes.executor import PATIENCE
 from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
+from rolloutd.errors import VaultMissingError
 from rolloutd.heartbeat import Heartbeat
 from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
 from rolloutd.history.facts import Continuity, Facts
@@ -24,6 +25,7 @@ from rolloutd.planning.lossless import is_parity_due
 from rolloutd.sessions.inventory import covers, freed_with, listings, names_in, owner_of_file, why_empty
 from rolloutd.stores import Siblings, change_key
 from rolloutd.stores.methods import policy_for
+from rolloutd.system.macos import has_complete_file_events
 from rolloutd.text import shorten
 from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
@@ -117,7 +119,8 @@ class Folder:
     @property
     def is_fully_seen(self) -> bool:
         """Any change to its logs comes with an event. Those do not cross a link."""
-        return self.events.method != "polling" and not (self._has_links or self.scan_error)
+        has_events = has_complete_file_events() and self.events.method != "polling"
+        return has_events and not (self._has_links or self.scan_error)
 
     def scan_soon(self) -> None:
         self.next_scan = min(self.next_scan, max(self.earliest_plan, clock.monotonic()))
@@ -177,9 +180,13 @@ class Folder:
     def refresh(
         self, path: str, *, force: bool = False, siblings: Siblings | None = None, replaced: int = 0
     ) -> Tracked | None:
-        if path not in self.sessions and not covers(self.watch, Path(path)):
+        try:
+            if path not in self.sessions and not covers(self.watch, Path(path)):
+                return None
+            return self._update(path, change_key(path, self.watch), siblings, force=force, replaced=replaced)
+        except VaultMissingError:
+            self.scan_soon()  # The scan reports this, and is repeated until the vault is back.
             return None
-        return self._update(path, change_key(path, self.watch), siblings, force=force, replaced=replaced)
 
     def read_deletions_in(self, folder: Path, archive_folder: Path | None = None) -> None:
         others = [each for each in self.deletions if each.path.parent != folder]
@@ -223,7 +230,9 @@ class Folder:
             return None
         if self.watch.frees:
             owner = tracked.facts.owner if tracked else None
-            facts = facts._replace(owner=owner or freed_with(self.watch, owner_of_file(self.watch, source)))
+            facts = facts._replace(
+                owner=owner or freed_with(self.watch, source, owner_of_file(self.watch, source))
+            )
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
             log.warning("skipped", reason=facts.problem.message)
         if tracked:

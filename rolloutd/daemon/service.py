@@ -14,7 +14,7 @@ from rolloutd import __version__, clock
 from rolloutd.config import Config, load_config
 from rolloutd.daemon.checking import Checker
 from rolloutd.daemon.endpoint import AlreadyRunningError, Endpoint
-from rolloutd.daemon.folder import Folder
+from rolloutd.daemon.folder import RESCAN_EVERY, Folder
 from rolloutd.daemon.indexing import Indexer
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.daemon.protocol import Commands
@@ -50,6 +50,7 @@ class Daemon:
         self._stopping = self._hung_up = False
         self._mend_socket: Callable[[], None] = lambda: None
         self._next_socket_check = 0.0
+        self._next_look_at_agents = clock.monotonic() + RESCAN_EVERY
         self._displaced_by: AlreadyRunningError | None = None
         self._started = clock.now()
         self._last_beat = clock.monotonic()
@@ -91,6 +92,7 @@ class Daemon:
 
     def _work(self) -> None:
         while not self._stopping:
+            self._follow_agents()
             self._apply_config()
             with suppress(_Interrupt):
                 wait = min(
@@ -147,6 +149,15 @@ class Daemon:
         self._config_error, self._next_config = "", config
         self._wake()
         return {"config": config.path if config.exists else None, "watches": len(config.watches)}
+
+    def _follow_agents(self) -> None:
+        """Now and then, look whether an agent's own settings have moved its sessions to another folder."""
+        if clock.monotonic() >= self._next_look_at_agents:
+            self._next_look_at_agents = clock.monotonic() + RESCAN_EVERY
+            with suppress(ConfigError):
+                now = self._config.with_folders_as_now()
+                if now.watches != self._config.watches and self._next_config is None:
+                    self._next_config = now
 
     def _apply_config(self) -> None:
         config, self._next_config = self._next_config, None

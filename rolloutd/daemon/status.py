@@ -21,7 +21,8 @@ _LOCKED_OUT = (
 
 def folder_status(folder: Folder) -> dict[str, Any]:
     watch = folder.watch
-    tracked = list(folder.sessions.values())  # one step, while the worker may be changing it
+    sessions = folder.sessions.copy()  # one step, while the worker may be changing it
+    tracked, top = list(sessions.values()), str(watch.path)
     on_disk = sum(each.facts.disk_bytes for each in tracked)
     archiving = watch.mode != Mode.OBSERVE
     lagging = [each for each in tracked if archiving and each.lagging_since and not each.facts.problem]
@@ -48,7 +49,9 @@ def folder_status(folder: Folder) -> dict[str, Any]:
         "disk_size": on_disk + shared_size(watch.path),
         "max_dir_size": limit,
         "quota_used": round(on_disk / limit, 4) if limit else None,
-        "source_size": sum(each.facts.source_bytes for each in tracked),
+        "source_size": sum(
+            each.facts.source_bytes for path, each in sessions.items() if path.startswith(top)
+        ),
         "free_after": folder.policy.free_after,
         "free_above": folder.policy.free_above,
         "freed_sessions": sum(watch.profile.resume_id(each.path) != "" for each in freed),

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rolloutd.errors import RefusedError
+from rolloutd.fs.attributes import attribute_names, get_attribute, set_attribute
 from rolloutd.fs.holes import punch_hole
 from rolloutd.fs.renames import NOT_SUPPORTED, Flag, rename_with
 
@@ -143,26 +144,23 @@ class File:
                 os.fchown(self.fd, -1, status.st_gid)
             except PermissionError:
                 mode &= ~stat.S_IRWXG  # another group must not gain access
-        if sys.platform == "linux":
-            with suppress(OSError):
-                for name in set(os.listxattr(model.fd)) - {_TAG}:
-                    with suppress(OSError):
-                        os.setxattr(self.fd, name, os.getxattr(model.fd, name))
+        with suppress(OSError):
+            for name in set(attribute_names(model.fd)) - {_TAG}:
+                with suppress(OSError):
+                    set_attribute(self.fd, name, get_attribute(model.fd, name))
         os.fchmod(self.fd, mode)
         self.set_mtime(status.st_mtime_ns)
 
     def tag(self) -> bytes:
         """What `set_tag` left. It follows the file through a rename, and through `cp -a`."""
-        if sys.platform == "linux":
-            with suppress(OSError):
-                return os.getxattr(self.fd, _TAG)
+        with suppress(OSError):
+            return get_attribute(self.fd, _TAG)
         return b""
 
     def set_tag(self, tag: bytes) -> None:
         """Only a hint, so it may fail."""
-        if sys.platform == "linux":
-            with suppress(OSError):
-                os.setxattr(self.fd, _TAG, tag)
+        with suppress(OSError):
+            set_attribute(self.fd, _TAG, tag)
 
     def set_mtime(self, mtime_ns: int) -> None:
         os.utime(self.fd, ns=(mtime_ns, mtime_ns))

@@ -18,6 +18,7 @@ from rolloutd.history.names import (
     is_source_name,
     source_name,
 )
+from rolloutd.system.macos import is_finders
 
 
 @dataclass
@@ -60,7 +61,7 @@ def read_listing(folder: Path, archive_folder: Path | None = None) -> Listing:
 
 def _add_entries(listing: Listing, folder: Path) -> set[str]:
     try:
-        entries = list(os.scandir(folder))
+        entries = [each for each in os.scandir(folder) if not is_finders(each.name)]
     except (FileNotFoundError, NotADirectoryError):
         if folder.exists():
             raise

@@ -17,6 +17,7 @@ from rolloutd.archive.state_record import PART_TAG
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import scratch_beside
+from rolloutd.system.macos import is_finders
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
 SWAP, OFFLOAD, EXCHANGED, PARTIAL = ".swap", ".offload", ".exchanged", ".rolloutd-partial"
@@ -166,6 +167,7 @@ def source_name(folder: Path, stem: str) -> str:
 def is_source_name(name: str) -> bool:
     return not (
         name.startswith(OWN_PREFIX)
+        or is_finders(name)
         or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
         or (".damaged" in name and DAMAGED_COPY.search(name))
         or (".part-" in name and PART.search(name))

@@ -9,6 +9,7 @@ from rolloutd.history.names import MOUNT_MARKER
 from rolloutd.mount.filesystem import Filesystem
 from rolloutd.mount.tree import Tree
 from rolloutd.system import fuse
+from rolloutd.system.macos import is_finders
 from rolloutd.watch import Watch
 
 
@@ -30,7 +31,7 @@ def tree_for(point: Path, watches: Sequence[Watch]) -> Tree:
 
 def require_empty(point: Path) -> None:
     """A mount hides whatever lies under it."""
-    names = os.listdir(point) if point.exists() else []
+    names = [each for each in os.listdir(point) if not is_finders(each)] if point.exists() else []
     if MOUNT_MARKER in names:
         raise RefusedError(
             f"{point}: rolloutd is already mounted here. Stop that one, or choose another folder."

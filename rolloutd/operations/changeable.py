@@ -19,7 +19,7 @@ def targets_to_remove_from(
         if paths and not terms_for(target.watch).has_quotas:
             raise RefusedError(
                 f"{target.watch.path}: no rule ever deletes {target.watch.profile.label}'s sessions. "
-                + target.watch.profile.how_to_delete
+                + target.watch.how_to_delete
             )
         if paths and target.watch.mode != Mode.MANAGE:
             raise RefusedError(

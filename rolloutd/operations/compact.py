@@ -108,7 +108,11 @@ def plan_target(
     if idle_after or (named and not named_ones_wait and (terms.rotates_live or not terms.archives)):
         watch = replace(watch, limits=replace(watch.limits, idle_after=idle_after.value if idle_after else 0))
     policy = replace(policy_for(watch), removes=False, trims=False, rotates_restored=named)
-    owners = {each.log.source: freed_with(watch, each.owner) for one in sessions for each in one.members}
+    owners = {
+        each.log.source: freed_with(watch, each.log.source, each.owner)
+        for one in sessions
+        for each in one.members
+    }
     inventory = [each._replace(owner=owners.get(each.path)) for each in take_inventory(logs.values())]
     plan = make_plan(inventory, watch, policy, explain=watch.mode == Mode.MANAGE)
     planned = {each.path for each in plan.sessions}

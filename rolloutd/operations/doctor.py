@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd import __version__
+from rolloutd import __version__, stores
 from rolloutd.config import load_config
-from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, explain
+from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, VaultMissingError, explain
 from rolloutd.operations.folder_checks import check_folder
+from rolloutd.operations.protection import Protection, assess
 from rolloutd.planning.checks import ERROR, OK, WARNING, Check
-from rolloutd.system.client import ask
+from rolloutd.system.client import ask, status_of
 from rolloutd.system.service import Role, service_manager
 from rolloutd.text import plural, short_path
 
 
 class DoctorReport(NamedTuple):
+    protection: Protection
     checks: list[Check]
     bad_configuration: bool
 
@@ -23,19 +25,34 @@ class DoctorReport(NamedTuple):
         return not any(check.level == ERROR for check in self.checks)
 
     def to_json(self) -> dict[str, object]:
-        return {"ok": self.ok, "checks": [check.to_json() for check in self.checks]}
+        at_risk = [
+            Check(WARNING, each.agent.label, each.finding, each.remedy)
+            for each in self.protection.standings
+            if each.is_at_risk
+        ]
+        checks = [check.to_json() for check in (*at_risk, *self.checks)]
+        return {"ok": self.ok, **self.protection.to_json(), "checks": checks}
 
 
 def examine(config_path: Path | None, socket: Path) -> DoctorReport:
+    protection = assess(status_of(socket))
     running = [_check_service(), *_check_mount(), *_check_daemon(socket)]
     try:
         config = load_config(config_path)
     except ConfigError as error:
-        return DoctorReport([Check(ERROR, "configuration", "cannot be used", str(error)), *running], True)
-    state = plural(len(config.watches), "folder") if config.exists else "absent, so the defaults apply"
+        unusable = Check(ERROR, "configuration", "cannot be used", str(error))
+        return DoctorReport(protection, [unusable, *running], True)
+    state = plural(len(config.listed), "folder") if config.exists else "absent, so the defaults apply"
     loaded = Check(OK, "configuration", f"{short_path(config.path)}: {state}")
-    folders = (check for watch in config.watches for check in check_folder(watch))
-    return DoctorReport([loaded, *running, *folders], False)
+    folders = [check for watch in config.watches for check in check_folder(watch)]
+    return DoctorReport(protection, [loaded, *running, *_check_vault(), *folders], False)
+
+
+def _check_vault() -> Iterator[Check]:
+    try:
+        stores.require_vault()
+    except VaultMissingError as error:
+        yield Check(ERROR, "vault", "missing", str(error))
 
 
 def _check_service() -> Check:
@@ -45,7 +62,7 @@ def _check_service() -> Check:
             WARNING,
             "service",
             "not installed",
-            "`rolloutd service install` keeps the logs small from now on.",
+            "`rolloutd service install` keeps your sessions from now on.",
         )
     if (state := manager.state()) != "active":
         return Check(

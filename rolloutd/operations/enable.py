@@ -5,7 +5,6 @@ import re
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +13,14 @@ import tomlkit
 from rolloutd import stores
 from rolloutd.agents import AGENTS, owner_of
 from rolloutd.agents.agent import Agent
-from rolloutd.config import Config, load_config, parse_config, read_as_saved, read_text, why_not_freed
+from rolloutd.config import Config, load_config, parse_config, read_as_saved, why_not_freed
 from rolloutd.errors import ConfigError, NoDaemonError, RefusedError, UsageError
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import write_atomically
 from rolloutd.operations.compact import preview
+from rolloutd.operations.service import describe
 from rolloutd.operations.targets import Target
-from rolloutd.stores.methods import METHODS, terms_for
+from rolloutd.stores.methods import METHODS, method_of, terms_for
 from rolloutd.system.client import ask
 from rolloutd.text import quoted, short_path
 from rolloutd.units import format_duration, format_size
@@ -35,54 +35,121 @@ class Change(NamedTuple):
 
 
 def found_agents() -> list[Agent]:
+    """Return the agents that have sessions here, and that must be enabled before those are kept or shrunk."""
     offered = (each for each in AGENTS.values() if each.offered_method)
     return [each for each in offered if any(map(stores.is_folder, each.default_folders()))]
 
 
-def plan_enabling(config_path: Path | None, profile: Agent, freeing: Mapping[str, str]) -> Change:
-    """`freeing` has the keys to set, as they were typed."""
-    if freeing and not profile.may_be_freed:
-        raise UsageError(f"--{next(iter(freeing)).replace('_', '-')}: {why_not_freed(profile)} Leave it out.")
-    before, method = load_config(config_path), METHODS[profile.offered_method]
+def plan_keeping(config_path: Path | None) -> Change:
+    """Turn the vault on for every agent that can have one and is not disabled, installed or not."""
+    before = load_config(config_path)
     document = _document(before)
-    if not document.get("watch"):  # with any table, only those are watched
-        document.pop("watch", None)
-        document["watch"] = [{"profile": each.name} for each in AGENTS.values() if each.home]
-    notes, chosen_home = [], os.environ.get(profile.home_variable)
-    for table in _tables_of(document, profile):
-        if chosen_home and "path" not in table:
-            continue  # without the variable, it stands for another home
-        table.update({"method": method.name, **freeing})
+    for agent in (each for each in AGENTS.values() if each.uses_vault):
+        tables = _tables_of(document, agent)
+        own = [each for each in before.listed if each.profile is agent]
+        if not _is_disabled(own, tables):
+            for table in (each for each in tables if each.get("mode") != Mode.OBSERVE):
+                table.setdefault("method", agent.offered_method)
+            _add_tables(before, document, agent, agent.known_folders(), {"method": agent.offered_method})
+    return _change(before, document, [])
+
+
+def _is_disabled(watches: list[Watch], tables: list[Any]) -> bool:
+    if any("method" in each for each in tables):
+        return False
+    # Release 0.2 disabled an agent by taking out its method. Only its sessions in the vault show that.
+    has_mirror = any(stores.archive_folder_of(each.path) != each.path for each in watches)
+    return has_mirror or any(each.get("mode") == Mode.OBSERVE for each in tables)
+
+
+def _add_tables(
+    before: Config, document: Any, agent: Agent, folders: list[Path], keys: Mapping[str, str]
+) -> None:
+    """Add tables with these keys for those of the folders that no table covers yet."""
+
+    def is_free(folder: Path) -> bool:
+        wanted = Watch.with_defaults(folder, agent)
+        return not any(each.reaches(folder) or wanted.reaches(each.path) for each in before.listed)
+
+    missing = list(filter(is_free, folders))
+    # A table with no path follows the agent's settings, but would mean another home in another shell.
+    if missing == agent.default_folders() and not _has_chosen_home(agent):
+        document["watch"].append({"profile": agent.name, **keys})
+        return
+    for folder in missing:
+        document["watch"].append({"path": short_path(folder), "profile": agent.name, **keys})
+
+
+def _has_chosen_home(agent: Agent) -> bool:
+    return bool(agent.offered_method and os.environ.get(agent.home_variable))
+
+
+def _change(before: Config, document: Any, explanation: list[str]) -> Change:
+    text = tomlkit.dumps(document)
+    is_the_same = set(parse_config(before.path, text).watches) == set(before.watches)
+    return Change(before.path, None if is_the_same else text, explanation)
+
+
+def keys_for(agent: Agent, limits: Mapping[str, str]) -> dict[str, str]:
+    """Return the keys that enable an agent with these limits, and raise for a limit that it cannot have."""
+    for key in limits.keys() - limits_of(agent):
+        if key == "max_dir_size":
+            raise UsageError(
+                f"--max-size deletes sessions, and no rule ever deletes {agent.label}'s. "
+                + ("--free-above bounds its folder without that." if agent.may_be_freed else "Leave it out.")
+            )
+        raise UsageError(f"--{key.replace('_', '-')}: {why_not_freed(agent)} Leave it out.")
+    return {"method": agent.offered_method, **limits} if agent.offered_method else dict(limits)
+
+
+def limits_of(agent: Agent) -> set[str]:
+    """Return the keys that `enable` may set for this agent."""
+    if agent.default_method:
+        return {"max_dir_size"}
+    return {"free_after", "free_above"} if agent.may_be_freed else set()
+
+
+def plan_enabling(config_path: Path | None, agent: Agent, limits: Mapping[str, str]) -> Change:
+    """Work out the change that enables an agent. `limits` has the keys to set, as they were typed."""
+    keys, before = keys_for(agent, limits), load_config(config_path)
+    document, notes = _document(before), []
+    for table in _tables_of(document, agent):
+        if _has_chosen_home(agent) and "path" not in table:
+            continue  # Without the variable, this table stands for another home.
+        table.update(keys)
         if table.get("mode", Mode.MANAGE) != Mode.MANAGE:
             notes.append(f'Its watch has mode = "{table["mode"]}", which becomes "manage".')
             table["mode"] = Mode.MANAGE.value
-    watches = _watches_in(before.path, document, profile)
-    missing = [
-        each for each in profile.default_folders() if not any(watch.reaches(each) for watch in watches)
-    ]
-    if missing and chosen_home:
-        notes.append(
-            f"{profile.home_variable} is set, so this is for {short_path(profile.homes()[0])} alone."
-        )
-    if missing and (other := _watch_in_the_way(before, profile, missing)):
+    watches = _watches_in(before.path, document, agent)
+    missing = [each for each in agent.default_folders() if not any(watch.reaches(each) for watch in watches)]
+    if missing and _has_chosen_home(agent):
+        notes.append(f"{agent.home_variable} is set, so this is for {short_path(agent.homes()[0])} alone.")
+    if missing and (other := _watch_in_the_way(before, agent, missing)):
         raise RefusedError(
             f"{before.path}: its {other.profile.name} watch of {short_path(other.path)} lies in "
-            f"{profile.label}'s folder. Run `rolloutd restore {quoted(other.path)}`, and take that watch out."
+            f"{agent.label}'s folder. Run `rolloutd restore {quoted(other.path)}`, and take that watch out."
         )
-    for place in [{"path": short_path(each)} for each in missing] if chosen_home else [{}] if missing else []:
-        document["watch"].append({**place, "profile": profile.name, "method": method.name, **freeing})
-    watches = _watches_in(before.path, document, profile)
-    if not watches:
+    if missing:
+        places = [{"path": short_path(each)} for each in missing] if _has_chosen_home(agent) else [{}]
+        for place in places:
+            document["watch"].append({**place, "profile": agent.name, **keys})
+    if not (watches := _watches_in(before.path, document, agent)):
         raise ConfigError(
-            f"{before.path}: another watch covers {profile.label}'s folder. Narrow that one first."
+            f"{before.path}: another watch covers {agent.label}'s folder. Narrow that one first."
         )
+    if agent.default_method:
+        return _change(before, document, [*(f"{describe(each)}." for each in watches), *notes])
+    method = METHODS[agent.offered_method]
     explanation = [_filled_in(method.promise, watches)]
     explanation += filter(None, [_what_is_freed(watches[0]), method.warning(watches[0])])
-    unchanged = watches == [each for each in before.watches if each.profile is profile and each.method]
-    obstacle = next(filter(None, map(method.obstacle, watches)), "")
     freed = sum(each.frees_now for watch in watches for each in preview(Target(watch)).findings)
     effect = f"frees about {format_size(freed)}" if freed >= 0 else f"takes about {format_size(-freed)} more"
     explanation += [f"With the sessions that are there now, that {effect}.", *notes]
+    explanation += [
+        f"Its new sessions are out of reach, since {why}." for why in [agent.why_not_followed()] if why
+    ]
+    obstacle = next(filter(None, map(method.obstacle, watches)), "")
+    unchanged = watches == [each for each in before.watches if each.profile is agent and each.method]
     return Change(before.path, None if unchanged else tomlkit.dumps(document), explanation, obstacle)
 
 
@@ -107,15 +174,20 @@ def _what_is_freed(watch: Watch) -> str:
     return f"Nothing in {agent.label}'s folder changes, so this frees no space.{more}"
 
 
-def plan_disabling(config_path: Path | None, profile: Agent) -> Change:
+def plan_disabling(config_path: Path | None, agent: Agent) -> Change:
+    """Work out the change that has an agent only observed, which `service install` then leaves as it is."""
     before = load_config(config_path)
     document = _document(before)
-    removed = [table.pop("method") for table in _tables_of(document, profile) if "method" in table]
-    for table, key in product(_tables_of(document, profile), ("free_after", "free_above")):
-        table.pop(key, None)
-    watches = [each for each in before.watches if each.profile is profile]
-    way_back = [_filled_in(METHODS[profile.offered_method].way_back, watches)] if watches else []
-    return Change(before.path, tomlkit.dumps(document) if removed else None, way_back)
+    if not _tables_of(document, agent):
+        document["watch"].append({"profile": agent.name})
+    for table in _tables_of(document, agent):
+        for key in ("method", "free_after", "free_above") if agent.offered_method else ():
+            table.pop(key, None)
+        table["mode"] = Mode.OBSERVE.value
+    watches = [each for each in before.watches if each.profile is agent and each.mode != Mode.OBSERVE]
+    way_back = [_filled_in(method_of(watches[0]).way_back, watches)] if watches else []
+    text = tomlkit.dumps(document)
+    return Change(before.path, None if text == before.text else text, way_back)
 
 
 def apply(change: Change, socket: Path) -> bool:
@@ -136,8 +208,15 @@ def apply(change: Change, socket: Path) -> bool:
 
 
 def _document(config: Config) -> Any:
-    text = read_text(config.path) if config.exists else ""
-    return tomlkit.parse(text if text.endswith("\n") or not text else f"{text}\n")
+    """Return the file as a document to edit, which has at least one table."""
+    text = config.text or ""
+    document = tomlkit.parse(text if text.endswith("\n") or not text else f"{text}\n")
+    if not document.get("watch"):  # Once there is a table, an agent with none is only observed.
+        document.pop("watch", None)
+        document["watch"] = [
+            {"profile": each.name} for each in AGENTS.values() if each.home and each.default_method
+        ]
+    return document
 
 
 def _tables_of(document: Any, profile: Agent) -> list[Any]:
@@ -148,7 +227,7 @@ def _tables_of(document: Any, profile: Agent) -> list[Any]:
 
 
 def _watches_in(path: Path, document: Any, profile: Agent) -> list[Watch]:
-    watches = parse_config(path, tomlkit.dumps(document)).watches
+    watches = parse_config(path, tomlkit.dumps(document)).listed
     return [each for each in watches if each.profile is profile and each.method]
 
 
@@ -158,6 +237,6 @@ def _filled_in(text: str, watches: list[Watch]) -> str:
     return text.format(
         agent=watches[0].profile.label,
         idle="ever" if idle_after is None else format_duration(idle_after),
-        place=METHODS[watches[0].profile.offered_method].place(),
+        place=method_of(watches[0]).place(),
         folders=" ".join(quoted(each.path) for each in present),
     )

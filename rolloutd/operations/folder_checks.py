@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.changes.leftovers import half_written
-from rolloutd.errors import RolloutdError, explain
+from rolloutd.errors import RolloutdError, VaultMissingError, explain
 from rolloutd.fs import disk, writers
 from rolloutd.fs.lock import folder_lock
 from rolloutd.fs.scratch import Scratch, scratch_beside
@@ -28,13 +28,8 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         yield Check(ERROR, where, "this is a file", "Set `path` to its folder, and `pattern` to its name.")
         return
     if not watch.path.exists():
-        usual = watch.path in watch.profile.default_folders()
-        yield Check(
-            OK if usual else WARNING,
-            where,
-            "does not exist yet",
-            "" if usual else "Check its `path`.",
-        )
+        if watch.path not in watch.profile.default_folders():
+            yield Check(WARNING, where, "does not exist yet", "Check its `path`.")
         return
     try:
         found = list(listings(watch))
@@ -56,6 +51,8 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         yield from method_of(watch).examine(watch, sessions)
         if watch.mode == Mode.MANAGE and terms.archives and terms.rotates:
             yield from _check_filesystem(watch.path)
+    except VaultMissingError:
+        return  # That is reported once, for all folders.
     except (OSError, RolloutdError) as error:
         yield Check(ERROR, where, "cannot be worked in", explain(error))
 

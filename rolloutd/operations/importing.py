@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rolloutd import stores
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.changes.edit import Editor
 from rolloutd.changes.heal import heal
@@ -73,6 +74,7 @@ def plan_import(
     paths: Sequence[Path], watches: Sequence[Watch], progress: Progress, *, takes_removed: bool
 ) -> Import:
     """It changes nothing, and raises if there is too little space."""
+    stores.require_vault()  # Even what goes to no vault is kept on the same disk.
     tops = dict.fromkeys(map(_folder_at, paths))
     found = [each for top in tops for each in logs_under(top, watches)]
     foreign = [each for each in found if isinstance(each, Foreign)]

@@ -1,5 +1,6 @@
 """Measures the places of `agents/others.py`, and finds the logs that an agent needs, wherever they lie."""
 
+import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +27,10 @@ def watch_of(place: Agent, folder: Path) -> Watch:
 def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
     """Its folders, as far as they lie within those that were named, or hold what was named."""
     found = []
-    for whole in (watch_of(place, folder) for folder in existing_folders(place)):
+    wholes = [watch_of(place, folder) for folder in existing_folders(place)]
+    for file in filter(os.path.isfile, place.chosen_files()):
+        wholes.append(replace(watch_of(place, file.parent), pattern=f"{glob.escape(file.name)}*"))
+    for whole in wholes:
         real = Path(os.path.realpath(whole.path))
         if named is None or any(
             real.is_relative_to(os.path.realpath(each.watch.path)) for each in named if not each.only

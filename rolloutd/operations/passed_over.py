@@ -52,7 +52,7 @@ def unchanged(watches: Sequence[Watch], targets: Sequence[Target], *, deleting: 
     for watch in (each for each in watches if each.path not in taken):
         agent = watch.profile
         if deleting and agent.use == Use.RESUMED:
-            why = f"no rule ever deletes them. {agent.how_to_delete}"
+            why = f"no rule ever deletes them. {watch.how_to_delete}"
         elif watch.method is None:
             offer = (
                 f"`rolloutd enable {agent.name}` offers a safe way."
@@ -60,6 +60,8 @@ def unchanged(watches: Sequence[Watch], targets: Sequence[Target], *, deleting: 
                 else "See `rolloutd scan`."
             )
             why = f"they are only observed. {offer}"
+        elif watch.mode == Mode.OBSERVE and agent.home:
+            why = f"they are only observed. `rolloutd enable {agent.name}` changes that."
         elif watch.mode == Mode.OBSERVE:
             why = 'their watch has mode = "observe".'
         else:

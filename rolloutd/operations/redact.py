@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rolloutd import stores
 from rolloutd.changes.batch import carry_out
 from rolloutd.changes.redact import redact_record
 from rolloutd.errors import RolloutdError, explain
@@ -113,7 +114,7 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
         with progress("Redacting", sum(job.action.facts.history_size for job in jobs)) as heartbeat:
             carry_out(jobs, heartbeat)
         for path in plan.records:
-            redact_record(path, plan.redactor)
+            redact_record(path, stores.lock_folder_of(path.parent), plan.redactor)
     finally:
         forget((job.editor.log.source for job in jobs), and_any_with=plan.redactor.may_be_cut_short_in)
     errors = {job.editor.log.source: explain(job.error) for job in jobs if job.error}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,8 @@ from typing import Any
 from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC, pi_desktop
 from rolloutd.agents.agent import Agent, Use
-from rolloutd.agents.others import OTHERS, existing_folders, needed_by
+from rolloutd.agents.others import OTHERS, existing_folders, needed_by, traces_under
 from rolloutd.config import known_watches
-from rolloutd.errors import RolloutdError
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import distinct_ids
 from rolloutd.operations.compact import TargetPlan, preview
@@ -23,9 +21,9 @@ from rolloutd.planning.planner import make_plan
 from rolloutd.planning.survey import Finding, Outlook
 from rolloutd.sessions.inventory import belongs_to, covers, freed_with, owner_of_file
 from rolloutd.stores.methods import METHODS, method_of, policy_for, terms_for
-from rolloutd.system.client import ask
+from rolloutd.system.client import status_of
 from rolloutd.text import plural, quoted
-from rolloutd.units import DAY, MiB, format_size, parse_duration
+from rolloutd.units import MiB, format_size, parse_duration
 from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch, danger_in
 
 LARGEST_SHOWN = 8
@@ -72,8 +70,7 @@ class FolderScan:
     @property
     def _offer(self) -> str:
         agent, size = self.watch.profile, format_size(abs(self.savings_if_enabled))
-        days = round((agent.deletes_after or 0) / DAY)
-        cleanup = f"It deletes sessions after {days} days. " if days else ""
+        cleanup = f"It {agent.cleanup}. " if agent.cleanup else ""
         return (
             ""
             if self.watch.method
@@ -241,7 +238,9 @@ def scan(paths: Sequence[Path], watches: Sequence[Watch], socket: Path, *, recur
         usual.findings = [each for each in usual.findings if each.session.path not in watched]
     for place in OTHERS:
         if place.use == Use.DIAGNOSTIC:
-            for folder in filter(is_wanted, existing_folders(place)):
+            in_named = (each for root in roots for each in traces_under(Path(root), place))
+            distinct = {os.path.realpath(each): each for each in (*in_named, *existing_folders(place))}
+            for folder in filter(is_wanted, distinct.values()):
                 target = Target(replace(Watch.with_defaults(folder, GENERIC), recursive=True), known=False)
                 folders.append(replace(_scan_target(target, False, {}), place=place))
         elif within := targets_in(place, named):
@@ -307,7 +306,9 @@ def _scan_target(target: Target, is_watched: bool, statuses: dict[str, dict[str,
 def _savings_if_freed(plan: TargetPlan) -> int:
     watch = replace(plan.watch, mode=Mode.MANAGE, free_after=parse_duration(SUGGESTED_FREE_AFTER))
     logs = [
-        each.session._replace(owner=freed_with(watch, owner_of_file(watch, each.session.path)))
+        each.session._replace(
+            owner=freed_with(watch, each.session.path, owner_of_file(watch, each.session.path))
+        )
         for each in plan.findings
     ]
     actions = make_plan(logs, watch, policy_for(watch)).actions
@@ -322,6 +323,4 @@ def _only_measured(place: Agent, target: Target, files: list[Facts]) -> FolderSc
 
 
 def _folder_statuses(socket: Path) -> dict[str, dict[str, Any]]:
-    with suppress(OSError, RolloutdError):
-        return {each["path"]: each for each in ask(socket, "status")["folders"]}
-    return {}
+    return {each["path"]: each for each in status["folders"]} if (status := status_of(socket)) else {}

@@ -3,20 +3,25 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd import clock, stores
 from rolloutd.agents import AGENTS
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import write_atomically
+from rolloutd.operations.protection import Protection, assess
 from rolloutd.sessions.inventory import take_inventory
 from rolloutd.sessions.session import sessions_in
 from rolloutd.stores.methods import method_of, terms_for
+from rolloutd.system.client import status_of
 from rolloutd.system.service import ServiceManager
-from rolloutd.text import short_path
+from rolloutd.text import listed, short_path
 from rolloutd.units import format_duration, format_size
 from rolloutd.watch import Mode, Watch
+
+_STARTS_WITHIN = 5.0  # seconds
 
 
 class Archived(NamedTuple):
@@ -71,7 +76,34 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
 
 
 def may_confuse_readers(watches: Sequence[Watch]) -> bool:
-    return any(each.mode == Mode.MANAGE and terms_for(each).rotates_live for each in watches)
+    rotated = (each for each in watches if each.mode == Mode.MANAGE and terms_for(each).rotates_live)
+    return any(each.path.is_dir() for each in rotated)
+
+
+def protection_once_started(socket: Callable[[], Path]) -> Protection:
+    """Wait a little for the daemon's first look at its folders, and say what it then protects."""
+    stores.remember_vault()
+    deadline = clock.monotonic() + _STARTS_WITHIN
+    while True:
+        status = status_of(socket())
+        has_looked = status and all(each["scanned"] or each["failing"] for each in status["folders"])
+        if has_looked or clock.monotonic() > deadline:
+            return assess(status)
+        clock.sleep(0.1)
+
+
+def describe_all(watches: Sequence[Watch]) -> list[str]:
+    """Say what the service does in each folder. Agents that are not installed yet share one line."""
+    absent = [
+        each for each in watches if not each.path.is_dir() and each.path in each.profile.default_folders()
+    ]
+    present = [each for each in watches if each not in absent]
+    later = (each.profile for each in absent if each.mode != Mode.OBSERVE)
+    labels = [each.label for each in dict.fromkeys(later) if all(each is not one.profile for one in present)]
+    return [
+        *map(describe, present),
+        *([f"look after {listed(labels)} too, once installed"] if labels else []),
+    ]
 
 
 def describe(watch: Watch) -> str:

@@ -50,7 +50,8 @@ def make_plan(
         heartbeat(0)
         return watch.profile.is_running(owner) or bool(writers.held_among(files))
 
-    freeing = plan_freeing(result.sessions, policy, clock.now(), is_in_use)
+    in_folder = [each for each in result.sessions if not watch.profile.side_folder_around(each.path.parent)]
+    freeing = plan_freeing(in_folder, policy, clock.now(), is_in_use)
     actions = [*result.actions, *plan_rejoining(result.sessions, is_in_use), *freeing.actions]
     return Plan(result.sessions, actions, [*result.unmet, *freeing.unmet])
 

@@ -39,7 +39,9 @@ def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
         )
     if not (watch.method and method_of(watch).may_delete and (session.watch.method or is_stored)):
         agent = watch.profile
-        raise RefusedError(f"{source}: rolloutd leaves {agent.label}'s sessions alone. {agent.how_to_delete}")
+        raise RefusedError(
+            f"{source}: rolloutd leaves {agent.label}'s sessions alone. {session.watch.how_to_delete}"
+        )
     if watch.profile.is_running(session.members[0].owner):
         raise RefusedError(f"{source}: {watch.profile.label} has this session open. Quit it first.")
     for log in (session.whole or session).logs:

@@ -85,7 +85,7 @@ def _by_its_path(folder: Path) -> _Location | None:
     for top in (folder, *folder.parents):
         written = unquote(top.name) if "%2F" in top.name else str(top)
         for agent in (each for each in AGENTS.values() if each.home):
-            for root in agent.folder_names():
+            for root in (*agent.folder_names(), *agent.side_folders):
                 if written.endswith(f"/{agent.home}/{root}"):
                     return _Location(agent, root, folder.relative_to(top))
     return None
@@ -105,7 +105,8 @@ def _by_its_content(source: Path, top: Path) -> _Location | None:
         own = parts[::-1].index(imported_folder().name) if imported_folder().name in parts else len(parts)
         return _Location(agent, "", Path(*parts[len(parts) - own :])) if is_archived else None
     for root in (folder, *folder.parents):
-        if (name := unquote(root.name).rpartition("/")[2]) in agent.folder_names():
+        name = unquote(root.name).rpartition("/")[2]
+        if name in agent.folder_names() or (name in agent.side_folders and "%2F" in root.name):
             return _Location(agent, name, folder.relative_to(root))
     return _Location(agent, agent.folder, Path(folder.name))
 
@@ -136,7 +137,8 @@ def _is_side_file(where: _Location, source: Path) -> bool:
 
 def _placed(source: Path, where: _Location, watch: Watch) -> Foreign | PassedOver:
     agent = where.agent
-    place = watch.path / (where.within if watch.recursive else "") / source.name
+    root = watch.path.with_name(where.root) if where.root in agent.side_folders else watch.path
+    place = root / (where.within if watch.recursive else "") / source.name
     if watch.method is None:
         advice = f"`rolloutd enable {agent.name}` lets it." if agent.offered_method else "Copy it yourself."
         return PassedOver(source, f"rolloutd may not write in {agent.label}'s folder. {advice}", True)

@@ -39,6 +39,8 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
     """It enters a folder of side files only if the log that owns them is `wanted`."""
     if is_in_own_mount(watch.path) or stores.is_own_folder(watch.path):
         return
+    if watch.profile.uses_vault:
+        stores.require_vault()
     agent, seen, others = watch.profile, dict[Path, set[str]](), NeededFolders()
 
     def exists(source: Path) -> bool:
@@ -46,7 +48,10 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
 
     # No other agent keeps its sessions inside the folder of one that resumes from it.
     is_guarded, mirrors = agent.use == Use.RESUMED and agent.root_of(watch.path), stores.Mirrors()
-    waiting = [(watch.path, os.path.realpath(watch.path), agent.log_owning(watch.path, exists))]
+    waiting: list[tuple[Path, str, Path | None]]
+    waiting = [(each, os.path.realpath(each), None) for each in watch.side_folders]
+    waiting.append((watch.path, os.path.realpath(watch.path), agent.log_owning(watch.path, exists)))
+    linked_to = set[str]()
     while waiting:
         folder, real, owner = waiting.pop()
         listing = _list(folder, watch, mirrors, real)
@@ -54,8 +59,12 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
             continue
         listing.owner, seen[folder] = owner, listing.logs
         yield listing
-        for inner in (folder / name for name in listing.subfolders if watch.recursive):
+        for inner in (folder / name for name in sorted(listing.subfolders) if watch.recursive):
             is_link = inner.name in listing.links
+            inner_real = os.path.realpath(inner) if is_link else f"{real}/{inner.name}"
+            if is_link and inner_real in linked_to:
+                continue
+            linked_to.update([inner_real] if is_link else [])
             if inner_owner := owner or agent.log_owning(inner, exists):
                 enters = wanted(inner_owner)
             elif is_guarded and not is_link:
@@ -63,9 +72,7 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
             else:
                 enters = belongs_to(watch, inner, others) and not stores.is_own_folder(inner)
             if enters:
-                waiting.append(
-                    (inner, os.path.realpath(inner) if is_link else f"{real}/{inner.name}", inner_owner)
-                )
+                waiting.append((inner, inner_real, inner_owner))
 
 
 def _list(folder: Path, watch: Watch, mirrors: stores.Mirrors, real: str) -> Listing:
@@ -82,11 +89,12 @@ def _list(folder: Path, watch: Watch, mirrors: stores.Mirrors, real: str) -> Lis
 
 
 def is_followed(watch: Watch, link: Path) -> bool:
-    """Not a link to a folder that the watch covers anyway."""
-    if not (watch.profile.follows_link(link) and link.is_dir()):
+    """Return whether a walk follows this link. It follows none that leads back to where it has been."""
+    if not (link.is_dir() and watch.profile.follows_link(link)):
         return False
-    root, target = Path(os.path.realpath(link.parent)), Path(os.path.realpath(link))
-    return not (target.is_relative_to(root) or root.is_relative_to(target))
+    target, root = link.resolve(), (watch.profile.nearest_root(link.parent) or watch.path).resolve()
+    is_above = root.is_relative_to(target) or link.parent.resolve().is_relative_to(target)
+    return not (is_above or target.is_relative_to(root) or target.is_relative_to(link.parent.resolve()))
 
 
 def names_in(watch: Watch, listing: Listing) -> list[str]:
@@ -112,9 +120,14 @@ def owner_of_file(watch: Watch, source: Path) -> Path:
     return log_served_by(watch, source) or source.with_name(watch.profile.original_name(source.name))
 
 
-def freed_with(watch: Watch, owner: Path) -> Path | None:
-    """For `Facts.owner`. What is no conversation, such as a project's notes, always stays."""
-    return watch.profile.standing_for(owner) if watch.frees and watch.profile.resume_id(owner) else None
+def freed_with(watch: Watch, source: Path, owner: Path) -> Path | None:
+    """Return the log with whose session this file is freed, or None if it always stays.
+
+    A project's notes stay. So do checkpoints, which forks share by hard links and the agent clears itself.
+    """
+    agent = watch.profile
+    may_go = watch.frees and agent.resume_id(owner) and not agent.side_folder_around(source.parent)
+    return agent.standing_for(owner) if may_go else None
 
 
 def covers(watch: Watch, source: Path) -> bool:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd import stores
+from rolloutd.agents.agent import NO_PROJECT
 from rolloutd.errors import RefusedError, RolloutdError, about, explain
 from rolloutd.history.deletions import RECORD_NAME, read_deletions
 from rolloutd.history.log import Log
@@ -72,9 +73,7 @@ class Merger:
     def _look_around(self, watch: Watch) -> None:
         agent = watch.profile
         has_siblings = watch.path.name in agent.folder_names()
-        roots = (
-            [watch.path.with_name(each) for each in agent.folder_names()] if has_siblings else [watch.path]
-        )
+        roots = agent.roots_with(watch.path) if has_siblings else [watch.path]
         places = [replace(watch, path=each) for each in roots]
         elsewhere = replace(imported_watch(), path=imported_folder() / agent.name)
         found = [(each, list(listings(each))) for each in (*places, elsewhere)]
@@ -86,7 +85,7 @@ class Merger:
                 log, (identity, owner) = member.log, self._identify(watch, member.log.source)
                 if all(side.log.source != log.source for side in self._sides[identity]):
                     self._sides[identity].append(_Side(log, member.watch, log, log in superseded))
-                if member.watch is not elsewhere:
+                if member.watch is not elsewhere and NO_PROJECT not in owner.parts:
                     self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
         for listing in (listing for _, each in found for listing in each if not self._takes_removed):
             if listing.archive_folder / RECORD_NAME in listing.own:
@@ -126,12 +125,22 @@ class Merger:
         kept_as = foreign.watch.profile.original_name(merge.ours.source.name)
         if here.place == owner and kept_as != owner.name and merge.outcome != Outcome.REMOVED:
             self._new_ids[foreign.log.source] = Path(kept_as).stem
+            self._new_ids[_their_home(foreign) / foreign.place.stem] = Path(kept_as).stem
         return merge
 
     def _placed_here(self, foreign: Foreign) -> tuple[Foreign, _Identity, Path]:
         """In the project where its session is here, and under the id that its side has here."""
         watch, place = foreign.watch, foreign.place
         identity, owner = self._identify(watch, place)
+        if NO_PROJECT in owner.parts:
+            if new_id := self._new_ids.get(_their_home(foreign) / owner.stem):
+                place = Path(str(place).replace(owner.stem, new_id))
+                identity, owner = self._identify(watch, place)
+            return (
+                foreign._replace(place=place),
+                identity,
+                self._folders.get(identity[:2], owner.parent) / owner.name,
+            )
         their_owner = os.path.normpath(foreign.log.source.parent / os.path.relpath(owner, place.parent))
         if place != owner and (new_id := self._new_ids.get(Path(their_owner))):
             parts = (new_id if each == owner.stem else each for each in place.relative_to(owner.parent).parts)
@@ -218,6 +227,12 @@ class Merger:
                 break
             place = agent.branch_of(foreign.place, xxh3_64_hexdigest(fork, seed=attempt)[:12])
         return home_of_branch(foreign.watch, place)
+
+
+def _their_home(foreign: Foreign) -> Path:
+    """Return the folder over there that holds the agent's side folders: its home, or a vault."""
+    depth = os.path.relpath(foreign.place, foreign.watch.path.parent).count("/")
+    return foreign.log.source.parents[: depth + 1][-1]
 
 
 def _size_of(theirs: History) -> int:

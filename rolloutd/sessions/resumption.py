@@ -36,7 +36,7 @@ def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
     with suppress(OSError, RolloutdError), session.log.history() as history:
         folder, head = folder or project_of(history), next(history.glimpse(), b"")
     root, variables = agent.nearest_root(source.parent), {}
-    if root and os.path.realpath(root.parent) != os.path.realpath(agent.homes()[0]):
+    if root and agent.variables_for(root.parent.resolve()) != agent.variables_for(agent.homes()[0].resolve()):
         variables = agent.variables_for(root.parent)
     return Resumption(
         folder,

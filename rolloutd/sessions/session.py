@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import stores
-from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
+from rolloutd.agents.agent import IMPORT_CONFLICT, NO_PROJECT, Agent
 from rolloutd.errors import RolloutdError
 from rolloutd.history.comparison import compare
 from rolloutd.history.facts import Condition
@@ -63,7 +63,9 @@ class Session:
     def is_conversation(self) -> bool:
         """Otherwise it is only side files, such as a project's notes."""
         return (
-            bool(self.whole) or not self.members[0].is_side_file or self.watch.matches(self.log.source.name)
+            bool(self.whole)
+            or not self.members[0].is_side_file
+            or self.watch.profile.appends_to(self.log.source)
         )
 
     def title(self) -> str:
@@ -150,7 +152,7 @@ def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:
 def scope_of_ids(agent: Agent, folder: Path) -> Path:
     """Within this, logs with one id are one session: the agent's home, or else the watched folder."""
     root = agent.nearest_root(folder)
-    return root.parent if root else folder
+    return agent.roots_with(root)[-1].parent if root else folder
 
 
 def sessions_in(watches: Iterable[Watch]) -> list[Session]:
@@ -207,6 +209,7 @@ def _session_of(group: list[Member]) -> Session:
             member.is_own_log,
             latest,
             not member.is_side_file,
+            NO_PROJECT not in member.owner.parts,
             member.watch.matches(member.log.source.name),
         )
 
@@ -215,7 +218,11 @@ def _session_of(group: list[Member]) -> Session:
     owners = sum(each.is_own_log for each in group)
     first = max(group, key=rank)
     others = sorted(
-        (each for each in group if each is not first),
+        (
+            each._replace(owner=first.owner) if NO_PROJECT in each.owner.parts else each
+            for each in group
+            if each is not first
+        ),
         key=lambda each: (each.owner != first.owner, each.log.source),
     )
     return Session(first.watch, [first, *others])
@@ -226,7 +233,7 @@ def sessions_of(watch: Watch, sources: Collection[Path]) -> Iterator[Session]:
     agent, owners = watch.profile, {owner_of_file(watch, each) for each in sources}
     ids = {agent.resume_id(each) for each in owners}
     if root := agent.nearest_root(watch.path) if any(ids) else None:
-        around = [replace(watch, path=root.with_name(name), recursive=True) for name in agent.folder_names()]
+        around = [replace(watch, path=each, recursive=True) for each in agent.roots_with(root)]
     else:
         around = [replace(watch, path=min(owners).parent, recursive=agent.recursive)]
     found = sessions_among(

@@ -4,10 +4,12 @@ This module works out which of them has a given file, so that nothing outside ha
 `methods` is the way to the halves that write.
 """
 
+import errno
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rolloutd.errors import VaultMissingError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import LOCK_NAME
 from rolloutd.history.listing import Listing, read_listing
@@ -18,14 +20,32 @@ from rolloutd.stores.beside.renames import Siblings
 from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
 from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
 from rolloutd.stores.offloaded.read import attachments_size as shared_size
-from rolloutd.stores.vault.mirrors import Mirrors, mirror_for, mirror_of, original_of
+from rolloutd.stores.vault.mirrors import (
+    Mirrors,
+    lock_folder_of,
+    mirror_for,
+    mirror_of,
+    original_of,
+    remember_vault,
+    require_vault,
+)
 from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
 from rolloutd.stores.vault.read import VaultLog
 
 if TYPE_CHECKING:
     from rolloutd.watch import Watch
 
-__all__ = ["Mirrors", "Siblings", "is_own_folder", "original_of", "plain_name", "shared_size"]
+__all__ = [
+    "Mirrors",
+    "Siblings",
+    "is_own_folder",
+    "lock_folder_of",
+    "original_of",
+    "plain_name",
+    "remember_vault",
+    "require_vault",
+    "shared_size",
+]
 
 
 def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | None = None) -> Log:
@@ -41,7 +61,7 @@ def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | Non
     if (mirror := listing.archive_folder if listing else archive_folder_of(folder)) != folder:
         return VaultLog(Names(source, mirror))
     if watch and method == "vault":
-        root = watch.profile.root_of(folder) or watch.path
+        root = watch.profile.side_folder_around(folder) or watch.profile.root_of(folder) or watch.path
         return VaultLog(Names(source, _mirror_to_be(root, folder, listing)))
     is_rollout = ROLLOUT.fullmatch(name) and (has(name + SUFFIX) or not (method or has(LOCK_NAME)))
     if is_rollout or method == "native":
@@ -99,16 +119,18 @@ def source_of(path: Path) -> Path:
 def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> tuple[object, ...]:
     """It differs whenever the log's facts may. The daemon asks often, so it avoids `Path`."""
     folder, name = os.path.split(source)
-    if watch.method == "vault":
-        folder = str(listing.archive_folder if listing else archive_folder_of(Path(folder)))
     stem = stem_for(name)
     try:
+        if watch.method == "vault":
+            folder = str(listing.archive_folder if listing else archive_folder_of(Path(folder)))
         plain, stored = disk.lstat(source), disk.lstat(f"{folder}/{stem}{ARCHIVE}")
         if stored is None and ROLLOUT.fullmatch(name):
             stored = disk.lstat(source + SUFFIX)
             plain = plain or stored
     except OSError as error:
         return (error.errno,)
+    except VaultMissingError:
+        return (errno.ENODEV,)
     return (
         plain and (plain.st_ino, plain.st_size, plain.st_ctime_ns),
         stored and (stored.st_ino, stored.st_size, stored.st_ctime_ns),

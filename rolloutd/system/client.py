@@ -38,6 +38,14 @@ def ask(path: Path, command: str) -> dict[str, Any]:
     return reply
 
 
+def status_of(path: Path) -> dict[str, Any] | None:
+    """Return the daemon's status, or None if it gives none."""
+    try:
+        return ask(path, "status")
+    except (OSError, RolloutdError):
+        return None
+
+
 def answers(path: Path) -> bool:
     try:
         return bool(ask(path, "ping"))

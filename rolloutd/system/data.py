@@ -46,13 +46,25 @@ def state_folder() -> Path:
 
 
 def leave_signpost(name: str, target: Path) -> None:
-    """A link in the state folder, by which a process with other variables finds the same place."""
+    """Leave a link in the state folder, by which a process with other variables finds the same place.
+
+    A link to a place in the home folder is relative, so that it stays right if the home is moved or copied.
+    """
     with suppress(OSError):
         state_folder().mkdir(0o700, parents=True, exist_ok=True)
+        if target.is_relative_to(Path.home()):
+            within = Path.home().resolve() / target.relative_to(Path.home())
+            target = Path(os.path.relpath(within, state_folder().resolve()))
         (state_folder() / name).unlink(missing_ok=True)
         (state_folder() / name).symlink_to(target)
 
 
-def follow_signpost(name: str) -> Path | None:
-    link = state_folder() / name
-    return link.readlink() if os.path.islink(link) and os.path.exists(link) else None
+def read_signpost(name: str) -> Path | None:
+    """Return where the link with this name leads, whether or not anything is there now."""
+    with suppress(OSError):
+        target = (state_folder() / name).readlink()
+        if target.is_absolute():
+            return target
+        target, home = Path(os.path.normpath(state_folder().resolve() / target)), Path.home().resolve()
+        return Path.home() / target.relative_to(home) if target.is_relative_to(home) else target
+    return None

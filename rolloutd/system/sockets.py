@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from rolloutd.errors import UsageError
-from rolloutd.system.data import follow_signpost
+from rolloutd.system.data import read_signpost
 
 _LONGEST_ADDRESS = 103 if sys.platform == "darwin" else 107
 
@@ -30,4 +30,5 @@ def default_socket() -> Path:
 
 def usual_socket() -> Path:
     """Where a daemon that was given no --socket listens."""
-    return follow_signpost("socket") or default_socket()
+    chosen = read_signpost("socket")
+    return chosen if chosen and os.path.exists(chosen) else default_socket()

@@ -8,6 +8,7 @@ from rolloutd.config import load_config
 from tests.support.acts import cli, cli_json
 from tests.support.daemon import configure
 from tests.support.logs import conversation, write_log
+from tests.support.vault_agents import SESSIONS
 
 
 def zcode_folders(home):
@@ -38,7 +39,7 @@ def test_zcode_home_hides_nothing_and_is_still_watched(home, folder, monkeypatch
         configure(*tables)
         assert zcode_folders(home) == [".zcode/cli/rollout", "tools/cli/rollout"]
     configure({"profile": "zcode"}, {"path": folder, "mode": "archive"})
-    assert [each.mode for each in load_config(None).watches] == ["manage", "archive"]
+    assert [each.mode for each in load_config(None).listed] == ["manage", "archive"]
 
 
 def test_scan_looks_in_the_betas_folder(home):
@@ -61,3 +62,35 @@ def test_an_agents_folder_is_guarded_under_any_other_name(home, tmp_path):
         if os.uname().sysname == "Linux":
             subprocess.run(["umount", alias], check=True)
     assert (home / ".codex/sessions/rollout-a.jsonl").read_bytes() == data
+
+
+@pytest.mark.parametrize("saved", ["{}", "\ufeff{}", "// mine\r\n{} /* all */"])
+@pytest.mark.parametrize(
+    ("agent", "usual", "moved", "settings"),
+    [
+        ("pi", ".pi/agent/sessions", "out", {"sessionDir": "~/out"}),
+        ("qwen", ".qwen/projects", "out/projects", {"advanced": {"runtimeOutputDir": "$HOME//out"}}),
+        ("gemini", ".gemini/tmp", ".cache/.gemini/tmp", {}),
+    ],
+)
+def test_an_agent_is_followed_to_where_its_settings_or_sandbox_send_it(
+    home, agent, usual, moved, settings, saved
+):
+    log, data = next(iter(SESSIONS[agent]().items()))
+    os.renames(home / usual, home / moved)
+    write_log((home / usual).with_name("settings.json"), saved.format(json.dumps(settings)).encode())
+    cli("enable", agent, "--yes")
+    cli("compact")
+    (log := home / moved / log.relative_to(home / usual)).unlink()
+    (home / "app").mkdir()
+    command = cli("resume", "walruses", "--print").stdout
+    assert log.read_bytes() == data and "=" not in command
+
+
+def test_scan_sees_zcodes_database_and_the_one_that_opencode_db_names(home, monkeypatch):
+    databases = [home / ".zcode/cli/db/db.sqlite", home / "data/[work].db", home / "data/[work].db-wal"]
+    for each in (*databases, home / "data/other.db"):
+        write_log(each, bytes(5000))
+    monkeypatch.setenv("OPENCODE_DB", str(databases[1]))
+    found = [each["path"] for folder in cli_json("scan")["folders"] for each in folder["largest"]]
+    assert sorted(found) == sorted(map(str, databases))

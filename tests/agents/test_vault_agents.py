@@ -276,7 +276,7 @@ def test_a_home_that_its_variable_has_moved_is_found_and_resumed_in(
     os.renames(home / usual, home / moved)
     with monkeypatch.context() as patch:
         patch.setenv(variable, str(home / "moved"))
-        (watch,) = (each for each in load_config(None).watches if each.profile.name == agent)
+        watch = next(each for each in load_config(None).watches if each.profile.name == agent)
     configure({"profile": agent, "path": watch.path})
     assert f" {variable}={home / 'moved'} " in cli("resume", "walruses", "--print").stdout
 
@@ -287,17 +287,17 @@ def test_scan_names_each_once_and_a_bare_enable_takes_them_all():
     database = next(each for each in files_of_no_session() if each.suffix == ".db")
     folders = cli_json("scan")["folders"]
     assert [each["profile"] for each in folders] == [*SESSIONS, "generic"]
-    assert ["30 days" in each["advice"] for each in folders[:4]] == [True, False, False, False]
+    assert ["30 days" in each["advice"] for each in folders[:4]] == [True, True, False, False]
     assert "database" in folders[4]["advice"] and str(database) in str(folders[4]["largest"])
     cli("enable", "--yes")
-    assert [each.profile.name for each in load_config(None).watches if each.method == "vault"] == [*SESSIONS]
+    assert {each.profile.name for each in load_config(None).watches if each.method == "vault"} == {*SESSIONS}
 
 
 @every_agent
 def test_a_configuration_from_before_its_profile_still_finds_its_sessions(agent):
     SESSIONS[agent]()
     configure({"profile": "zcode"})
-    assert f"not watched: 1 of {AGENTS[agent].label}" in cli("grep", "walruses", expect=1).stderr
+    assert not cli("grep", "walruses").stderr and len(cli_json("ls")["sessions"]) == 1
     assert not cli("usage").stderr
     assert tokens() == [1, 100, 200, 7] and COMMANDS[agent][:9] in cli("resume", "walruses", "--print").stdout
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -54,3 +55,22 @@ def test_a_session_that_it_is_working_on_is_not_freed(model):
         finally:
             go_on.touch()
     assert "free" in [each["action"] for each in cli_json("compact")["actions"]]
+
+
+def test_it_rewinds_the_files_of_a_restored_session(model):
+    claude = ClaudeCode(model)
+    script = claude.project / "run.sh"
+    session = claude.say(f"First.\nwrite: {script} the first version\nshell: chmod 755 {script}")
+    claude.say(f"Second.\nwrite: {script} the second version", "--resume", session)
+    assert script.read_text() == "the second version"
+    lines = map(json.loads, next(claude.home.glob("projects/*/*.jsonl")).read_text().splitlines())
+    turn = next(
+        each["uuid"] for each in lines if each["type"] == "user" and "Second." in str(each["message"])
+    )
+    cli("enable", "claude-code", "--yes")
+    cli("compact")
+    for each in ("projects", "file-history"):
+        shutil.rmtree(claude.home / each)
+    cli("restore", session)
+    claude.rewind(session, turn)
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("the first version", 0o755)

@@ -9,11 +9,13 @@ from rolloutd.fs.scratch import Scratch
 from rolloutd.stores.methods import METHODS
 from tests.support.acts import cli, cli_json
 from tests.support.cases import CASES
+from tests.support.daemon import configure
 from tests.support.damage import flip, parity_files, without_parity
 from tests.support.faults import Crash, Point, intercepted, killed_at
 from tests.support.logs import append, snapshot
 
 ROT = b"<rot>"
+APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(24) + bytes(4072)
 BOOKKEEPING = {"config.toml", ".rolloutd.deleted", ".rolloutd.lock"}
 
 
@@ -189,3 +191,42 @@ def test_a_killed_rm_leaves_all_of_it_or_can_be_repeated(home, case):
                 cli("rm", log, "--yes")
             assert holders(home) == set()
     assert index > 4
+
+
+in_subfolders = for_each([each for each in CASES if AGENTS[each.agent].recursive])
+
+
+@in_subfolders
+@pytest.mark.parametrize("depth", [1, -1])
+def test_a_folder_that_is_a_link_to_another_disk_is_followed(home, tmp_path, case, depth):
+    log, files = case.start()
+    root = AGENTS[case.agent].default_folder()
+    link = root.joinpath(*log.relative_to(root).parts[:depth])
+    link.symlink_to(link.rename(tmp_path / "disk"))
+    (tmp_path / "disk/loop").symlink_to(tmp_path)
+    case.keep(log, expect=None)
+    assert [each["path"] for each in cli_json("ls")["sessions"]] == [str(log)]
+    assert cli_json("ls")["sessions"][0]["state"] in ("archived", "compressed")
+    (tmp_path / "key").write_text(secret := "sk-live-9f8e7d6c5b4a39281706")
+    (tmp_path / "disk/loop").unlink()
+    cli("restore", log)
+    append(log, b'{"text":"%b"}\n' % secret.encode())
+    cli("redact", "--secrets-from", tmp_path / "key", "--yes")
+    assert log.read_bytes().startswith(files[log]) and secret.encode() not in log.read_bytes()
+
+
+@every_case
+def test_finders_files_are_neither_sessions_nor_archives(home, tmp_path, monkeypatch, case):
+    _, files = case.kept()
+    for each in list(home.rglob("*")):
+        each.with_name(f"._{each.name}").write_bytes(APPLE_DOUBLE)
+        each.with_name(".DS_Store").write_bytes(b"\0\0\0\1Bud1")
+    (listed,) = cli_json("ls")["sessions"]
+    assert len(listed["other_files"]) == len(files) - 1
+    cli("show", listed["id"])
+    assert "._" not in cli("verify").stdout + cli("doctor").stdout + cli("compact").stdout
+    if case.method != "offload":
+        monkeypatch.setenv("HOME", str(tmp_path / "new"))
+        configure({"profile": "codex", "method": "native"})
+        report = cli_json("import", home)
+        assert "/._" not in str(report) and report["totals"]["added"] == 1

@@ -34,12 +34,12 @@ class Program:
             "TMPDIR": tempfile.mkdtemp(dir=Path.home()),
             "PATH": f"{Path(shutil.which('node')).parent}:/usr/bin:/bin",
         }
-        self._environment = basics | {"SHELL": "/bin/bash"} | variables
+        self.environment = basics | {"SHELL": "/bin/bash"} | variables
 
     def start(self, *arguments, stderr=subprocess.PIPE):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         return subprocess.Popen(
-            [self._path, *arguments], cwd=self.project, env=self._environment, text=True, **pipes
+            [self._path, *arguments], cwd=self.project, env=self.environment, text=True, **pipes
         )
 
     def _run(self, *arguments):
@@ -53,8 +53,8 @@ class Program:
 
     def resume_through_rolloutd(self, *arguments, terminal=None):
         """`rolloutd resume`, from another folder and with this program on the PATH."""
-        folders = f"{self._path.parent}:{self._environment['PATH']}"
-        environment = self._environment | {"PATH": folders, "TERM": "xterm"}
+        folders = f"{self._path.parent}:{self.environment['PATH']}"
+        environment = self.environment | {"PATH": folders, "TERM": "xterm"}
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal or subprocess.DEVNULL)
         command = [sys.executable, "-m", "rolloutd", "resume", *arguments]
         return subprocess.Popen(command, cwd=Path.home(), env=environment, start_new_session=True, **streams)
@@ -134,6 +134,7 @@ class ClaudeCode(Program):
         super().__init__(
             "@anthropic-ai/claude-code-linux-*/claude",
             model,
+            CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING="1",
             CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
             **variables,
         )
@@ -141,10 +142,14 @@ class ClaudeCode(Program):
 
     def say(self, prompt, *arguments):
         """Returns the session's id."""
-        allowed = "--permission-mode", "default", "--allowedTools", "Bash,Agent"
+        allowed = "--permission-mode", "default", "--allowedTools", "Bash,Agent,Write"
         return json.loads(self._run("-p", prompt, "--output-format", "json", *allowed, *arguments))[
             "session_id"
         ]
+
+    def rewind(self, session, turn):
+        """Put the project's files back as they were before the user's turn with this uuid."""
+        self._run("-p", "--resume", session, "--rewind-files", turn)
 
 
 class Scripted(Program):
@@ -227,7 +232,7 @@ class Copilot(Scripted):
         """Each is a method and its parameters, as its SDK sends them."""
         command = [self._path, "--headless", "--stdio", "--no-auto-update"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=self.project, env=self._environment, **pipes) as server:
+        with subprocess.Popen(command, cwd=self.project, env=self.environment, **pipes) as server:
             try:
                 for number, (method, params) in enumerate(requests):
                     body = json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params})

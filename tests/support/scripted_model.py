@@ -1,7 +1,7 @@
 """A model for the real programs to talk to, on loopback.
 
-A prompt's lines script it: `shell: COMMAND`, `delegate: PROMPT` and `sql: QUERY` each become one tool call,
-in turn.
+A prompt's lines script it: `shell: COMMAND`, `delegate: PROMPT`, `sql: QUERY` and `write: FILE TEXT` each
+become one tool call, in turn.
 """
 
 import json
@@ -15,7 +15,9 @@ from threading import Thread
 def next_order(turns):
     """`turns` has the text of each of the user's messages, and None for each tool's result."""
     last = max(index for index, each in enumerate(turns) if each is not None)
-    orders = re.findall(r"^(shell|delegate|sql): (.*)", turns[last], re.MULTILINE)[len(turns) - last - 1 :]
+    orders = re.findall(r"^(shell|delegate|sql|write): (.*)", turns[last], re.MULTILINE)[
+        len(turns) - last - 1 :
+    ]
     return orders[0] if orders else ("", "")
 
 
@@ -53,7 +55,9 @@ def answer_claude(request, serial):
     blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": f"Done {serial}"})]
     if calls := bool(order and request.get("tools")):
         task = {"description": "Help", "prompt": text, "subagent_type": "general-purpose"}
-        name, given = ("Bash", {"command": text}) if order == "shell" else ("Agent", task)
+        file = dict(zip(("file_path", "content"), text.split(" ", 1), strict=False))
+        tools = {"shell": ("Bash", {"command": text}), "write": ("Write", file)}
+        name, given = tools.get(order, ("Agent", task))
         call = {"type": "tool_use", "id": f"toolu_{serial}", "name": name, "input": {}}
         blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(given)}))
     usage = {

@@ -54,26 +54,13 @@ def test_plistlib_reads_the_agent(home, name, manager_calls):
     assert agent["RunAtLoad"] and agent["KeepAlive"] and agent["ProcessType"] == "Background"
 
 
-@pytest.fixture
-def manager_calls(tmp_path, monkeypatch):
-    """Stand-ins for the service managers, which must not be touched on the machine that runs the tests."""
-    for name in ("systemctl", "launchctl"):
-        (tmp_path / name).write_text(
-            f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\necho active\n'
-            '[ "$1" != print ] || [ "$2" = "$DOMAIN" ]\n'
-        )
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    return tmp_path / "calls"
-
-
 def test_install_says_what_it_will_do_and_uninstall_what_is_left(folder, manager_calls):
     path, dry = service_manager().path, cli("service", "install", "--dry-run")
     assert not path.exists() and not (manager_calls.exists() and "bootstrap" in manager_calls.read_text())
     assert sys.platform == "darwin" or not manager_calls.exists()
     said = cli("service", "install").stdout
     assert path.read_bytes() == dry.stdout_bytes and os.environ["ROLLOUTD_SOCKET"] in dry.stdout
-    assert "delete the oldest sessions beyond 2.0 GiB" in said and "~/.codex/sessions: only observe" in said
+    assert "delete the oldest sessions beyond 2.0 GiB" in said and "Copilot CLI too, once installed" in said
     assert "restart" in manager_calls.read_text() or "bootstrap" in manager_calls.read_text()
     write_log(folder / "model-io-a.jsonl", conversation(20))
     cli("compact")
@@ -92,7 +79,7 @@ def test_launchd_gets_the_domain_that_exists(manager_calls, monkeypatch, domain)
 
 
 @needs_fuse
-def test_the_mount_gets_a_unit_of_its_own(home, manager_calls):
+def test_the_mount_gets_a_unit_of_its_own(home, folder, manager_calls):
     said = cli("service", "install", "--mount", home / "full logs").stdout
     unit = service_manager(Role.MOUNT).path
     assert str(home / "full logs") in unit.read_text() and "rolloutd-mount" in manager_calls.read_text()

@@ -6,13 +6,12 @@ Its parser is slow to import, and most commands need none of it, so it is import
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Limits, Writing
 from rolloutd.agents.lean_form import LeanForm, Spool
+from rolloutd.agents.live import setting_in
 from rolloutd.conversation.messages import Message
-from rolloutd.jsonline import as_dict, as_text, load_object
 from rolloutd.units import GiB, MiB
 
 _STORAGE_VARIABLE = "ZCODE_STORAGE_DIR"  # ZCode does not read ZCODE_HOME; only other people's tools do
@@ -48,10 +47,7 @@ class ZCode(Agent):
 
 
 def _configured_root() -> str:
-    with suppress(OSError):
-        settings = load_object((Path.home() / ".zcode/cli/config.json").read_bytes(), exact=False) or {}
-        return as_text(as_dict(settings.get("storage")).get("dir")).strip().replace("\0", "")
-    return ""
+    return setting_in(Path.home() / ".zcode/cli/config.json", "storage", "dir")
 
 
 def _lean_form(spool: Spool) -> LeanForm:
@@ -73,6 +69,7 @@ AGENT = ZCode(
     pattern="model-io-*.jsonl",
     named_uniquely=True,
     signature=(b'"completedAt"', b'"requestId"', b'"request"'),
+    cleanup="overwrites long logs and deletes old ones",
     limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
     writing=Writing(
         _lean_form, names_its_project=False, reset_size=64 * MiB, size_before_reset=_size_before_reset

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rolloutd.agents.agent import Agent
@@ -36,7 +37,7 @@ class Method(ABC):
     # For a method that the user must opt in to.
     offer = ""  # in a line, with {size} for what it would free or take
     promise = ""  # what will happen, and what it costs
-    way_back = ""
+    way_back = "The archives stay. `rolloutd restore {folders}` puts the full logs back."
 
     def place(self) -> str:
         """Where it keeps logs, for `{place}` in those texts."""
@@ -84,8 +85,12 @@ class Method(ABC):
         left = min(size, found.last_line + (size * found.novelty if profile.writing.lean else 0))
         return left if 4 * left <= 3 * size else size
 
+    def lock_folder(self, names: Names) -> Path:
+        """Return the folder whose lock covers this log."""
+        return names.archive_folder
+
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
-        return folder_lock(names.archive_folder, wait=wait)
+        return folder_lock(self.lock_folder(names), wait=wait)
 
     def archive(self, edit: Edit, *, to_end: bool) -> None:
         ingest(edit, to_end=to_end)

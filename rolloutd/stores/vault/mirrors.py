@@ -10,24 +10,73 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from rolloutd.system.data import data_folder, follow_signpost, usual_data_folder
+from rolloutd.errors import VaultMissingError
+from rolloutd.system.data import data_folder, leave_signpost, read_signpost, state_folder, usual_data_folder
 
-_HOME = "home"
+_HOME, _SIGNPOST = "home", "vault"
 
 
 def existing_vaults() -> Iterator[str]:
-    """A service and a shell may differ in XDG_DATA_HOME. They must not start a vault each."""
-    yield from filter(os.path.isdir, [f"{data_folder()}/vault"])
-    yield from map(str, filter(None, [follow_signpost("vault")]))
-    yield from filter(os.path.isdir, [f"{usual_data_folder()}/vault"])
+    """Yield each vault that is there, first the one to use.
+
+    A service and a shell may differ in XDG_DATA_HOME, and must not start a vault each.
+    """
+    yield from filter(_top_folders, [f"{data_folder()}/vault"])
+    yield from filter(_top_folders, map(str, filter(None, [read_signpost(_SIGNPOST)])))
+    yield from filter(_top_folders, [f"{usual_data_folder()}/vault"])
 
 
 def vault_folder() -> str:
     return next(existing_vaults(), f"{data_folder()}/vault")
 
 
+def _top_folders(vault: str) -> list[str]:
+    """Return the names of the mirrors in a vault. An empty mount point has none."""
+    try:
+        return [name for name in os.listdir(vault) if name.startswith((_HOME, "%2F"))]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remember_vault() -> None:
+    """Note where the vault is, so that its absence can later be told from there never having been one."""
+    if not os.path.lexists(state_folder() / _SIGNPOST) and (vault := next(existing_vaults(), None)):
+        leave_signpost(_SIGNPOST, Path(vault))
+
+
+def why_vault_is_missing() -> str:
+    """Explain that a vault which has been in use is not there. Return an empty string if all is well."""
+    if (known := read_signpost(_SIGNPOST)) and not _top_folders(str(known)):
+        place, record = str(known), str(state_folder() / _SIGNPOST)
+    else:
+        links = (data_folder(), f"{data_folder()}/vault")
+        place = record = next(
+            (each for each in links if os.path.islink(each) and not os.path.exists(each)), ""
+        )
+    return place and (
+        f"{place}: the vault is not there, so its sessions can be neither read nor added to. Mount its disk. "
+        f"If you have moved or deleted it on purpose, delete the link {record}."
+    )
+
+
+def require_vault() -> None:
+    if why := why_vault_is_missing():
+        raise VaultMissingError(why)
+
+
+def lock_folder_of(mirror: Path) -> Path:
+    """Return the folder whose lock covers this one: the mirror of its project, or else itself.
+
+    A session can have more folders than a process may open files, so its folders must share a lock.
+    """
+    parts = mirror.parts
+    tops = (at for at in range(1, len(parts)) if parts[at - 1] == "vault" and "%2F" in parts[at])
+    return Path(*parts[: next(tops, len(parts)) + 2])
+
+
 def mirror_for(root: Path) -> Path:
     """The top folder that would hold this tree."""
+    require_vault()
     home = Path.home()
     written = _HOME / root.relative_to(home) if root.is_relative_to(home) else root
     return Path(vault_folder(), quote(os.fsencode(written), safe=""))
@@ -43,7 +92,8 @@ class Mirrors:
 
     def __init__(self) -> None:
         self._vault = next(existing_vaults(), "")
-        names = sorted(os.listdir(self._vault), key=len, reverse=True) if self._vault else []
+        self._why_missing = why_vault_is_missing()
+        names = sorted(_top_folders(self._vault), key=len, reverse=True) if self._vault else []
         roots = {name: root for name in names if (root := _root_of(name)).is_absolute()}
         self._real = {name: f"{os.path.realpath(root)}/" for name, root in roots.items()}
         self._written = {name: f"{os.path.abspath(root)}/" for name, root in roots.items()}
@@ -54,6 +104,8 @@ class Mirrors:
 
     def of(self, folder: Path, real: str = "") -> Path | None:
         """The folder that holds this one's archives. A link may lead out of the mirrored tree."""
+        if self._why_missing and _may_be_mirrored(folder):
+            raise VaultMissingError(self._why_missing)
         if self._real:
             for path, tops in (
                 (real or os.path.realpath(folder), self._real),
@@ -63,6 +115,14 @@ class Mirrors:
                     if f"{path}/".startswith(top):
                         return Path(f"{self._vault}/{name}/{path[len(top) :]}")
         return None
+
+
+def _may_be_mirrored(folder: Path) -> bool:
+    """Return whether the folder is one of an agent that can use the vault. Other agents go on without it."""
+    from rolloutd.agents import guardian_of  # Reading a log by its path usually needs no agent.
+
+    guardian = guardian_of(folder)
+    return guardian is not None and guardian.uses_vault
 
 
 def mirror_of(folder: Path) -> Path | None:

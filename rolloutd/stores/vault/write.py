@@ -22,8 +22,14 @@ from rolloutd.history.names import Names
 from rolloutd.planning.checks import OK, WARNING, Check
 from rolloutd.planning.estimate import BLOCK
 from rolloutd.planning.policy import Pace, Terms
-from rolloutd.stores.vault.mirrors import existing_vaults, mirror_of, vault_folder
-from rolloutd.system.data import data_folder, follow_signpost, leave_signpost, usual_data_folder
+from rolloutd.stores.vault.mirrors import (
+    existing_vaults,
+    lock_folder_of,
+    mirror_of,
+    remember_vault,
+    require_vault,
+    vault_folder,
+)
 from rolloutd.text import plural, short_path
 from rolloutd.units import MiB, format_size
 from rolloutd.watch import Mode, Watch, freed_by
@@ -36,8 +42,8 @@ class Vault(Method):
     name = store = "vault"
     offer = "{cleanup}The vault keeps its sessions, and would take about {size} more."
     promise = (
-        "Each session, with all of its files, is copied to {place} as it grows. One that {agent} deletes "
-        "stays in `ls`, `search` and `show`, and `rolloutd resume` brings it back. "
+        "Each session, with its subagents, tool results and checkpoints, is copied to {place} as it grows. "
+        "One that {agent} deletes stays in `ls`, `search` and `show`, and `rolloutd resume` brings it back. "
         "The vault also keeps any secrets in them, until `rolloutd redact` or `rolloutd rm`."
     )
     way_back = (
@@ -83,11 +89,14 @@ class Vault(Method):
         folders = {folder for each in new for folder in each.path.parents[:2]}
         return BLOCK * (len(folders) + sum(each.size == 0 for each in new))
 
+    def lock_folder(self, names: Names) -> Path:
+        return lock_folder_of(names.archive_folder)
+
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
-        """This is also what starts a folder's mirror."""
+        """Take the lock, after making the folder's mirror if this is its first file."""
+        require_vault()
         disk.make_folders(names.archive_folder)
-        if data_folder() != usual_data_folder() and follow_signpost("vault") is None:
-            leave_signpost("vault", Path(vault_folder()))
+        remember_vault()
         return super().lock(names, wait=wait)
 
     def archive(self, edit: Edit, *, to_end: bool) -> None:
@@ -97,6 +106,8 @@ class Vault(Method):
             is_unchecked = to_end and not (edit.state.sealed or edit.view.has_new_mtime())
             if _is_restored(edit.state) or (is_unchecked and not reproduces(edit, source, cursor)):
                 start_generation(edit, source)
+        if source:  # An agent that rewinds gives a file the permissions that its checkpoint has.
+            edit.view.state = transitions.with_mode(edit.state, source.stat().st_mode)
         # A tool's result need not end in a newline, and a probe for writers may write beside the source.
         ingest(
             edit,
