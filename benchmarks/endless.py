@@ -10,7 +10,7 @@ import time
 from benchmarks.bench import ROLLOUTD, MiB, heading, on_disk, output, q, row
 from benchmarks.service import daemon, start_daemon, wait_until_done
 from rolloutd.history.deletions import read_deletions
-from rolloutd.stores import log_for
+from rolloutd.stores import log_for, records_of
 
 BURST_LINES, BURSTS_A_SECOND = 100, 10
 
@@ -72,7 +72,7 @@ def bounded(bench):
             largest = max(largest, on_disk(source.parent))
         wait_until_done(1)
     gone, recorded = check(source, 2), 0
-    for entry in read_deletions(source.parent):
+    for entry in read_deletions(source.parent, records_of(source.parent)):
         first, last = map(int, re.match(r"lines (\d+) to (\d+)", entry.reason).groups())
         assert first == recorded + 1
         recorded = last

@@ -15,7 +15,7 @@ from rolloutd.errors import ConfigError, UsageError, explain
 from rolloutd.jsonline import BOM
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
-from rolloutd.watch import HeldOpen, Mode, Watch
+from rolloutd.watch import ArchiveDir, HeldOpen, Mode, Watch
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,14 @@ def parse_config(path: Path, text: str | None) -> Config:
     for first, second in combinations(watches, 2):
         if overlap(first, second):
             raise ConfigError(f"{path}: the watches of {first.path} and {second.path} overlap. Remove one.")
+    chosen = [
+        each.archive_dir.path for each in watches if each.archive_dir and each.archive_dir.path != each.path
+    ]
+    for folder in chosen:
+        if chosen.count(folder) > 1 or any(each.reaches(folder, resolve) for each in watches):
+            raise ConfigError(
+                f"{path}: archive_dir {folder} is in use by another watch. Give it a folder of its own."
+            )
     # An agent that no table names can still be searched. But a file with tables must ask for any change.
     others = [each for each in known_watches() if not any(overlap(each, other) for other in watches)]
     others = [replace(each, mode=Mode.OBSERVE) for each in others] if watches else others
@@ -210,6 +218,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "free_after": _duration,
     "free_above": _size,
     "parity": _flag,
+    "archive_dir": lambda value: os.path.expanduser(_text(value)),
     **_LIMIT_PARSERS,
 }
 
@@ -242,9 +251,21 @@ def _watches(table: dict[str, Any], where: str) -> list[Watch]:
             raise ConfigError(f"{where} {key}: {why_not_freed(profile)} Leave it out.")
         if "method" not in values:
             raise ConfigError(f'{where} {key} needs method = "{profile.offered_method}". Add that line.')
-    return [
+    archive_dir = values.pop("archive_dir", None)
+    watches = [
         _guarded(replace(Watch.with_defaults(each, profile), limits=limits, **values)) for each in folders
     ]
+    return [_with_archive_dir(each, archive_dir, where) for each in watches] if archive_dir else watches
+
+
+def _with_archive_dir(watch: Watch, chosen: str, where: str) -> Watch:
+    path = Path(os.path.normpath(watch.path / chosen))
+    if not watch.profile.default_method or (watch.recursive and path != watch.path):
+        raise ConfigError(
+            f"{where} archive_dir is for one folder of ZCode's, magic-agent's or generic logs, "
+            "with no subfolders. Leave it out."
+        )
+    return replace(watch, archive_dir=ArchiveDir(watch.path, path))
 
 
 def why_not_freed(profile: Agent) -> str:

@@ -12,6 +12,7 @@ import orjson
 
 BOM = b"\xef\xbb\xbf"
 LEAN_MARK = b'{"rolloutd":"lean"'  # how a line starts that rolloutd has made smaller
+COUNTS = "rolloutd-usage"  # how the name of a file or folder starts that holds only token counts
 MAX_DEPTH = 300
 LONGEST_PARSED_LINE = 32 << 20
 TOO_LONG_LINE = b"\0too long\n"  # what a reader is given in place of a longer one

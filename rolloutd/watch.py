@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from rolloutd.agents import guardian_of
 from rolloutd.agents.agent import Agent, Limits
-from rolloutd.agents.others import needed_by
 from rolloutd.errors import RefusedError
-from rolloutd.text import short_path
 from rolloutd.units import format_duration, format_size
 
 SUGGESTED_FREE_AFTER = "14d"
@@ -27,6 +25,13 @@ class Mode(StrEnum):
 class HeldOpen(StrEnum):
     WAIT = "wait"
     DIVERT = "divert"
+
+
+class ArchiveDir(NamedTuple):
+    """Where the configuration says that one folder's archives belong."""
+
+    of_logs_in: Path
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Watch:
     free_after: float | None = None
     free_above: int | None = None
     parity: bool = True
+    archive_dir: ArchiveDir | None = None
 
     @classmethod
     def with_defaults(cls, path: Path, profile: Agent) -> Self:
@@ -124,14 +130,3 @@ def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
         )
     if watch.method is None:
         raise RefusedError(f"{path}: the {watch.profile.name} profile only observes, so nothing was changed.")
-
-
-def danger_in(watch: Watch) -> str:
-    """A warning for a watch that would shrink the files of an agent that rolloutd has no profile for."""
-    place = needed_by(watch.path) if watch.mode == Mode.MANAGE else None
-    if place is None:
-        return ""
-    return (
-        f"{place.label} needs the files in {short_path(watch.path)} to resume. "
-        "A session that is shrunk there resumes without its history, until `rolloutd restore` puts that back."
-    )

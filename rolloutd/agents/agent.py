@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from rolloutd.agents.counts import Record
 from rolloutd.agents.lean_form import LeanForm, Spool
 from rolloutd.fs.place import Place
 from rolloutd.jsonline import as_dict, as_text, glance
@@ -57,6 +58,7 @@ class Writing(NamedTuple):
     is_titled_late: bool = False  # so `title_of` is given the log's last lines too
     names_its_project: bool = True  # otherwise no line is read in search of one
     reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
+    is_bounded: Callable[[bytes], bool] | None = None  # whether it does so to a log with this last line
     size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
 
 
@@ -90,12 +92,17 @@ class Agent:
     offered_method: str = ""  # the one that `enable` chooses
     cleanup: str = ""  # what it deletes by default, in words that follow "it"
     may_be_freed: bool = False  # the real program has resumed a session that was freed and restored
-    quoted_in: tuple[str, ...] = ()  # patterns for other files in its home that may repeat what was said
+    # Patterns for histories, caches and logs in its home that `redact` may overwrite. * crosses folders.
+    quoted_in: tuple[str, ...] = ()
+    temporary_files: tuple[str, ...] = ()  # the same, as globs for its entries in a temporary folder
+    temporary_variable: str = ""  # names another temporary folder than the system's
+    settings_outside: tuple[str, ...] = ()  # files beside its home that `redact` searches, and never changes
     how_to_delete: str = "Delete it in the app."  # a session that rolloutd will not delete
     title_file: str = ""  # a side file beside the log, which alone has the session's title
     left_by_rm: str = ""  # where a session's text stays, out of rolloutd's reach
     # Before it had a profile, its logs were read with no watch, and could get archives beside them.
     was_generic: bool = False
+    shares_counts: bool = False  # ccusage counts the same if several logs' counts stand in one file
     shares_format: bool = False  # so the signature alone does not say whose a log is
 
     @property
@@ -317,6 +324,19 @@ class Agent:
     def is_running(self, log: Path) -> bool:
         """For an agent that lists its live sessions, since it holds no file open between two lines."""
         return False
+
+    # What other tools count, once a log is compressed or freed.
+
+    def counts_file(self, log: Path) -> Path | None:
+        """Return a file for this log's token counts, which ccusage reads and the agent does not.
+
+        None means that ccusage does not read this log either.
+        """
+        return None
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterable[Record]:
+        """Return the log's records with only what ccusage needs to count their tokens."""
+        return ()
 
     # How to read them.
 

@@ -13,13 +13,18 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd.agents.agent import UUID, Agent, Use, Writing
+from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.conversation.tokens import tokens_in
+from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
 _SET_ASIDE = rf"({UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
 _BRANCH = "-4b4a-9c41-"
 _PROJECTS, _NOTES, _DEEPEST_SIDE_FOLDER = "projects", "memory", 6
+_USAGE = shape("input_tokens output_tokens cache_creation_input_tokens cache_read_input_tokens")
+_COUNTED = shape("timestamp sessionId requestId isSidechain costUSD", message=shape("id model", usage=_USAGE))
+_RELAYED = shape("type timestamp sessionId", data=shape("", message=_COUNTED))
 
 
 def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | None:
@@ -31,6 +36,20 @@ def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | No
         if (in_project and re.fullmatch(f"{UUID}|{_NOTES}", each.name)) or exists(transcript):
             return transcript
     return None
+
+
+def _priced_differently(usage: Record) -> Record:
+    """Return those details of a response's usage that are unusual. The usual ones would double its size."""
+    written = usage.get("cache_creation_input_tokens")
+    all_for_five_minutes = {"ephemeral_5m_input_tokens": written, "ephemeral_1h_input_tokens": 0}
+    is_unusual = {
+        "cache_creation": as_dict(usage.get("cache_creation")) not in ({}, all_for_five_minutes),
+        "speed": usage.get("speed") not in (None, "standard"),
+        "iterations": any(
+            as_dict(each).get("type") != "message" for each in as_list(usage.get("iterations"))
+        ),
+    }
+    return {key: usage[key] for key, applies in is_unusual.items() if applies}
 
 
 class ClaudeCode(Agent):
@@ -79,6 +98,27 @@ class ClaudeCode(Agent):
                     os.kill(int(path.stem), 0)
                     return True
         return False
+
+    def counts_file(self, log: Path) -> Path | None:
+        project = next((each for each in log.parents if each.parent.name == _PROJECTS), log.parent)
+        return project / COUNTS / log.name if log.suffix == ".jsonl" else None
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterable[Record]:
+        """Return one record for each response: the first of its lines that has the most tokens."""
+        best: dict[object, tuple[int, Record]] = {}
+        for number, line in enumerate(records_with(lines, b'"usage":')):
+            is_relayed = line.get("type") == "progress"  # A subagent's response, in its parent's log.
+            record = as_dict(as_dict(line.get("data")).get("message")) if is_relayed else line
+            said = as_dict(record.get("message"))
+            usage = as_dict(said.get("usage"))
+            key = (as_text(said.get("id")) or number, as_text(record.get("requestId")), is_relayed)
+            if (total := sum(tokens_in(usage))) > best.get(key, (0,))[0]:
+                best[key] = total, cut_to(line, _RELAYED if is_relayed else _COUNTED)
+                counted = best[key][1]["data"]["message"] if is_relayed else best[key][1]
+                counted["message"]["usage"] |= _priced_differently(usage)
+                if not counted.get("isSidechain"):
+                    counted.pop("isSidechain", None)
+        return (record for _, record in best.values())
 
     def looks_like(self, head: bytes) -> bool:
         """Qwen Code's lines have a `parentUuid` too, but messages in Gemini's format."""
@@ -137,5 +177,12 @@ AGENT = ClaudeCode(
     offered_method="vault",
     cleanup="deletes sessions after 30 days",
     may_be_freed=True,
-    quoted_in=("paste-cache/*", "file-history/*/*", "plans/*", "debug/*", "../.claude.json"),
+    shares_counts=True,
+    quoted_in=(
+        *("history.jsonl", "paste-cache/*", "plans/*", "todos/*", "tasks/*", "file-history/*", "projects/*"),
+        *("debug/*", "logs/*", "telemetry/*", "shell-snapshots/*", "session-env/*", "usage-data/*"),
+    ),
+    temporary_files=(f"claude-{os.getuid()}",),
+    temporary_variable="CLAUDE_CODE_TMPDIR",
+    settings_outside=(".claude.json", ".claude.json.backup*"),
 )

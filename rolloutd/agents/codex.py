@@ -12,15 +12,27 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from rolloutd.agents.agent import Agent, Limits, Use
+from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.conversation.messages import Message, each_line, joined, left_out, to_message
 from rolloutd.conversation.tokens import Tokens, tokens_in
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 from rolloutd.units import DAY
 
 # A thread that was reverted goes on in a new file, whose name has that file's own id after the thread's.
 _NAME = r"(rollout-[\dT-]{19}-([^_]+))(?:_.+)?\.jsonl"
 _ARCHIVED, _THREAD_NAMES = "archived_sessions", "session_index.jsonl"
+_SPAWNED_BY = shape("", subagent=shape("", thread_spawn=shape("parent_thread_id")))
+_COUNTED = {
+    "session_meta": shape("id timestamp forked_from_id history_base", source=_SPAWNED_BY),
+    "turn_context": shape("model"),
+    "thread_settings_applied": shape("type thread_id", thread_settings=shape("service_tier")),
+    "token_count": shape("type", info=shape("total_token_usage last_token_usage model")),
+    "token_usage_record": shape("thread_id response_id model service_tier usage thread_token_usage"),
+    "compacted": shape("compaction_response_id"),
+}
 
 
 class Codex(Agent):
@@ -41,6 +53,22 @@ class Codex(Agent):
 
     def before_resuming(self, log: Path, session: str) -> list[str]:
         return ["codex", "unarchive", session] if _ARCHIVED in log.parts else []
+
+    def counts_file(self, log: Path) -> Path | None:
+        """Return a file for this log alone, since ccusage tells a fork's counts by its first line."""
+        return log.with_name(f"{COUNTS}-{xxh3_64_hexdigest(os.fsencode(log.name))}.jsonl")
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        """Yield the lines that ccusage reads, except those that only repeat the last of their kind."""
+        latest: dict[str, object] = {}
+        for line in records_with(lines, *(b'"%b"' % each.encode() for each in _COUNTED)):
+            payload = as_dict(line.get("payload"))
+            kind = as_text((payload if line.get("type") == "event_msg" else line).get("type"))
+            if kind in _COUNTED and (kind != "token_count" or payload.get("info")):
+                counted = cut_to(line, shape("timestamp ordinal type", payload=_COUNTED[kind]))
+                if latest.get(kind) != counted.get("payload"):
+                    latest[kind] = counted.get("payload")
+                    yield counted
 
     def looks_like(self, head: bytes) -> bool:
         return super().looks_like(head.partition(b"\n")[0])
@@ -128,5 +156,6 @@ AGENT = Codex(
     remedy="Codex needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
     offered_method="native",
+    quoted_in=("history.jsonl", _THREAD_NAMES, "log/*", "shell_snapshots/*", "memories/*.md", "*sessions/*"),
     how_to_delete="Its forks point into them, so let Codex do it: `codex delete ID`.",
 )

@@ -4,13 +4,16 @@ A rewind cuts the log short. `conversation/copilot.py` reads its events.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Use
+from rolloutd.agents.counts import Record
 from rolloutd.agents.live import is_alive
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _LOG = "events.jsonl"
 _IN_SESSION = re.compile(r"(.*?/session-state/[^/]+)(/.*)?")
@@ -47,6 +50,35 @@ class Copilot(Agent):
 
     def is_running(self, log: Path) -> bool:
         return any(is_alive(each.name.split(".")[1]) for each in log.parent.glob("inuse.*.lock"))
+
+    def counts_file(self, log: Path) -> Path | None:
+        """Return a file among its telemetry exports. In `session-state` it would be listed as a session."""
+        is_own_log = self.resume_id(log) and log.name == _LOG
+        return log.parents[2] / "otel" / f"{COUNTS}-{log.parent.name}.jsonl" if is_own_log else None
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        """Yield an OpenTelemetry span for each response, as Copilot CLI would export it."""
+        rest = iter(lines)
+        first = next(rest, b"")
+        session = as_text(as_dict(glance(first).get("data")).get("sessionId"))
+        for message in self.read_messages(chain([first], rest)):
+            with suppress(ValueError):  # A response without a time belongs to no day.
+                if (tokens := message.tokens) and any(tokens):
+                    yield {
+                        "type": "span",
+                        "traceId": message.response or session,
+                        "spanId": message.response or f"{message.line}-{message.model}",
+                        "endTime": [int(datetime.fromisoformat(message.time).timestamp()), 0],
+                        "attributes": {
+                            "gen_ai.operation.name": "chat",
+                            "gen_ai.conversation.id": session,
+                            "gen_ai.response.model": message.model,
+                            "gen_ai.usage.input_tokens": sum(tokens) - tokens.output,
+                            "gen_ai.usage.output_tokens": tokens.output,
+                            "gen_ai.usage.cache_read.input_tokens": tokens.cache_read,
+                            "gen_ai.usage.cache_write.input_tokens": tokens.cache_write,
+                        },
+                    }
 
     def project_in(self, line: bytes) -> str:
         data = as_dict(glance(line).get("data")) if b'"cwd"' in line else {}
@@ -86,8 +118,10 @@ AGENT = Copilot(
     rewinds_by_cutting=True,
     offered_method="vault",
     may_be_freed=True,
+    shares_counts=True,
     title_file="workspace.yaml",
     left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
-    quoted_in=("command-history-state.json", "logs/*"),
+    quoted_in=("command-history-state.json", "logs/*", "otel/*", "session-state/*"),
+    temporary_files=("*copilot-tool-output-*",),
     was_generic=True,
 )

@@ -12,9 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.agents.agent import UUID, Agent, Use, Writing
+from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import record_in
 from rolloutd.conversation.messages import Message
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _SANDBOX = ".cache"
 _CHAT = re.compile(r"session-(?:\d[\dT-]*-)?([0-9a-f]{8})\.jsonl?")
@@ -120,6 +121,20 @@ class Gemini(Agent):
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
         return _chat_named_in(_ACTIVITY_LOG.fullmatch(f"{folder}/{self.original_name(name)}"))
 
+    def counts_file(self, log: Path) -> Path | None:
+        match = re.fullmatch(rf"{_PROJECT}/chats/.*\.jsonl?", str(log))
+        return match and Path(match[1], COUNTS, f"{log.name.removesuffix('.jsonl')}.jsonl")
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        """Return the chat's id, and then its replies. An older chat is one document that holds them all."""
+        rest = iter(lines)
+        first = next(rest, b"")
+        header = glance(b"".join([first, *rest]) if first.strip() == b"{" else first)
+        yield cut_to(header, shape("sessionId"))
+        for record in (*map(as_dict, as_list(header.get("messages"))), *records_with(rest, b'"tokens":')):
+            if record.get("type") == "gemini" and record.get("tokens"):
+                yield cut_to(record, shape("id timestamp type model tokens"))
+
     def looks_like(self, head: bytes) -> bool:
         """An older chat is one indented document."""
         return super().looks_like(head.replace(b"\n", b"", 2) if head.startswith(b"{\n") else head)
@@ -162,5 +177,8 @@ AGENT = Gemini(
     offered_method="vault",
     cleanup="deletes sessions after 30 days",
     may_be_freed=True,
+    shares_counts=True,
+    quoted_in=("tmp/*",),
+    temporary_files=("gemini-client-error-*.json",),
     was_generic=True,
 )

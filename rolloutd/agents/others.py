@@ -5,6 +5,7 @@ Their `folder` is a pattern, and their `remedy` says who can free the space.
 
 import glob
 import os
+import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -192,5 +193,7 @@ def needed_by(folder: Path) -> Agent | None:
 
 def resumes_from(head: bytes) -> Agent | None:
     """The agent that needs a log which starts like this, wherever it lies."""
+    if re.search(rb'(?m)^\{"type": ?"(agent_start|message_update)"', head):
+        return None  # These are the events that pi prints, which begin like one of its sessions.
     needy = (each for each in (*AGENTS.values(), *OTHERS) if each.use in (Use.RESUMED, Use.SHOWN))
     return next((each for each in needy if each.looks_like(head)), None)

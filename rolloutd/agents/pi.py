@@ -5,11 +5,14 @@ Its lines have the common `role` and `content` keys, so it needs no reader of it
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import setting_in
 from rolloutd.fs.place import Place
+from rolloutd.jsonline import COUNTS
 
 _NAME = r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)\.jsonl"
 _FOLDER_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
@@ -56,6 +59,15 @@ class Pi(Agent):
         """Given an id in another folder than the session's own, it would offer a fork."""
         return self.resume_command(str(log))
 
+    def counts_file(self, log: Path) -> Path | None:
+        return log.parent / COUNTS / log.name
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        wanted = shape(
+            "type id timestamp provider model usage", message=shape("role provider model usage timestamp")
+        )
+        return (cut_to(each, wanted) for each in records_with(lines, b'"usage":'))
+
 
 AGENT = Pi(
     "pi",
@@ -71,6 +83,9 @@ AGENT = Pi(
     turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"',
     offered_method="vault",
     may_be_freed=True,
+    shares_counts=True,
+    quoted_in=("*-debug.log", "*-crash.log", "sessions/*"),
+    temporary_files=("pi-bash-*.log", "pi-output-*.log", f"pi-subagents-uid-{os.getuid()}"),
     was_generic=True,
     shares_format=True,  # with OpenClaw
 )

@@ -46,6 +46,6 @@ AGENT = PiDesktop(
     signature=(b'"type":"session"', b'"sessionId"'),
     warn_at=(64 * MiB, 128 * MiB),
     remedy="Quit PI-Desktop and run `rolloutd offload` on it to move its images out.",
-    quoted_in=("sessions/*.revisions.jsonl", "sessions/*.inflight.json"),
+    quoted_in=("sessions/*.revisions.jsonl", "sessions/*.inflight.json", "logs/*"),
     use=Use.RESUMED,
 )

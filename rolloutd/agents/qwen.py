@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import is_alive, record_in, setting_in
 from rolloutd.conversation.messages import Message, each_line, from_parts, left_out
 from rolloutd.conversation.tokens import Tokens, count_in
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _RUNTIME_VARIABLE = "QWEN_RUNTIME_DIR"
 _ID = r"[0-9a-fA-F-]{32,36}"
@@ -98,6 +99,18 @@ class Qwen(Agent):
                 return True
         return False
 
+    def counts_file(self, log: Path) -> Path | None:
+        """Return a file among the chats, where Qwen Code lists only those that are named by an id."""
+        return (
+            log.with_name(f"{COUNTS}-{log.name}")
+            if log.parent.name == "chats" and self.resume_id(log)
+            else None
+        )
+
+    def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
+        wanted = shape("uuid sessionId timestamp type model usageMetadata")
+        return (cut_to(each, wanted) for each in records_with(lines, b'"usageMetadata":'))
+
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
         return each_line(lines, _Reader().read)
 
@@ -165,6 +178,7 @@ AGENT = Qwen(
     offered_method="vault",
     cleanup="deletes subagents' logs and checkpoints after 30 days",
     may_be_freed=True,
-    quoted_in=("tmp/*/logs.json", "tmp/*/shell_history", "debug/*"),
+    shares_counts=True,
+    quoted_in=("tmp/*", "debug/*", "projects/*", "todos/*", "plans/*", "file-history/*"),
     was_generic=True,
 )

@@ -71,6 +71,7 @@ def appended(state: State, side: Side, lines: Lines) -> State:
         end=end,
         mid_line=lines.mid_line,
         chains=lines.chains,
+        imported=False,
         unexplained_lean=state.unexplained_lean or (lines.unexplained_lean and not state.lean_edit),
     )
     if state.swap and side == Side.DISPLACED:
@@ -196,7 +197,7 @@ def kept_whole(state: State) -> State:
 
 def dated_anew(state: State, last_written_ns: int, mtime_ns: int) -> State:
     """`restore` has given the source a new mtime, which says nothing about the session's age."""
-    return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns)
+    return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns, imported=False)
 
 
 def lean_form_changed(state: State) -> State:
@@ -283,6 +284,7 @@ def parts_unlinked(state: State) -> State:
 def adopted(theirs: State, title: str) -> State:
     """Their records, in one file, and nothing about the files that they have there."""
     state = replace(theirs, parts=(), swap=None, chains=(), title=title, restored=False, restored_ns=0)
+    state = replace(state, imported=True)
     return replace(_rewritten(state), lacks_lines=False, emptied=False, examined_size=0, sealed=theirs.sealed)
 
 

@@ -4,6 +4,7 @@ The locks of a batch's folders are held for that batch, and forked workers share
 out their grace period while the next batch runs.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.changes.edit import Editor
 from rolloutd.changes.executor import DONE, PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.changes.methods.method import Method
 from rolloutd.changes.remove import Removal
 from rolloutd.changes.repair import Repair
 from rolloutd.changes.swap import Rewrite
@@ -21,8 +23,10 @@ from rolloutd.errors import RolloutdError, about, is_disk_full
 from rolloutd.fs.descriptors import shared_scans
 from rolloutd.fs.disk import Stamp
 from rolloutd.heartbeat import Heartbeat, no_heartbeat, pause
+from rolloutd.history.log import Log
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.system.process import usable_cores
+from rolloutd.watch import Watch
 
 _BATCH_BYTES, _BATCH_SESSIONS = 1 << 30, 250
 _WORTH_FORKING = 32 << 20
@@ -30,6 +34,7 @@ _LONGEST_TURN = 2.0  # seconds, after which a daemon that waits for the lock is 
 _LETTING_IN = 0.3
 _MOST_WORKERS = 4
 _SMALL = 32 << 20  # with such logs a worker often waits for the disk, so there are two for each core
+_CHANGE_FORM = (Step.DELETE, Step.RESTORE, Step.IMPORT)  # `compact` itself sees to the steps of its plan.
 _MOST_LOCKS = 100  # each takes a descriptor
 
 
@@ -85,6 +90,11 @@ def carry_out(jobs: Sequence[Job], heartbeat: Heartbeat = no_heartbeat) -> None:
         _run_lossless([job for job in jobs if job.action.step not in REMOVALS], heartbeat)
         for group in _sharing_locks(removals):
             _run_removals(group, heartbeat)
+    changed = defaultdict[tuple[Method, Watch], list[Log]](list)
+    for each in (each for job in jobs if job.action.step in _CHANGE_FORM for each in (job, *job.along)):
+        changed[each.editor.method, each.editor.watch].append(each.editor.log)
+    for (method, watch), logs in changed.items():
+        method.after_changing(watch, logs)
 
 
 def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:

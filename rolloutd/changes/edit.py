@@ -31,7 +31,8 @@ class Editor:
     """Changes one log by one method, and remembers between two changes what is worth remembering."""
 
     def __init__(self, log: Log, watch: Watch, method: "Method") -> None:
-        self.log, self.names, self.watch, self.method = log, log.names, watch, method
+        self.log, self.watch, self.method = log.where_it_belongs(), watch, method
+        self.names = self.log.names
         self.quiet = Quiet()
         self.waits = 0  # how often in a row its displaced file was not ready to go
         self.checked: dict[
@@ -40,6 +41,7 @@ class Editor:
         self.encoder: tuple[State, Encoder] | None = None  # with the state that it had reached
         self.redactor: Redactor | None = None  # no action holds one, since those are logged and passed around
         self.incoming: Incoming | None = None
+        self.restored_date: float | None = None  # for a file that comes back from the vault, if not today
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[None]:
         return self.method.lock(self.names, wait=wait)

@@ -24,7 +24,7 @@ from rolloutd.errors import BusyError
 from rolloutd.fs import writers
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.inspection import archive_facts
-from rolloutd.history.names import EXCHANGED, names_beside
+from rolloutd.history.names import EXCHANGED
 from rolloutd.planning.actions import REMOVALS, Action, Rule, Step
 from rolloutd.planning.lossless import is_loose, is_oversized, is_worth_rotating, still_due
 from rolloutd.planning.policy import Pace, Policy
@@ -113,7 +113,7 @@ def _set_pin(editor: Editor, action: Action) -> Answer:
     if action.step == Step.PIN:
         pins.pin(editor)
     else:
-        pins.unpin(editor, names_beside(predecessor) if predecessor else None)
+        pins.unpin(editor, names.of(predecessor) if predecessor else None)
     return DONE
 
 

@@ -31,6 +31,14 @@ def record_rename(old: Names, new: Names) -> None:
         _append(new.archive_folder / RECORD_NAME, {"renamed": old.source.name, "to": new.source.name})
 
 
+def merge_records(earlier: Path, record: Path) -> None:
+    """Add the entries of a record in another folder to this one. Doing so twice changes nothing."""
+    lines = [
+        line.rstrip(b"\n") + b"\n" for each in (earlier, record) for line in each.read_bytes().splitlines()
+    ]
+    write_atomically(record, dict.fromkeys(lines))
+
+
 def _append(path: Path, entry: dict[str, object]) -> None:
     """The caller holds the folder lock."""
     line = json.dumps(entry).encode() + b"\n"

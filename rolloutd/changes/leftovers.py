@@ -6,6 +6,7 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.changes.edit import Editor
 from rolloutd.fs import disk
+from rolloutd.fs.lock import folder_lock
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.names import ARCHIVE, OWN_PREFIX, PARITY, PART, parity_name
 
@@ -30,11 +31,18 @@ def stray_parity(listing: Listing) -> list[Path]:
 
 def sweep(listing: Listing, editor_of: Callable[[Path], Editor], *, wait: bool = True) -> None:
     """Without `wait` it is the daemon, which may be looking at a backup that has only half arrived."""
+    for folder in listing.to_move_from:
+        with folder_lock(folder, wait=wait):
+            pass  # A lock in that folder is what tells the next change to move its files.
+        with editor_of(listing.folder / "any").lock(wait=wait):
+            return
     strays = [path for path in stray_parity(listing) if wait or _has_settled(path)]
     if paths := half_written(listing) + strays:
         with editor_of(listing.folder / paths[0].name).lock(wait=wait):
             if strays:  # the listing is from before the lock
-                still = stray_parity(read_listing(listing.folder, listing.archive_folder))
+                still = stray_parity(
+                    read_listing(listing.folder, listing.archive_folder, listing.other_folders)
+                )
                 paths = [*half_written(listing), *set(strays).intersection(still)]
             for path in paths:
                 disk.unlink(path)

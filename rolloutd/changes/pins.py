@@ -9,6 +9,7 @@ from rolloutd.history.names import Names
 
 def pin(editor: Editor) -> None:
     lock = editor.lock()
+    disk.make_folders(editor.names.archive_folder)
     # Before taking the lock: a removal that holds it looks for the pin at its last moment.
     with suppress(FileExistsError):
         disk.create(editor.names.pin).close()

@@ -35,7 +35,9 @@ from rolloutd.zstd import zstd
 def redact(edit: Edit, redactor: Redactor) -> bool:
     """Returns whether there was anything to overwrite in the source or the archive."""
     source = edit.view.source
-    if source and (reason := disk.why_not_ours(source.stat())):
+    if source and source.stat().st_nlink > 1 and edit.watch.profile.side_folder_around(edit.names.folder):
+        overwrite_in_place(source.path, redactor)  # A fork shares this checkpoint by a hard link.
+    elif source and (reason := disk.why_not_ours(source.stat())):
         raise RefusedError(f"{source.path}: {reason}.")
     if edit.view.archive:
         return _redact_with_archive(edit, redactor)
@@ -158,3 +160,27 @@ def redact_record(path: Path, lock_folder: Path, redactor: Redactor) -> None:
     """Redact a folder's record of deletions, which has the names of files."""
     with folder_lock(lock_folder):
         write_atomically(path, patched_stream(text_in(path), redactor.patches_in(text_in(path))))
+
+
+def overwrite_in_place(path: Path, redactor: Redactor) -> None:
+    """Write the masks straight into a file that has no archive, such as a prompt history.
+
+    A mask is as long as its secret. So an agent that has the file open, or appends to it, is not disturbed.
+    """
+    if (file := disk.open_file(path, write=True)) is None:
+        return
+    with file:
+        before = file.stamp()
+        patches = redactor.patches_in(file.chunks(0, before.size))
+        # The agent may have written the file anew while it was being searched.
+        for patch in [each for each in patches if _still_applies(each, file, redactor)]:
+            file.write(patch.at, patch.data)
+        if file.size() == before.size:
+            file.set_mtime(before.mtime_ns)
+        file.sync()
+
+
+def _still_applies(patch: Patch, file: File, redactor: Redactor) -> bool:
+    start = max(0, patch.at - redactor.reach)
+    around = file.read(start, patch.stop + redactor.reach - start)
+    return Patch(patch.at - start, patch.data) in redactor.patches_in([around])

@@ -71,6 +71,7 @@ def restore_in_place(edit: Edit) -> Rewrite | None:
     if edit.view.source is None:
         # An empty file gives the exchange something to displace, and catches an agent that returns now.
         edit.commit(transitions.dropped(edit.state))
+        disk.make_folders(edit.names.folder)
         with disk.create(edit.names.source) as empty:
             empty.set_mtime(edit.state.mtime_ns)
         edit.reopen()

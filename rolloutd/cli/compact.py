@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import click
@@ -16,7 +15,6 @@ from rolloutd.cli.options import (
 from rolloutd.cli.output import (
     complain,
     complain_of,
-    confirm,
     exit_for,
     progress,
     say,
@@ -73,14 +71,10 @@ def compact(
         else passed_over.unchanged(watches, targets, deleting=False)
     )
     report.notes += left_out
-    for danger in report.dangers:
-        complain(f"Warning: {danger}")
     if not as_json:
         for caution in report.cautions:
             say_paragraph(caution, fg="yellow")
         say_actions(report.actions)
-    if report.dangers and not dry_run and sys.stdin.isatty():
-        confirm()
     if not dry_run:
         _run(report)
     if as_json:

@@ -21,7 +21,8 @@ from rolloutd.errors import EXIT_PARTIAL
 from rolloutd.operations import passed_over
 from rolloutd.operations import prune as operation
 from rolloutd.operations.changeable import targets_to_remove_from
-from rolloutd.planning.actions import Action, Step
+from rolloutd.operations.offload import orphaned_images
+from rolloutd.planning.actions import Step
 from rolloutd.text import plural
 from rolloutd.units import Amount, format_size
 
@@ -39,7 +40,11 @@ from rolloutd.units import Amount, format_size
 @click.option(
     "--keep-last", type=click.IntRange(0), metavar="N", help="Spare the N newest sessions (default 3)."
 )
-@click.option("--orphans", is_flag=True, help="Delete the archives of conversations deleted in magic-agent.")
+@click.option(
+    "--orphans",
+    is_flag=True,
+    help="Delete what is left of conversations deleted in magic-agent or PI-Desktop.",
+)
 @profile_option
 @yes_option
 @dry_run_option
@@ -68,34 +73,42 @@ def prune(
     """
     rules = operation.Rules(older_than, max_size, orphans, keep_last, before)
     watches = config().watches
-    targets = targets_to_remove_from(paths, watches, profile)
+    images = orphaned_images(paths, watches) if orphans else {}
+    others = [each for each in paths if not any(folder.is_relative_to(each.absolute()) for folder in images)]
+    targets = targets_to_remove_from(others, watches, profile) if others or not paths else []
     report = operation.plan_pruning(targets, rules, dry_run=dry_run)
+    report.add_images(images)
     report.notes += [] if paths else passed_over.unchanged(watches, targets, deleting=True)
+    has_work = bool(report.jobs or report.images)
     if not as_json:
         say_actions(report.actions, lambda each: report.titles[each.facts.path])
-        for line in (*report.notes, _summary(report.actions) if report.jobs else "Nothing to delete."):
+        for line in (*report.notes, _summary(report) if has_work else "Nothing to delete."):
             say_paragraph(line)
-    if report.jobs and not dry_run:
+    if has_work and not dry_run:
         require_consent(yes)
         operation.prune(report)
     if as_json:
         say_json(report.to_json())
-    elif report.jobs and dry_run:
+    elif has_work and dry_run:
         say("Dry run, nothing was changed.")
-    elif report.jobs:
-        say(f"Freed {format_size(report.freed)}. `rolloutd ls --deleted` has the record.")
+    elif has_work:
+        record = " `rolloutd ls --deleted` has the record." if report.jobs else ""
+        say(f"Freed {format_size(report.freed)}.{record}")
     complain_of([*report.errors, *report.warnings])
     exit_for(len(report.errors), len(report.jobs) - len(report.errors))
     if report.warnings:
         click.get_current_context().exit(EXIT_PARTIAL)
 
 
-def _summary(actions: list[Action]) -> str:
-    count = Counter(each.step for each in actions)
+def _summary(report: operation.PruneReport) -> str:
+    count = Counter(each.step for each in report.actions)
     phrases = {
         Step.DELETE: f"{plural(count[Step.DELETE], 'session')} for good",
         Step.TRIM: f"the oldest lines of {plural(count[Step.TRIM], 'session')}",
         Step.DROP: f"{plural(count[Step.DROP], 'lean file')} (their archives stay)",
     }
-    what = " and ".join(phrase for step, phrase in phrases.items() if count[step])
-    return f"This deletes {what}, and frees {format_size(sum(each.frees for each in actions))}."
+    what = [phrase for step, phrase in phrases.items() if count[step]]
+    if report.images:
+        what.append(f"{plural(len(report.all_images), 'image')} that no PI-Desktop transcript refers to")
+    size = sum(each.frees for each in report.actions) + report.images_size
+    return f"This deletes {' and '.join(what)}, and frees {format_size(size)}."

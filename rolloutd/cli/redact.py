@@ -56,7 +56,7 @@ def redact(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Overwrite a secret wherever a session holds it, and keep the rest.
+    """Overwrite a secret in sessions, prompt histories and logs.
 
     It asks for the secret, which is never an argument: shells and agents record those. Without SESSION, it
     searches every one. Exits 3 if a copy is left, and says where.
@@ -87,7 +87,7 @@ def redact(
     if not as_json:
         _say_plan(plan)
     if not dry_run:
-        if plan.exposures or plan.records:
+        if plan.exposures or plan.records or plan.other_files:
             require_consent(yes)
         operation.carry_out_redaction(plan, progress_if_slow)
     if as_json:
@@ -152,7 +152,7 @@ def _say_findings(findings: Findings) -> None:
 
 
 def _say_plan(plan: operation.Redaction) -> None:
-    if not plan.exposures:
+    if not (plan.exposures or plan.other_files):
         return
     names = short_ids(list(ids_of(each.session for each in plan.exposures).values()))
     rows = [
@@ -160,6 +160,7 @@ def _say_plan(plan: operation.Redaction) -> None:
         for name, each in zip(names, plan.exposures, strict=True)
         for path, count in each.counts.items()
     ]
+    rows += [("-", f"{count:,}", short_path(path), "") for path, count in plan.other_files.items()]
     say_table(("SESSION", "TIMES", "FILE", "TITLE"), rows, right=[1], optional=[3], is_long=True)
     if signed := [
         name for name, each in zip(names, plan.exposures, strict=True) if each.is_in_signed_thinking
@@ -173,18 +174,21 @@ def _say_plan(plan: operation.Redaction) -> None:
         say_paragraph(
             "Of a damaged copy that `repair` has kept, only the text that can still be decoded stays."
         )
-    say_paragraph(f"This overwrites it in {plural(len(plan.exposures), 'session')} for good. All else stays.")
+    others = f" and {plural(len(plan.other_files), 'other file')}" if plan.other_files else ""
+    say_paragraph(
+        f"This overwrites it in {plural(len(plan.exposures), 'session')}{others} for good. All else stays."
+    )
 
 
 def _say_outcome(plan: operation.Redaction, *, dry_run: bool) -> None:
     searched = plural(plan.searched, "session")
-    if plan.exposures and dry_run:
+    if (plan.exposures or plan.other_files) and dry_run:
         say("Dry run, nothing was changed.")
-    elif plan.exposures:
-        say(
-            f"Redacted {len(plan.done):,} of {plural(len(plan.exposures), 'session')}, and searched again.",
-            bold=True,
-        )
+    elif plan.exposures or plan.other_files:
+        done = len(plan.other_files.keys() - plan.left.keys())
+        others = f" and {plural(done, 'other file')}" if plan.other_files else ""
+        sessions = f"{len(plan.done):,} of {plural(len(plan.exposures), 'session')}"
+        say(f"Redacted {sessions}{others}, and searched again.", bold=True)
     else:
         say(f"Found nothing to overwrite in {searched}.", bold=True)
     complain_of(f"Left in {path}: {why}" for path, why in plan.left.items())

@@ -22,7 +22,11 @@ _KINDS_NAMED = 5
 @click.option("--main", "only_main", is_flag=True, help="Leave out subagents, and requests for titles.")
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
 @click.option("--markdown", is_flag=True, help="Print Markdown. --full adds the system prompts.")
-@click.option("--redact", is_flag=True, help="Mask likely secrets. The session itself stays as it is.")
+@click.option(
+    "--redact/--no-redact",
+    default=None,
+    help="Mask likely secrets, as --markdown does by default, or print the exact text.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 def show(
     session: str,
@@ -30,7 +34,7 @@ def show(
     only_main: bool,
     full: bool,
     markdown: bool,
-    redact: bool,
+    redact: bool | None,
     as_json: bool,
 ) -> None:
     """Print the conversation, each message once.
@@ -46,7 +50,7 @@ def show(
     shown, responses, omissions = 0, Responses(), _Omissions()
     with log_named(session).history() as history:
         source = history.view.names.source
-        secrets = Secrets(history, masks=redact, warns=markdown)
+        secrets = Secrets(history, masks=markdown if redact is None else redact, is_required=bool(redact))
         if markdown:
             say(f"# {as_plain_markdown(secrets.in_title(title_of(history)) or source.name)}")
             say()

@@ -8,15 +8,27 @@ from typing import Any
 from rolloutd.conversation import copilot
 from rolloutd.conversation.messages import REPEATED, Message, each_line, first_of, left_out, to_message
 from rolloutd.conversation.requests import listed_in, request_in, response_in
-from rolloutd.jsonline import as_dict, as_text
+from rolloutd.jsonline import as_dict, as_text, glance
 
 _ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
 _ERRANDS = ("usage", "compaction", "branch_summary")  # lines of pi's with tokens, and no message
 _STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
+_SPEAKER_KEYS = ("role", "type", "kind", "speaker", "sender", "author", "from")
+_ASKING = {"user", "human", "user_message", "user.message"}
+_ANSWERING = {"assistant", "ai", "model", "agent", "bot", "gpt", "assistant_message", "assistant.message"}
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
     return each_line(lines, _Reader().read)
+
+
+def is_transcript(lines: Iterable[bytes]) -> bool:
+    """Return whether these lines are a conversation's turns, each said once, as an agent resumes from."""
+    records = list(map(glance, lines))
+    holders = (holder for each in records for holder in (each, *map(as_dict, each.values())))
+    speakers = {as_text(each.get(key)).lower() for each in holders for key in _SPEAKER_KEYS}
+    repeating = sum(bool(request_in(each)) or each.get("type") in _STREAMING for each in records)
+    return bool(speakers & _ASKING and speakers & _ANSWERING) and 10 * repeating < len(records)
 
 
 def _time_of(line: dict[str, Any]) -> str:

@@ -15,15 +15,17 @@ from rolloutd.changes.executor import PATIENCE
 from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
-from rolloutd.errors import VaultMissingError
+from rolloutd.errors import LockedError, RolloutdError, VaultMissingError
+from rolloutd.fs import disk
 from rolloutd.heartbeat import Heartbeat
-from rolloutd.history.deletions import RECORD_NAME, Deletion, read_deletions
+from rolloutd.history.deletions import Deletion, read_deletions
 from rolloutd.history.facts import Continuity, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.lossless import is_parity_due
 from rolloutd.sessions.inventory import covers, freed_with, listings, names_in, owner_of_file, why_empty
 from rolloutd.stores import Siblings, change_key
+from rolloutd.stores.counts import needs_counts, update_counts
 from rolloutd.stores.methods import policy_for
 from rolloutd.system.macos import has_complete_file_events
 from rolloutd.text import shorten
@@ -111,6 +113,8 @@ class Folder:
         self.locked_since: float | None = None
         self.last_error: dict[str, Any] | None = None
         self.deletions: list[Deletion] = []
+        self._counts_found: list[Path] = []
+        self._counted: object = ([], [])  # How things stood when the token counts were last updated.
 
     @property
     def scan_due(self) -> float:
@@ -163,8 +167,9 @@ class Folder:
             self.refresh(path)
         self.deletions = []
         for listing in found:
-            if listing.archive_folder / RECORD_NAME in listing.own:
-                self.read_deletions_in(listing.folder, listing.archive_folder)
+            if listing.records:
+                self.read_deletions_in(listing.folder, listing.records)
+        self._counts_found = sorted(path for listing in found for path in listing.counts)
         recent = clock.now() - max(HOUR, self.watch.limits.idle_after or 0)
         newest = heapq.nlargest(_POLLED_SESSIONS, self.sessions.items(), key=lambda item: item[1].facts.mtime)
         self.polled = [path for path, tracked in newest if tracked.facts.mtime > recent]
@@ -188,11 +193,26 @@ class Folder:
             self.scan_soon()  # The scan reports this, and is repeated until the vault is back.
             return None
 
-    def read_deletions_in(self, folder: Path, archive_folder: Path | None = None) -> None:
+    def read_deletions_in(self, folder: Path, records: list[Path]) -> None:
         others = [each for each in self.deletions if each.path.parent != folder]
-        self.deletions = sorted(others + read_deletions(folder, archive_folder), key=lambda each: each.time)[
+        self.deletions = sorted(others + read_deletions(folder, records), key=lambda each: each.time)[
             -_DELETIONS_SHOWN:
         ]
+
+    def update_counts(self, heartbeat: Heartbeat) -> None:
+        """Leave the token counts of compressed and freed logs for other tools, if anything has changed."""
+        logs = [each.facts for each in self.sessions.values()]
+        shrunk = [(each.path, each.history_size) for each in logs if needs_counts(each)]
+        if (now := (shrunk, [disk.stamp(each) for each in self._counts_found])) != self._counted:
+            try:
+                update_counts(
+                    self.watch.profile, logs, stores.log_for, heartbeat, found=self._counts_found, wait=False
+                )
+                self._counted = now
+            except LockedError:
+                self.plan_soon(1)
+            except (OSError, RolloutdError) as error:
+                self.failed("the token counts could not be written", error)
 
     def poll_too(self, path: str) -> None:
         if path not in self.polled:

@@ -17,7 +17,7 @@ from rolloutd.planning.planner import make_plan
 from rolloutd.sessions.inventory import without_renamed
 from rolloutd.stores.methods import method_of
 from rolloutd.units import format_size
-from rolloutd.watch import Mode, danger_in
+from rolloutd.watch import Mode
 
 
 def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
@@ -28,6 +28,8 @@ def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
         folder.agenda.clear()
     else:
         warnings = _fill_agenda(folder, heartbeat, after_scan)
+        if not folder.agenda:  # One update serves a whole backlog.
+            folder.update_counts(heartbeat)
         folder.next_plan = min([folder.next_plan, *_deadlines(folder)])
         with suppress(OSError):
             if disk.is_nearly_full(watch.path):
@@ -41,7 +43,7 @@ def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
             f"File events are unavailable ({folder.events.failure}), so the folder is polled. "
             "On Linux, raise the limits under /proc/sys/fs/inotify."
         )
-    warnings += [*folder.scan_warnings, *filter(None, [danger_in(watch)])]
+    warnings += folder.scan_warnings
     warnings += [
         f"Something else treats logs here as {name}, so those keep that profile. Is a second daemon running?"
         for name in sorted({each.other_agent.name for each in folder.sessions.values() if each.other_agent})

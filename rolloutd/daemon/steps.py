@@ -13,6 +13,7 @@ from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
 from rolloutd.daemon.log import log
 from rolloutd.errors import BusyError, LockedError, about
 from rolloutd.heartbeat import Heartbeat
+from rolloutd.history.deletions import RECORD_NAME
 from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.quotas import is_due_for_trim
 from rolloutd.stores.methods import editor_for
@@ -167,7 +168,7 @@ def _take_answer(folder: Folder, editor: Editor, action: Action, answer: Answer)
             log.warning("rotation unfinished", reason=str(still_in_use(editor)))
     elif action.step == Step.TRIM and isinstance(result := answer.result, Rewrite):
         log.warning("trimmed", session=path, size=result.size_before - result.size_after, rule=action.rule)
-        folder.read_deletions_in(path.parent)
+        folder.read_deletions_in(path.parent, [editor.names.archive_folder / RECORD_NAME])
     elif action.step == Step.FREE:
         log.info("freed", session=path, size=action.frees, rule=action.rule)
     elif action.step in REMOVALS:

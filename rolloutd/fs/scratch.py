@@ -76,4 +76,5 @@ def scratch_beside(path: Path) -> Path:
 def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
     with about(path), Scratch(scratch_beside(path)) as scratch:
         scratch.extend(pieces)
+        scratch.read_back()
         scratch.publish(path, replace=True)

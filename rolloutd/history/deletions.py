@@ -1,5 +1,6 @@
 """Reads the record of deletions and renames: a bounded file in the folder where they happened."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,22 +41,22 @@ def recorded_lines(file: disk.File) -> list[bytes]:
     return file.read(max(0, file.size() - 2 * RECORD_SIZE), 2 * RECORD_SIZE).splitlines(keepends=True)
 
 
-def _entries(folder: Path) -> list[dict[str, Any]]:
-    file = disk.open_file(folder / RECORD_NAME)
-    if file is None:
-        return []
-    with file:
-        return [load_object(line, exact=False) or {} for line in recorded_lines(file)]
+def _entries(records: Iterable[Path]) -> list[dict[str, Any]]:
+    lines = []
+    for file in filter(None, map(disk.open_file, records)):
+        with file:
+            lines += recorded_lines(file)
+    return [load_object(line, exact=False) or {} for line in dict.fromkeys(lines)]
 
 
-def read_renames(folder: Path) -> dict[str, str]:
+def read_renames(records: Sequence[Path]) -> dict[str, str]:
     """Each old name with the new one."""
     return {
-        as_text(each["renamed"]): as_text(each.get("to")) for each in _entries(folder) if "renamed" in each
+        as_text(each["renamed"]): as_text(each.get("to")) for each in _entries(records) if "renamed" in each
     }
 
 
-def read_deletions(folder: Path, archive_folder: Path | None = None) -> list[Deletion]:
+def read_deletions(folder: Path, records: Sequence[Path]) -> list[Deletion]:
     """Oldest first."""
     return [
         Deletion(
@@ -67,6 +68,6 @@ def read_deletions(folder: Path, archive_folder: Path | None = None) -> list[Del
             entry["rule"],
             entry.get("reason"),
         )
-        for entry in _entries(archive_folder or folder)
+        for entry in _entries(records)
         if all(isinstance(entry.get(key), kind) for key, kind in _REQUIRED.items())
     ]

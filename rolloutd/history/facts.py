@@ -8,6 +8,7 @@ from rolloutd.fs.disk import Stamp
 
 if TYPE_CHECKING:
     from rolloutd.fs.writers import Hold
+    from rolloutd.history.names import Names
 
 
 class Condition(StrEnum):
@@ -75,7 +76,9 @@ class ArchiveFacts(NamedTuple):
     trimmable: bool = False  # no log is still to be compared with its oldest records
     profile: str = ""  # the one that last changed it
     generation: int = 1
+    imported: bool = False  # Its file has only ever been on another machine.
     renamed_from: Path | None = None  # the source whose name it still has
+    names: "Names | None" = None  # of the log whose archive it is
     parity: Coverage | None = None  # None where there is no archive
 
 
@@ -98,6 +101,8 @@ class Facts(NamedTuple):
     restored_at: float = 0  # when it last was brought back
     owner: Path | None = None  # its session's own log, where the watch may free that session
     held: "Hold | None" = None
+    is_bounded: bool = False  # its agent keeps it small, so only a quota or a request rotates it
+    needed_by: str = ""  # another agent than its watch's, which needs the file as it is
     stuck: bool = False  # lossless work on it has just failed, and is not worth waiting for
     problem: Problem | None = None
 

@@ -105,7 +105,9 @@ def archive_facts(view: View) -> ArchiveFacts:
         trimmable=oldest_end <= view.oldest_needed,
         profile=state.profile,
         generation=state.generation,
+        imported=state.imported,
         renamed_from=view.predecessor.source if view.predecessor else None,
+        names=view.names,
         parity=_coverage(pairs),
     )
 

@@ -81,7 +81,7 @@ class Log:
         return [*self.damaged_copies(listing), *self.conflict_copies(listing)]
 
     def _listing(self) -> Listing:
-        return read_listing(self.names.folder, self.names.archive_folder)
+        return read_listing(self.names.folder, self.names.archive_folder, self.names.other_folders)
 
     def method_in_use(self) -> str | None:
         """The method that has stored it, where only that one can bring it back."""
@@ -94,6 +94,10 @@ class Log:
     def renamed_from(self) -> Path | None:
         """The source whose name its archive still has."""
         return None
+
+    def where_it_belongs(self) -> "Log":
+        """Return the same log with the names that its files have once a change has moved them."""
+        return self
 
     def under(self, names: Names) -> "Log":
         """The same log, once renamed."""
@@ -148,7 +152,7 @@ class Log:
 
     def with_checksums_checked(self, facts: Facts) -> Facts:
         """Damage in the middle of an archive shows only when all of it is read."""
-        names = Names(facts.archive.renamed_from or self.source, self.names.archive_folder)
+        names = self.names.of(facts.archive.renamed_from or self.source)
         try:
             with View(names) as view:
                 if view.archive:

@@ -17,6 +17,7 @@ from rolloutd.archive.state_record import PART_TAG
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 from rolloutd.fs.scratch import scratch_beside
+from rolloutd.jsonline import COUNTS
 from rolloutd.system.macos import is_finders
 
 ARCHIVE, PIN, ASIDE = ".delta.zst", ".pin", ".deleting"
@@ -37,10 +38,18 @@ ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*con
 class Names:
     source: Path
     archive_folder: Path  # where its archive, pin and lock are
+    other_folders: tuple[Path, ...] = ()  # where some of them may be, while the folder's archives are moved
 
     @property
     def folder(self) -> Path:
         return self.source.parent
+
+    def in_every_folder(self) -> list["Names"]:
+        return [self, *(Names(self.source, each) for each in self.other_folders)]
+
+    def of(self, source: Path) -> "Names":
+        """Return the names of another log in the same folder."""
+        return Names(source, self.archive_folder, self.other_folders)
 
     @cached_property
     def archive(self) -> Path:
@@ -71,7 +80,7 @@ class Names:
 
     def part(self, part: Part) -> Path:
         """It ends like an archive, so that whatever backs those up takes it along."""
-        return self.folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
+        return self.archive_folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
 
     def is_part(self, path: Path) -> bool:
         """The start of the name is no proof: `events.part-2` may be another log, with parts of its own."""
@@ -134,7 +143,9 @@ def stem_for(name: str, room: int = len(ARCHIVE)) -> str:
 
 def is_pinned(names: Names, predecessor: Names | None = None) -> bool:
     """A renamed source's pin still has the old name, until the next change moves it."""
-    return any(os.path.lexists(each.pin) for each in (names, predecessor) if each)
+    return any(
+        os.path.lexists(each.pin) for one in (names, predecessor) if one for each in one.in_every_folder()
+    )
 
 
 def distinct_ids(ids: Mapping[Path, str]) -> dict[Path, str]:
@@ -166,7 +177,7 @@ def source_name(folder: Path, stem: str) -> str:
 
 def is_source_name(name: str) -> bool:
     return not (
-        name.startswith(OWN_PREFIX)
+        name.startswith((OWN_PREFIX, COUNTS))
         or is_finders(name)
         or name.endswith((ARCHIVE, PIN, ASIDE, PARTIAL))
         or (".damaged" in name and DAMAGED_COPY.search(name))

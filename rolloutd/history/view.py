@@ -3,7 +3,9 @@
 It changes nothing. Readers use its answer as it is; writers first make the disk agree with it.
 """
 
+import os
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self
 
@@ -134,13 +136,18 @@ class View:
 
     def _open_part(self, part: Part) -> File | None:
         """After a rename, the parts move to the new name one by one."""
-        files = (self._open_stored(names, part) for names in (self.predecessor, self.names) if names)
+        places = [
+            each for names in (self.predecessor, self.names) if names for each in names.in_every_folder()
+        ]
+        files = (self._open_stored(names, part) for names in places)
         return next(filter(None, files), None)
 
     def _open_stored(self, names: Names, part: Part | None = None) -> File | None:
         file = disk.open_file(names.part(part) if part else names.archive, write=self._write and not part)
+        for other in () if part or self._write else names.in_every_folder()[1:]:  # It may just have moved.
+            file = file or disk.open_file(other.archive)
         if file and not self._write:
-            file = HealableFile(file, lambda: names.part_parity(part) if part else names.parity)
+            file = HealableFile(file, partial(_parity_of, names, part))
             file.may_heal = self._heals
             self.healable_files.append(file)
         return file and self._files.enter_context(file)
@@ -256,6 +263,11 @@ class View:
         except DamagedError as error:
             return error
         return self.archive.damage(reached, self.damage)
+
+
+def _parity_of(names: Names, part: Part | None) -> Path:
+    paths = [each.part_parity(part) if part else each.parity for each in names.in_every_folder()]
+    return next(filter(os.path.lexists, paths), paths[0])
 
 
 def _may_have_repeated_itself(source: File, state: State) -> bool:

@@ -1,9 +1,9 @@
 """One pass of lossless steps. `scan` asks `plan_target` too, so that the two always agree."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.changes.batch import Job, carry_out
@@ -12,19 +12,22 @@ from rolloutd.changes.leftovers import half_written, stray_parity, sweep
 from rolloutd.errors import RolloutdError, explain, is_disk_full
 from rolloutd.fs.writers import Hold
 from rolloutd.heartbeat import Heartbeat
-from rolloutd.history.facts import Condition
+from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.listing import Listing
 from rolloutd.operations.full_disk import way_out
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Step
 from rolloutd.planning.planner import make_plan
+from rolloutd.planning.restraint import refusal
 from rolloutd.planning.survey import Finding, Outlook, estimate, survey
 from rolloutd.sessions.inventory import freed_with, listings, take_inventory
 from rolloutd.sessions.session import sessions_among
+from rolloutd.stores import log_for
+from rolloutd.stores.counts import needs_counts, update_counts
 from rolloutd.stores.methods import editor_for, method_of, policy_for, terms_for
 from rolloutd.text import plural, quoted, short_path
 from rolloutd.units import Amount, format_size
-from rolloutd.watch import Mode, Watch, danger_in
+from rolloutd.watch import Mode, Watch
 
 
 class TargetPlan(NamedTuple):
@@ -35,6 +38,7 @@ class TargetPlan(NamedTuple):
     obstacle: str = ""  # why there are no jobs
     unmet: Sequence[str] = ()
     listings: Sequence[Listing] = ()  # of the folders that have files of ours to tidy
+    counts: Sequence[Path] = ()  # the files and folders of token counts that are there
 
 
 @dataclass
@@ -43,8 +47,7 @@ class CompactReport:
     dry_run: bool
     size_before: int
     size_after: int
-    dangers: list[str] = field(default_factory=list)  # these two are to be said before anything is done
-    cautions: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # to be said before anything is done
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
@@ -63,7 +66,9 @@ class CompactReport:
     @property
     def succeeded(self) -> int:
         usable = sum(
-            not (each.session.problem or plan.obstacle) for plan in self.plans for each in plan.findings
+            not (each.session.problem or each.session.needed_by or plan.obstacle)
+            for plan in self.plans
+            for each in plan.findings
         )
         return usable - len({job.action.facts.path for job in self.jobs if job.error})
 
@@ -88,7 +93,7 @@ class CompactReport:
             "results": [] if self.dry_run else results,
             "size_before": self.size_before,
             "size_after": self.size_after,
-            "notes": [*self.dangers, *self.cautions, *self.notes],
+            "notes": [*self.cautions, *self.notes],
             "errors": self.errors,
         }
 
@@ -99,7 +104,8 @@ def plan_target(
     watch, named = target.watch, target.only is not None
     found = list(listings(watch))
     terms, sessions = terms_for(watch), target.sessions() if named else sessions_among([(watch, found)])
-    untidy = [each for each in found if half_written(each) or stray_parity(each)]
+    untidy = [each for each in found if half_written(each) or stray_parity(each) or each.to_move_from]
+    counts = [path for each in found for path in each.counts if not named]
     logs = {
         log.source: log
         for log in (target.logs() if named else (log for each in sessions for log in each.logs))
@@ -120,17 +126,26 @@ def plan_target(
     if plan.actions and (obstacle := method_of(watch).obstacle(watch)):
         policy = replace(policy, rotates=False)
         return TargetPlan(
-            watch, survey(plan._replace(actions=[]), policy), [], count, obstacle, listings=untidy
+            watch,
+            survey(plan._replace(actions=[]), policy),
+            [],
+            count,
+            obstacle,
+            listings=untidy,
+            counts=counts,
         )
 
     def editor_of(action: Action) -> Editor:
         return Editor(logs[action.facts.path], watch, method_of(watch))
 
+    plan = plan._replace(
+        actions=[each for each in plan.actions if not each.facts.needed_by or each.facts.is_stored]
+    )
     jobs = [
         Job(editor_of(one), one, [Job(editor_of(each), each) for each in one.along]) for one in plan.actions
     ]
     unmet = plan.unmet if watch.frees and not named else []
-    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet, listings=untidy)
+    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet, listings=untidy, counts=counts)
 
 
 def preview(target: Target) -> TargetPlan:
@@ -160,11 +175,15 @@ def plan_compaction(targets: Sequence[Target], idle_after: Amount | None, *, dry
     report.notes = [note for plan in plans for note in _notes(plan)]
     shrinking = [plan.watch for plan in plans if any(each.outlook == Outlook.NOW for each in plan.findings)]
     report.cautions = list(dict.fromkeys(filter(None, (method_of(each).warning(each) for each in shrinking))))
-    report.dangers = list(filter(None, map(danger_in, shrinking)))
     if recent := sum(each.outlook == Outlook.NOT_IDLE for each in findings):
         report.notes.append(
             f"Not rotated, since not idle yet: {plural(recent, 'session')}. "
             "--idle-after 0s rotates those too."
+        )
+    if bounded := sum(each.outlook == Outlook.BOUNDED for each in findings):
+        report.notes.append(
+            f"Only archived, since the agent keeps such logs small itself: {plural(bounded, 'session')}. "
+            "Name a file to shrink it."
         )
     if restored := sum(each.session.restored and each.outlook != Outlook.NOW for each in findings):
         report.notes.append(
@@ -179,8 +198,10 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
     """Carries the plan out, and completes the report."""
     for plan in report.plans:
         for listing in plan.listings:
-            with suppress(OSError, RolloutdError):
+            try:
                 sweep(listing, partial(editor_for, watch=plan.watch))
+            except (OSError, RolloutdError) as error:
+                report.errors += [explain(error)] if listing.to_move_from else []
     jobs = report.jobs
     carry_out(jobs, heartbeat)
     report.errors += dict.fromkeys(explain(job.error) for job in jobs if job.error)
@@ -194,9 +215,17 @@ def compact(report: CompactReport, heartbeat: Heartbeat) -> None:
             "that would free under a quarter of the file, or the session has changed since the plan."
         )
     by_log = {each.action.facts.path: each for job in jobs for each in (job, *job.along)}
-    for job in by_log.values():
-        after = job.editor.log.facts()
-        report.size_after += (after.disk_bytes if after else 0) - job.action.facts.disk_bytes
+    changed = {path: job.editor.log.facts() or Facts(path) for path, job in by_log.items()}
+    report.size_after += sum(
+        each.disk_bytes - by_log[path].action.facts.disk_bytes for path, each in changed.items()
+    )
+    for plan in report.plans:
+        logs = [changed.get(each.session.path, each.session) for each in plan.findings]
+        try:
+            if plan.counts or any(map(needs_counts, logs)):
+                update_counts(plan.watch.profile, logs, log_for, heartbeat, found=plan.counts)
+        except (OSError, RolloutdError) as error:
+            report.errors.append(explain(error))
 
 
 def _errors(plan: TargetPlan) -> Iterator[str]:
@@ -205,6 +234,8 @@ def _errors(plan: TargetPlan) -> Iterator[str]:
     for each in plan.findings:
         if each.session.problem:
             yield each.session.problem.message
+        elif each.outlook == Outlook.NEEDED:
+            yield refusal(each.session.path, each.session.needed_by)
         elif each.outlook == Outlook.HELD_AND_DUE:
             yield (
                 f"{each.session.path}: it is {each.session.held}, so it is not rotated. "

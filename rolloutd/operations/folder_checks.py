@@ -16,10 +16,11 @@ from rolloutd.history.log import Log
 from rolloutd.history.names import DAMAGED_COPY, OFFLOAD, PART, PARTIAL, SWAP, Names
 from rolloutd.planning.checks import ERROR, OK, WARNING, Check
 from rolloutd.sessions.inventory import listings, logs_in, take_inventory, why_empty
+from rolloutd.stores import archive_folder_of
 from rolloutd.stores.methods import method_of, terms_for
 from rolloutd.text import plural
 from rolloutd.units import format_size
-from rolloutd.watch import Mode, Watch, danger_in
+from rolloutd.watch import Mode, Watch
 
 
 def check_folder(watch: Watch) -> Iterator[Check]:
@@ -44,8 +45,6 @@ def check_folder(watch: Watch) -> Iterator[Check]:
             yield Check(WARNING, where, "no sessions", hint)
         yield from _check_leftovers(found, sessions, logs)
         yield from (check for each in found for check in _check_ownerless_copies(each))
-        if danger := danger_in(watch):
-            yield Check(WARNING, where, "another agent's sessions", danger)
         if watch.method and (obstacle := method_of(watch).obstacle(watch)):
             yield Check(WARNING, where, "nothing can be shrunk", obstacle)
         yield from method_of(watch).examine(watch, sessions)
@@ -75,7 +74,8 @@ def _check_filesystem(folder: Path) -> Iterator[Check]:
         yield Check(WARNING, str(folder), "belongs to another user", "Run rolloutd as that user.")
         return
     first, second = (scratch_beside(folder / name) for name in (".rolloutd-probe-1", ".rolloutd-probe-2"))
-    with folder_lock(folder), Scratch(first) as probe, Scratch(second):
+    archives = archive_folder_of(folder)
+    with folder_lock(archives if archives.is_dir() else folder), Scratch(first) as probe, Scratch(second):
         if writers.lease_probe(probe) is None:
             yield Check(
                 WARNING,

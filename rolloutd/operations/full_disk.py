@@ -21,14 +21,17 @@ def way_out(sessions: list[Facts], watch: Watch) -> str | None:
         return None
     best = min(hopeful, key=lambda each: (each.frees < min(map(_room_for, hopeful)), _room_for(each)))
     path, name = best.session.path, shlex.quote(best.session.path.name)
+    names = best.session.archive.names
+    is_apart = names and names.archive_folder != path.parent
+    archive = f" {quoted(names.archive_folder / path.name)}*" if names and is_apart else ""
     return (
         f"The disk is full, and about {format_size(_room_for(best))} is enough to start: "
         f"compacting {path.name} then frees about {format_size(best.frees)}. "
         "Move any file of that size away, "
         "and run `rolloutd compact`. "
         "Or quit the agent, set SPARE to an empty folder on another disk, and run: "
-        f'mv {quoted(path)}* "$SPARE" && rolloutd compact "$SPARE"/{name} --profile {watch.profile.name} '
-        f'--idle-after 0s; mv "$SPARE"/{name}* {quoted(path.parent)}'
+        f'mv {quoted(path)}*{archive} "$SPARE" && rolloutd compact "$SPARE"/{name} '
+        f'--profile {watch.profile.name} --idle-after 0s; mv "$SPARE"/{name}* {quoted(path.parent)}'
     )
 
 

@@ -185,6 +185,6 @@ def list_sessions(
 
 
 def list_deletions(targets: Sequence[Target]) -> DeletionList:
-    folders = {(each.folder, each.archive_folder) for target in targets for each in listings(target.watch)}
-    deletions = (each for folder in folders for each in read_deletions(*folder))
+    records = {each.folder: each.records for target in targets for each in listings(target.watch)}
+    deletions = (each for folder in records for each in read_deletions(folder, records[folder]))
     return DeletionList(sorted(deletions, key=lambda each: -each.time))

@@ -1,6 +1,7 @@
 """Moves a PI-Desktop transcript's images to files, or back."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from rolloutd.sessions.inventory import all_logs
 from rolloutd.stores import log_for
 from rolloutd.stores.methods import editor_for
 from rolloutd.stores.offloaded.read import ATTACHMENTS
-from rolloutd.stores.offloaded.write import Offload, preview
+from rolloutd.stores.offloaded.unused import unused_images
+from rolloutd.stores.offloaded.write import Offload, delete_if_unused, preview
 from rolloutd.watch import Watch
 
 
@@ -84,3 +86,15 @@ def transcripts_in(folder: Path) -> list[Path]:
             f"{folder}: it holds no PI-Desktop transcript. For other logs, see `rolloutd scan`."
         )
     return found
+
+
+def orphaned_images(paths: Sequence[Path], watches: Sequence[Watch]) -> dict[Path, list[Path]]:
+    """Return the images of deleted conversations, by folder, in those named or else those watched."""
+    named = (each.absolute() / inner for each in paths for inner in ("", pi_desktop.AGENT.folder))
+    folders = named if paths else (each.path for each in watches if each.profile is pi_desktop.AGENT)
+    return {each: unused_images(each) for each in folders if (each / ATTACHMENTS).is_dir()}
+
+
+def delete_images(images: dict[Path, list[Path]]) -> None:
+    for folder, unused in images.items():
+        delete_if_unused(folder, unused)

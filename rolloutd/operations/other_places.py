@@ -10,13 +10,16 @@ from pathlib import Path
 from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import Agent
 from rolloutd.agents.others import existing_folders, resumes_from
+from rolloutd.archive.lines import split_lines
+from rolloutd.conversation.any_log import is_transcript
 from rolloutd.errors import RolloutdError
 from rolloutd.fs import disk
 from rolloutd.history.facts import Facts
 from rolloutd.operations.targets import Target
+from rolloutd.planning.restraint import HEAD
 from rolloutd.watch import Mode, Watch
 
-_HEAD = 64 << 10
+_READ_FOR_TURNS = 1 << 20
 
 
 def watch_of(place: Agent, folder: Path) -> Watch:
@@ -49,12 +52,15 @@ def measured(targets: Sequence[Target]) -> list[Facts]:
     return [log.outline() for target in targets for log in target.logs()]
 
 
-def needed_among(logs: Sequence[Facts]) -> dict[Path, Agent]:
-    needed = {}
-    for each in logs:
+def needed_among(logs: Sequence[Facts]) -> dict[Path, str]:
+    """Return those of the logs that an agent resumes from, or may, each with that agent's name."""
+    needed = {each.path: each.needed_by for each in logs if each.needed_by}
+    for each in (each for each in logs if not each.needed_by):
         with suppress(OSError, RolloutdError):
             if file := disk.open_file(each.path):
                 with file:
-                    if agent := resumes_from(file.read(0, _HEAD)):
-                        needed[each.path] = agent
+                    if agent := resumes_from(file.read(0, HEAD)):
+                        needed[each.path] = agent.label
+                    elif is_transcript(split_lines(file.chunks(0, _READ_FOR_TURNS), _READ_FOR_TURNS)):
+                        needed[each.path] = "an agent that may resume from them"
     return needed

@@ -15,6 +15,7 @@ from rolloutd.fs import disk
 from rolloutd.history.facts import Facts
 from rolloutd.index.cache import forget
 from rolloutd.operations.full_disk import way_out
+from rolloutd.operations.offload import delete_images
 from rolloutd.operations.targets import Target
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.planner import make_plan
@@ -55,6 +56,16 @@ class PruneReport:
     notes: list[str] = field(default_factory=list)  # where the cut-offs lie
     warnings: list[str] = field(default_factory=list)
     titles: dict[Path, str] = field(default_factory=dict)
+    images: dict[Path, list[Path]] = field(default_factory=dict)  # that `offload` moved, by folder
+    images_size: int = 0
+
+    def add_images(self, images: dict[Path, list[Path]]) -> None:
+        self.images = {folder: unused for folder, unused in images.items() if unused}
+        self.images_size = sum(disk.allocated(disk.lstat(each)) for each in self.all_images)
+
+    @property
+    def all_images(self) -> list[Path]:
+        return [each for unused in self.images.values() for each in unused]
 
     @property
     def actions(self) -> list[Action]:
@@ -66,7 +77,11 @@ class PruneReport:
 
     @property
     def freed(self) -> int:
-        return 0 if self.dry_run else sum(_freed_by(job) for job in self.jobs if not job.error)
+        return (
+            0
+            if self.dry_run
+            else self.images_size + sum(_freed_by(job) for job in self.jobs if not job.error)
+        )
 
     def to_json(self) -> dict[str, object]:
         results = [
@@ -78,6 +93,7 @@ class PruneReport:
                 action.to_json() | {"title": self.titles[action.facts.path]} for action in self.actions
             ],
             "results": [] if self.dry_run else results,
+            "images": self.all_images,
             "freed": self.freed,
             "warnings": self.warnings,
             "notes": self.notes,
@@ -157,6 +173,7 @@ def _about_the_cut_off(target: Target, sessions: list[Facts], policy: Policy, ch
 
 def prune(report: PruneReport) -> None:
     """Carries the plan out, and completes the report."""
+    delete_images(report.images)
     try:
         carry_out(report.jobs)
     finally:

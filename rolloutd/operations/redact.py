@@ -1,18 +1,21 @@
 """Takes secrets out of sessions, and then searches them again to say what is left."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rolloutd import stores
+from rolloutd.archive.lines import split_lines
 from rolloutd.changes.batch import carry_out
-from rolloutd.changes.redact import redact_record
+from rolloutd.changes.redact import overwrite_in_place, redact_record
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.fs import disk
 from rolloutd.heartbeat import Progress
 from rolloutd.history.contents import text_in
-from rolloutd.history.deletions import RECORD_NAME
 from rolloutd.index.cache import forget
+from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.operations.targets import (
     Target,
     merged,
@@ -21,9 +24,12 @@ from rolloutd.operations.targets import (
     targets_to_read,
     unwatched_sessions,
 )
+from rolloutd.redaction.patches import Patches, patched, within
 from rolloutd.redaction.redactor import Redactor
+from rolloutd.redaction.structure import Effect, effects_on
 from rolloutd.sessions.elsewhere import other_sides_of
-from rolloutd.sessions.inventory import listings, names_in
+from rolloutd.sessions.inventory import listings
+from rolloutd.sessions.other_files import OtherFile, other_files_of
 from rolloutd.sessions.redacted import note_as_redacted
 from rolloutd.sessions.redaction import Exposure, may_hold, search_session
 from rolloutd.sessions.resolver import Twins
@@ -32,7 +38,8 @@ from rolloutd.watch import Watch
 
 REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
 
-_IN_ANY_HOME = ("*.jsonl", "*.sqlite*", "*.db", "*.db-wal")  # prompt histories and databases
+_NOT_TEXT = r"\.(db|sqlite3?)(-\w+)?$|\.zst$"
+_HEAD = 8192
 
 
 @dataclass
@@ -42,6 +49,7 @@ class Redaction:
     exposures: list[Exposure]
     records: list[Path]  # of deletions, that hold a secret
     left: dict[Path, str] = field(default_factory=dict)  # each with why
+    other_files: dict[Path, int] = field(default_factory=dict)  # to overwrite, each with its matches
     done: list[Exposure] = field(default_factory=list)
 
     def title_of(self, exposure: Exposure) -> str:
@@ -59,8 +67,15 @@ class Redaction:
             }
             for each in self.exposures
         ]
+        others = [{"path": path, "matches": count} for path, count in self.other_files.items()]
         left = [{"path": path, "reason": why} for path, why in self.left.items()]
-        return {"searched": self.searched, "sessions": sessions, "left": left, "notes": [REMINDER]}
+        return {
+            "searched": self.searched,
+            "sessions": sessions,
+            "other_files": others,
+            "left": left,
+            "notes": [REMINDER],
+        }
 
 
 def targets_to_search(paths: Sequence[Path], watches: Sequence[Watch], *, recursive: bool) -> list[Target]:
@@ -88,10 +103,47 @@ def plan_redaction(targets: Sequence[Target], redactor: Redactor, progress: Prog
     for other, why in _related_to(searched):
         if may_hold(other, redactor):
             plan.left[other.log.source] = f"{why}. Name it too."
-    for path, label in _other_files_of(targets, sessions).items():
-        if _holds(path, redactor):
-            plan.left[path] = f"{label} keeps a copy here, in a file of its own that rolloutd never changes."
+    own = {log.source for each in sessions for log in each.logs}
+    others = [each for each in other_files_of(each.watch for each in targets) if each.path not in own]
+    with progress("Searching other files", len(others)) as heartbeat:
+        for file in others:
+            _search_other_file(file, plan)
+            heartbeat(1)
     return plan
+
+
+def _search_other_file(file: OtherFile, plan: Redaction) -> None:
+    real = Path(os.path.realpath(file.path))
+    try:
+        if os.path.isfile(real) and (patches := plan.redactor.patches_in(text_in(real))):
+            if why := _why_it_stays(file, real, patches):
+                plan.left[file.path] = why
+            else:
+                plan.other_files[file.path] = len(patches)
+    except (OSError, RolloutdError) as error:
+        plan.left[file.path] = f"it could not be searched: {explain(error)}"
+
+
+def _why_it_stays(file: OtherFile, real: Path, patches: Patches) -> str:
+    label = file.agent.label
+    with real.open("rb") as opened:
+        if b"\0" in opened.read(_HEAD) or re.search(_NOT_TEXT, real.name):
+            return f"{label} keeps a copy in this database or binary file, which rolloutd never changes."
+        if not file.may_be_overwritten:
+            return f"it may be a setting or a credential of {label}'s, so it is for you to change."
+        if reason := disk.why_not_ours(real.stat()):
+            return f"{reason}."
+        at, size = opened.seek(0), LONGEST_PARSED_LINE
+        records = {".jsonl": split_lines(text_in(real), size), ".json": [opened.read(size)]}
+        for record in records.get(real.suffix, ()):
+            if (own := within(patches, at, len(record))) and (
+                effects := effects_on(record, patched(record, own)) - {Effect.SIGNED_THINKING}
+            ):
+                return (
+                    f"here the secret is part of {effects.pop().value}, which {label} needs to read the file."
+                )
+            at += len(record)
+    return ""
 
 
 def _related_to(searched: Sequence[Exposure]) -> Iterator[tuple[Session, str]]:
@@ -117,6 +169,13 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
             redact_record(path, stores.lock_folder_of(path.parent), plan.redactor)
     finally:
         forget((job.editor.log.source for job in jobs), and_any_with=plan.redactor.may_be_cut_short_in)
+    for path in plan.other_files:
+        try:
+            overwrite_in_place(path.resolve(), plan.redactor)
+            if _holds(path, plan.redactor):
+                plan.left[path] = "it has gained the secret again meanwhile. Run this again."
+        except (OSError, RolloutdError) as error:
+            plan.left[path] = explain(error).removeprefix(f"{path}: ")
     errors = {job.editor.log.source: explain(job.error) for job in jobs if job.error}
     for before in plan.exposures:
         after = search_session(before.session.looked_at_again(), plan.redactor)
@@ -136,20 +195,4 @@ def _holds(path: Path, redactor: Redactor) -> bool:
 
 def _records_of(targets: Sequence[Target]) -> Iterator[Path]:
     for listing in (each for target in targets for each in listings(target.watch, lambda _: False)):
-        if (record := listing.archive_folder / RECORD_NAME) in listing.own:
-            yield record
-
-
-def _other_files_of(targets: Sequence[Target], sessions: Sequence[Session]) -> dict[Path, str]:
-    """In each agent's home, with that agent's name."""
-    own = {log.source for each in sessions for log in each.logs}
-    files: dict[Path, str] = {}
-    watches = (each.watch for each in targets if each.watch.profile.home)
-    for root, watch in {each.profile.nearest_root(each.path): each for each in watches}.items():
-        if root:
-            agent, whole = watch.profile, replace(watch, path=root, recursive=watch.profile.recursive)
-            found = [path for each in (*_IN_ANY_HOME, *agent.quoted_in) for path in root.parent.glob(each)]
-            for each in listings(whole):  # among the sessions, but part of none
-                found += (each.folder / name for name in each.logs.difference(names_in(whole, each)))
-            files |= {Path(os.path.normpath(each)): agent.label for each in found if each not in own}
-    return files
+        yield from listing.records

@@ -17,6 +17,7 @@ from rolloutd.sessions.restoration import (
     Restoration,
     copies_with_other_lines,
     is_shrunk,
+    keep_order_of_dates,
     plan_restoration,
     was_deleted_in_the_app,
 )
@@ -80,6 +81,8 @@ def restore(targets: Sequence[Target], progress: Progress, *, dry_run: bool) -> 
                 )
     plans = report.restorations
     _require_space_for(plans)
+    if len(named) != 1 or len(plans) > 1:  # A session that is named alone is the one to go on with.
+        keep_order_of_dates(plans)
     if not dry_run:
         with progress("Restoring", sum(each.size for each in plans if not each.was_whole)) as heartbeat:
             # A session's own log comes last, so that it is never there without its side files.

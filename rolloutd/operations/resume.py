@@ -16,9 +16,10 @@ from rolloutd.index.ranking import Match
 from rolloutd.index.summary import Summary
 from rolloutd.operations.search import search
 from rolloutd.sessions.resolver import resolve
-from rolloutd.sessions.restoration import copies_with_other_lines, plan_restoration
+from rolloutd.sessions.restoration import copies_with_other_lines, deleted_on_purpose, plan_restoration
 from rolloutd.sessions.resumption import Resumption, resumption_of
 from rolloutd.sessions.session import Session
+from rolloutd.text import plural
 from rolloutd.watch import Watch
 
 MOST_CHOICES = 9
@@ -76,7 +77,12 @@ def make_ready(session: Session, progress: Progress) -> list[str]:
     session = session.whole or session
     if (facts := session.log.facts()) and facts.form == Condition.COMPRESSED:
         return []
-    plan = plan_restoration(session)
+    plan = plan_restoration(session, left_out := deleted_on_purpose(session))
+    if left_out:
+        plan.warnings.append(
+            f"{plural(len(left_out), 'deleted file')} of it, such as {left_out[0].source.name}, stayed out. "
+            f"`rolloutd restore {session.id}` puts back all that the vault has"
+        )
     if not plan.was_whole:
         with progress("Restoring", plan.size) as heartbeat:
             carry_out(plan.other_jobs, heartbeat)

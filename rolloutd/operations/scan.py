@@ -24,7 +24,7 @@ from rolloutd.stores.methods import METHODS, method_of, policy_for, terms_for
 from rolloutd.system.client import status_of
 from rolloutd.text import plural, quoted
 from rolloutd.units import MiB, format_size, parse_duration
-from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch, danger_in
+from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch
 
 LARGEST_SHOWN = 8
 WORTH_MENTIONING = MiB
@@ -41,7 +41,7 @@ class FolderScan:
     rewritten_size: int | None = None
     place: Agent | None = None
     obstacle: str = ""
-    needed: dict[Path, Agent] = field(default_factory=dict)  # logs of agents that resume from them
+    needed: dict[Path, str] = field(default_factory=dict)  # logs of agents that resume from them
     ids: dict[Path, str] = field(default_factory=dict)
     savings_if_freed: int | None = None  # with the suggested `free_after`, and net of the archives' growth
 
@@ -60,7 +60,7 @@ class FolderScan:
         if self.obstacle:
             return self.obstacle
         if self.needed:
-            agents = ", ".join(sorted({each.label for each in self.needed.values()}))
+            agents = ", ".join(sorted(set(self.needed.values())))
             count = plural(len(self.needed), "log")
             return f"{count} here must stay whole, for {agents}. Compact only the others, by name."
         if self.watch.profile.offered_method:
@@ -119,7 +119,7 @@ class FolderScan:
             f"{each.path.name} is {format_size(each.size)}. {self.watch.profile.remedy}".strip()
             for each in (finding.session for finding in self.findings)
             if self.watch.warn_at and each.size >= self.watch.warn_at[0]
-        ] + ([danger] if (danger := danger_in(self.watch)) else [])
+        ]
 
     @property
     def commands(self) -> list[str]:
@@ -142,11 +142,7 @@ class FolderScan:
                 else []
             )
         once_idle = sum(each.frees for each in self.findings if each.outlook == Outlook.NOT_IDLE)
-        if (
-            watch.mode != Mode.MANAGE
-            or danger_in(watch)
-            or max(self.savings_now, once_idle) < WORTH_MENTIONING
-        ):
+        if watch.mode != Mode.MANAGE or max(self.savings_now, once_idle) < WORTH_MENTIONING:
             return []
         if self.needed:  # the others are named one by one
             target = target._replace(

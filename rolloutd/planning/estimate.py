@@ -44,7 +44,7 @@ def in_blocks(size: float) -> int:
     return -(-round(size) // BLOCK) * BLOCK
 
 
-def _line_start(file: File, at: int, floor: int) -> int:
+def line_start(file: File, at: int, floor: int) -> int:
     stop, step = at, 4096
     while stop > max(floor, at - _LONGEST_LINE):
         start = max(floor, stop - step)
@@ -59,7 +59,7 @@ def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
     window = file.read(at, 4096)
     if len(window) == 4096 and _BASE64.fullmatch(window):
         return IMAGES, 1.0
-    start = _line_start(file, at, floor)
+    start = line_start(file, at, floor)
     end = at + after_newlines(file.chunks(at, at + _LONGEST_LINE), 1)
     line = file.read(start, end - start)
     best: list[Copy] = []
@@ -67,7 +67,7 @@ def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
     for _ in range(_PREDECESSORS):
         if start <= floor or novelty < 0.1 or not line:
             break
-        stop, start = start, _line_start(file, start - 1, floor)
+        stop, start = start, line_start(file, start - 1, floor)
         base = file.read(start, stop - start)
         copies = diff(line, base) if likeness(line, base) else []
         if (left := 1 - sum(copy.length for copy in copies) / len(line)) < novelty:
@@ -121,7 +121,7 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
             return None
         offsets = [floor + (size - floor) * (2 * n + 1) // (2 * points) for n in range(points)]
         probes = list(_judge(file, offsets, floor))
-        last_line = size - _line_start(file, size - 1, floor)
+        last_line = size - line_start(file, size - 1, floor)
     return Sample(
         cause=Counter(cause for cause, _, _ in probes).most_common(1)[0][0],
         novelty=sum(novelty for _, novelty, _ in probes) / len(probes),

@@ -78,7 +78,7 @@ def _may_rotate(session: Facts, policy: Policy, idle: bool) -> bool:
     kept_whole = session.restored and not policy.rotates_restored
     held = session.held and not (policy.diverts and session.held == Hold.OPEN)
     in_reach = session.stamp is not None and not (held or session.diverted or session.stuck or kept_whole)
-    return policy.rotates and in_reach and (idle or policy.terms.rotates_live)
+    return policy.rotates and in_reach and not session.needed_by and (idle or policy.terms.rotates_live)
 
 
 def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool) -> tuple[Rule, str] | None:
@@ -90,7 +90,8 @@ def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool
         return Rule.LATE_WRITE, "it lacks lines that were written during a rotation"
     if worthwhile and is_oversized(session, policy):
         return Rule.MAX_FILE_SIZE, f"it is over {format_size(limits.max_file_size or 0)}"
-    if session.unexamined and idle:
+    is_asked_for = policy.rotates_restored or limits.idle_after == 0
+    if session.unexamined and idle and (is_asked_for or not session.is_bounded):
         wait = limits.idle_after
         return (
             Rule.IDLE_AFTER,

@@ -118,6 +118,8 @@ def _why_it_stays(session: Facts, policy: Policy) -> str:
         if session.held == Hold.OPEN and policy.terms.can_divert:
             return f'it is {session.held} (held_open = "divert" lets the daemon rotate it anyway)'
         return f"it is {session.held}"
+    if session.needed_by:
+        return f"{session.needed_by} needs it as it is"
     if session.restored:
         return "it was restored"
     if session.problem or session.stuck:
@@ -140,7 +142,9 @@ def _folder_over_limit(
         for each in staying[:3]
     ]
     if any(not each.is_compacted and each.path not in protected for each in staying):
-        remedy = "Run `rolloutd compact`: only lean files and archives count towards deletion."
+        remedy = (
+            "Run `rolloutd compact --idle-after 0s`: only lean files and archives count towards deletion."
+        )
     elif policy.limits.max_archive_size is None:
         remedy = "Raise the limit, lift what protects these, or bound each session with max_archive_size."
     else:

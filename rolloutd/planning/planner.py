@@ -10,12 +10,16 @@ from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.history.facts import Facts
 from rolloutd.history.log import Log
 from rolloutd.history.names import names_beside
+from rolloutd.history.pointers import Pointers
 from rolloutd.history.times import last_time_in
-from rolloutd.planning.actions import REMOVALS, Step
+from rolloutd.planning.actions import REMOVALS, Action, Step
 from rolloutd.planning.freeing import plan_freeing, plan_rejoining
 from rolloutd.planning.plan import Plan, plan
 from rolloutd.planning.policy import Policy
+from rolloutd.planning.restraint import with_restraints
 from rolloutd.watch import Watch
+
+_pointers = Pointers()
 
 
 def _contains(path: Path, needle: bytes, heartbeat: Heartbeat) -> bool:
@@ -46,14 +50,35 @@ def make_plan(
     if policy.free_after is None and policy.free_above is None:
         return result
 
+    pointed_to = set[Path]()
+
     def is_in_use(owner: Path, files: list[Path]) -> bool:
         heartbeat(0)
-        return watch.profile.is_running(owner) or bool(writers.held_among(files))
+        is_live = watch.profile.is_running(owner) or bool(writers.held_among(files))
+        return is_live or not pointed_to.isdisjoint(files)
 
     in_folder = [each for each in result.sessions if not watch.profile.side_folder_around(each.path.parent)]
     freeing = plan_freeing(in_folder, policy, clock.now(), is_in_use)
+    while needed := _side_files_in_use(freeing.actions, in_folder, watch, heartbeat):
+        pointed_to |= needed
+        freeing = plan_freeing(in_folder, policy, clock.now(), is_in_use)
+    pointed_to.clear()
     actions = [*result.actions, *plan_rejoining(result.sessions, is_in_use), *freeing.actions]
     return Plan(result.sessions, actions, [*result.unmet, *freeing.unmet])
+
+
+def _side_files_in_use(
+    freeings: list[Action], logs: list[Facts], watch: Watch, heartbeat: Heartbeat
+) -> set[Path]:
+    """Return those of the side files about to be freed that a transcript which stays points to."""
+    going = {each.facts.path for action in freeings for each in (action, *action.along)}
+    side_files = {each for each in going if not watch.profile.resume_id(each)}
+    root, needed = watch.profile.nearest_root(watch.path) or watch.path, set[Path]()
+    for each in logs if side_files else ():
+        if each.stamp and each.path not in going and watch.profile.resume_id(each.path):
+            needed |= side_files & _pointers.of(each.path, root)
+            heartbeat(0)
+    return needed
 
 
 def _plan_each_log(
@@ -85,6 +110,13 @@ def _plan_each_log(
         each.path for each in sessions if probe_all or each.path in to_read or (explain and each.unexamined)
     )
     sessions = [each._replace(held=held[each.path]) if each.path in held else each for each in sessions]
+    at_stake = {each.facts.path for each in draft.actions if each.step == Step.ROTATE}
+    sessions = [
+        with_restraints(each, watch)
+        if probe_all or each.path in at_stake or (explain and each.unexamined)
+        else each
+        for each in sessions
+    ]
     return _with_removals_examined(sessions, policy, now, heartbeat)
 
 
@@ -106,7 +138,7 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, h
         for each in doomed:
             if each.path not in checked:
                 checked.add(each.path)
-                if (found := Log(names_beside(each.path)).with_checksums_checked(each)).problem:
+                if (found := _log_of(each).with_checksums_checked(each)).problem:
                     damaged[each.path] = found
                 heartbeat(0)
         if not damaged:
@@ -114,11 +146,15 @@ def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, h
         known.update(damaged)
 
 
+def _log_of(facts: Facts) -> Log:
+    return Log(facts.archive.names or names_beside(facts.path))
+
+
 def _times_inside(tied: list[Facts], heartbeat: Heartbeat) -> dict[Path, float]:
     """A copy or a sync tool gives many files the same second. Empty, unless each of them holds a time."""
     times = {}
     for each in tied:
-        if not (time := last_time_in(Log(names_beside(each.path)))):
+        if not (time := last_time_in(_log_of(each))):
             return {}
         times[each.path] = time
         heartbeat(0)

@@ -31,6 +31,8 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
             reasons[each.path] = each.condition
         elif each.held:
             reasons[each.path] = each.held
+        elif each.needed_by:
+            reasons[each.path] = f"needed by {each.needed_by}"
         elif each.pinned:
             reasons[each.path] = "pinned"
         elif each.restored:

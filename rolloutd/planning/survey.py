@@ -37,6 +37,8 @@ class Outlook(Enum):
     NOTHING_TO_DO = auto()
     MODE = auto()
     RESTORED = auto()
+    NEEDED = auto()
+    BOUNDED = auto()
     HELD_AND_DUE = auto()
     HELD = auto()
     NOT_IDLE = auto()
@@ -96,6 +98,10 @@ def _obstacle(session: Facts, policy: Policy) -> Outlook:
         return Outlook.MODE
     if session.restored and not policy.rotates_restored:
         return Outlook.RESTORED
+    if session.needed_by:
+        return Outlook.NEEDED
+    if session.is_bounded and policy.limits.idle_after != 0 and not is_oversized(session, policy):
+        return Outlook.BOUNDED
     if not session.held:
         return Outlook.NOT_IDLE
     if_closed = due_step(session._replace(held=None), policy, clock.now())

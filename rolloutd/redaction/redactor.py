@@ -33,7 +33,7 @@ class Redactor:
         options.encoding, options.longest_match = re2.Options.Encoding.LATIN1, True
         options.max_mem = 256 << 20
         self._pattern = re2.compile(b"|".join(map(_in_any_escaping, secrets)), options)
-        self._reach = _BYTES_A_CHARACTER * max(map(len, secrets))
+        self.reach = _BYTES_A_CHARACTER * max(map(len, secrets))
 
     def is_in(self, text: str) -> bool:
         return bool(self.patches_in([_encoded(text)]))
@@ -79,11 +79,11 @@ class Redactor:
         held, size, offset, start = list[bytes](), 0, 0, 0
         for chunk in chunks:
             held.append(chunk)
-            if (size := size + len(chunk)) >= max(_SEARCHED_AT_ONCE, 4 * self._reach):
-                data, limit = b"".join(held), size - self._reach
+            if (size := size + len(chunk)) >= max(_SEARCHED_AT_ONCE, 4 * self.reach):
+                data, limit = b"".join(held), size - self.reach
                 yield offset, data, start, limit
                 start = _LONGEST_ESCAPE
-                held, size, offset = [data[limit - start :]], self._reach + start, offset + limit - start
+                held, size, offset = [data[limit - start :]], self.reach + start, offset + limit - start
         yield offset, b"".join(held), start, size
 
 

@@ -14,7 +14,7 @@ from rolloutd import stores
 from rolloutd.agents import GENERIC
 from rolloutd.agents.agent import IMPORT_CONFLICT, Agent
 from rolloutd.errors import AmbiguousError, NotFoundError, RolloutdError
-from rolloutd.history.deletions import RECORD_NAME, read_deletions, read_renames
+from rolloutd.history.deletions import read_deletions, read_renames
 from rolloutd.history.log import Log
 from rolloutd.history.names import distinct_ids
 from rolloutd.sessions.inventory import listings, unwatched
@@ -43,7 +43,7 @@ def refuse_if_gone(argument: str, source: Path) -> None:
     """For an argument that may be a path. A namesake in another folder is not what was meant."""
     gone = list[_Gone]()
     with suppress(OSError, RolloutdError):
-        gone += _recorded_in(source.parent, stores.archive_folder_of(source.parent), GENERIC)
+        gone += _recorded_in(source.parent, stores.records_of(source.parent), GENERIC)
     if fates := [each for each in gone if each.path == source]:
         raise fates[-1].error(argument)
 
@@ -85,8 +85,7 @@ class _Known:
             entry
             for watch, found in folders
             for each in found
-            if each.archive_folder / RECORD_NAME in each.own
-            for entry in _recorded_in(each.folder, each.archive_folder, watch.profile)
+            for entry in _recorded_in(each.folder, each.records, watch.profile)
         ]
 
     def with_whole_name(self, argument: str, *, takes_latest: bool, destroys: bool) -> _Matches:
@@ -188,8 +187,8 @@ def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
     )
 
 
-def _recorded_in(folder: Path, archive_folder: Path, agent: Agent) -> Iterator[_Gone]:
-    for old, new in read_renames(archive_folder).items():
+def _recorded_in(folder: Path, records: list[Path], agent: Agent) -> Iterator[_Gone]:
+    for old, new in read_renames(records).items():
         yield _Gone(folder / old, agent, f"renamed to {new}")
-    for deletion in read_deletions(folder, archive_folder):
+    for deletion in read_deletions(folder, records):
         yield _Gone(deletion.path, agent, "deleted")

@@ -52,11 +52,16 @@ _WatchFor = Callable[[_Location], Watch]
 
 def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | PassedOver]:
     waiting: list[tuple[Path, _Location | None]] = [(top, None)]
+    top, seen = stores.usual_logs_folder(top), set[Path]()
     watch_for = cache(partial(_watch_for, watches=watches))
     while waiting:
         folder, above = waiting.pop()
+        folder = stores.usual_logs_folder(folder)  # ZCode's archives are read together with its logs.
+        if folder in seen:
+            continue
+        seen.add(folder)
         try:
-            listing = read_listing(folder)
+            listing = read_listing(folder, *stores.usual_folders_of(folder))
         except OSError as error:
             yield PassedOver(folder, explain(error).removeprefix(f"{folder}: "), True)
             continue

@@ -77,7 +77,7 @@ def listings(watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> I
 
 def _list(folder: Path, watch: Watch, mirrors: stores.Mirrors, real: str) -> Listing:
     try:
-        listing = stores.list_folder(folder, mirrors, real)
+        listing = stores.list_folder(folder, mirrors, real, watch)
     except OSError as error:
         if folder == watch.path:
             raise

@@ -17,7 +17,7 @@ from xxhash import xxh3_64_hexdigest
 from rolloutd import stores
 from rolloutd.agents.agent import NO_PROJECT
 from rolloutd.errors import RefusedError, RolloutdError, about, explain
-from rolloutd.history.deletions import RECORD_NAME, read_deletions
+from rolloutd.history.deletions import read_deletions
 from rolloutd.history.log import Log
 from rolloutd.history.reader import History
 from rolloutd.planning.actions import Step
@@ -88,11 +88,10 @@ class Merger:
                 if member.watch is not elsewhere and NO_PROJECT not in owner.parts:
                     self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
         for listing in (listing for _, each in found for listing in each if not self._takes_removed):
-            if listing.archive_folder / RECORD_NAME in listing.own:
-                for deletion in read_deletions(listing.folder, listing.archive_folder):
-                    if deletion.action == Step.DELETE:
-                        self._removed.add(self._identify(watch, deletion.path)[0])
-                        self._removed_logs.add(agent.resume_id(deletion.path))
+            for deletion in read_deletions(listing.folder, listing.records):
+                if deletion.action == Step.DELETE:
+                    self._removed.add(self._identify(watch, deletion.path)[0])
+                    self._removed_logs.add(agent.resume_id(deletion.path))
 
     def _identify(self, watch: Watch, source: Path) -> tuple[_Identity, Path]:
         """With its session's own log."""

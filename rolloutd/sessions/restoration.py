@@ -1,19 +1,29 @@
 """Brings back the files that a session would have without rolloutd."""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rolloutd import clock
 from rolloutd.changes.batch import Job
 from rolloutd.changes.restore import check_in_place
 from rolloutd.errors import RolloutdError, explain
+from rolloutd.fs import disk
 from rolloutd.history.facts import Condition, Facts
 from rolloutd.history.log import Log
+from rolloutd.history.names import is_source_name
+from rolloutd.history.pointers import paths_under
 from rolloutd.planning.actions import Action, Step
+from rolloutd.sessions.inventory import log_served_by
 from rolloutd.sessions.session import Session, has_other_lines
+from rolloutd.stores import log_for
 from rolloutd.stores.methods import editor_on_request, policy_for, terms_for
+from rolloutd.units import DAY
+
+_LATEST_DATED_BACK = 7 * DAY
 
 
 @dataclass
@@ -52,10 +62,12 @@ class Restoration:
         }
 
 
-def plan_restoration(session: Session) -> Restoration:
+def plan_restoration(session: Session, leaving_out: Collection[Log] = ()) -> Restoration:
     """One file that cannot be restored does not hold back the rest."""
     plan, sizes = Restoration(session), dict[Log, int]()
-    for log in session.current_logs():
+    for log in (
+        each for each in (*session.current_logs(), *_borrowed_by(session)) if each not in leaving_out
+    ):
         is_own = log is session.log
         try:
             with log.history() as history:
@@ -83,6 +95,67 @@ def plan_restoration(session: Session) -> Restoration:
     if sizes:
         plan.size, plan.was_whole = sum(sizes.values()), False
     return plan
+
+
+def pointed_to_by(session: Session) -> set[Path]:
+    """Return the paths in its agent's folder that the session's transcript names."""
+    agent = session.watch.profile
+    with suppress(OSError, RolloutdError), session.log.history() as history:
+        if agent.uses_vault and (root := agent.nearest_root(session.log.source.parent)):
+            return paths_under(root, history.chunks())
+    return set()
+
+
+def _borrowed_by(session: Session) -> list[Log]:
+    """Return other sessions' side files that only the vault has, and that this one points to as a fork."""
+    paths = pointed_to_by(session).difference(each.source for each in session.logs)
+    gone = (
+        each for each in sorted(paths) if not os.path.lexists(each) and log_served_by(session.watch, each)
+    )
+    return [log for each in gone if os.path.lexists((log := log_for(each, session.watch)).names.archive)]
+
+
+def deleted_on_purpose(session: Session) -> list[Log]:
+    """Return the side files that were deleted while their session lived on, and that it can do without.
+
+    An agent's cleanup also takes old tool results from a recent session. Those that it points to are needed.
+    """
+    kept = {
+        log: facts
+        for log in session.current_logs()
+        if (facts := log.facts()) and facts.form == Condition.KEPT
+    }
+    if session.log in kept:
+        return []  # The whole session was deleted, so nothing tells which of its files went before that.
+    gone = [log for log, facts in kept.items() if not facts.archive.imported]
+    needed = pointed_to_by(session) if gone and session.watch.profile.cleanup else set()
+    return [log for log in gone if log.source not in needed]
+
+
+def keep_order_of_dates(plans: list[Restoration]) -> None:
+    """Date restored sessions so that an agent's `--continue`, which takes the newest file, picks as before.
+
+    With its own date, an old session would fall to the agent's next cleanup. So none is dated more than a
+    week back, unless that would make it newer than the session that was last worked on in its project.
+    """
+    by_project = defaultdict[tuple[Path, str], list[tuple[float, Restoration]]](list)
+    for plan in plans:
+        if plan.job and not plan.was_whole:
+            by_project[_project_of(plan.session)].append((plan.job.action.facts.last_written, plan))
+    for (folder, pattern), restored in by_project.items():
+        in_place = (disk.lstat(each) for each in folder.glob(pattern) if is_source_name(each.name))
+        newest = max((each.st_mtime for each in in_place if each), default=0)
+        floor = clock.now() - _LATEST_DATED_BACK
+        for written, plan in sorted(restored, key=lambda each: each[0], reverse=True):
+            floor = min(floor, newest if written < newest else floor) - 2
+            for job in filter(None, (plan.job, *plan.other_jobs)):
+                job.editor.restored_date = max(written, floor)
+
+
+def _project_of(session: Session) -> tuple[Path, str]:
+    """Return a folder, and the pattern in it of the logs among which the agent picks the newest."""
+    log = session.log.source
+    return (log.parent.parent, f"*/{log.name}") if log.parent.name == session.id else (log.parent, "*.json*")
 
 
 def copies_with_other_lines(session: Session, copies: Iterable[Log]) -> dict[Path, str]:

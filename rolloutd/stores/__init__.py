@@ -12,9 +12,17 @@ from typing import TYPE_CHECKING
 from rolloutd.errors import VaultMissingError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import LOCK_NAME
+from rolloutd.history.deletions import RECORD_NAME
 from rolloutd.history.listing import Listing, read_listing
 from rolloutd.history.log import Log
 from rolloutd.history.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
+from rolloutd.stores.beside.folders import (
+    ArchiveFolders,
+    archive_folders_of,
+    logs_folder_of,
+    usual_folders_of,
+    usual_logs_folder,
+)
 from rolloutd.stores.beside.read import BesideLog
 from rolloutd.stores.beside.renames import Siblings
 from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
@@ -22,14 +30,14 @@ from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
 from rolloutd.stores.offloaded.read import attachments_size as shared_size
 from rolloutd.stores.vault.mirrors import (
     Mirrors,
+    is_in_vault,
     lock_folder_of,
     mirror_for,
     mirror_of,
-    original_of,
     remember_vault,
     require_vault,
 )
-from rolloutd.stores.vault.mirrors import is_in_vault as is_own_folder
+from rolloutd.stores.vault.mirrors import original_of as original_in_vault
 from rolloutd.stores.vault.read import VaultLog
 
 if TYPE_CHECKING:
@@ -45,6 +53,8 @@ __all__ = [
     "remember_vault",
     "require_vault",
     "shared_size",
+    "usual_folders_of",
+    "usual_logs_folder",
 ]
 
 
@@ -56,9 +66,19 @@ def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | Non
     def has(entry: str) -> bool:
         return entry in listing.entries if listing else os.path.lexists(f"{folder}/{entry}")
 
+    def beside() -> Log:
+        folders = (
+            ArchiveFolders(listing.archive_folder, listing.other_folders)
+            if listing
+            else archive_folders_of(folder, watch)
+        )
+        return BesideLog(folders.names_for(source), folders, method, siblings)
+
+    if listing and listing.other_folders:
+        return beside()
     if has(stem_for(name) + ARCHIVE):
-        return BesideLog(source, method, siblings)
-    if (mirror := listing.archive_folder if listing else archive_folder_of(folder)) != folder:
+        return beside() if not listing or listing.archive_folder == folder else _left_beside(source, method)
+    if (mirror := listing.archive_folder if listing else mirror_of(folder) or folder) != folder:
         return VaultLog(Names(source, mirror))
     if watch and method == "vault":
         root = watch.profile.side_folder_around(folder) or watch.profile.root_of(folder) or watch.path
@@ -68,7 +88,12 @@ def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | Non
         return NativeLog(names_beside(source))
     if method == "offload" or (method is None and has(ATTACHMENTS)):
         return OffloadedLog(names_beside(source))
-    return BesideLog(source, method, siblings)
+    return beside()
+
+
+def _left_beside(source: Path, method: str | None) -> Log:
+    """Return a log that got an archive beside it before its folder was kept in the vault."""
+    return BesideLog(names_beside(source), ArchiveFolders(source.parent), method, None)
 
 
 def foreign_log(source: Path, method: str | None) -> Log:
@@ -76,7 +101,11 @@ def foreign_log(source: Path, method: str | None) -> Log:
     if method == "vault":
         return VaultLog(names_beside(source))
     is_rollout = ROLLOUT.fullmatch(source.name) and not os.path.lexists(names_beside(source).archive)
-    return NativeLog(names_beside(source)) if is_rollout else Log(names_beside(source))
+    return (
+        NativeLog(names_beside(source))
+        if is_rollout
+        else Log(usual_folders_of(source.parent).names_for(source))
+    )
 
 
 def _mirror_to_be(root: Path, folder: Path, listing: Listing | None) -> Path:
@@ -92,7 +121,7 @@ def _path_within(root: Path, folder: Path) -> Path:
 
 
 def archive_folder_of(folder: Path) -> Path:
-    return mirror_of(folder) or folder
+    return mirror_of(folder) or archive_folders_of(folder).wanted
 
 
 def is_folder(path: Path) -> bool:
@@ -100,9 +129,35 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path) or os.path.isdir(archive_folder_of(Path(os.path.abspath(path))))
 
 
-def list_folder(folder: Path, mirrors: Mirrors | None = None, real: str = "") -> Listing:
+def is_own_folder(path: Path) -> bool:
+    """Return whether this folder holds only archives of logs that lie elsewhere."""
+    return is_in_vault(path) or logs_folder_of(path) != path
+
+
+def original_of(path: Path) -> Path:
+    """Return the path in an agent's folder that a path among archives stands for. Any other is its own."""
+    if (folder := logs_folder_of(path)) != path:
+        return folder
+    return original_in_vault(logs_folder_of(path.parent) / path.name)
+
+
+def records_of(folder: Path) -> list[Path]:
+    """Return the places where a folder's record of deletions may be."""
+    mirror = mirror_of(folder)
+    wanted, earlier = ArchiveFolders(mirror) if mirror else archive_folders_of(folder)
+    return [each / RECORD_NAME for each in (*earlier, wanted)]
+
+
+def list_folder(
+    folder: Path, mirrors: Mirrors | None = None, real: str = "", watch: "Watch | None" = None
+) -> Listing:
     """A walk gives what it knows already: the vault's mirrors, and the folder's path without links."""
-    listing = read_listing(folder, (mirrors or Mirrors()).of(folder, real) or folder)
+    if mirror := (mirrors or Mirrors()).of(folder, real):
+        listing = read_listing(folder, mirror)
+    elif watch and not watch.profile.default_method:
+        listing = read_listing(folder)
+    else:
+        listing = read_listing(folder, *archive_folders_of(folder, watch))
     listing.logs = set(map(plain_name, listing.logs))
     return listing
 
@@ -121,9 +176,16 @@ def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> t
     folder, name = os.path.split(source)
     stem = stem_for(name)
     try:
-        if watch.method == "vault":
-            folder = str(listing.archive_folder if listing else archive_folder_of(Path(folder)))
+        beside = folder
+        if listing and (watch.method == "vault" or listing.other_folders):
+            folder = str(listing.archive_folder)
+        elif not listing and watch.method == "vault":
+            folder = str(archive_folder_of(Path(folder)))
+        elif not listing and watch.profile.default_method:
+            folder = str(archive_folders_of(Path(folder), watch).wanted)
         plain, stored = disk.lstat(source), disk.lstat(f"{folder}/{stem}{ARCHIVE}")
+        if stored is None and folder != beside and watch.method != "vault":
+            stored = disk.lstat(f"{beside}/{stem}{ARCHIVE}")
         if stored is None and ROLLOUT.fullmatch(name):
             stored = disk.lstat(source + SUFFIX)
             plain = plain or stored

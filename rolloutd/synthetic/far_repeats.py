@@ -28,7 +28,7 @@ def re_appended(prose: Prose, lines: int, stretch: int = 2000) -> Iterator[str]:
             content: object = prose.text(2500)
             if place % 400 == 399:
                 content = [{"type": "image", "source": {"data": prose.picture(400_000)}}]
-            ids = {"parentUuid": prose.id(), "type": "user", "uuid": prose.id()}
+            ids = {"parent": prose.id(), "type": "user", "uuid": prose.id()}
             distinct.append(dumps({**ids, "message": {"role": "user", "content": content}}))
         yield distinct[place]
         place += 1

@@ -319,8 +319,10 @@ def test_a_generic_watch_of_one_project_hides_nothing_and_counts_nothing_twice()
 def test_what_the_generic_profile_has_shrunk_is_read_and_restored_but_shrunk_no_more(home, agent, is_watched):
     log, data = next(iter(SESSIONS[agent]().items()))
     top = home / AGENTS[agent].home
-    log.parent.rename(unknown := home / "unknown")  # as it was to earlier releases
-    cli("compact", unknown / log.name, "--profile", "generic")
+    log.parent.rename(unknown := home / "unknown")
+    with pytest.MonkeyPatch.context() as patch:  # Earlier releases did not know this agent.
+        patch.setattr("rolloutd.planning.restraint.resumes_from", lambda head: None)
+        cli("compact", unknown / log.name, "--profile", "generic")
     unknown.rename(log.parent)
     if is_watched:
         configure({"profile": "generic", "path": AGENTS[agent].default_folder(), "recursive": True})

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from rolloutd.history.deletions import read_deletions
 from tests.support import acts
-from tests.support.acts import COMMAND, cli, history
+from tests.support.acts import COMMAND, cli, deletions_in, history
 from tests.support.daemon import configure, daemon, is_rotated, patched
 from tests.support.faults import Point, intercepted
 from tests.support.logs import DAY, conversation, temporaries, workload, write_log
@@ -102,7 +101,7 @@ def test_on_a_full_disk_prune_frees_space_and_the_daemon_resumes(small_disk):
         assert new.read_bytes() == DATA
         cli("prune", "--older-than", "30d", "--keep-last", 1, "--yes")
         eventually(lambda: is_rotated(new))
-    assert history(new) == DATA and [each.path.name for each in read_deletions(small_disk)] == [old.name]
+    assert history(new) == DATA and [each.path.name for each in deletions_in(small_disk)] == [old.name]
 
 
 def without_privileges():

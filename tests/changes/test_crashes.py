@@ -2,9 +2,8 @@
 
 import pytest
 
-from rolloutd.history.deletions import read_deletions
 from tests.support import acts
-from tests.support.acts import cli, history, session_for
+from tests.support.acts import cli, deletions_in, history, session_for
 from tests.support.logs import append, temporaries
 from tests.support.scenarios import (
     FIRST,
@@ -52,7 +51,7 @@ def test_a_deletion_happens_or_does_not_and_is_never_unrecorded(tmp_path, prepar
         begun = not names.source.exists() and not names.aside.exists()
         outcomes.add(begun)
         if begun:
-            assert [entry.path.name for entry in read_deletions(source.parent)] == [NAME]
+            assert [entry.path.name for entry in deletions_in(source.parent)] == [NAME]
             continue
         if agent_writes:
             append(source, NEXT)

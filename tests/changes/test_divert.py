@@ -13,7 +13,7 @@ from rolloutd.stores import log_for
 from rolloutd.watch import HeldOpen
 from tests.support import acts
 from tests.support.acts import cli, cli_json, history
-from tests.support.logs import append, noise, temporaries, write_log
+from tests.support.logs import append, entries, noise, temporaries, write_log
 from tests.support.scenarios import assert_recovers_to, at_every_point, crash_outcomes
 from tests.support.worker import noticed, run_for, working
 
@@ -22,7 +22,7 @@ FIRST, SECOND, NEXT = b"".join(LINES[:8]), b"".join(LINES[8:16]), LINES[16]
 
 
 def displaced(folder):
-    (path,) = folder.glob("*.swap")
+    (path,) = entries(folder, "*.swap")
     return path
 
 

@@ -24,7 +24,6 @@ from rolloutd import clock
 from rolloutd.agents.agent import Limits
 from rolloutd.changes.batch import Job, carry_out
 from rolloutd.errors import BusyError, NotFoundError, RefusedError
-from rolloutd.history.deletions import read_deletions
 from rolloutd.history.identity import CONVINCING, has_mark
 from rolloutd.planning.actions import Step
 from rolloutd.planning.planner import make_plan
@@ -32,6 +31,7 @@ from rolloutd.sessions.inventory import all_logs, take_inventory
 from rolloutd.stores import log_for
 from rolloutd.stores.methods import policy_for
 from tests.support import acts
+from tests.support.acts import deletions_in
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import DAY, append, message, request
 
@@ -317,7 +317,7 @@ class Sessions(RuleBasedStateMachine):
         (job, cut_off), self.planned = self.planned, None
         self.act(lambda: carry_out([job]))
         if job.error is None:
-            assert read_deletions(self.folder)[-1].rule == "max_age"
+            assert deletions_in(self.folder)[-1].rule == "max_age"
             assert all(when < cut_off for _, when in self.written)
             self.deletions += 1
             self.forget_everything()
@@ -325,7 +325,7 @@ class Sessions(RuleBasedStateMachine):
     @invariant()
     def no_line_leaves_without_a_true_record(self):
         """With the rule above, and with the history being exact between deletions."""
-        assert sum(each.action == "delete" for each in read_deletions(self.folder)) == self.deletions
+        assert sum(each.action == "delete" for each in deletions_in(self.folder)) == self.deletions
         assert all(acts.history(path) == history for path, history in self.rolled.items())
 
     @invariant()

@@ -12,7 +12,16 @@ from rolloutd.archive import frames
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history
 from tests.support.forgery import forge
-from tests.support.logs import conversation, message, noise, request, snapshot, temporaries, write_log
+from tests.support.logs import (
+    conversation,
+    entries,
+    message,
+    noise,
+    request,
+    snapshot,
+    temporaries,
+    write_log,
+)
 
 LINES = conversation(30)
 
@@ -98,7 +107,7 @@ def test_odd_names(folder, name):
     cli("compact", source)
     cli("unpin", source)
     cli("prune", "--max-size", "1B", "--keep-last", 0, "--yes")
-    assert sorted(each.name for each in folder.iterdir()) == [".rolloutd.deleted", ".rolloutd.lock"]
+    assert sorted(each.name for each in entries(folder)) == [".rolloutd.deleted", ".rolloutd.lock"]
 
 
 def test_links_and_fifos_are_left_alone_and_named(folder, tmp_path):
@@ -109,6 +118,7 @@ def test_links_and_fifos_are_left_alone_and_named(folder, tmp_path):
     (folder / "model-io-folder.jsonl").mkdir()
     os.mkfifo(folder / "model-io-pipe.jsonl")
     write_log(folder / "model-io-trap.jsonl", data)
+    archive_of(folder / "model-io-trap.jsonl").parent.mkdir()
     archive_of(folder / "model-io-trap.jsonl").symlink_to(target)
     before = snapshot(folder)
     errors = cli("compact", expect=1).stderr
@@ -124,7 +134,10 @@ def test_a_copied_folder_carries_on(folder, tmp_path, mid_rotation):
     session = acts.session_for(folder / "model-io-a.jsonl")
     data = write_log(session.names.source, LINES)
     acts.exchange(session) if mid_rotation else cli("compact")
-    copy = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copy) / "model-io-a.jsonl"
+    copy = (
+        shutil.copytree(folder.parent, tmp_path / "copy", copy_function=shutil.copy)
+        / "rollout/model-io-a.jsonl"
+    )
     cli("compact", copy)
     assert history(copy) == data and acts.state_of(copy).generation == 1 and temporaries(copy.parent) == []
 

@@ -9,10 +9,9 @@ import pytest
 
 import rolloutd
 from rolloutd.changes.executor import advance
-from rolloutd.history.deletions import read_deletions
 from rolloutd.planning.actions import Action, Rule, Step
 from tests.support import acts
-from tests.support.acts import archive_of, cli, cli_json, facts_for, history, json_lines
+from tests.support.acts import archive_of, cli, cli_json, deletions_in, facts_for, history, json_lines
 from tests.support.daemon import configure
 from tests.support.damage import parity_files, without_parity
 from tests.support.faults import intercepted
@@ -21,6 +20,7 @@ from tests.support.logs import (
     append,
     chained_lines,
     conversation,
+    entries,
     message,
     noise,
     request,
@@ -36,7 +36,7 @@ LINES = chained_lines()
 
 
 def parts_of(source):
-    return sorted(source.parent.glob(f"{source.name}.part-*"))
+    return entries(source.parent, f"{source.name}.part-*")
 
 
 def archive_bytes(source):
@@ -48,7 +48,7 @@ def assert_exact_and_recorded(source, lines):
     """Returns how many lines have gone."""
     gone = acts.state_of(source).first.lines
     assert history(source) == b"".join(lines[gone:])
-    spans = (re.search(r"lines (\d+) to (\d+)", each.reason) for each in read_deletions(source.parent))
+    spans = (re.search(r"lines (\d+) to (\d+)", each.reason) for each in deletions_in(source.parent))
     recorded = {number for span in spans for number in range(int(span[1]), int(span[2]) + 1)}
     assert recorded >= set(range(1, gone + 1))
     return gone
@@ -110,7 +110,7 @@ def test_the_parts_follow_a_rename_and_go_with_their_session(source, gone):
     cli("compact")
     assert history(renamed) == b"".join(LINES[gone:]) and not parts_of(source)
     cli("prune", "--max-size", "1B", "--keep-last", 0, "--yes")
-    assert sorted(each.name for each in source.parent.iterdir()) == [".rolloutd.deleted", ".rolloutd.lock"]
+    assert sorted(each.name for each in entries(source.parent)) == [".rolloutd.deleted", ".rolloutd.lock"]
 
 
 def test_a_missing_part_is_damage_and_a_repair_keeps_the_others(source, gone):
@@ -275,7 +275,7 @@ def test_rm_leaves_the_parts_of_a_log_whose_name_starts_like_a_part(source, gone
     cli("prune", "--yes")
     kept, rows = history(other), cli_json("ls")["sessions"]
     on_disk = (
-        each.stat().st_blocks * 512 for each in source.parent.iterdir() if each.name not in LOCK_AND_RECORD
+        each.stat().st_blocks * 512 for each in entries(source.parent) if each.name not in LOCK_AND_RECORD
     )
     assert parts_of(other) and sum(each["disk_size"] for each in rows) == sum(on_disk)
     cli("rm", source, "--yes")

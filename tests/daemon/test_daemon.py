@@ -17,6 +17,7 @@ from tests.support.logs import (
     age,
     append,
     conversation,
+    entries,
     message,
     request,
     temporaries,
@@ -149,7 +150,7 @@ def test_a_backlog_holds_up_neither_live_sessions_nor_status_nor_a_stop(folder):
 def test_a_bad_file_is_reported_and_the_rest_go_on(folder):
     good, bad = folder / "model-io-good.jsonl", folder / "model-io-bad.jsonl"
     write_log(bad, DATA, idle_for=2 * DAY)
-    archive_of(bad).write_bytes(b"rubbish")
+    write_log(archive_of(bad), b"rubbish")
     os.mkfifo(folder / "model-io-pipe.jsonl")
     write_log(good, DATA)
     with daemon() as running:
@@ -167,7 +168,7 @@ def test_reload_and_sighup_apply_a_good_file_and_keep_the_old_over_a_bad_one(fol
         configure({"path": folder, "mode": "archiv"})
         assert "Did you mean archive" in cli("reload", expect=2).stderr
         assert running.folder()["mode"] == "observe" and not running.status()["healthy"]
-        assert list(folder.iterdir()) == [source]
+        assert entries(folder) == [source]
         configure({"path": folder, "mode": "archive"})
         cli("reload")
         eventually(lambda: state_of(source).sealed)

@@ -6,7 +6,7 @@ from rolloutd.agents import AGENTS
 from rolloutd.daemon.status import folder_status
 from tests.support import acts
 from tests.support.faults import LateWriter, intercepted
-from tests.support.logs import DAY, append, conversation, message, request, write_log
+from tests.support.logs import DAY, append, conversation, entries, message, request, write_log
 from tests.support.worker import run_for, working
 
 DATA = b"".join(conversation(20))
@@ -38,7 +38,7 @@ def test_a_displaced_file_held_open_is_reported_and_does_not_suspend_the_quota(f
     write_log(source, DATA)
     writer = LateWriter(source)
     acts.exchange(acts.session_for(source))
-    limit = sum(each.stat().st_blocks * 512 for each in folder.glob("model-io-*"))
+    limit = sum(each.stat().st_blocks * 512 for each in entries(folder, "model-io-*"))
     # Over the limit even without the displaced file, and under it without the old session.
     with writer.open(), working(source, max_dir_size=limit - 99_000, keep_last=0) as (worker, watched):
         run_for(worker, fast_clock, 30)
@@ -60,7 +60,10 @@ def test_a_rename_during_a_long_step_leaves_one_whole_session(folder, fast_clock
     with working(source, beat) as (worker, watched):
         run_for(worker, fast_clock, 70)
     assert acts.history(renamed) == DATA + b"{}\n"
-    assert sorted(each.name for each in folder.glob("model*")) == [renamed.name, renamed.name + ".delta.zst"]
+    assert sorted(each.name for each in entries(folder, "model*")) == [
+        renamed.name,
+        renamed.name + ".delta.zst",
+    ]
 
 
 def test_a_rotation_planned_before_a_restore_does_not_undo_it(folder, fast_clock):

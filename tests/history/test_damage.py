@@ -102,7 +102,7 @@ def test_repair_keeps_the_damaged_file_the_good_lines_and_the_source(folder, dam
     cli("compact")
     cli("verify")
     assert history(damaged) == good + lean and "not damaged" in cli("repair", damaged).stdout
-    assert (folder / "model-io-a.jsonl.delta.zst.damaged-1").read_bytes() == broken
+    assert archive_of(damaged).with_suffix(".zst.damaged-1").read_bytes() == broken
 
 
 def test_repair_doubles_nothing_where_the_source_still_has_it_all(folder):

@@ -35,7 +35,7 @@ from tests.support.damage import (
     without_parity,
 )
 from tests.support.faults import Crash, killed_at
-from tests.support.logs import append, compact_json, message, noise, snapshot, write_log
+from tests.support.logs import append, compact_json, entries, message, noise, snapshot, write_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::rolloutd.errors.HealedWarning")
 MORE = b'{"text":"one more line"}\n'
@@ -109,7 +109,7 @@ def test_parity_that_cannot_be_read_outlives_an_append_and_a_repair(source):
     cli("repair", source)
     assert Path(f"{archive_of(source)}.damaged-1.parity").read_bytes()[200:] == shards
     cli("rm", source, "--yes")
-    assert not list(source.parent.glob("*.parity"))
+    assert not entries(source.parent, "*.parity")
 
 
 def test_it_takes_at_most_a_twentieth_or_8_kib_even_in_whole_blocks():
@@ -191,7 +191,7 @@ def test_a_trimmed_archive_is_covered_with_its_parts_also_after_a_rename(source)
         with log_for(source).history() as opened:
             assert not opened.view.damage and opened.view.archive.version == 2
         flip(archive_of(source), at, bit)
-    parts, kept = sorted(source.parent.glob("*.part-*")), history(source)
+    parts, kept = entries(source.parent, "*.part-*"), history(source)
     sound = {path: path.read_bytes() for path in parts}
     assert parts and len(parity_files(source.parent)) == len(parts) + 1
     for path, harm in zip(parts, HARMS * 9, strict=False):
@@ -202,7 +202,7 @@ def test_a_trimmed_archive_is_covered_with_its_parts_also_after_a_rename(source)
     source.rename(renamed := source.with_name("b.jsonl"))
     cli("compact")
     assert len(parity_files(source.parent)) == len(parts) + 1 and cli_json("compact")["actions"] == []
-    files = (each for each in source.parent.iterdir() if not each.name.startswith(".rolloutd."))
+    files = (each for each in entries(source.parent) if not each.name.startswith(".rolloutd."))
     assert cli_json("ls", renamed)["totals"]["disk_size"] == sum(
         each.stat().st_blocks * 512 for each in files
     )

@@ -12,7 +12,7 @@ from tests.support import acts
 from tests.support.acts import cli
 from tests.support.agent_homes import rollout
 from tests.support.daemon import configure
-from tests.support.logs import append, conversation, noise, reset_as_zcode, write_log
+from tests.support.logs import append, conversation, entries, noise, reset_as_zcode, write_log
 
 LINES = conversation(12)
 
@@ -100,7 +100,7 @@ def test_a_missing_part_is_an_error_until_it_is_put_back(tmp_path):
     write_log(source, lines)
     cli("compact")
     cli("prune", "--yes")
-    kept, part = acts.history(source), min(source.parent.glob("*.part-*"))
+    kept, part = acts.history(source), min(entries(source.parent, "*.part-*"))
     part.rename(tmp_path / "away")
     file = followed(source)
     with pytest.raises(DamagedError):

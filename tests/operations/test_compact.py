@@ -18,6 +18,7 @@ from tests.support.logs import (
     age,
     append,
     conversation,
+    entries,
     noise,
     snapshot,
     temporaries,
@@ -32,7 +33,7 @@ def test_a_log_shrinks_replays_and_keeps_its_lines_mode_and_mtime(folder, name):
     data = write_log(source, workload(name, 60))
     source.chmod(0o640)
     before = source.stat()
-    report = cli_json("compact")
+    report = cli_json("compact", source)
     assert report["size_before"] > 4 * report["size_after"]
     assert cli("cat", source).stdout_bytes == cli("cat", archive_of(source)).stdout_bytes == data
     responses = [
@@ -51,7 +52,7 @@ def test_a_dry_run_prints_the_same_actions_and_changes_nothing(folder):
     write_log(folder / "model-io-new.jsonl", conversation(20), idle_for=0)
     before = snapshot(folder)
     dry = cli("compact", "--dry-run").stdout.splitlines()
-    assert snapshot(folder) == before and len(list(folder.iterdir())) == 2
+    assert snapshot(folder) == before and len(entries(folder)) == 2
     assert [line.split()[0] for line in dry[:2]] == ["rotate", "archive"]
     assert cli("compact").stdout.splitlines()[:3] == dry[:3]
     assert snapshot(folder)[folder / "model-io-new.jsonl"] == before[folder / "model-io-new.jsonl"]
@@ -154,7 +155,7 @@ def test_observed_agents_are_refused_whatever_the_flags(home, tmp_path, monkeypa
         )
     cli("compact")
     cli("prune", "--yes")
-    assert list(source.parent.iterdir()) == [source] and source.read_bytes() == b"".join(conversation(20))
+    assert entries(source.parent) == [source] and source.read_bytes() == b"".join(conversation(20))
 
 
 def test_a_renamed_source_takes_its_archive_and_pin_along(folder):
@@ -165,7 +166,7 @@ def test_a_renamed_source_takes_its_archive_and_pin_along(folder):
     old.rename(new)
     assert history(new) == data and [each["pinned"] for each in cli_json("ls")["sessions"]] == [True]
     cli("compact")
-    assert sorted(each.name for each in folder.glob("model*")) == [
+    assert sorted(each.name for each in entries(folder, "model*")) == [
         new.name,
         new.name + ".delta.zst",
         new.name + ".pin",
@@ -202,7 +203,7 @@ def test_an_observed_agent_in_a_folder_of_its_own_is_refused_too(tmp_path):
     write_log(source, conversation(9))
     cli("compact", source, "--profile", "generic", expect=1)
     cli("pin", source, expect=1)
-    assert list(source.parent.iterdir()) == [source]
+    assert entries(source.parent) == [source]
 
 
 def test_an_mtime_before_1970_is_kept(folder):
@@ -239,7 +240,7 @@ def test_a_path_may_be_an_id_a_parent_folder_or_a_glob(home, folder):
         == 1
     )
     cli("pin", "one")
-    assert len(cli_json("ls", *folder.iterdir())["sessions"]) == 2
+    assert len(cli_json("ls", *entries(folder))["sessions"]) == 2
 
 
 @pytest.mark.parametrize("named", [False, True])

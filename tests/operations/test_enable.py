@@ -11,7 +11,7 @@ def methods():
 
 def test_it_asks_first_and_says_what_it_costs():
     result = cli("enable", "codex", expect=2)
-    assert "ccusage" in result.stdout and "rolloutd mount" in result.stdout and "--yes" in result.stderr
+    assert "nothing is deleted" in result.stdout and "--yes" in result.stderr
     cli("enable", "codex", "--dry-run")
     assert not default_config_path().exists()
 

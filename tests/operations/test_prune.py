@@ -10,14 +10,25 @@ import pytest
 
 from rolloutd.changes import ledger
 from rolloutd.config import known_watches
-from rolloutd.history.deletions import RECORD_NAME, read_deletions
+from rolloutd.history.deletions import RECORD_NAME
 from rolloutd.operations import prune as operation
 from rolloutd.operations.changeable import targets_to_change
 from rolloutd.units import Amount
 from tests.support import acts
-from tests.support.acts import COMMAND, archive_of, cli, cli_json, history
+from tests.support.acts import COMMAND, archive_of, cli, cli_json, deletions_in, history
 from tests.support.damage import parity_files
-from tests.support.logs import DAY, age, append, conversation, message, request, snapshot, workload, write_log
+from tests.support.logs import (
+    DAY,
+    age,
+    append,
+    conversation,
+    entries,
+    message,
+    request,
+    snapshot,
+    workload,
+    write_log,
+)
 
 NEW_LINE = request(99, [message(99)])
 
@@ -35,7 +46,9 @@ def sessions(folder):
 
 
 def on_disk(folder):
-    return sum(each.stat().st_blocks * 512 for each in (*folder.glob("model-io-*"), *parity_files(folder)))
+    return sum(
+        each.stat().st_blocks * 512 for each in (*entries(folder, "model-io-*"), *parity_files(folder))
+    )
 
 
 def test_lean_files_go_before_sessions_and_the_oldest_first(folder, sessions):
@@ -66,7 +79,7 @@ def test_a_dry_run_prints_exactly_what_the_real_run_does(folder, sessions):
     assert snapshot(folder) == before and {each["action"] for each in planned} == {"delete", "drop-lean"}
     assert cli("prune", *rules, "--yes").stdout.splitlines()[:-1] == dry[:-1]
     assert size - on_disk(folder) == sum(each["frees"] for each in planned)
-    done = [(each.action, str(each.path)) for each in read_deletions(folder)]
+    done = [(each.action, str(each.path)) for each in deletions_in(folder)]
     assert done == [(each["action"], each["path"]) for each in planned]
 
 
@@ -135,10 +148,13 @@ def test_a_session_that_resumes_after_losing_its_lean_file_is_one_generation(ses
 def test_the_record_of_deletions_is_bounded(folder):
     write_log(folder / "model-io-a.jsonl", conversation(2))
     entry = {"session": "x" * 200, "action": "delete", "size": 1, "time": 1, "rule": "max_age"}
-    (folder / RECORD_NAME).write_text((json.dumps(entry) + "\n") * 5000 + '{"torn')
+    cli("compact")
+    (folder.with_suffix(".delta") / RECORD_NAME).write_text(
+        "".join(json.dumps(entry | {"time": n}) + "\n" for n in range(5000)) + '{"torn'
+    )
     assert acts.removal(acts.session_for(folder / "model-io-a.jsonl"))() is None
-    entries = read_deletions(folder)
-    assert 900 < len(entries) <= ledger.KEPT_ENTRIES and entries[-1].path.name == "model-io-a.jsonl"
+    recorded = deletions_in(folder)
+    assert 900 < len(recorded) <= ledger.KEPT_ENTRIES and recorded[-1].path.name == "model-io-a.jsonl"
 
 
 @pytest.mark.parametrize("flags", [("--older-than", "5m"), ("--older-than", "30"), ("--max-size", "-1G")])

@@ -4,9 +4,20 @@ import subprocess
 import pytest
 
 from rolloutd.fs import disk
+from tests.support import acts
 from tests.support.acts import cli, cli_json, history
 from tests.support.daemon import patched
-from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, workload, write_log
+from tests.support.logs import (
+    DAY,
+    age,
+    append,
+    conversation,
+    entries,
+    snapshot,
+    temporaries,
+    workload,
+    write_log,
+)
 from tests.support.waiting import eventually
 
 LINES = conversation(24)
@@ -79,7 +90,7 @@ def test_a_full_file_put_back_by_hand_is_not_doubled(source, tmp_path, dropped):
 
 
 def test_a_lean_file_without_its_archive_is_not_called_full(source):
-    source.with_name(source.name + ".delta.zst").unlink()
+    acts.archive_of(source).unlink()
     assert "this is a lean file" in cli("restore", source, expect=1).stderr
     assert cli_json("ls")["sessions"][0]["unexplained_lean"] and "no archive explains" in cli("verify").stdout
 
@@ -87,17 +98,17 @@ def test_a_lean_file_without_its_archive_is_not_called_full(source):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_copy_that_is_cut_short_is_cleared_away_or_reported(folder, source, number):
     stuck_disk = "import time\nfrom rolloutd.fs.disk import File\nFile.sync = lambda _: time.sleep(99)"
-    before, output = set(folder.iterdir()), folder / "full.txt"
+    before, output = set(entries(folder)), folder / "full.txt"
     not_as_under_nohup = "import signal\nsignal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
     with subprocess.Popen(
         [*patched(not_as_under_nohup + stuck_disk), "restore", source, "-o", output]
     ) as restoring:
-        (partial,) = eventually(lambda: {each for each in folder.iterdir() if each.stat().st_size} - before)
+        (partial,) = eventually(lambda: {each for each in entries(folder) if each.stat().st_size} - before)
         restoring.send_signal(number)
     assert restoring.returncode == -number and partial.exists() == (number == signal.SIGKILL)
     assert partial.name.startswith(output.name) and (partial.name in cli("doctor").stdout) == partial.exists()
     cli("restore", source, "-o", output)
-    assert set(folder.iterdir()) == {*before, output}
+    assert set(entries(folder)) == {*before, output}
 
 
 @pytest.mark.parametrize("compacted", [False, True])

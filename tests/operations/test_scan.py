@@ -61,9 +61,10 @@ def test_every_known_place_is_reported_with_advice_that_is_safe(home, place, may
         assert bool(found["next"]) == may_be_compacted and (may_be_compacted or found["advice"])
 
 
-def test_compact_warns_of_a_folder_that_its_agent_needs(home):
-    write_log(log := home / ".kimi-code/sessions/1/wire.jsonl", conversation(20))
-    assert "resume" in cli("compact", log, "--profile", "generic", "--dry-run").output
+def test_compact_refuses_a_folder_that_its_agent_needs(home):
+    data = write_log(log := home / ".kimi-code/sessions/1/wire.jsonl", conversation(20))
+    assert "needs this file" in cli("compact", log, "--profile", "generic", expect=1).stderr
+    assert log.read_bytes() == data
 
 
 def test_it_gives_the_command_to_opt_in_and_what_that_would_free():

@@ -11,7 +11,8 @@ def test_claude_code_resumes_an_imported_session_in_a_project_at_another_path(mo
     cli("enable", "claude-code", "--yes")
     cli("compact")
     vault = shutil.move(Path.home() / ".local/share/rolloutd/vault", tmp_path / "their vault")
-    shutil.rmtree(claude.home / "projects")
+    for each in (claude.home / "projects", Path.home() / ".local/state"):
+        shutil.rmtree(each)
     folder = claude.project.rename(claude.project.with_name("elsewhere"))
     cli("import", vault)
     assert claude.resume_through_rolloutd("swiss", "--in", folder, "--", "-p", "And now?").wait(120) == 0

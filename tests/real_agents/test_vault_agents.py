@@ -14,6 +14,7 @@ import pytest
 
 from rolloutd.agents import AGENTS
 from tests.support.acts import cli, cli_json
+from tests.support.logs import agents_files
 from tests.support.real_programs import Copilot, Gemini, Pi, Qwen
 
 PROMPT = "Count the walruses.\nshell: seq 1 40000\ndelegate: Say hello."
@@ -21,8 +22,7 @@ every_program = pytest.mark.parametrize("kind", [Gemini, Qwen, Pi, Copilot])
 
 
 def files_of(program):
-    folder = program.home / AGENTS[program.NAME].folder
-    return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+    return agents_files(program.home / AGENTS[program.NAME].folder)
 
 
 def only_session():

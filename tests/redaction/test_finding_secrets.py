@@ -66,8 +66,10 @@ def test_show_masks_them_in_every_form(transcript, form):
     assert LOGIN in transcript.read_text()
 
 
-def test_an_export_warns_of_them(transcript):
-    assert "likely secrets in 2 messages" in cli("show", "c1", "--markdown").stderr
+def test_an_export_masks_them_unless_the_exact_text_is_asked_for(transcript):
+    result = cli("show", "c1", "--markdown")
+    assert "masked likely secrets in 2 messages" in result.stderr and HUGGING_FACE not in result.output
+    assert HUGGING_FACE in cli("show", "c1", "--markdown", "--no-redact").stdout
     write_log(transcript, jsonl(claude_says("user", "nothing to hide", "u")))
     assert cli("show", "c1", "--markdown").stderr == ""
 

@@ -22,7 +22,17 @@ from tests.support.agent_homes import claude_says, claude_session, codex_says, j
 from tests.support.cases import CASES, Case, one_file
 from tests.support.daemon import configure, daemon, is_archived
 from tests.support.faults import Crash, LateWriter, Point, intercepted, killed_at
-from tests.support.logs import DAY, append, conversation, noise, snapshot, temporaries, write_log
+from tests.support.logs import (
+    DAY,
+    append,
+    conversation,
+    entries,
+    noise,
+    request,
+    snapshot,
+    temporaries,
+    write_log,
+)
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, files_that_hold, redact, spelled
 from tests.support.vault_agents import gemini_session
 from tests.support.waiting import eventually
@@ -30,6 +40,7 @@ from tests.support.waiting import eventually
 PLAIN = SECRET.encode()
 MASK = b"REDACTED".ljust(len(SECRET), b"*")
 LINE = jsonl(claude_says("user", f"my key is {SECRET}", "planted"))
+ZCODE_LINE = request(0, [{"role": "user", "content": f"my key is {SECRET}"}])
 cases = pytest.mark.parametrize("case", CASES, ids=lambda each: f"{each.agent}-{each.method}")
 
 SMALL_CASES = [
@@ -112,10 +123,10 @@ def test_a_kill_at_any_change_leaves_each_file_old_or_new_and_the_next_run_finis
     log, files = planted(case)
     case.keep(log)
     histories = {path: history(path) for path in files}
-    shutil.copytree(Path.home(), tmp_path / "start")
+    shutil.copytree(Path.home(), tmp_path / "start", symlinks=True)
     for index in count():
         shutil.rmtree(Path.home())
-        shutil.copytree(tmp_path / "start", Path.home())
+        shutil.copytree(tmp_path / "start", Path.home(), symlinks=True)
         with suppress(Crash), killed_at(index):
             redact(SECRET)
             break
@@ -200,7 +211,7 @@ def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, mo
         cli("compact", log)
         cli("prune", "--yes", expect=None)
     before = history(log)
-    assert len(list(log.parent.glob("*.part-*.zst"))) > 1 and title not in before
+    assert len(entries(log.parent, "*.part-*.zst")) > 1 and title not in before
     assert SECRET[:12] in cli("ls", "--json").output
     redact(SECRET)
     assert history(log) == masked(before) and cli_json("verify")["ok"]
@@ -209,7 +220,7 @@ def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, mo
 
 @pytest.mark.parametrize("archive_is_there", [True, False])
 def test_no_parity_that_could_rebuild_it_outlives_the_archive_that_held_it(folder, archive_is_there):
-    write_log(log := folder / "model-io-a.jsonl", LINE, DAY)
+    write_log(log := folder / "model-io-a.jsonl", ZCODE_LINE, DAY)
     cli("compact")
     names = log_for(log).names
     if not archive_is_there:
@@ -273,10 +284,10 @@ def test_it_reaches_what_a_repair_a_crash_and_a_deletion_have_left(folder):
     assert "could not be searched" in redact(SECRET, expect=3).output
     cli("repair", log)
     names.partial.write_bytes(data)
-    (folder / RECORD_NAME).write_text(json.dumps({"session": f"{SECRET}.jsonl"}) + "\n")
+    (names.archive_folder / RECORD_NAME).write_text(json.dumps({"session": f"{SECRET}.jsonl"}) + "\n")
     assert len(holders()) == 5 and "damaged copy" in redact(SECRET).output
     assert holders() == [] and history(log).startswith(masked(data))
-    (damaged,) = folder.glob("*.damaged-*")
+    (damaged,) = entries(folder, "*.damaged-*")
     assert b"message 11" in subprocess.check_output(["zstd", "-dc", damaged])
 
 
@@ -320,14 +331,14 @@ def test_an_open_or_live_session_is_named_and_left(home):
     assert sorted(holders()) == [opened, live] == sorted(Path(each["path"]) for each in report["left"])
 
 
-def test_copies_that_are_the_agents_own_are_named_and_left(home):
+def test_the_agents_history_is_overwritten_and_its_database_is_named(home):
     path, data = rollout()
     write_log(path, data + jsonl(codex_says("user", SECRET)))
     others = [home / ".codex/history.jsonl", home / ".codex/state_5.sqlite-wal"]
     for each in others:
         each.write_text(f"…{SECRET}…")
     output = redact(SECRET, expect=3).output
-    assert sorted(holders()) == others and all(str(each) in output for each in others)
+    assert holders() == others[1:] and all(each.name in output for each in others)
 
 
 def test_a_secret_in_streamed_fragments_is_reported(home):
@@ -420,7 +431,7 @@ def test_the_vault_is_searched_though_no_watch_names_it(home):
 
 
 @pytest.mark.parametrize("name", ["checkpoint-a.json", "checkpoints/a.json", "logs.json", "shell_history"])
-def test_a_file_among_the_sessions_that_is_part_of_none_is_named(home, name):
+def test_a_file_among_the_sessions_that_is_part_of_none_is_overwritten(home, name):
     configure({"profile": "gemini", "method": "vault"})
     write_log(other := next(iter(gemini_session())).parents[1] / name, PLAIN)
-    assert str(other) in redact(SECRET, expect=3).stderr and other.read_bytes() == PLAIN
+    assert other.name in redact(SECRET).output and other.read_bytes() == MASK

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import vault_agents as made
 from tests.support.acts import archive_of, cli, cli_json
-from tests.support.agent_homes import claude_says, jsonl, rollout
+from tests.support.agent_homes import jsonl, rollout
 from tests.support.daemon import configure
 from tests.support.damage import overwrite, without_parity
 from tests.support.logs import DAY, append, conversation, snapshot, write_log
@@ -178,7 +178,7 @@ def test_a_side_file_s_copy_belongs_to_the_session(home, agent, side_file, mark)
 @pytest.fixture
 def log(home):
     configure({"path": home / "logs", "profile": "generic", "keep_last": 0})
-    last = jsonl(claude_says("user", f"my key is {SECRET}", "u"))
+    last = jsonl({"role": "user", "content": f"my key is {SECRET}"})
     write_log(path := home / "logs/a.jsonl", [*conversation(30), last], 2 * DAY)
     cli("compact", path)
     return path

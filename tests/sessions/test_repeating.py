@@ -48,7 +48,7 @@ def test_nor_does_it_for_a_command_that_only_reads(home):
 def runs(home):
     configure({"path": home / "logs", "profile": "generic", "recursive": True})
     write_log(home / "logs/run-1/events.jsonl", conversation(3))
-    write_log(home / "logs/run-2/events.jsonl", titled("run-1 again"))
+    write_log(home / "logs/run-2/events.jsonl", jsonl({"role": "user", "content": "run-1 again"}))
     cli("compact")
     return home / "logs"
 
@@ -75,7 +75,7 @@ def test_an_id_does_not_fall_to_a_file_with_that_stem(home):
 
 
 def test_rm_means_the_session_that_show_does(home, tmp_path):
-    write_log(imported := tmp_path / "runs/build.jsonl", titled("imported"))
+    write_log(imported := tmp_path / "runs/build.jsonl", jsonl({"role": "user", "content": "imported"}))
     cli("compact", imported, "--profile", "generic")
     configure({"path": home / "logs", "profile": "generic"})
     write_log(home / "logs/rebuild-7.jsonl", titled("precious"))

@@ -7,8 +7,7 @@ import subprocess
 import time
 from collections import Counter
 
-from rolloutd.history.deletions import read_deletions
-from tests.support.acts import COMMAND, process
+from tests.support.acts import COMMAND, deletions_in, process
 from tests.support.logs import temporaries
 
 from .agents import LINES_A_SESSION, assert_prefix, expected, path_of, read, write
@@ -99,7 +98,7 @@ class Lane:
     def finish(self):
         self.command("compact", "--idle-after", "0s")
         self.command("verify")
-        record = read_deletions(self.folder)
+        record = deletions_in(self.folder)
         deleted = {each.path.name for each in record if each.action == "delete"}
         for session, count in self.counts().items():
             path = path_of(self.folder, session)

@@ -12,7 +12,7 @@ from tests.support.cases import CASES
 from tests.support.daemon import configure
 from tests.support.damage import flip, parity_files, without_parity
 from tests.support.faults import Crash, Point, intercepted, killed_at
-from tests.support.logs import append, snapshot
+from tests.support.logs import agents_files, append, snapshot
 
 ROT = b"<rot>"
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(24) + bytes(4072)
@@ -28,7 +28,7 @@ every_case, deletable = for_each(CASES), for_each([each for each in CASES if eac
 
 def holders(home):
     """The files that may hold a session's text."""
-    return {path for path in snapshot(home) if path.name not in BOOKKEEPING and path.suffix != ".lock"}
+    return {path for path in agents_files(home) if path.name not in BOOKKEEPING and path.suffix != ".lock"}
 
 
 def assert_comes_back(log, files):

@@ -20,7 +20,7 @@ from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import claude_says, claude_session, jsonl
 from tests.support.daemon import configure, daemon
 from tests.support.faults import Crash, Point, intercepted, killed_at
-from tests.support.logs import DAY, append, noise, write_log
+from tests.support.logs import DAY, agents_files, append, noise, write_log
 from tests.support.mounting import mounted, needs_fuse
 from tests.support.waiting import eventually
 from tests.support.worker import run_for
@@ -33,8 +33,7 @@ def watch(**keys):
 
 
 def in_place():
-    top = Path.home() / ".claude/projects"
-    return {each: each.read_bytes() for each in top.rglob("*") if each.is_file()}
+    return agents_files(Path.home() / ".claude/projects")
 
 
 def old_session(name="c1", days=20):

@@ -20,7 +20,7 @@ from tests.support.agent_homes import codex_says, jsonl, packed, rollout
 from tests.support.cases import CASES
 from tests.support.daemon import configure
 from tests.support.faults import Crash, LateWriter, intercepted
-from tests.support.logs import append, conversation, noise, snapshot, write_log
+from tests.support.logs import agents_files, append, conversation, entries, noise, snapshot, write_log
 
 TURN = jsonl(codex_says("user", "one more turn"))
 NATIVE, OFFLOAD = (next(each for each in CASES if each.method == name) for name in ("native", "offload"))
@@ -90,7 +90,7 @@ def test_a_compressed_rollout_that_is_replaced_meanwhile_is_not_unlinked():
     path, _ = NATIVE.kept()
     with once("sync", ".new", lambda: os.utime(packed(path)), after=True):
         cli("restore", path, expect=1)
-    assert os.listdir(path.parent) == [packed(path).name]
+    assert list(agents_files(path.parent)) == [packed(path)]
 
 
 def test_a_compressed_twin_stays_if_the_plain_file_goes_meanwhile():
@@ -125,7 +125,7 @@ def overgrown(tmp_path):
 
 
 def parts_of(source):
-    return sorted(source.parent.glob("*.part-*"))
+    return entries(source.parent, "*.part-*")
 
 
 @pytest.mark.parametrize("where", ["the oldest part", "its own file"])
@@ -265,7 +265,7 @@ def test_a_removal_that_is_called_off_while_it_waits_records_no_deletion(rotated
     with once("rename_new", ".deleting", act, after=True):
         assert isinstance(acts.removal(rotated)(), BusyError)
     assert history(rotated.names.source).startswith(b"".join(conversation(12)))
-    assert not list(rotated.names.folder.glob("*.deleted"))
+    assert not entries(rotated.names.folder, "*.deleted")
 
 
 @pytest.mark.parametrize("what", ["a pin", "a late write", "another archive"])

@@ -10,6 +10,7 @@ import pytest
 
 import rolloutd
 from rolloutd.fs import disk
+from rolloutd.jsonline import COUNTS
 from rolloutd.zstd import zstd
 from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import codex_says, jsonl, packed, rollout
@@ -35,7 +36,7 @@ def compress(expect=0):
 
 
 def names_in(folder):
-    return sorted(each.name for each in folder.iterdir())
+    return sorted(each.name for each in folder.iterdir() if not each.name.startswith(COUNTS))
 
 
 @contextmanager
@@ -146,7 +147,7 @@ def test_an_old_codex_is_refused(home, monkeypatch, where, version, is_safe):
         (home / "codex").chmod(0o755)
         monkeypatch.setenv("PATH", f"{home}:{os.environ['PATH']}")
     said = compress(expect=None).output + cli("enable", "codex", "--yes", expect=int(not is_safe)).output
-    assert packed(path).exists() == is_safe == ("Upgrade Codex" not in said)
+    assert packed(path).exists() == is_safe == ("Upgrade" not in said)
 
 
 def test_of_two_forms_the_plain_one_wins_and_the_other_goes_only_if_it_adds_nothing():

@@ -13,10 +13,11 @@ from rolloutd.changes.batch import Job, carry_out, carry_out_one
 from rolloutd.changes.executor import PATIENCE, advance, still_in_use
 from rolloutd.cli import cli as group
 from rolloutd.heartbeat import no_heartbeat, pause
+from rolloutd.history.deletions import read_deletions
 from rolloutd.history.facts import Facts
 from rolloutd.planning.actions import Action, Rule, Step
 from rolloutd.planning.policy import Pace
-from rolloutd.stores import log_for
+from rolloutd.stores import log_for, records_of
 from rolloutd.stores.methods import METHODS, editor_for
 from rolloutd.watch import HeldOpen, Watch
 
@@ -52,6 +53,10 @@ def facts_for(path):
 
 def archive_of(path):
     return session_for(path).names.archive
+
+
+def deletions_in(folder):
+    return read_deletions(folder, records_of(folder))
 
 
 def history(path):

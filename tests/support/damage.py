@@ -12,13 +12,13 @@ import xxhash
 from rolloutd.errors import HealedWarning
 from rolloutd.stores import log_for
 from tests.support.acts import archive_of, cli
-from tests.support.logs import noise, write_log
+from tests.support.logs import entries, noise, write_log
 
 BLOCK = 4096
 
 
 def parity_files(folder):
-    return sorted(folder.rglob(".rolloutd-*.parity"))
+    return entries(folder, "**/.rolloutd-*.parity")
 
 
 def without_parity(folder):

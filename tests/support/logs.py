@@ -6,6 +6,8 @@ import random
 import time
 from functools import cache
 
+from rolloutd.jsonline import COUNTS
+from rolloutd.stores.beside.folders import usual_archive_folder
 from rolloutd.synthetic import generate
 
 DAY = 86400
@@ -81,14 +83,26 @@ def write_log(path, lines, idle_for=2 * 3600):
     return data
 
 
+def entries(folder, pattern="*"):
+    """What matches in a folder of logs, and in the folder of its archives where ZCode's has one."""
+    return sorted(path for each in {folder, usual_archive_folder(folder)} for path in each.glob(pattern))
+
+
+def agents_files(folder):
+    """Every file under a folder, except those of token counts."""
+    return {
+        path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and COUNTS not in str(path)
+    }
+
+
 def snapshot(folder):
     """Every file's bytes and mtime, to show that nothing changed."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".rolloutd.lock")
+    files = (path for path in entries(folder, "**/*") if path.is_file() and path.name != ".rolloutd.lock")
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
 def temporaries(folder):
-    names = (path.name for path in folder.iterdir())
+    names = (path.name for path in entries(folder))
     ours = (name for name in names if name.startswith(".rolloutd-") or name.endswith(".deleting"))
     return sorted(name for name in ours if not name.endswith(".parity"))
 

@@ -229,7 +229,7 @@ class Copilot(Scripted):
         self.home = Path.home() / ".copilot"
 
     def call(self, *requests):
-        """Each is a method and its parameters, as its SDK sends them."""
+        """Each is a method and its parameters, as its SDK sends them. Returns the last one's result."""
         command = [self._path, "--headless", "--stdio", "--no-auto-update"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, cwd=self.project, env=self.environment, **pipes) as server:
@@ -243,5 +243,6 @@ class Copilot(Scripted):
                         size = int(server.stdout.readline().partition(b":")[2])
                         reply = json.loads(server.stdout.read(size + 2))
                     assert "result" in reply, reply
+                return reply["result"]
             finally:
                 server.kill()

@@ -59,6 +59,7 @@ AGENT = MagicAgent(
     home=".magic-agent",
     folder="sessions",
     signature=(b'"seq":', b'"at":', b'"kind":'),
+    quoted_in=("sessions/*", "logs/*"),
     use=Use.SHOWN,
     writing=Writing(MagicAgentLean, idle_only=True, only_with=b'"snapshot":', has_growing_text=True),
 )

@@ -56,6 +56,11 @@ def _lean_form(spool: Spool) -> LeanForm:
     return ZCodeLean(spool)
 
 
+def _is_in_default_mode(line: bytes) -> bool:
+    """Return whether ZCode wrote this line in its default mode, where it holds only some messages."""
+    return b'"messagesKind":' in line and b'"sdkMessages":' not in line
+
+
 def _size_before_reset(end_of_first_line: bytes) -> int | None:
     return int(match[1]) if (match := re.search(_RESET, end_of_first_line)) else None
 
@@ -70,8 +75,16 @@ AGENT = ZCode(
     named_uniquely=True,
     signature=(b'"completedAt"', b'"requestId"', b'"request"'),
     cleanup="overwrites long logs and deletes old ones",
+    quoted_in=(
+        *("cli/exec/*", "cli/log/*", "cli/debug/*", "cli/agents/*", "cli/artifacts/*", "cli/rollout/*"),
+        *("logs/*", "v2/logs/*", "v2/dev/*"),
+    ),
     limits=Limits(max_file_size=256 * MiB, max_dir_size=2 * GiB),
     writing=Writing(
-        _lean_form, names_its_project=False, reset_size=64 * MiB, size_before_reset=_size_before_reset
+        _lean_form,
+        names_its_project=False,
+        reset_size=64 * MiB,
+        is_bounded=_is_in_default_mode,
+        size_before_reset=_size_before_reset,
     ),
 )

@@ -14,6 +14,7 @@ from rolloutd.changes.settle import settle
 from rolloutd.changes.swap import Rewrite
 from rolloutd.fs.lock import folder_lock
 from rolloutd.history.facts import Facts
+from rolloutd.history.log import Log
 from rolloutd.history.names import Names
 from rolloutd.planning.checks import Check
 from rolloutd.planning.estimate import Sample, in_blocks, sample
@@ -119,6 +120,9 @@ class Method(ABC):
         from rolloutd.changes.take_in import take_in  # only that command needs it
 
         take_in(edit, incoming)
+
+    def after_changing(self, watch: Watch, logs: list[Log]) -> None:  # noqa: B027
+        """Bring up to date whatever is derived from these logs, once a command has changed them."""
 
     def settle(self, edit: Edit) -> float:
         """Finish what `shrink` or `undo` began. Returns how long to wait before trying again, or 0."""

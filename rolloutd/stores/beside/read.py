@@ -6,9 +6,10 @@ from pathlib import Path
 from rolloutd.fs.disk import File
 from rolloutd.history.facts import Facts, Problem
 from rolloutd.history.log import Log
-from rolloutd.history.names import Names, names_beside
+from rolloutd.history.names import Names
 from rolloutd.history.view import View
 from rolloutd.jsonline import BOM
+from rolloutd.stores.beside.folders import ArchiveFolders
 from rolloutd.stores.beside.renames import Siblings, siblings_of
 
 _CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])  # all but white space, bell and escape
@@ -23,9 +24,16 @@ def _is_text(file: File) -> bool:
 
 
 class BesideLog(Log):
-    def __init__(self, source: Path, method: str | None, siblings: Siblings | None) -> None:
-        super().__init__(names_beside(source), method)
-        self._siblings = siblings
+    def __init__(
+        self, names: Names, folders: ArchiveFolders, method: str | None, siblings: Siblings | None
+    ) -> None:
+        super().__init__(names, method)
+        self._folders, self._siblings = folders, siblings
+
+    def where_it_belongs(self) -> Log:
+        if self.names.archive_folder == self._folders.wanted:
+            return self
+        return BesideLog(Names(self.source, *self._folders), self._folders, self.method, self._siblings)
 
     def view(self, *, write: bool = False, follow_renames: bool = True) -> View:
         if not follow_renames:
@@ -34,7 +42,7 @@ class BesideLog(Log):
         return View(self.names, siblings, write=write)
 
     def under(self, names: Names) -> Log:
-        return BesideLog(names.source, self.method, None)
+        return BesideLog(names, self._folders, self.method, None)
 
     def renamed_to(self) -> Path | None:
         successor = (

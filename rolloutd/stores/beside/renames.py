@@ -21,8 +21,9 @@ from rolloutd.fs.lock import LOCK_NAME
 from rolloutd.history.authors import recorded_author
 from rolloutd.history.identity import CONVINCING, continuation, is_tagged_for, says_it_is_lean
 from rolloutd.history.listing import Listing, read_listing
-from rolloutd.history.names import ARCHIVE, Names, names_beside, stem_for
+from rolloutd.history.names import ARCHIVE, Names, stem_for
 from rolloutd.history.view import View
+from rolloutd.stores.beside.folders import ArchiveFolders, archive_folders_of
 
 
 class _LeftBehind(NamedTuple):
@@ -38,19 +39,23 @@ class Siblings:
 
     @cached_property
     def _listing(self) -> Listing:
-        return self.given or read_listing(self._folder)
+        return self.given or read_listing(self._folder, *archive_folders_of(self._folder))
+
+    def _names_of(self, name: str) -> Names:
+        return ArchiveFolders(self._listing.archive_folder, self._listing.other_folders).names_for(
+            self._folder / name
+        )
 
     @cached_property
     def _left_behind(self) -> list[_LeftBehind]:
-        names = (
-            names_beside(self._folder / name) for name in self._listing.archived if self._may_have_left(name)
-        )
+        names = (self._names_of(name) for name in self._listing.archived if self._may_have_left(name))
         return [found for each in names if (found := _if_left_behind(each))]
 
     def _may_have_left(self, name: str) -> bool:
         """Cheaply: it is missing, or has changed since its archive last did."""
-        source, archive = (disk.lstat(f"{self._folder}/{each}") for each in (name, stem_for(name) + ARCHIVE))
-        return source is None or (archive is not None and source.st_ctime_ns >= archive.st_mtime_ns)
+        source = disk.lstat(f"{self._folder}/{name}")
+        archive = disk.lstat(f"{self._listing.archive_folder}/{stem_for(name)}{ARCHIVE}")
+        return source is None or archive is None or source.st_ctime_ns >= archive.st_mtime_ns
 
     def predecessor_of(self, source: File) -> Names | None:
         stamp = source.stamp()
@@ -84,8 +89,12 @@ class Siblings:
             with suppress(OSError, RolloutdError):
                 if file := disk.open_file(self._folder / name):
                     with file:
-                        if not disk.why_not_ours(file.stat()) and now.predecessor_of(file) == names:
-                            return names_beside(file.path)
+                        if (
+                            not disk.why_not_ours(file.stat())
+                            and (old := now.predecessor_of(file))
+                            and old.source == names.source
+                        ):
+                            return names.of(file.path)
         return None
 
 
@@ -120,9 +129,12 @@ def siblings_of(names: Names) -> Siblings | None:
     """For reading a single log, where a listing of its whole folder would be most of the work."""
     if os.path.lexists(names.archive):
         return Siblings(names.folder)  # which lists nothing unless the log was replaced
-    if not os.path.lexists(names.folder / LOCK_NAME) and not _is_lean(names.source):
+    locks = (each.archive_folder / LOCK_NAME for each in names.in_every_folder())
+    if not any(map(os.path.lexists, locks)) and not _is_lean(names.source):
         return None  # rolloutd has never archived anything here
-    changed = os.stat(names.folder).st_mtime_ns
+    changed = max(
+        os.stat(disk.nearest_existing(each)).st_mtime_ns for each in (names.folder, names.archive_folder)
+    )
     may_change_unseen = abs(clock.now() - changed / 1e9) < 2  # timestamps tick coarsely
     return Siblings(names.folder) if may_change_unseen else _as_of(names.folder, changed)
 

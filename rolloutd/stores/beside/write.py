@@ -1,7 +1,7 @@
 """Archives a log, and leaves its lean file or an empty one."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 
 from rolloutd.agents.agent import Agent, Use
 from rolloutd.archive.lines import split_lines
@@ -9,6 +9,7 @@ from rolloutd.changes.edit import Edit
 from rolloutd.changes.methods.method import Method
 from rolloutd.changes.rotate import last_lines, rotate
 from rolloutd.changes.swap import Rewrite
+from rolloutd.errors import RefusedError
 from rolloutd.fs import disk
 from rolloutd.fs.lock import folder_lock
 from rolloutd.fs.spool import FileSpool
@@ -17,12 +18,27 @@ from rolloutd.history.names import Names
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
+from rolloutd.planning.restraint import other_agent_needing, refusal
+from rolloutd.stores.beside.moving import move_in
 from rolloutd.system.data import state_folder
 from rolloutd.text import plural
 from rolloutd.watch import Watch
 
 
-class Lean(Method):
+class _Beside(Method):
+    """A method whose archives lie beside the logs, or in the one folder that stands in for that."""
+
+    @contextmanager
+    def lock(self, names: Names, *, wait: bool) -> Iterator[None]:
+        if names.archive_folder != names.folder:
+            disk.make_folders(names.archive_folder)
+        with folder_lock(names.archive_folder, wait=wait):
+            if names.other_folders:
+                move_in(names, wait=wait)
+            yield
+
+
+class Lean(_Beside):
     """Leaves the agent's lean form, or else the last lines.
 
     The lean file is made from the previous one and the records since, never from the whole session.
@@ -52,12 +68,13 @@ class Lean(Method):
         )
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        _require_unneeded(edit)
         return rotate(
             edit, _lean_form if edit.watch.profile.writing.lean else last_lines(edit.watch.keep_lines), pace
         )
 
 
-class Empty(Method):
+class Empty(_Beside):
     """Leaves an empty file once its session is idle.
 
     A reader that keeps a byte offset sees nothing move during a live session. If it starts again at byte 0
@@ -79,6 +96,7 @@ class Empty(Method):
         return 0
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
+        _require_unneeded(edit)
         return rotate(edit, last_lines(0), pace)
 
 
@@ -96,6 +114,12 @@ class AsItIs(Method):
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         return None
+
+
+def _require_unneeded(edit: Edit) -> None:
+    """The plan has looked at this too, but another file may have taken the name since."""
+    if edit.view.source and (needer := other_agent_needing(edit.view.source, edit.watch.profile)):
+        raise RefusedError(refusal(edit.names.source, needer))
 
 
 def _lean_form(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:

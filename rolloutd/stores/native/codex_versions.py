@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from rolloutd import clock
 from rolloutd.agents import codex
 from rolloutd.archive.lines import split_lines
 from rolloutd.errors import RolloutdError
@@ -18,9 +19,12 @@ from rolloutd.history.listing import read_listing
 from rolloutd.history.names import names_beside
 from rolloutd.jsonline import LONGEST_PARSED_LINE, as_dict, as_text, glance
 from rolloutd.stores.native.read import NativeView, plain_name
+from rolloutd.text import local_time
+from rolloutd.units import DAY
 
 # Before 0.137 it cannot read them, before 0.147 a live thread takes no lock, and before this a fork fails.
 OLDEST = "0.152.1"
+_LATELY_DAYS = 30
 _VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(-?)")
 
 
@@ -36,16 +40,19 @@ def _order(version: str) -> tuple[int, ...]:
 
 
 def why_too_old(home: Path) -> str:
-    versions = []
+    """Explain why nothing may be compressed in this home yet, or return an empty string."""
+    unsafe = f"and compressing is safe only from {OLDEST} on, so nothing is compressed."
     if program := shutil.which("codex"):
-        versions.append((f"{program} is", _installed_version(program, os.stat(program).st_ctime_ns), ""))
-    if newest := next(_versions_written(home), None):
-        versions.append(("its newest session was written by", newest, " and start a new session"))
-    for subject, version, and_then in versions:
+        version = _installed_version(program, os.stat(program).st_ctime_ns)
         if _order(version) < _order(OLDEST):
+            return f"{home}: {program} is Codex {version}, {unsafe} Upgrade Codex."
+    for day, meta in _sessions_begun_lately(home):
+        if _order(version := as_text(meta.get("cli_version"))[:40]) < _order(OLDEST):
+            client = as_text(meta.get("originator"))[:40]
             return (
-                f"{home}: {subject} Codex {version}, and compressing is safe only from {OLDEST} on, "
-                f"so nothing is compressed. Upgrade Codex{and_then}."
+                f"{home}: on {day} a session was begun by Codex {version or 'of an unknown version'}"
+                f"{f' ({client})' if client else ''}, {unsafe} Upgrade that Codex and start a new session. "
+                f"Compressing goes on once no older one has begun a session for {_LATELY_DAYS} days."
             )
     return ""
 
@@ -70,18 +77,26 @@ def _installed_version(program: str, _changed_ns: int) -> str:
     return "of an unknown version"
 
 
-def _versions_written(home: Path) -> Iterator[str]:
-    """Newest first. A name has the time when its session began, which is when line 1 was written."""
+def _sessions_begun_lately(home: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the day and the first line of the newest session, and of every other that was begun lately.
+
+    An editor may bring a Codex of its own, which shows nowhere but in the sessions that it writes.
+    """
     folders = (_newest_first(home / name) for name in codex.AGENT.folder_names())
+    since, has_any = local_time(clock.now() - _LATELY_DAYS * DAY)[:10], False
     for path in heapq.merge(*folders, key=lambda each: each.name, reverse=True):
+        if (day := path.name.removeprefix("rollout-")[:10]) < since and has_any:
+            return
         with suppress(OSError, RolloutdError), NativeView(names_beside(path)) as view:
             if (rollout := view.original) and (meta := session_meta(rollout)):
-                yield as_text(meta.get("cli_version"))[:40] or "of an unknown version"
+                has_any = True
+                yield day, meta
 
 
 def _newest_first(folder: Path) -> Iterator[Path]:
     listing = read_listing(folder)
-    for name in sorted(listing.subfolders, reverse=True):
+    linked = (name for name in listing.links if name.isdigit())
+    for name in sorted({*listing.subfolders, *linked}, reverse=True):
         yield from _newest_first(folder / name)
     yield from (
         folder / plain_name(name)

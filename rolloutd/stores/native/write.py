@@ -27,11 +27,13 @@ from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import beating
 from rolloutd.history.facts import Facts
 from rolloutd.history.identity import digest_of
+from rolloutd.history.log import Log
 from rolloutd.history.names import Names, names_beside
 from rolloutd.jsonline import as_text
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace, Terms
 from rolloutd.redaction.patches import patched_stream
+from rolloutd.stores.counts import try_updating_counts
 from rolloutd.stores.native.codex_locks import home_of, maintenance, thread_closed
 from rolloutd.stores.native.codex_versions import OLDEST, session_meta, why_too_old
 from rolloutd.stores.native.compressed import WINDOW_LOG, Decompressed, compress
@@ -53,7 +55,8 @@ class Native(Method):
     promise = (
         "Each rollout that has been idle for {idle} becomes the .jsonl.zst that Codex reads itself, once "
         "that has been verified. Resuming, forking and archiving work as before, and nothing is deleted. "
-        f"Every Codex that uses this home must be {OLDEST} or later."
+        "Its token counts stay in a small file, for tools such as ccusage. "
+        f"Nothing is compressed while a Codex older than {OLDEST} is in use here."
     )
     way_back = (
         "Compressed sessions stay so, and Codex reads them. `rolloutd restore {folders}` makes them plain."
@@ -68,12 +71,6 @@ class Native(Method):
 
     def terms(self, profile: Agent) -> Terms:
         return Terms(archives_live=False, rotates_live=False, has_quotas=False, archives=False)
-
-    def warning(self, watch: Watch) -> str:
-        return (
-            "Codex reads a compressed session as before, but tools such as ccusage stop seeing it, and do "
-            "not say so. `rolloutd mount DIR` brings it back for them: CODEX_HOME=DIR/codex ccusage codex"
-        )
 
     def obstacle(self, watch: Watch) -> str:
         began = clock.monotonic()
@@ -207,6 +204,9 @@ class Native(Method):
                 if incoming.heals:
                     disk.rename_new(compressed_path(names), names.next_damaged_copy())
                 new.publish(names.source)
+
+    def after_changing(self, watch: Watch, logs: list[Log]) -> None:
+        try_updating_counts(watch.profile, logs)
 
     def settle(self, edit: Edit) -> float:
         if (aside := _reopened(edit).set_aside) and (wait := _settle_aside(edit, aside)):

@@ -15,6 +15,7 @@ from rolloutd.history.reader import History
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 
 ATTACHMENTS = "rolloutd-attachments"
+IMAGE_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{3,4}")
 
 
 def attachments_size(folder: Path) -> int:
@@ -38,7 +39,7 @@ def stem_of_image(image: bytes) -> str:
 
 def fetch_image(folder: Path, name: str) -> bytes:
     """From the disk rather than the cache, and checked against its name."""
-    if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]{3,4}", name):
+    if not IMAGE_NAME.fullmatch(name):
         raise ValueError("an image reference names something other than an attachment")
     path = folder / name
     file = disk.open_file(path)

@@ -14,14 +14,19 @@ from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exch
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.fs import disk, writers
 from rolloutd.fs.disk import File
+from rolloutd.fs.lock import folder_lock
 from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.heartbeat import Heartbeat, beating
 from rolloutd.history.facts import Facts
 from rolloutd.history.names import OFFLOAD
+from rolloutd.planning.checks import WARNING, Check
 from rolloutd.planning.estimate import Sample
 from rolloutd.planning.policy import Pace
 from rolloutd.stores.offloaded import images
-from rolloutd.stores.offloaded.read import attachments_of, fetch_image, rewritten, stem_of_image
+from rolloutd.stores.offloaded.read import ATTACHMENTS, attachments_of, fetch_image, rewritten, stem_of_image
+from rolloutd.stores.offloaded.unused import unused_images
+from rolloutd.text import plural
+from rolloutd.watch import Watch
 
 
 class Offload(Method):
@@ -32,6 +37,11 @@ class Offload(Method):
 
     def suits(self, profile: Agent) -> bool:
         return profile is pi_desktop.AGENT
+
+    def examine(self, watch: Watch, logs: list[Facts]) -> Iterator[Check]:
+        if unused := unused_images(watch.path):
+            finding = f"{plural(len(unused), 'offloaded image')} outlived a conversation deleted in the app"
+            yield Check(WARNING, str(watch.path), finding, "`rolloutd prune --orphans` deletes such images.")
 
     def would_add(self, facts: Facts, found: Sample) -> int:
         return 0
@@ -58,6 +68,15 @@ def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
         rewriter = _Rewriter(source, undo=undo, dry_run=True)
         size = sum(map(len, rewriter.lines(heartbeat)))
         return Rewrite(source.size(), size, rewriter.images, rewriter.base64_left)
+
+
+def delete_if_unused(folder: Path, images: list[Path]) -> None:
+    """Delete those of the images that still no transcript refers to. The app must not be running."""
+    with folder_lock(folder):
+        _require_app_closed(folder / ATTACHMENTS)
+        for image in set(images).intersection(unused_images(folder)):
+            disk.unlink(image)
+        disk.sync_folder(folder / ATTACHMENTS)
 
 
 def _existing(file: File | None, transcript: Path) -> File:

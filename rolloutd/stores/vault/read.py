@@ -163,10 +163,12 @@ class VaultLog(Log):
         if view.archive is None:  # even an empty file belongs to its session
             return facts._replace(continuity=Continuity.REPLACED)
         if view.source:
+            status = view.source.stat()  # A restored file may be dated back, but its ctime never is.
+            is_as_restored = status.st_mtime_ns == view.state.restored_ns
             is_anew = view.state.generation > 1 or facts.continuity == Continuity.REPLACED
             return facts._replace(
                 form=Condition.ARCHIVED,
-                restored_at=view.state.restored_ns / 1e9,
+                restored_at=max(view.state.restored_ns, status.st_ctime_ns if is_as_restored else 0) / 1e9,
                 lacks_lines=facts.lacks_lines or (is_anew and self.names.freed_mark.exists()),
             )
         return facts._replace(form=Condition.FREED if self.names.freed_mark.exists() else Condition.KEPT)

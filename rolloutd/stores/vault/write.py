@@ -18,10 +18,12 @@ from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import BusyError
 from rolloutd.fs import disk
 from rolloutd.history.facts import Facts
+from rolloutd.history.log import Log
 from rolloutd.history.names import Names
 from rolloutd.planning.checks import OK, WARNING, Check
 from rolloutd.planning.estimate import BLOCK
 from rolloutd.planning.policy import Pace, Terms
+from rolloutd.stores.counts import try_updating_counts
 from rolloutd.stores.vault.mirrors import (
     existing_vaults,
     lock_folder_of,
@@ -135,7 +137,7 @@ class Vault(Method):
                 return None
             if status is None:
                 disk.make_folders(names.folder)
-                write_copy(history, full, names.source, edit.heartbeat, _today_ns())
+                write_copy(history, full, names.source, edit.heartbeat, _restored_mtime_ns(edit))
                 with suppress(OSError):
                     shutil.copymode(names.freed_mark, names.source)
                 self._take_in_restored(edit)
@@ -155,6 +157,9 @@ class Vault(Method):
                 self._take_in_restored(edit)
             return result
 
+    def after_changing(self, watch: Watch, logs: list[Log]) -> None:
+        try_updating_counts(watch.profile, logs)
+
     def settle(self, edit: Edit) -> float:
         if not (wait := super().settle(edit)) and _is_restored(edit.state) and not edit.state.lacks_lines:
             self._take_in_restored(edit)
@@ -162,14 +167,14 @@ class Vault(Method):
 
     def _take_in_restored(self, edit: Edit) -> None:
         """With its old mtime, the agent's next cleanup would take the file again."""
-        last_written, today = max(edit.state.mtime_ns, edit.state.newest_ns), _today_ns()
+        last_written, date = max(edit.state.mtime_ns, edit.state.newest_ns), _restored_mtime_ns(edit)
         edit.reopen()
         disk.unlink(edit.names.freed_mark)
         if source := edit.view.source:
             if edit.state.generation > 1 or edit.state.source.lean_size:
                 self.archive(edit, to_end=False)
-            source.set_mtime(today)
-            edit.commit(transitions.dated_anew(edit.state, last_written, today))
+            source.set_mtime(date)
+            edit.commit(transitions.dated_anew(edit.state, last_written, date))
 
 
 def _is_restored(state: State) -> bool:
@@ -177,6 +182,6 @@ def _is_restored(state: State) -> bool:
     return state.source.lean_size > 0 and state.source.covers is not None
 
 
-def _today_ns() -> int:
-    """A time that every filesystem can hold, and that no later write can have."""
-    return (int(clock.now()) // 2 - 1) * 2 * 10**9
+def _restored_mtime_ns(edit: Edit) -> int:
+    """Return a time that every filesystem can hold, and that no later write can have."""
+    return (int(edit.editor.restored_date or clock.now()) // 2 - 1) * 2 * 10**9
