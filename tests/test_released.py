@@ -142,3 +142,25 @@ def test_a_vault_and_compressed_rollouts_open_whole_and_continue(home):
     assert live.read_bytes().endswith(b"{}\n")
     live.write_bytes(live.read_bytes()[:-3])
     assert {name: hashlib.sha256((home / name).read_bytes()).hexdigest() for name in sums} == sums
+
+
+def test_freed_edited_redacted_imported_renamed_and_repaired_sessions_open_whole_and_continue(home):
+    stored = ROOT / "tests/fixtures/stores-5cf417b"
+    places = {"claude": ".claude", "logs": "logs", "vault": ".local/share/rolloutd/vault"}
+    for name, place in (places | {"config": ".config/rolloutd", "state": ".local/state/rolloutd"}).items():
+        shutil.copytree(stored / name, home / place)
+    for _ in range(2):
+        rows = cli_json("ls")["sessions"]
+        found = {
+            each["id"]: {key: each[key] for key in ("state", "pinned", "older_version")}
+            | {"sha256": hashlib.sha256(cli("cat", each["path"]).stdout_bytes).hexdigest()}
+            for each in rows
+        }
+        assert found == json.loads((stored / "sessions.json").read_text())
+        cli("verify")
+        cli("compact")
+    cli("restore", "freed", "imported", "edited", "renamed")
+    assert (home / ".claude/projects/-home-me-app/freed/tool-results/a.txt").read_bytes() == b"output"
+    assert (home / "logs/renamed.jsonl").read_bytes() == b"".join(conversation(6))
+    cli("rm", "damaged", "--yes")
+    assert not list(home.glob("logs/damaged*"))
