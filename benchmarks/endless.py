@@ -9,8 +9,9 @@ import time
 
 from benchmarks.bench import ROLLOUTD, MiB, heading, on_disk, output, q, row
 from benchmarks.service import daemon, start_daemon, wait_until_done
-from rolloutd.history.deletions import read_deletions
-from rolloutd.stores import log_for, records_of
+from rolloutd.catalog.paths import log_at
+from rolloutd.log.reading.listing import read_deletions
+from rolloutd.stores import records_of
 
 BURST_LINES, BURSTS_A_SECOND = 100, 10
 
@@ -30,7 +31,7 @@ def bursts(gigabytes):
 def check(source, gigabytes):
     """Returns how many lines were trimmed."""
     expected = hashlib.sha256()
-    with log_for(source).history() as history:
+    with log_at(source).history() as history:
         gone = history.first.lines
     for number in range(gone, round(1000 * gigabytes) * BURST_LINES):
         expected.update(line(number))

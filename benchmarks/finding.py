@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.bench import MiB, heading, measure, output, q, ratio, row
 from benchmarks.homes import Home
-from rolloutd.system.client import ask
+from rolloutd.platform.sockets import ask
 
 RARE = "ECONNRESET"
 COMMANDS = (

@@ -9,17 +9,17 @@ from statistics import median
 
 from benchmarks.bench import ROLLOUTD, archive_of, heading, measure, output, q, row
 from benchmarks.service import daemon, status, wait_until_done
+from rolloutd.actions.executor import advance
 from rolloutd.agents import GENERIC
-from rolloutd.changes.executor import advance
-from rolloutd.history.facts import Facts
-from rolloutd.planning.actions import Action
-from rolloutd.stores import log_for
-from rolloutd.stores.methods import editor_for
+from rolloutd.catalog.paths import log_at
+from rolloutd.daemon.folder import editor_at
+from rolloutd.policy.actions import Action
+from rolloutd.policy.facts import Facts
 from rolloutd.watch import Watch
 
 _SLOW_DISK = """
 import time
-from rolloutd.fs import disk
+from rolloutd.platform import disk
 flush = disk._flush
 disk._flush = lambda fd: time.sleep({}) or flush(fd)
 from rolloutd.__main__ import main
@@ -85,7 +85,7 @@ def crowd(bench, delay):
 
 def oldest_unarchived(path):
     """How long its first line that is not archived has waited."""
-    with log_for(path).history() as history:
+    with log_at(path).history() as history:
         waiting = next(history.chunks(history.state.end.size), b"")
     return time.time() - float(waiting[6:].partition(b",")[0]) if waiting else 0
 
@@ -113,7 +113,7 @@ def tail_costs(bench, label, line):
     watch, costs, excess, size = Watch.with_defaults(source.parent, GENERIC), [], -(1 << 30), 0
     session = None
     for number in range(20_100):
-        session = session if number % 2 else editor_for(source, watch)
+        session = session if number % 2 else editor_at(source, watch)
         append(source, data := line(number))
         began = time.process_time()
         advance(session, Action.tail(Facts(source)), by_daemon=True)

@@ -8,9 +8,9 @@ from statistics import median
 from benchmarks import compaction
 from benchmarks.bench import ROLLOUTD, check_replay, heading, measure, on_disk, output, q, row
 from rolloutd.agents import AGENTS
-from rolloutd.changes.ingest import ingest
-from rolloutd.stores.methods import editor_for
-from rolloutd.system.process import reuse_large_buffers
+from rolloutd.daemon.folder import editor_at
+from rolloutd.log.writing.ingest import ingest
+from rolloutd.platform.process import reuse_large_buffers
 from rolloutd.watch import Watch
 
 # Requests in each of 91 sessions: a few very large files among many smaller ones, 12 GB in all.
@@ -62,7 +62,7 @@ def tailing(bench):
     """In this process, since a process's start would drown one line's cost."""
     reuse_large_buffers()
     source, costs = bench.folder() / "model-io-a.jsonl", []
-    session = editor_for(source, Watch.with_defaults(source.parent, AGENTS["zcode"]))
+    session = editor_at(source, Watch.with_defaults(source.parent, AGENTS["zcode"]))
     with bench.workload("zcode").open("rb") as lines, source.open("ab", buffering=0) as file:
         for line in lines:
             file.write(line)

@@ -10,9 +10,9 @@ from statistics import median
 import psutil
 
 from benchmarks.bench import ROLLOUTD, MiB, archive_of, check_replay, heading, measure, q, ratio, row
+from rolloutd.catalog.paths import log_at
 from rolloutd.errors import NoDaemonError
-from rolloutd.stores import log_for
-from rolloutd.system.client import ask
+from rolloutd.platform.sockets import ask
 
 IDLE_FOR = 125  # seconds, to take in two rescans
 SESSIONS = 1000
@@ -63,7 +63,7 @@ def under_load(folder, backlog, lines):
     """Writes to six sessions until the backlog is sealed. Gives the reply times and the lines' delays."""
     replies, delays, pending = [], [], {}
     live = [folder / f"model-io-live{n}.jsonl" for n in range(6)]
-    while pending or not ((facts := log_for(backlog).facts()).lean_size and not facts.archive.unsealed):
+    while pending or not ((facts := log_at(backlog).facts()).lean_size and not facts.archive.unsealed):
         line = b"" if pending else next(lines)
         for path in live if line else ():
             with path.open("ab") as file:
@@ -74,7 +74,7 @@ def under_load(folder, backlog, lines):
             status()
             replies.append(time.perf_counter() - began)
             time.sleep(0.005)
-        for path in [path for path in pending if not log_for(path).facts().lag]:
+        for path in [path for path in pending if not log_at(path).facts().lag]:
             delays.append(time.perf_counter() - pending.pop(path))
     return sorted(replies), delays
 

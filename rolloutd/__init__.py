@@ -32,7 +32,7 @@ def open(path: str | PathLike[str], mode: Literal["rb"] = "rb") -> BufferedReade
     `path` is a source, present or not, or its archive. Raises FileNotFoundError if neither exists, and
     `rolloutd.errors.DamagedError` on reading past damage.
     """
-    from rolloutd.sessions.stream import open_history
+    from rolloutd.catalog.stream import open_history
 
     if mode != "rb":
         raise ValueError(f'rolloutd.open reads bytes only, so its mode is "rb", not {mode!r}')
@@ -44,6 +44,6 @@ def line(path: str | PathLike[str], number: int) -> bytes:
 
     Raises IndexError if there is no such line.
     """
-    from rolloutd.sessions.stream import read_line
+    from rolloutd.catalog.stream import read_line
 
     return read_line(path, number)

@@ -12,7 +12,7 @@ def main() -> None:
         )
     gc.set_threshold(100_000)  # little here makes cycles, and looking for them is a tenth of a short run
     from rolloutd.cli import cli
-    from rolloutd.system.process import tidy_termination
+    from rolloutd.platform.process import tidy_termination
 
     with tidy_termination():
         try:

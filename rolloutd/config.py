@@ -1,7 +1,6 @@
 """The configuration: which folders are watched, and how. Errors name the file, the key and the value."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,7 +11,6 @@ from typing import Any
 from rolloutd.agents import AGENTS, GENERIC, guardian_of, owner_of
 from rolloutd.agents.agent import Agent
 from rolloutd.errors import ConfigError, UsageError, explain
-from rolloutd.jsonline import BOM
 from rolloutd.text import to_json
 from rolloutd.units import parse_duration, parse_size
 from rolloutd.watch import ArchiveDir, HeldOpen, Mode, Watch
@@ -96,21 +94,8 @@ def parse_config(path: Path, text: str | None) -> Config:
 
 
 def read_text(path: Path) -> str:
-    return re.sub("\r\n?", "\n", read_as_saved(path)[0])
-
-
-def read_as_saved(path: Path) -> tuple[str, str]:
-    """Its text with its own line endings, and the encoding that writes it back."""
     try:
-        raw = path.read_bytes()
-        encoding = (
-            "utf-16"
-            if raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-            else "utf-8-sig"
-            if raw.startswith(BOM)
-            else "utf-8"
-        )
-        return raw.decode(encoding), encoding
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise ConfigError(explain(error)) from None
     except UnicodeDecodeError as error:

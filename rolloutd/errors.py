@@ -138,9 +138,6 @@ class DamagedCompressedError(DamagedError):
         )
 
 
-DamagedPackedError = DamagedCompressedError  # its released name
-
-
 def is_disk_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

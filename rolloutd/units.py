@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+BLOCK = 4096
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 _AMOUNT = re.compile(r"(\d{1,18}(?:\.\d{1,9})?|\.\d{1,9})\s*([a-z]*)", re.ASCII)
@@ -83,3 +84,8 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * unit or seconds == unit:
             return f"{seconds / unit:.0f}{name}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def in_blocks(size: float) -> int:
+    """What a file of that size takes on most disks."""
+    return -(-round(size) // BLOCK) * BLOCK

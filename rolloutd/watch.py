@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 from rolloutd.agents import guardian_of
 from rolloutd.agents.agent import Agent, Limits
 from rolloutd.errors import RefusedError
-from rolloutd.units import format_duration, format_size
 
 SUGGESTED_FREE_AFTER = "14d"
 
@@ -97,16 +96,6 @@ class Watch:
         """The folders outside `path` in which the agent keeps more files of these sessions."""
         is_whole = self.recursive and self.path.name == self.profile.folder
         return self.profile.side_folders_of(self.path) if is_whole else []
-
-
-def freed_by(watch: Watch) -> str:
-    """Which sessions its keys free, in words."""
-    after, above = watch.free_after, watch.free_above
-    old = "" if after is None else f"sessions that are idle for {format_duration(after)}"
-    surplus = (
-        "" if above is None else f"the oldest idle sessions while the folder is over {format_size(above)}"
-    )
-    return ", and ".join(filter(None, (old, surplus)))
 
 
 def fingerprint(watches: Iterable[Watch]) -> str:

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, settings
 import rolloutd
 from rolloutd.agents import AGENTS
 from rolloutd.agents.others import OTHERS
-from rolloutd.fs import disk, writers
-from rolloutd.redaction.detector import Detector
+from rolloutd.platform import disk, writers
+from rolloutd.search.detector import Detector
 from tests.support.clock import skip_waits
 
 settings.register_profile(

@@ -24,7 +24,7 @@ def test_the_example_gives_the_defaults_and_names_every_key(tmp_path):
     assert set(re.findall(r"(?m)^(\w+) = ", uncommented)) == set(config._PARSERS)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_bom_and_crlf_are_fine(tmp_path, encoding):
     assert load(tmp_path, EXAMPLE.replace("\n", "\r\n").encode(encoding)) == load(tmp_path, EXAMPLE)
 

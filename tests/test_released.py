@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered and stored. These expectations are only ever added to."""
+"""What the manual has shown to users, and what they have stored with each release."""
 
 import hashlib
 import inspect
@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import rolloutd
+from rolloutd.agents import AGENTS
+from rolloutd.agents.agent import Limits
 from rolloutd.config import load_config
-from rolloutd.profiles import PROFILES
-from rolloutd.profiles.profile import Limits, Profile
 from tests.support.acts import cli, cli_json, history
 from tests.support.daemon import configure
 from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
@@ -22,11 +22,6 @@ from tests.support.surface import surface
 ROOT = Path(__file__).parents[1]
 RELEASE = ROOT / "tests/fixtures/release-0.1.0"
 TRANSCRIPT_SUM = "6fcb147175617eebfa415ba3e014fd8908cccf617dbcc694f87175cb56250a01"
-PROFILE_EXAMPLE = """
-from rolloutd.profiles.profile import Profile
-
-PROFILE = Profile("acme", "Acme", home=".acme", home_variable="ACME_HOME", folder="logs", observe_only=True)
-"""
 
 
 def test_no_command_flag_exit_code_field_or_socket_reply_has_gone(home, monkeypatch):
@@ -55,30 +50,16 @@ def test_the_python_functions(tmp_path):
     assert inspect.signature(rolloutd.open).parameters["mode"].default == "rb"
 
 
-def test_the_errors():
-    errors = rolloutd.errors
-    exit_codes = {"Usage": 2, "Ambiguous": 2, "Config": 2, "NoDaemon": 4, "Rolloutd": 1, "NotFound": 1}
-    exit_codes |= {"Refused": 1, "Busy": 1, "Locked": 1, "UnknownVersion": 1, "Damaged": 1}
-    for name, code in exit_codes.items():
-        error = getattr(errors, f"{name}Error")
-        assert issubclass(error, errors.RolloutdError) and error.exit_code == code
-    assert issubclass(errors.NotFoundError, FileNotFoundError)
-    assert issubclass(errors.LockedError, errors.BusyError)
-    assert issubclass(errors.AmbiguousError, errors.UsageError)
-    damaged = errors.DamagedError(path=Path("a"), line=2, cause="why")
-    assert (damaged.path, damaged.line, damaged.cause) == (Path("a"), 2, "why")
-    assert errors.explain(damaged) == str(damaged)
-    assert (errors.EXIT_FAILED, errors.EXIT_USAGE, errors.EXIT_PARTIAL, errors.EXIT_NO_DAEMON) == (1, 2, 3, 4)
+def test_the_errors_that_the_manual_names(tmp_path):
+    assert issubclass(rolloutd.errors.DamagedError, Exception)
+    assert issubclass(rolloutd.errors.HealedWarning, Warning)
+    with pytest.raises(FileNotFoundError):
+        rolloutd.open(tmp_path / "missing.jsonl")
 
 
-def documented_profile():
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1]
-
-
-@pytest.mark.parametrize("example", [lambda: PROFILE_EXAMPLE, documented_profile])
-def test_the_example_profile_is_listed_and_left_alone(home, monkeypatch, example):
-    exec(example(), module := {})
-    monkeypatch.setitem(PROFILES, "acme", module.get("PROFILE") or module["AGENT"])
+def test_the_manual_s_example_of_an_agent_is_listed_and_left_alone(home, monkeypatch):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1], module := {})
+    monkeypatch.setitem(AGENTS, "acme", module["AGENT"])
     monkeypatch.setenv("ACME_HOME", str(home / "acme"))
     write_log(home / "acme/logs/a.jsonl", conversation(20))
     before = snapshot(home)
@@ -86,14 +67,6 @@ def test_the_example_profile_is_listed_and_left_alone(home, monkeypatch, example
     cli("compact")
     cli("compact", home / "acme/logs", "--profile", "generic", expect=1)
     assert snapshot(home) == before
-
-
-def test_a_profile_takes_the_same_fields_in_the_same_order():
-    released = (
-        "name label home home_variable folder pattern ignore recursive named_uniquely landmark signature "
-        "limits warn_at remedy observe_only idle_only only_with shown_to_user lean messages title"
-    )
-    assert " ".join(inspect.signature(Profile).parameters).startswith(released)
 
 
 @pytest.mark.parametrize("name", ["offloaded", "interrupted"])

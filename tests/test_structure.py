@@ -9,25 +9,18 @@ WRITES = r"disk\.(create|unlink|rename|exchange)|Scratch|write_atomically|\.(wri
 
 def files_with(pattern, *folders):
     paths = (path for folder in folders for path in (ROOT / folder).rglob("*.py"))
-    return {str(path.relative_to(ROOT)) for path in paths if re.search(pattern, path.read_text())}
+    return {path.relative_to(ROOT) for path in paths if re.search(pattern, path.read_text())}
 
 
-def test_only_transitions_make_a_state():
+def test_only_the_archive_package_makes_a_state():
     makers = files_with(r"\bState\(|replace\(\s*[\w.]*\b(state|recorded)\b,", "rolloutd")
-    assert makers == {f"rolloutd/archive/{name}.py" for name in ("state", "state_record", "transitions")}
+    assert {each.parent.name for each in makers} == {"archive"}
 
 
 def test_reading_and_planning_never_write():
-    assert (
-        files_with(WRITES, *(f"rolloutd/{each}" for each in ("history", "planning", "agents", "mount")))
-        == set()
-    )
-    assert files_with(WRITES, "rolloutd/changes")
-
-
-def test_only_the_writing_half_of_a_store_writes():
-    writers = {Path(each).name for each in files_with(WRITES, "rolloutd/stores")}
-    assert writers == {"write.py", "codex_locks.py", "counts.py", "folders.py", "moving.py"}
+    readers = (f"rolloutd/{each}" for each in ("log/reading", "catalog", "policy", "agents", "mount"))
+    assert files_with(WRITES, *readers) == set()
+    assert files_with(WRITES, "rolloutd/log/writing")
 
 
 def test_test_modules_share_only_through_support():

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from rolloutd.agents import claude_code, codex, copilot, gemini, magic_agent, pi, pi_desktop, qwen, zcode
-from rolloutd.agents.agent import Agent, Limits, Use, Writing
-from rolloutd.fs.place import Place
+from rolloutd.agents.agent import Agent, Limits, Writing
+from rolloutd.agents.places import Use
+from rolloutd.platform.folders import Place
 from rolloutd.units import MiB
 
 # Any JSONL log that the user names. No fields are known, so its lean file is its last lines, unchanged.

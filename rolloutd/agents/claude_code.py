@@ -12,10 +12,19 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from rolloutd.agents.agent import UUID, Agent, Use, Writing
+from rolloutd.agents.agent import Agent, Writing
+from rolloutd.agents.conversation.messages import (
+    REPEATED,
+    Message,
+    each_line,
+    joined,
+    left_out,
+    to_message,
+    tokens_in,
+)
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
-from rolloutd.conversation.messages import REPEATED, Message, each_line, joined, left_out, to_message
-from rolloutd.conversation.tokens import tokens_in
+from rolloutd.agents.layout import UUID
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first

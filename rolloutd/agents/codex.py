@@ -14,10 +14,18 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from rolloutd.agents.agent import Agent, Limits, Use
+from rolloutd.agents.agent import Agent, Limits
+from rolloutd.agents.conversation.messages import (
+    Message,
+    Tokens,
+    each_line,
+    joined,
+    left_out,
+    to_message,
+    tokens_in,
+)
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
-from rolloutd.conversation.messages import Message, each_line, joined, left_out, to_message
-from rolloutd.conversation.tokens import Tokens, tokens_in
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 from rolloutd.units import DAY
 
@@ -159,3 +167,6 @@ AGENT = Codex(
     quoted_in=("history.jsonl", _THREAD_NAMES, "log/*", "shell_snapshots/*", "memories/*.md", "*sessions/*"),
     how_to_delete="Its forks point into them, so let Codex do it: `codex delete ID`.",
 )
+
+
+OLDEST = "0.152.1"

@@ -10,9 +10,10 @@ from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Use
+from rolloutd.agents.agent import Agent
 from rolloutd.agents.counts import Record
 from rolloutd.agents.live import is_alive
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _LOG = "events.jsonl"
@@ -123,5 +124,4 @@ AGENT = Copilot(
     left_by_rm="Copilot CLI's databases keep their own copy of a session's text. Delete it in the app too.",
     quoted_in=("command-history-state.json", "logs/*", "otel/*", "session-state/*"),
     temporary_files=("*copilot-tool-output-*",),
-    was_generic=True,
 )

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rolloutd.agents.agent import UUID, Agent, Use, Writing
+from rolloutd.agents.agent import Agent, Writing
+from rolloutd.agents.conversation.messages import Message
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
+from rolloutd.agents.layout import UUID
 from rolloutd.agents.live import record_in
-from rolloutd.conversation.messages import Message
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _SANDBOX = ".cache"
@@ -140,7 +142,7 @@ class Gemini(Agent):
         return super().looks_like(head.replace(b"\n", b"", 2) if head.startswith(b"{\n") else head)
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        from rolloutd.conversation.gemini import read_messages  # most commands read no conversation
+        from rolloutd.agents.conversation.gemini import read_messages  # most commands read no conversation
 
         return read_messages(lines)
 
@@ -180,5 +182,4 @@ AGENT = Gemini(
     shares_counts=True,
     quoted_in=("tmp/*",),
     temporary_files=("gemini-client-error-*.json",),
-    was_generic=True,
 )

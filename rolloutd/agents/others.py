@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd.agents import AGENTS, zcode
-from rolloutd.agents.agent import Agent, Use
-from rolloutd.system.data import editor_settings
-from rolloutd.system.macos import raises_privacy_prompt, temporary_folders
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.places import Use
+from rolloutd.platform.folders import editor_settings
+from rolloutd.platform.macos import raises_privacy_prompt, temporary_folders
 
 
 class _InProjects(Agent):
@@ -47,7 +48,7 @@ class _OpenCode(Agent):
         return [self.homes()[0] / chosen] if chosen else []
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Movable(Agent):
     """Each of these variables names a folder, and its home lies at that path within."""
 

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.agent import Agent, Writing
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import setting_in
-from rolloutd.fs.place import Place
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS
+from rolloutd.platform.folders import Place
 
 _NAME = r"\d{4}-\d\d-\d\dT[\d-]+Z_(.+)\.jsonl"
 _FOLDER_VARIABLE = "PI_CODING_AGENT_SESSION_DIR"
@@ -86,6 +87,5 @@ AGENT = Pi(
     shares_counts=True,
     quoted_in=("*-debug.log", "*-crash.log", "sessions/*"),
     temporary_files=("pi-bash-*.log", "pi-output-*.log", f"pi-subagents-uid-{os.getuid()}"),
-    was_generic=True,
     shares_format=True,  # with OpenClaw
 )

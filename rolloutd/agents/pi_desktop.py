@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rolloutd.agents.agent import Agent, Use
-from rolloutd.conversation.messages import Message, each_line, left_out, text_of, to_message
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.conversation.messages import Message, each_line, left_out, text_of, to_message
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import as_dict, as_list, as_text
 from rolloutd.units import MiB
 

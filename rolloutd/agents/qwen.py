@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rolloutd.agents.agent import Agent, Use, Writing
+from rolloutd.agents.agent import Agent, Writing
+from rolloutd.agents.conversation.messages import Message, Tokens, count_in, each_line, from_parts, left_out
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import is_alive, record_in, setting_in
-from rolloutd.conversation.messages import Message, each_line, from_parts, left_out
-from rolloutd.conversation.tokens import Tokens, count_in
+from rolloutd.agents.places import Use
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _RUNTIME_VARIABLE = "QWEN_RUNTIME_DIR"
@@ -180,5 +180,4 @@ AGENT = Qwen(
     may_be_freed=True,
     shares_counts=True,
     quoted_in=("tmp/*", "debug/*", "projects/*", "todos/*", "plans/*", "file-history/*"),
-    was_generic=True,
 )

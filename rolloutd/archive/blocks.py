@@ -9,8 +9,8 @@ from rolloutd.archive.frames import FIRST_LABEL, LABEL_SIZE, PREAMBLE_SIZE, PREA
 from rolloutd.archive.state import NOTHING_ARCHIVED, ORIGIN, Landmark, Position, State
 from rolloutd.archive.state_record import UnknownFeatureError, parse_state
 from rolloutd.errors import DamagedError, UnknownVersionError
-from rolloutd.fs.disk import File
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
+from rolloutd.platform.disk import File
 
 BAD_FRAME = "a frame is cut short or fails its checksum"
 BAD_LABEL = "a frame's label is missing or unreadable"

@@ -1,15 +1,107 @@
-"""Finds the stretches that a line shares with an earlier one. Raw bytes, no I/O.
+"""Cuts bytes into lines, and finds the stretches that a line shares with earlier ones.
+
+The pieces add up to the stream, and none is longer than the limit. Only a piece of an over-long line,
+or the stream's last, lacks a newline.
 
 Copies come in the line's order and never overlap. Every copied byte was compared, so a poor guess costs
 space and never correctness. `startswith` on a memoryview compares at memory speed without copying, so
 Python runs a few dozen steps per changed place, however long the line is.
+
+The encoder and the decoder keep this set by the same rule, so a decoder that reads in order always has
+the base at hand. One that does not has to fold, which is slower but just as right.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import islice
 from typing import Literal, NamedTuple
 
-from rolloutd.archive.lines import character_start
+_SLACK = 16 << 10
+
+
+def character_start(data: bytes, at: int, step: int) -> int:
+    """Move `at` off a UTF-8 continuation byte, so that a cut there leaves valid text on both sides."""
+    for _ in range(3):
+        if not 0 < at < len(data) or data[at] & 0xC0 != 0x80:
+            break
+        at += step
+    return at
+
+
+def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
+    held: list[bytes] = []
+    held_size = 0
+    for chunk in chunks:
+        # BytesIO finds newlines with memchr, and hands a chunk without one back uncopied.
+        for piece in BytesIO(chunk):
+            if not held and piece[-1] == 10 and len(piece) <= limit:
+                yield piece
+                continue
+            held.append(piece)
+            held_size += len(piece)
+            if piece[-1] != 10 and held_size <= limit:
+                continue
+            line = b"".join(held)
+            held.clear()
+            while len(line) > limit:
+                cut = character_start(line, limit, -1) or limit
+                part, line = line[:cut], line[cut:]
+                yield part
+            if line[-1] == 10:
+                held_size = 0
+                yield line
+            else:
+                held, held_size = [line], len(line)
+    if held:
+        yield b"".join(held)
+
+
+def count_newlines(chunk: bytes) -> int:
+    first = chunk.find(b"\n")  # enough for a long line
+    rest = chunk[first:] if first >= 0 else b""
+    return len(rest) - len(rest.replace(b"\n", b""))  # `count` takes five times as long, without memchr
+
+
+def after_newlines(chunks: Iterable[bytes], count: int) -> int:
+    """The offset just past that many newlines, or the total size if there are fewer."""
+    if count == 0:
+        return 0
+    offset = 0
+    for chunk in chunks:
+        if (found := count_newlines(chunk)) >= count:
+            at = 0
+            for _ in range(count):
+                at = chunk.index(b"\n", at) + 1
+            return offset + at
+        offset, count = offset + len(chunk), count - found
+    return offset
+
+
+def read_by_line(
+    read: Callable[[int, int], bytes], start: int, stop: int, chunk: int, limit: int
+) -> Iterator[bytes]:
+    """Chunks for `split_lines`. After a long line, the next is read in one piece, which spares joining it."""
+    line_start, last_length = start, 0
+    while start < stop:
+        size = chunk
+        if start == line_start and chunk // 4 <= last_length <= limit:
+            near_its_end = last_length - _SLACK
+            if (found := read(start + near_its_end, 4 * _SLACK).find(b"\n")) >= 0:
+                size = near_its_end + found + 1
+        if not (data := read(start, min(size, stop - start))):
+            return
+        if (end := data.rfind(b"\n")) >= 0:
+            before = data.rfind(b"\n", 0, end) if size == chunk else -1
+            begins = start + before + 1 if before >= 0 else line_start
+            line_start = start + end + 1
+            last_length = line_start - begins
+            if last_length >= chunk // 4:
+                data = data[: end + 1]
+        start += len(data)
+        yield data
+
 
 PROBE = 48
 SHORTEST_COPY = 160  # anything shorter is likely boilerplate, which zstd stores more cheaply
@@ -158,3 +250,69 @@ def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: li
             if index < 0 or found >= copies[index].at + copies[index].length:
                 return True
     return False
+
+
+LONG_LINE = 32 << 10
+MOST_LONG, _MOST_SHORT = 256, 2  # kept apart, so chatter cannot evict a conversation
+NEAREST = 6  # long lines that always stay in memory
+_MEMORY = 16 << 20  # for all of them
+
+
+@dataclass(slots=True)
+class Base:
+    size: int
+    weight: int = 0  # bytes of deltas since its chain began
+    depth: int = 0
+    start: int = 0  # in the history
+    sum: int = 0
+    data: bytes | None = None  # None after a restart, or when memory ran short
+    probes: Sequence[Probe] = ()
+
+
+class Recent:
+    def __init__(self, put_away: Callable[[int, bytes], None] = lambda _number, _data: None) -> None:
+        """`put_away` is given each line that is still a base when it leaves memory."""
+        self.long: dict[int, Base] = {}  # by record number, oldest first
+        self.short: dict[int, Base] = {}
+        self._held: dict[int, Base] = {}  # long ones with data, least recently used first
+        self._held_size = 0
+        self._put_away = put_away
+
+    def get(self, number: int) -> Base | None:
+        return self.long.get(number) or self.short.get(number)
+
+    def nearest(self) -> list[tuple[int, Base]]:
+        return [*islice(reversed(self.long.items()), NEAREST), *self.short.items()]
+
+    def note(self, number: int, line: Base, parent: int | None = None, copies: Sequence[Copy] = ()) -> None:
+        base = None if parent is None else self.get(parent)
+        if (
+            parent is not None
+            and base
+            and base.size - sum(copy.length for copy in copies) <= base.size // 16 + 2048
+        ):
+            self._drop(parent)  # the same chain, one step on
+        alike, most = (self.long, MOST_LONG) if line.size >= LONG_LINE else (self.short, _MOST_SHORT)
+        alike[number] = line
+        if len(alike) > most:
+            self._drop(next(iter(alike)))
+        if line.data:
+            self.hold(number, line, line.data)
+
+    def hold(self, number: int, line: Base, data: bytes) -> None:
+        line.data = data
+        if line.size < LONG_LINE or number in self._held:
+            return
+        self._held[number], self._held_size = line, self._held_size + line.size
+        while len(self._held) > NEAREST and self._held_size > _MEMORY:
+            oldest = next(iter(self._held))
+            self._put_away(oldest, self._held[oldest].data or b"")
+            self._release(oldest)
+
+    def _release(self, number: int) -> None:
+        if line := self._held.pop(number, None):
+            line.data, self._held_size = None, self._held_size - line.size
+
+    def _drop(self, number: int) -> None:
+        self._release(number)
+        (self.long if number in self.long else self.short).pop(number)

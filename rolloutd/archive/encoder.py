@@ -11,8 +11,18 @@ from itertools import accumulate, islice
 from typing import NamedTuple, Protocol
 
 from rolloutd.archive import record
-from rolloutd.archive.diff import Copy, carried, diff, has_more_to_give, is_continued, likeness, probes_of
-from rolloutd.archive.recent import LONG_LINE, Base, Recent
+from rolloutd.archive.diff import (
+    LONG_LINE,
+    Base,
+    Copy,
+    Recent,
+    carried,
+    diff,
+    has_more_to_give,
+    is_continued,
+    likeness,
+    probes_of,
+)
 from rolloutd.archive.repeats import Repeat, Repeats, samples_of
 from rolloutd.archive.state import ORIGIN, Chain, Position
 

@@ -19,8 +19,8 @@ from rolloutd.archive.reed_solomon import SHARD
 from rolloutd.archive.state import ORIGIN
 from rolloutd.archive.state_record import UnknownFeatureError, parse_state
 from rolloutd.errors import DamagedError, RolloutdError
-from rolloutd.fs import disk
-from rolloutd.fs.disk import CHUNK, File
+from rolloutd.platform import disk
+from rolloutd.platform.disk import CHUNK, File
 
 Patches = dict[int, bytes]  # by offset; none is longer than a shard, and none overlaps another
 _SECTOR = 512

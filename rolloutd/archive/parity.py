@@ -12,7 +12,7 @@ from rolloutd.archive import erasure
 from rolloutd.archive.erasure import Code
 from rolloutd.archive.frames import FIRST_LABEL, PREAMBLE_SIZE
 from rolloutd.archive.reed_solomon import SHARD
-from rolloutd.fs.disk import File
+from rolloutd.platform.disk import File
 
 _MAGIC = b"rolloutd parity\n"
 _FIELDS = struct.Struct("<16sBQ")  # the magic, the code, and the length of the archive

@@ -2,25 +2,122 @@
 
 Whatever is wrong becomes a DamagedError that names the first line that cannot be given; no unchecked byte is
 ever returned.
+
+Rebuilds one record from its chain without expanding the records in between. No I/O.
+
+Two deltas in a row combine into one. Combining them in pairs, and then pairs of pairs, costs little more
+than reading them, where one at a time would be quadratic in the chain's length.
+
+Where a reader keeps the bases that do not fit in its memory: a temporary file with no name.
+
+It is only a short cut. What it lacks is folded from the archive, and what it gives is checked like the rest.
 """
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import accumulate
+from typing import IO, NamedTuple
 
 from rolloutd.archive import frames, record
+from rolloutd.archive import record as records
 from rolloutd.archive.blocks import BAD_FRAME, BAD_LABEL, Block, BlockFile
-from rolloutd.archive.fold import fold
+from rolloutd.archive.diff import Base, Recent
 from rolloutd.archive.healing import HealableFile
-from rolloutd.archive.recent import Base, Recent
-from rolloutd.archive.record import BadRecordError, Record
-from rolloutd.archive.shelf import Shelf
+from rolloutd.archive.record import MAX_SIZE, BadRecordError, Record, Segment
 from rolloutd.archive.state import Landmark, Part, Position
 from rolloutd.errors import HealableError
-from rolloutd.fs.disk import File
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
-from rolloutd.system.process import release_memory
+from rolloutd.platform.disk import File
+from rolloutd.platform.process import release_memory
+
+# The encoder restarts a chain well before either of these.
+_HEAVIEST_CHAIN = 5 * MAX_SIZE
+_MOST_SEGMENTS = 1 << 20
+
+
+def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
+    """The record's bytes, not yet checked."""
+    combined: list[tuple[int, list[Segment]]] = []  # newest first, each with how many deltas it stands for
+    current, weight = target, 0
+    while current.base is not None:
+        weight += len(current.text) + 6 * len(current.copies) + 64
+        if weight > _HEAVIEST_CHAIN:
+            raise BadRecordError("a chain of records is impossibly long")
+        count, delta = 1, records.segments(current)
+        while combined and combined[-1][0] == count:
+            count, delta = 2 * count, _combine(combined.pop()[1], delta)
+        combined.append((count, delta))
+        current = fetch(current.base)
+    root = records.expand(current)
+    if not combined:
+        return root
+    delta = combined.pop()[1]
+    while combined:
+        delta = _combine(combined.pop()[1], delta)
+    return records.assemble(delta, root)
+
+
+def _combine(newer: list[Segment], older: list[Segment]) -> list[Segment]:
+    """One delta that gives what `newer` gives, straight from the base of `older`."""
+    starts = [0, *accumulate(length for _, _, length in older)]
+    result: list[Segment] = []
+    for segment in newer:
+        text, start, length = segment
+        if text is not None:
+            result.append(segment)
+            continue
+        stop = start + length
+        if stop > starts[-1] or len(result) > _MOST_SEGMENTS:
+            raise BadRecordError("a record's copies do not add up")
+        first, last = bisect_right(starts, start) - 1, bisect_right(starts, stop - 1) - 1
+        text, origin, _ = older[first]
+        result.append((text, origin + start - starts[first], min(stop, starts[first + 1]) - start))
+        if last > first:
+            result += older[first + 1 : last]
+            result.append((*older[last][:2], stop - starts[last]))
+    return result
+
+
+_SIZE = 256 << 20  # after which it starts again, over the oldest
+_LEFT_FREE = 1 << 30
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._places: dict[int, tuple[int, int]] = {}  # each record's start and size, oldest first
+        self._written = 0
+        self._is_wanted = False  # until a base has once been missed, nothing is written
+
+    def put(self, number: int, data: bytes) -> None:
+        if not self._is_wanted or number in self._places:
+            return
+        import tempfile
+
+        if self._written % _SIZE + len(data) > _SIZE:
+            self._written += -self._written % _SIZE
+        start, self._written = self._written, self._written + len(data)
+        while self._places and self._places[oldest := next(iter(self._places))][0] < self._written - _SIZE:
+            del self._places[oldest]
+        with suppress(OSError):
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            disk = os.fstatvfs(self._file.fileno())
+            has_room = disk.f_bavail * disk.f_frsize > _LEFT_FREE
+            if has_room and os.pwrite(self._file.fileno(), data, start % _SIZE) == len(data):
+                self._places[number] = start, len(data)
+
+    def get(self, number: int) -> bytes | None:
+        self._is_wanted = True
+        if self._file is None or number not in self._places:
+            return None
+        start, size = self._places[number]
+        return os.pread(self._file.fileno(), size, start % _SIZE)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
 
 class Piece(NamedTuple):

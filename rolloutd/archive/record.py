@@ -14,8 +14,7 @@ from typing import NamedTuple
 import orjson
 import xxhash
 
-from rolloutd.archive.diff import Copy
-from rolloutd.archive.lines import character_start
+from rolloutd.archive.diff import Copy, character_start
 
 MAX_SIZE = 8 << 20  # of the history in one record; longer lines take several
 

@@ -13,7 +13,7 @@ from rolloutd.archive.reader import Archive, Piece
 from rolloutd.archive.record import Record
 from rolloutd.archive.state import ORIGIN, Landmark, Position
 from rolloutd.errors import DamagedError
-from rolloutd.fs.disk import CHUNK
+from rolloutd.platform.disk import CHUNK
 
 
 def missing_lines(archive: Archive) -> list[tuple[int, int | None]]:

@@ -147,6 +147,7 @@ class State:
     examined_size: int = 0  # the source's size when a rotation last had nothing more to gain
     emptied: bool = False  # rotation left an empty file
     restored: bool = False
+    was_freed: bool = False  # The agent has begun the file anew because rolloutd had taken it away.
     imported: bool = False  # The archive came from another machine, and its file has not been here yet.
     sealed: bool = False
     unexplained_lean: bool = False  # a lean file that no archive explained was archived as it stood

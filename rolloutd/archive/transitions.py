@@ -195,6 +195,10 @@ def kept_whole(state: State) -> State:
     return replace(state, restored=True)
 
 
+def begun_after_freeing(state: State) -> State:
+    return replace(state, was_freed=True)
+
+
 def dated_anew(state: State, last_written_ns: int, mtime_ns: int) -> State:
     """`restore` has given the source a new mtime, which says nothing about the session's age."""
     return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns, imported=False)

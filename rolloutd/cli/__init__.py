@@ -1,4 +1,4 @@
-"""The command line: one module a command, imported only when that command runs."""
+"""The command line. Each group of commands has a module, which is imported only when one of them runs."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from rolloutd import __version__
 from rolloutd.cli.options import locations, show_all_option
 from rolloutd.cli.output import complain
 from rolloutd.errors import EXIT_FAILED, AmbiguousError, HealedWarning, RolloutdError, about, explain
-from rolloutd.system.process import exit_status, reuse_large_buffers
+from rolloutd.platform.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
     "Every day": ("scan", "enable", "search", "resume", "ls"),
@@ -40,12 +40,25 @@ _LISTING = (
     "import",
     "verify",
 )
-_MODULES = {"unpin": "pin", "disable": "enable", "import": "importing"}
+# These modules have several commands each. Any other command has a module with its own name.
+_MODULES = {
+    "cat": ("cat", "tail"),
+    "enable": ("enable", "disable"),
+    "finding": ("ls", "search", "index"),
+    "importing": ("import",),
+    "inspecting": ("grep", "usage", "diff", "verify"),
+    "removing": ("rm", "pin", "unpin"),
+    "restoring": ("restore", "resume", "repair"),
+    "service": ("service", "status", "reload", "doctor"),
+    "serving": ("run", "mount"),
+    "shrinking": ("compact", "offload", "prune"),
+}
 
 
 @cache
 def _load(name: str) -> click.Command:
-    module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
+    group = next((group for group, commands in _MODULES.items() if name in commands), name)
+    module = import_module(f"{__name__}.{group}")
     command: click.Command = getattr(module, f"{name}_" if iskeyword(name) else name)
     if name in _LISTING:
         show_all_option(command)

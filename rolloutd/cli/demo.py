@@ -1,5 +1,8 @@
+"""The `demo` command, which shrinks, keeps and finds generated sessions in a temporary folder."""
+
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,14 +13,62 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.demo_keeping import environment_for, show_finding_and_getting_back
+from rolloutd.catalog.paths import log_at
 from rolloutd.cli.output import bar, say
 from rolloutd.errors import RolloutdError
-from rolloutd.history.facts import Facts
-from rolloutd.stores import log_for
-from rolloutd.synthetic import generate
+from rolloutd.policy.facts import Facts
+from rolloutd.synthetic import CONVERSATIONS, Prose, transcript, zcode
 from rolloutd.text import to_json
 from rolloutd.units import format_size
+
+
+def show_finding_and_getting_back(home: Path) -> None:
+    project, folder = home / "shop", home / ".claude/projects/-shop"
+    for each in (project, folder):
+        each.mkdir(parents=True)
+    written = {folder / f"{each}.jsonl": transcript(each, project) for each in CONVERSATIONS}
+    for path, data in written.items():
+        path.write_bytes(data)
+    say(f"Now {len(written)} made-up Claude Code sessions.")
+    _run(home, "enable claude-code --yes", is_shown=False)
+    _run(home, "compact", is_shown=False)
+    shutil.rmtree(folder)
+    say("Thirty days on, Claude Code deletes them all.")
+    _run(home, "search swiss invoice")
+    _run(home, "resume swiss invoice --print")
+    wanted, data = next(iter(written.items()))
+    if not wanted.exists() or wanted.read_bytes() != data:
+        raise RolloutdError(
+            "The restored session differs from what was written. This is a bug; please report it."
+        )
+    say(
+        "The session is back, byte for byte. Without --print, Claude Code would now go on with it.",
+        fg="green",
+    )
+
+
+def environment_for(home: Path) -> dict[str, str]:
+    """Return an environment with none of the user's variables that could lead to their own files."""
+    kept = {name: os.environ[name] for name in ("LANG", "LC_ALL", "PYTHONPATH", "TZ") if name in os.environ}
+    return kept | {"HOME": str(home), "ROLLOUTD_SOCKET": str(home / "no-daemon")}
+
+
+def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "rolloutd", *command.split()],
+        env=environment_for(home),
+        capture_output=True,
+        check=False,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        raise RolloutdError(f"The demo's `rolloutd {command}` failed: {done.stderr.strip()}")
+    say(f"$ rolloutd {command}", bold=True)
+    for line in done.stdout.splitlines() if is_shown else ():
+        say(f"  {line.replace(str(home), '~')}")
+    sys.stdout.flush()
+
 
 _STAGES = 4
 _PATIENCE = 60
@@ -49,7 +100,7 @@ def demo(requests: int) -> None:
     with tempfile.TemporaryDirectory(prefix="rolloutd-") as temporary, _daemon(Path(temporary)) as daemon:
         source = Path(temporary, "logs", "model-io-sess_demo.jsonl")
         written, size = hashlib.sha256(), 0
-        for number, line in enumerate(generate("zcode", requests), 1):
+        for number, line in enumerate((f"{each}\n".encode() for each in zcode(Prose(1), requests)), 1):
             with source.open("ab") as log:
                 log.write(line)
             written.update(line)
@@ -62,7 +113,7 @@ def demo(requests: int) -> None:
         facts = _wait(daemon, source, lambda facts: facts.is_compacted and not facts.archive.unsealed)
         _say_row("idle", size, 1, facts)
         replayed = hashlib.sha256()
-        with log_for(source).history() as history:
+        with log_at(source).history() as history:
             for chunk in history.chunks():
                 replayed.update(chunk)
     if replayed.digest() != written.digest():
@@ -110,7 +161,7 @@ def _wait(daemon: subprocess.Popen[bytes], source: Path, is_done: Callable[[Fact
     deadline, done = time.monotonic() + _PATIENCE, 0
     while daemon.poll() is None and time.monotonic() < deadline:
         time.sleep(0.2)
-        facts = log_for(source).facts()
+        facts = log_at(source).facts()
         done = done + 1 if facts and is_done(facts) else 0
         if facts and done > 3:  # long enough for a rotation that is due to have begun
             return facts

@@ -2,6 +2,7 @@ from enum import Enum, auto
 
 import click
 
+from rolloutd.actions import enable as action
 from rolloutd.agents import AGENTS
 from rolloutd.agents.agent import Agent
 from rolloutd.cli.options import (
@@ -14,7 +15,6 @@ from rolloutd.cli.options import (
 )
 from rolloutd.cli.output import DeclinedError, complain, exit_for, require_consent, say, say_paragraph
 from rolloutd.errors import RefusedError
-from rolloutd.operations import enable as operation
 from rolloutd.text import short_path
 from rolloutd.units import Amount
 
@@ -50,7 +50,7 @@ def enable(
     elif max_size:
         raise click.UsageError("--max-size needs an agent, as in `rolloutd enable zcode --max-size 5GiB`.")
     else:
-        outcomes = [_offer(each, limits, yes, dry_run) for each in operation.found_agents()]
+        outcomes = [_offer(each, limits, yes, dry_run) for each in action.found_agents()]
     if not outcomes:
         say(f"Found no agent to enable. Name one: {', '.join(_choices.choices)}.")
     elif _Outcome.TAKEN_UP in outcomes:
@@ -82,26 +82,25 @@ def _offer(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> _
 
 
 def _enable(agent: Agent, limits: dict[str, str], yes: bool, dry_run: bool) -> _Outcome:
-    change = operation.plan_enabling(chosen_path("config"), agent, limits)
+    change = action.plan_enabling(chosen_path("config"), agent, limits)
     for paragraph in change.explanation:
         say_paragraph(paragraph)
     if change.obstacle:
         raise RefusedError(change.obstacle)
-    chosen = operation.keys_for(agent, limits) or {"mode": "manage"}
+    chosen = action.keys_for(agent, limits) or {"mode": "manage"}
     keys = ", ".join(f'{key} = "{value}"' for key, value in chosen.items())
     setting = f"{keys} for {agent.name} in {short_path(change.path)}"
     if change.text is None or dry_run:
         say(f"Would set {setting}." if change.text else f"Already enabled: {setting}.")
         return _Outcome.UNCHANGED
     require_consent(yes)
-    reloaded = operation.apply(change, socket_path())
+    reloaded = action.apply(change, socket_path())
     say(f"Set {setting}.", bold=True)
     return _Outcome.TAKEN_UP if reloaded else _Outcome.SET
 
 
 @click.command()
 @click.argument("agent", type=_choices)
-@click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)  # for symmetry; it never asks
 @dry_run_option
 def disable(agent: str, dry_run: bool) -> None:
     """Stop keeping an agent's sessions, and only observe them.
@@ -110,12 +109,12 @@ def disable(agent: str, dry_run: bool) -> None:
     Example:
       rolloutd disable codex
     """
-    change = operation.plan_disabling(chosen_path("config"), AGENTS[agent])
+    change = action.plan_disabling(chosen_path("config"), AGENTS[agent])
     if change.text is None:
         say(f"{agent} is already disabled.")
         return
     if not dry_run:
-        operation.apply(change, socket_path())
+        action.apply(change, socket_path())
     verb = "Would set" if dry_run else "Set"
     say(f'{verb} mode = "observe" for {agent} in {short_path(change.path)}.', bold=True)
     for paragraph in change.explanation:

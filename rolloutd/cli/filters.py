@@ -50,7 +50,7 @@ def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--until", metavar="WHEN", callback=moment, help="Only up to then.")
     @wraps(command)
     def with_filter(*arguments: Any, **options: Any) -> Any:
-        from rolloutd.operations.filters import Filter
+        from rolloutd.search.filters import Filter
 
         return command(*arguments, wanted=Filter(*map(options.pop, Filter._fields)), **options)
 

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import click
 
-from rolloutd.cli.options import config, dry_run_option, json_option
+from rolloutd.actions.importing import Import, carry_out_import, plan_import
+from rolloutd.actions.merging import Outcome
+from rolloutd.cli.options import catalog, dry_run_option, json_option
 from rolloutd.cli.output import (
     complain_of,
     exit_for,
@@ -12,9 +14,7 @@ from rolloutd.cli.output import (
     say_paragraph,
     screenful,
 )
-from rolloutd.operations.importing import Import, carry_out_import, plan_import
-from rolloutd.sessions.outcomes import Outcome
-from rolloutd.system.data import imported_folder
+from rolloutd.platform.folders import imported_folder
 from rolloutd.text import plural, short_path
 
 _COUNTED_AS = {
@@ -44,7 +44,7 @@ def import_(paths: tuple[Path, ...], with_removed: bool, dry_run: bool, as_json:
       rolloutd import /mnt/laptop/vault --dry-run
       rolloutd import /mnt/backup/.claude
     """
-    plan = plan_import(paths, config().watches, progress_if_slow, takes_removed=with_removed)
+    plan = plan_import(catalog(), paths, progress_if_slow, takes_removed=with_removed)
     if not dry_run:
         carry_out_import(plan, progress_if_slow)
     if as_json:

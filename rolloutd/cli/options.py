@@ -16,8 +16,9 @@ from rolloutd.units import Amount, parse_duration, parse_size
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+    from rolloutd.catalog.catalog import Catalog
     from rolloutd.config import Config
-    from rolloutd.history.log import Log
+    from rolloutd.log.reading.log import Log
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -60,30 +61,32 @@ def config() -> "Config":
 
 
 def socket_path() -> Path:
-    from rolloutd.system.sockets import usual_socket
+    from rolloutd.platform.sockets import usual_socket
 
     return chosen_path("socket") or usual_socket()
 
 
-def source_for(session: str, *, destroys: bool = False) -> Path:
-    from rolloutd.sessions.resolver import resolve
+def catalog() -> "Catalog":
+    from rolloutd.catalog.catalog import Catalog
 
-    return resolve(session, lambda: config().watches, destroys=destroys)
+    return Catalog(config().watches)
 
 
 def log_named(session: str) -> "Log":
-    from rolloutd.stores import log_for
+    """Return the log of a SESSION argument. A path needs no catalog, which keeps a hook quick."""
+    from rolloutd.catalog.paths import log_with_path
 
-    return log_for(source_for(session))
+    return log_with_path(session) or catalog().find(session).log
 
 
 def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from rolloutd.sessions.session import ids_of, sessions_in
+    from rolloutd.catalog.sessions import ids_of
 
     with suppress(OSError, RolloutdError):
-        ids = list(ids_of(each for each in sessions_in(config().watches) if each.is_conversation).values())
+        known = catalog()
+        ids = list(ids_of(each for each in known.sessions_in(known.watches) if each.is_conversation).values())
         ids += [
             match[0] for each in ids if typed and (match := re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}$", each))
         ]

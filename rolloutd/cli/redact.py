@@ -4,8 +4,19 @@ from pathlib import Path
 
 import click
 
+from rolloutd.actions import redact as action
+from rolloutd.actions.secrets import (
+    MOST_BYTES,
+    Findings,
+    find_secrets,
+    is_inside_a_block,
+    redactor_for,
+    redactor_of,
+    secrets_in,
+)
+from rolloutd.catalog.sessions import ids_of
 from rolloutd.cli.options import (
-    config,
+    catalog,
     dry_run_option,
     json_option,
     recursive_option,
@@ -21,16 +32,12 @@ from rolloutd.cli.output import (
     say,
     say_json,
     say_paragraph,
+    say_table,
+    short_ids,
 )
-from rolloutd.cli.tables import say_table, short_ids
 from rolloutd.errors import EXIT_PARTIAL, UsageError, explain
-from rolloutd.operations import redact as operation
-from rolloutd.operations.find_secrets import Findings, find_secrets, redactor_of
-from rolloutd.operations.targets import sessions_for
-from rolloutd.redaction.detector import Likely
-from rolloutd.redaction.given import MOST_BYTES, is_inside_a_block, redactor_for, secrets_in
-from rolloutd.sessions.session import ids_of
-from rolloutd.system.terminal import read_unseen
+from rolloutd.platform.process import read_unseen
+from rolloutd.search.detector import Likely
 from rolloutd.text import plural, short_path
 
 
@@ -69,10 +76,11 @@ def redact(
     """
     if find and secrets_from:
         raise click.UsageError("Give --find or --secrets-from, not both.")
-    targets = operation.targets_to_search(session, config().watches, recursive=recursive)
+    known = catalog()
+    targets = action.targets_to_search(known, session, recursive=recursive)
     report: dict[str, object] = {"dry_run": dry_run}
     if find:
-        findings = find_secrets(sessions_for(targets), progress_if_slow)
+        findings = find_secrets(known.sessions(targets), progress_if_slow)
         report |= {"searched": findings.searched, "findings": findings.to_json()}
         secrets = [each.value for each in _choose(findings, yes=yes, dry_run=dry_run, as_json=as_json)]
         if not secrets:
@@ -83,13 +91,13 @@ def redact(
             return
     else:
         secrets = _read_secrets(secrets_from)
-    plan = operation.plan_redaction(targets, redactor_for(secrets), progress_if_slow)
+    plan = action.plan_redaction(known, targets, redactor_for(secrets), progress_if_slow)
     if not as_json:
         _say_plan(plan)
     if not dry_run:
         if plan.exposures or plan.records or plan.other_files:
             require_consent(yes)
-        operation.carry_out_redaction(plan, progress_if_slow)
+        action.carry_out_redaction(plan, progress_if_slow)
     if as_json:
         say_json(report | plan.to_json())
     else:
@@ -151,7 +159,7 @@ def _say_findings(findings: Findings) -> None:
     say(f"{plural(len(findings.sessions), 'likely secret')} in {plural(len(ids), 'session')}.", bold=True)
 
 
-def _say_plan(plan: operation.Redaction) -> None:
+def _say_plan(plan: action.Redaction) -> None:
     if not (plan.exposures or plan.other_files):
         return
     names = short_ids(list(ids_of(each.session for each in plan.exposures).values()))
@@ -180,7 +188,7 @@ def _say_plan(plan: operation.Redaction) -> None:
     )
 
 
-def _say_outcome(plan: operation.Redaction, *, dry_run: bool) -> None:
+def _say_outcome(plan: action.Redaction, *, dry_run: bool) -> None:
     searched = plural(plan.searched, "session")
     if (plan.exposures or plan.other_files) and dry_run:
         say("Dry run, nothing was changed.")
@@ -192,4 +200,4 @@ def _say_outcome(plan: operation.Redaction, *, dry_run: bool) -> None:
     else:
         say(f"Found nothing to overwrite in {searched}.", bold=True)
     complain_of(f"Left in {path}: {why}" for path, why in plan.left.items())
-    say_paragraph(operation.REMINDER, fg="yellow")
+    say_paragraph(action.REMINDER, fg="yellow")

@@ -2,14 +2,13 @@ from pathlib import Path
 
 import click
 
+from rolloutd.actions import scan as action
+from rolloutd.actions.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
+from rolloutd.actions.survey import Finding
 from rolloutd.agents.others import OTHERS
-from rolloutd.cli.options import config, json_option, paths_argument, recursive_option, socket_path
-from rolloutd.cli.output import bar, say, say_json, say_paragraph
-from rolloutd.cli.tables import say_table
-from rolloutd.history.facts import Condition
-from rolloutd.operations import scan as operation
-from rolloutd.operations.scan import LARGEST_SHOWN, WORTH_MENTIONING, FolderScan
-from rolloutd.planning.survey import Finding
+from rolloutd.cli.options import catalog, json_option, paths_argument, recursive_option, socket_path
+from rolloutd.cli.output import bar, say, say_json, say_paragraph, say_table
+from rolloutd.policy.facts import Condition
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
@@ -29,7 +28,7 @@ def scan(paths: tuple[Path, ...], recursive: bool, as_json: bool) -> None:
       rolloutd scan
       rolloutd scan ~/traces --json
     """
-    report = operation.scan(paths, config().watches, socket_path(), recursive=recursive)
+    report = action.scan(catalog(), paths, socket_path(), recursive=recursive)
     if as_json:
         say_json(report.to_json())
     elif report.folders:

@@ -1,17 +1,120 @@
+"""The `show` command, which prints a conversation for a terminal or as Markdown."""
+
+import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
 
-from rolloutd.cli.masking import Secrets
-from rolloutd.cli.messages import as_plain_markdown, format_tokens, say_markdown, say_message
+from rolloutd.agents.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message, Responses, Tokens
 from rolloutd.cli.options import Range, lines_option, log_named, session_argument
-from rolloutd.cli.output import complain, say, say_json
-from rolloutd.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message
-from rolloutd.conversation.tokens import Responses
-from rolloutd.history.reader import History
-from rolloutd.history.title import title_of
-from rolloutd.text import plural
+from rolloutd.cli.output import complain, emit, say, say_json, styled
+from rolloutd.errors import RefusedError
+from rolloutd.log.reading.glance import title_of
+from rolloutd.log.reading.reader import History
+from rolloutd.text import plural, printable, printable_lines, shorten, to_json
+
+if TYPE_CHECKING:
+    from rolloutd.log.redactor import Redactor
+
+
+class Secrets:
+    """The whole session is searched first, since a key may be known only by its label on a later line."""
+
+    def __init__(self, history: History, *, masks: bool, is_required: bool) -> None:
+        """Unless masking `is_required`, a missing detector only gives a note."""
+        self._messages, self._unchecked = 0, ""
+        self._redactor: Redactor | None = None
+        if masks:
+            from rolloutd.actions.secrets import redactor_for_history  # slow to import
+
+            try:
+                self._redactor = redactor_for_history(history)
+            except RefusedError as error:
+                if is_required:
+                    raise
+                self._unchecked = f"it was not checked for secrets. {error}"
+
+    def in_title(self, title: str) -> str:
+        return self._redactor.hidden_in_title(title) if self._redactor else title
+
+    def look_at(self, message: Message) -> None:
+        said = [message.text, message.thinking, message.tool_calls]
+        if self._redactor and (masked := self._redactor.applied_within(said)) != said:
+            self._messages += 1
+            message.text, message.thinking, message.tool_calls = masked
+
+    def notes(self) -> Iterator[str]:
+        count = plural(self._messages, "message")
+        if self._unchecked:
+            yield self._unchecked
+        elif self._messages:
+            yield f"masked likely secrets in {count}. No rule knows every kind, so read it over"
+
+
+_COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
+_FOLDED_WIDTH = 100
+
+
+def format_tokens(tokens: Tokens | None) -> str:
+    counts = tokens._asdict().items() if tokens else ()
+    return ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts if count)
+
+
+def _details(message: Message) -> str:
+    thread = message.thread if message.thread != "main_turn" else ""
+    return " · ".join(
+        filter(None, [f"line {message.line}", thread, message.time, format_tokens(message.tokens)])
+    )
+
+
+def _parts(message: Message) -> list[tuple[str | None, str]]:
+    """Each with the label that it is folded under, or None for what is never folded."""
+    calls: list[tuple[str | None, str]] = [
+        (f"→ {each['name']}", each["input"] if isinstance(each["input"], str) else to_json(each["input"]))
+        for each in message.tool_calls
+    ]
+    thinking = [("thinking:", message.thinking)] if message.thinking else []
+    if message.role in ("tool", "system", "bashExecution"):
+        return [*thinking, *calls, ("", message.text)]
+    return [*thinking, (None, message.text), *calls] if message.text else [*thinking, *calls]
+
+
+def _lines(text: str) -> str:
+    return printable_lines(text.replace("\r\n", "\n").rstrip())
+
+
+def say_message(message: Message, *, full: bool, prefix: str = "") -> None:
+    role = styled(prefix + message.role, bold=True, fg=_COLOURS.get(message.role))
+    emit(f"{role}  {styled(_details(message), dim=True)}".rstrip())
+    for label, text in _parts(message):
+        if full or label is None:
+            emit("  " + _lines(f"{label} {text}" if label else text).replace("\n", "\n  "))
+        else:
+            size = f" ({len(text):,} characters)" if len(text) > _FOLDED_WIDTH else ""
+            say("  " + f"{label} {shorten(text, _FOLDED_WIDTH)}{size}".lstrip(), dim=True)
+    say()
+
+
+def as_plain_markdown(text: str) -> str:
+    """For a title or a name, in which nothing is markup."""
+    return re.sub(r"[\\`*<>\[\]&#~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))
+
+
+def say_markdown(message: Message, *, full: bool) -> None:
+    emit(f"## {as_plain_markdown(message.role.capitalize())}\n\n*{as_plain_markdown(_details(message))}*\n")
+    for label, text in _parts(message):
+        if label is None:
+            emit(f"{_lines(text)}\n")
+        elif message.role == "system" and not full:
+            emit(f"({len(text):,} characters; --full includes them)\n")
+        else:
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+            if label:
+                emit(f"{as_plain_markdown(label)}\n")
+            emit(f"{fence}\n{_lines(text)}\n{fence}\n")
+
 
 _KINDS_NAMED = 5
 

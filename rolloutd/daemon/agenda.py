@@ -6,7 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.planning.actions import REMOVALS, Action, Step
+from rolloutd.policy.actions import REMOVALS, Action, Step
 
 _REMOVALS_A_SCAN = 250  # so that none is carried out long after the folder was looked at
 

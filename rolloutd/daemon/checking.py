@@ -12,17 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd import clock
-from rolloutd.changes.heal import renew_damaged_parity
-from rolloutd.daemon.folder import Folder
+from rolloutd.catalog.paths import log_at
+from rolloutd.daemon.folder import Folder, editor_at
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.errors import HealableError, RolloutdError
-from rolloutd.fs import disk
-from rolloutd.fs.scratch import write_atomically
 from rolloutd.heartbeat import Heartbeat
-from rolloutd.history.verify import check_on_disk
-from rolloutd.stores import log_for
-from rolloutd.stores.methods import editor_for
-from rolloutd.system.data import state_folder
+from rolloutd.log.reading.verify import check_on_disk
+from rolloutd.log.writing.repair import renew_damaged_parity
+from rolloutd.platform import disk
+from rolloutd.platform.folders import state_folder
+from rolloutd.platform.scratch import write_atomically
 from rolloutd.units import DAY
 
 _EVERY = 30 * DAY
@@ -122,7 +121,7 @@ class Checker:
         before = len(self._record.damaged)
         for path in list(self._record.damaged):
             with suppress(OSError):
-                if self._seen.get(path, ()) != disk.stamp(log_for(Path(path)).names.archive_folder):
+                if self._seen.get(path, ()) != disk.stamp(log_at(Path(path)).names.archive_folder):
                     self._check(path, folders)
         if self._record.reached or len(self._record.damaged) != before:
             self.save()
@@ -138,7 +137,7 @@ class Checker:
             self._record.damaged[path] = _finding(path, isinstance(error, HealableError), message)
 
     def _check_in(self, folder: Folder, path: str) -> None:
-        stored = log_for(Path(path), folder.watch)
+        stored = log_at(Path(path), folder.watch)
         self._seen[path] = disk.stamp(stored.names.archive_folder)
         try:
             has_bad_parity = check_on_disk(stored, self._heartbeat)
@@ -147,7 +146,7 @@ class Checker:
         del self._seen[path]
         if has_bad_parity and folder.policy.lossless and not folder.is_being_removed(path):
             try:
-                renew_damaged_parity(editor_for(Path(path), folder.watch), self._heartbeat, wait=False)
+                renew_damaged_parity(editor_at(Path(path), folder.watch), self._heartbeat, wait=False)
                 log.warning("damaged or outdated parity written anew", session=path)
             except (OSError, RolloutdError) as error:
                 folder.failed("damaged parity could not be written anew", error)

@@ -11,7 +11,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
 from rolloutd import clock
-from rolloutd.history.names import ARCHIVE, PIN, is_source_name
+from rolloutd.archive.names import ARCHIVE, PIN, is_source_name
 from rolloutd.stores import plain_name
 from rolloutd.watch import Watch
 

@@ -8,26 +8,36 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rolloutd import clock, stores
+from rolloutd.actions.executor import PATIENCE
 from rolloutd.agents import AGENTS
 from rolloutd.agents.agent import Agent
-from rolloutd.changes.edit import Editor
-from rolloutd.changes.executor import PATIENCE
+from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.folders import (
+    Belonging,
+    ListedFolder,
+    belonging_of,
+    covers,
+    freed_with,
+    is_old_name,
+    why_empty,
+)
+from rolloutd.catalog.paths import finder_for, log_at
 from rolloutd.daemon.agenda import Agenda
 from rolloutd.daemon.events import Events
 from rolloutd.daemon.log import log, log_failure
 from rolloutd.errors import LockedError, RolloutdError, VaultMissingError
-from rolloutd.fs import disk
 from rolloutd.heartbeat import Heartbeat
-from rolloutd.history.deletions import Deletion, read_deletions
-from rolloutd.history.facts import Continuity, Facts
-from rolloutd.history.listing import Listing
-from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.planning.lossless import is_parity_due
-from rolloutd.sessions.inventory import covers, freed_with, listings, names_in, owner_of_file, why_empty
-from rolloutd.stores import Siblings, change_key
+from rolloutd.log.reading.listing import Deletion, Listing, read_deletions
+from rolloutd.log.reading.log import Finder
+from rolloutd.log.writing.edit import Editor
+from rolloutd.platform import disk
+from rolloutd.platform.macos import has_complete_file_events
+from rolloutd.policy.actions import REMOVALS, Action, Step
+from rolloutd.policy.facts import Continuity, Facts
+from rolloutd.policy.plan import is_parity_due
+from rolloutd.stores import change_key
 from rolloutd.stores.counts import needs_counts, update_counts
-from rolloutd.stores.methods import policy_for
-from rolloutd.system.macos import has_complete_file_events
+from rolloutd.stores.methods import editor_of, policy_for
 from rolloutd.text import shorten
 from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
@@ -59,7 +69,8 @@ class Waiting(NamedTuple):
 class Tracked:
     facts: Facts
     key: Key
-    siblings: Siblings | None = None
+    belonging: Belonging
+    finder: Finder | None = None
     editor: Editor | None = None
     used_at: float = 0
     lagging_since: float | None = None
@@ -88,6 +99,10 @@ class Tracked:
     def is_failing(self) -> bool:
         failed = any(each.is_error for each in list(self.backoffs.values()))
         return failed or self.facts.is_failing
+
+
+def editor_at(source: Path, watch: Watch, finder: Finder | None = None) -> Editor:
+    return editor_of(log_at(source, watch, finder), watch)
 
 
 def _inode(key: Key) -> object:
@@ -154,17 +169,18 @@ class Folder:
     def rescan(self, heartbeat: Heartbeat) -> list[Listing]:
         self.events.needs_rescan = False
         missing = set(self.sessions)
-        found = list(listings(self.watch))
+        folders = Catalog([self.watch]).folders(self.watch)
+        found = [each.listing for each in folders]
         # Where nothing is archived, side files are not worth the memory.
-        for listing in (each for each in found if self.watch.method or not each.owner):
-            siblings = Siblings(listing.folder, listing)
-            for name in names_in(self.watch, listing):
-                path = os.path.join(listing.folder, name)
+        for folder in (each for each in folders if self.watch.method or not each.owner):
+            for name in folder.names:
+                path = os.path.join(folder.path, name)
                 missing.discard(path)
-                self._update(path, change_key(path, self.watch, listing), siblings, recheck=True)
+                key = change_key(path, self.watch, folder.listing)
+                self._update(path, key, folder.finder, recheck=True, listed=folder)
                 heartbeat(0)
         for path in missing:
-            self.refresh(path)
+            self.refresh(path, force=True)
         self.deletions = []
         for listing in found:
             if listing.records:
@@ -178,17 +194,17 @@ class Folder:
             for each in found
             if each.unreadable
         ]
-        self.scan_warnings = [*unreadable, *filter(None, [why_empty(self.watch, found)])]
+        self.scan_warnings = [*unreadable, *filter(None, [why_empty(self.watch, folders)])]
         self.scanned, self._has_links = True, any(each.subfolders.intersection(each.links) for each in found)
         return found
 
     def refresh(
-        self, path: str, *, force: bool = False, siblings: Siblings | None = None, replaced: int = 0
+        self, path: str, *, force: bool = False, finder: Finder | None = None, replaced: int = 0
     ) -> Tracked | None:
         try:
             if path not in self.sessions and not covers(self.watch, Path(path)):
                 return None
-            return self._update(path, change_key(path, self.watch), siblings, force=force, replaced=replaced)
+            return self._update(path, change_key(path, self.watch), finder, force=force, replaced=replaced)
         except VaultMissingError:
             self.scan_soon()  # The scan reports this, and is repeated until the vault is back.
             return None
@@ -206,7 +222,7 @@ class Folder:
         if (now := (shrunk, [disk.stamp(each) for each in self._counts_found])) != self._counted:
             try:
                 update_counts(
-                    self.watch.profile, logs, stores.log_for, heartbeat, found=self._counts_found, wait=False
+                    self.watch.profile, logs, log_at, heartbeat, found=self._counts_found, wait=False
                 )
                 self._counted = now
             except LockedError:
@@ -222,10 +238,11 @@ class Folder:
         self,
         path: str,
         key: Key,
-        siblings: Siblings | None,
+        finder: Finder | None,
         *,
         force: bool = False,
         recheck: bool = False,
+        listed: ListedFolder | None = None,
         replaced: int = 0,
     ) -> Tracked | None:
         tracked = self.sessions.get(path)
@@ -241,26 +258,29 @@ class Folder:
             facts = stores.log_for(source).outline() if key[0] else None
         else:
             # Reading every orphan is dear, and only a file that is new here can have been renamed.
-            known = tracked.siblings if tracked and _inode(tracked.key) == _inode(key) else None
-            siblings = known or siblings or Siblings(source.parent)
-            facts = stores.log_for(source, self.watch, siblings).facts()
+            known = tracked.finder if tracked and _inode(tracked.key) == _inode(key) else None
+            finder = known or finder or finder_for(source.parent)
+            found = listed.log(source.name) if listed else log_at(source, self.watch, finder)
+            facts = found.facts() if listed or not is_old_name(self.watch, found) else None
         if facts is None:
             self.sessions.pop(path, None)
             self.waiting.pop(path, None)
             return None
+        if tracked:
+            belonging = tracked.belonging
+        else:
+            belonging = listed.belonging_of(source) if listed else belonging_of(self.watch, source)
         if self.watch.frees:
             owner = tracked.facts.owner if tracked else None
-            facts = facts._replace(
-                owner=owner or freed_with(self.watch, source, owner_of_file(self.watch, source))
-            )
+            facts = facts._replace(owner=owner or freed_with(self.watch, source, belonging.owner))
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
             log.warning("skipped", reason=facts.problem.message)
         if tracked:
             self._count_rewrites(tracked, facts, replaced)
         else:
-            tracked = self.sessions[path] = Tracked(facts, key)
+            tracked = self.sessions[path] = Tracked(facts, key, belonging)
         self._note_arrival(tracked, facts)
-        self._store(tracked, self._giving_way(tracked, facts), key, siblings)
+        self._store(tracked, self._giving_way(tracked, facts), key, finder)
         return tracked
 
     def _note_arrival(self, tracked: Tracked, facts: Facts) -> None:
@@ -291,11 +311,11 @@ class Folder:
             return self.watch
         return replace(self.watch, profile=tracked.other_agent, method=tracked.other_agent.default_method)
 
-    def _store(self, tracked: Tracked, facts: Facts, key: Key, siblings: Siblings | None) -> None:
+    def _store(self, tracked: Tracked, facts: Facts, key: Key, finder: Finder | None) -> None:
         if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
-        tracked.siblings = siblings if not facts.archive.allocated else None
+        tracked.finder = finder if not facts.archive.allocated else None
         if (
             facts.is_compacted and not facts.archive.unsealed and not is_parity_due(facts, self.policy)
         ):  # whatever failed has been done since, perhaps by `compact`

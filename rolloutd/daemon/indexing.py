@@ -13,7 +13,7 @@ from typing import Any
 from rolloutd import clock
 from rolloutd.daemon.folder import Folder
 from rolloutd.daemon.log import log_failure
-from rolloutd.system.data import index_file
+from rolloutd.platform.folders import index_file
 from rolloutd.watch import fingerprint
 
 _EVERY = 30.0  # seconds between runs, while logs change

@@ -1,14 +1,110 @@
-"""Serves the socket from a thread of its own. It never waits for a client, and never for the worker."""
+"""Claims the daemon's socket, and serves it from a thread that never waits for a client.
 
+The protocol is one JSON object a line, each way. docs/service.md describes it.
+"""
+
+import os
 import selectors
 import socket
+import stat
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from rolloutd.daemon.log import log_failure
-from rolloutd.daemon.protocol import LONGEST_REQUEST, Commands, answer, refusal
+from rolloutd.errors import ConfigError, LockedError, RefusedError
+from rolloutd.jsonline import load_object
+from rolloutd.platform import disk
+from rolloutd.platform.lock import exclusive
+from rolloutd.platform.sockets import socket_address
+from rolloutd.text import to_json
+
+LONGEST_REQUEST = 16 << 10
+
+Commands = Mapping[str, Callable[[], dict[str, Any]]]
+
+
+def refusal(code: str, error: str) -> bytes:
+    return to_json({"ok": False, "code": code, "error": error}).encode() + b"\n"
+
+
+def answer(line: bytes, commands: Commands) -> bytes:
+    command = (load_object(line, exact=False) or {}).get("command")
+    if not isinstance(command, str):
+        return refusal("bad_request", 'Send one JSON object a line, like {"command": "status"}.')
+    if command not in commands:
+        return refusal("unknown_command", f"The commands are: {', '.join(commands)}.")
+    try:
+        return to_json({"ok": True} | commands[command]()).encode() + b"\n"
+    except ConfigError as error:
+        return refusal("bad_config", f"{error} The daemon keeps its old configuration.")
+
+
+class AlreadyRunningError(RefusedError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path}: rolloutd is already running. See `rolloutd status`.")
+
+
+class Endpoint:
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock_path = path, path.with_name(path.name + ".lock")
+        self._lock = ExitStack()
+        self._ours: dict[Path, int] = {}  # by inode
+
+    @property
+    def is_intact(self) -> bool:
+        """Cleaners of temporary folders delete sockets and locks too."""
+        return self._is_ours(self.path) and self._is_ours(self._lock_path)
+
+    def _is_ours(self, path: Path) -> bool:
+        status = disk.lstat(path)
+        return status is not None and status.st_ino == self._ours.get(path)
+
+    def claim(self) -> socket.socket:
+        """A new listener, at the start or after the old one's name has gone."""
+        path, address = self.path, socket_address(self.path)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        folder = path.parent.stat()
+        if folder.st_uid not in (0, os.geteuid()) or (
+            folder.st_mode & 0o002 and not folder.st_mode & stat.S_ISVTX
+        ):
+            raise RefusedError(
+                f"{path.parent}: others could replace a socket here. Choose a private folder with --socket."
+            )
+        if not self._is_ours(self._lock_path):
+            self._take_lock()
+        if (old := disk.lstat(path)) and not stat.S_ISSOCK(old.st_mode):
+            raise RefusedError(
+                f"{path}: this is not a socket, so it stays. Choose another path with --socket."
+            )
+        disk.unlink(path)
+        with ExitStack() as unless_it_works:
+            listener = unless_it_works.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(address)
+            self._ours[path] = path.lstat().st_ino
+            path.chmod(0o600)  # nobody can connect before `listen`
+            listener.listen(128)
+            unless_it_works.pop_all()
+        return listener
+
+    def _take_lock(self) -> None:
+        self._lock.close()
+        self._ours.pop(self._lock_path, None)
+        try:
+            self._lock.enter_context(exclusive(self._lock_path, wait=False))
+        except LockedError:
+            raise AlreadyRunningError(self.path) from None
+        self._ours[self._lock_path] = self._lock_path.lstat().st_ino
+
+    def close(self) -> None:
+        if self.is_intact:
+            disk.unlink(self.path)
+        self._lock.close()
+
 
 _MOST_CLIENTS = 64
 _PATIENCE = 30  # seconds

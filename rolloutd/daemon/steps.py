@@ -1,23 +1,73 @@
-"""Runs single steps for the worker: logs them, and makes a failing session wait while the rest go on."""
+"""Runs single steps for the worker: logs them, and makes a failing session wait while the rest go on.
+
+Holds the daemon back from a log that may be part of a backup being copied in.
+
+An archive made too early is a stub, which `cp -u` or `cp -n` then keeps in place of the real one. And half
+of a log that is being copied next to its archive looks like a file that was started anew.
+"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.changes.edit import Editor
-from rolloutd.changes.executor import PATIENCE, Answer, Removal, abandon, advance, still_in_use
-from rolloutd.changes.swap import Rewrite
-from rolloutd.daemon.arrivals import hold_off
-from rolloutd.daemon.folder import Backoff, Folder, Tracked, Waiting
+from rolloutd.actions.executor import PATIENCE, Answer, abandon, advance, still_in_use
+from rolloutd.archive.diff import after_newlines
+from rolloutd.daemon.folder import DATED_BACK, Backoff, Folder, Tracked, Waiting, editor_at
 from rolloutd.daemon.log import log
-from rolloutd.errors import BusyError, LockedError, about
+from rolloutd.errors import BusyError, LockedError, RolloutdError, about
 from rolloutd.heartbeat import Heartbeat
-from rolloutd.history.deletions import RECORD_NAME
-from rolloutd.planning.actions import REMOVALS, Action, Step
-from rolloutd.planning.quotas import is_due_for_trim
-from rolloutd.stores.methods import editor_for
-from rolloutd.system.process import release_memory
+from rolloutd.log.reading.identity import says_it_is_lean
+from rolloutd.log.reading.listing import RECORD_NAME
+from rolloutd.log.writing.edit import Editor
+from rolloutd.log.writing.exchange import Rewrite
+from rolloutd.log.writing.remove import Removal
+from rolloutd.platform import disk, writers
+from rolloutd.platform.process import release_memory
+from rolloutd.policy.actions import REMOVALS, Action, Step
+from rolloutd.policy.quotas import is_due_for_trim
+from rolloutd.watch import Watch
+
+_FOR_ANY_FILE = 0.5  # `cp -p` sets the old mtime only once it has written the file
+_AFTER_THE_LAST_COPY = 5.0
+_WHILE_IT_IS_OPEN = 10.0
+_FOR_A_LEAN_FILE = 600.0
+_MOST_READ = 32 << 20
+
+
+def hold_off(folder: Folder, tracked: Tracked) -> float:
+    """Seconds until it is worth asking again, or 0 to go ahead."""
+    if tracked.arrived_at is None or tracked.facts.change:
+        return 0
+    waited = clock.monotonic() - tracked.arrived_at
+    if waited < _FOR_ANY_FILE:
+        return _FOR_ANY_FILE - waited
+    with suppress(OSError, RolloutdError):  # the step will report it
+        if file := disk.open_file(tracked.facts.path):
+            with file:
+                if tracked.facts.archive.allocated:
+                    return _FOR_ANY_FILE if waited < _WHILE_IT_IS_OPEN and writers.is_open(file) else 0
+                return _for_its_archive(folder, file, waited)
+    return 0
+
+
+def _for_its_archive(folder: Folder, file: disk.File, waited: float) -> float:
+    status = file.stat()
+    copied = status.st_ctime - status.st_mtime > DATED_BACK
+    if waited > _FOR_A_LEAN_FILE:
+        return 0
+    if says_it_is_lean(file) or (copied and _has_only_last_lines(file, folder.watch)):
+        return _AFTER_THE_LAST_COPY
+    return max(0, folder.last_copy_at + _AFTER_THE_LAST_COPY - clock.monotonic()) if copied else 0
+
+
+def _has_only_last_lines(file: disk.File, watch: Watch) -> bool:
+    """A generic lean file has no mark, and not every copy keeps its tag."""
+    return (
+        not watch.profile.writing.lean
+        and after_newlines(file.chunks(0, _MOST_READ), watch.keep_lines) == file.size()
+    )
+
 
 _SLOW = 1.0
 _PLAN_WHILE_DIVERTED = 10.0
@@ -74,23 +124,20 @@ class Steps:
 
     def abandon(self, folder: Folder) -> None:
         for path, (_, action) in folder.waiting.items():
-            abandon(
-                editor_for(Path(path), folder.watch), action, by_daemon=True, along=_along(folder, action)
-            )
+            abandon(editor_at(Path(path), folder.watch), action, by_daemon=True, along=_along(folder, action))
 
     def _run(self, folder: Folder, path: str, action: Action, heartbeat: Heartbeat) -> bool:
         tracked = folder.sessions[path]
-        if (
-            not (action.begun or tracked.is_ready_for(action))
-            or str(tracked.facts.archive.renamed_from) in self.busy
-        ):
+        stored = tracked.facts.archive.names
+        stored_under = str(stored.folder / stored.stored_as) if stored and stored.stored_as else ""
+        if not (action.begun or tracked.is_ready_for(action)) or stored_under in self.busy:
             return False
         if not action.begun and (wait := hold_off(folder, tracked)):
             folder.waiting.setdefault(path, Waiting(clock.monotonic() + wait, action))
             return False
         facts, began, answer = tracked.facts, clock.monotonic(), None
-        editor = tracked.editor = tracked.editor or editor_for(
-            facts.path, folder.watch_for(tracked), tracked.siblings
+        editor = tracked.editor = tracked.editor or editor_at(
+            facts.path, folder.watch_for(tracked), tracked.finder
         )
         self._keep_warm(tracked)
         self.busy.add(path)
@@ -117,8 +164,8 @@ class Steps:
         is_rewritten_whole = not (folder.policy.terms.rotates or folder.watch.profile.appends_to(facts.path))
         if tracked.facts.archive.generation > facts.archive.generation and not is_rewritten_whole:
             log.warning("new generation", session=path, reason="it was overwritten or re-created")
-        if facts.archive.renamed_from:
-            folder.refresh(str(facts.archive.renamed_from))
+        if stored_under:
+            folder.refresh(stored_under)
         return answer is not None
 
     def _keep_warm(self, tracked: Tracked) -> None:
@@ -141,7 +188,7 @@ def _along(folder: Folder, action: Action) -> list[Removal]:
     """Their editors are kept until the removal is over, and meanwhile nothing else opens these logs."""
     for path in (each.facts.path for each in action.along):
         if str(path) not in folder.going_along:
-            folder.going_along[str(path)] = editor_for(path, folder.watch)
+            folder.going_along[str(path)] = editor_at(path, folder.watch)
     return [Removal(folder.going_along[str(each.facts.path)], each) for each in action.along]
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rolloutd import clock
-from rolloutd.daemon.arrivals import hold_off
+from rolloutd.catalog.paths import finder_for
 from rolloutd.daemon.folder import Folder, Tracked
-from rolloutd.daemon.steps import Steps
-from rolloutd.planning.lossless import is_oversized, is_tailable
-from rolloutd.planning.policy import is_idle
-from rolloutd.planning.quotas import is_due_for_trim
-from rolloutd.stores import Siblings
+from rolloutd.daemon.steps import Steps, hold_off
+from rolloutd.log.reading.log import Finder
+from rolloutd.policy.actions import is_idle
+from rolloutd.policy.plan import is_oversized, is_tailable
+from rolloutd.policy.quotas import is_due_for_trim
 from rolloutd.watch import Mode
 
 POLL_EVERY = 1.0
@@ -22,7 +22,7 @@ _PLAN_AFTER_CHANGE = 10.0
 @dataclass(slots=True)
 class _Ticket:
     due: float
-    siblings: Siblings  # shared by the files that were noticed together, so that one listing serves them all
+    finder: Finder  # shared by the files that were noticed together, so that one listing serves them all
     replaced: int = 0
 
 
@@ -44,7 +44,7 @@ class Tailer:
         for folder in folders:
             if folder.events.urgent:
                 for path in folder.events.take_urgent():
-                    self._look_at(folder, path, _Ticket(0, Siblings(Path(path).parent)))
+                    self._look_at(folder, path, _Ticket(0, finder_for(Path(path).parent)))
 
     def run(self, folders: list[Folder], seconds: float) -> None:
         """It stops after about that long, and the next run carries on."""
@@ -68,12 +68,12 @@ class Tailer:
                 folder.events.rearm()
             changed, planned = folder.events.take(), folder.to_tail
             folder.to_tail = []
-            listings: dict[Path, Siblings] = {}
+            listings: dict[Path, Finder] = {}
             for path in (*changed, *planned, *(folder.changed_among_polled() if polling else ())):
                 parent = Path(path).parent
-                siblings = listings.setdefault(parent, Siblings(parent))
-                ticket = self._tickets.setdefault((folder, path), _Ticket(now, siblings))
-                ticket.siblings = siblings
+                finder = listings.setdefault(parent, finder_for(parent))
+                ticket = self._tickets.setdefault((folder, path), _Ticket(now, finder))
+                ticket.finder = finder
                 ticket.replaced += changed.get(path, 0)
             for path in changed:
                 folder.poll_too(path)
@@ -83,7 +83,7 @@ class Tailer:
     def _look_at(self, folder: Folder, path: str, ticket: _Ticket) -> None:
         if path in self._steps.busy or folder.is_being_removed(path):
             return
-        tracked = folder.refresh(path, siblings=ticket.siblings, replaced=ticket.replaced)
+        tracked = folder.refresh(path, finder=ticket.finder, replaced=ticket.replaced)
         ticket.replaced = 0
         if tracked is None or folder.watch.mode == Mode.OBSERVE or tracked.tailed_at == tracked.key:
             return

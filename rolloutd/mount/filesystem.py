@@ -10,10 +10,9 @@ from pathlib import Path, PurePosixPath
 import xxhash
 
 from rolloutd import clock
+from rolloutd.archive.names import MOUNT_MARKER
 from rolloutd.errors import NotFoundError, RolloutdError
-from rolloutd.history.names import MOUNT_MARKER
-from rolloutd.mount.growing import Allowance, GrowingFile
-from rolloutd.mount.readers import Readers
+from rolloutd.mount.growing import Allowance, GrowingFile, Readers
 from rolloutd.mount.tree import ROOT, Tree
 
 _READ_SIZE = 1 << 20  # what `cat` and others take from st_blksize

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rolloutd.archive.names import MOUNT_MARKER
 from rolloutd.errors import RefusedError
-from rolloutd.history.names import MOUNT_MARKER
 from rolloutd.mount.filesystem import Filesystem
 from rolloutd.mount.tree import Tree
-from rolloutd.system import fuse
-from rolloutd.system.macos import is_finders
+from rolloutd.platform import fuse
+from rolloutd.platform.macos import is_finders
 from rolloutd.watch import Watch
 
 

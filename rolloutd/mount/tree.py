@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from rolloutd import stores
-from rolloutd.history.names import is_source_name
-from rolloutd.sessions.inventory import belongs_to, covers, is_followed
+from rolloutd.catalog.folders import belongs_to, covers, is_followed
+from rolloutd.catalog.paths import is_own_file
 from rolloutd.watch import Watch
 
 ROOT = PurePosixPath("/")
@@ -35,7 +35,7 @@ class Place(NamedTuple):
         """Or one of a session's side files."""
         name = self.path.name
         is_log = self.watch.matches(name) and self.watch.profile.keeps(self.path.parent, name)
-        return is_source_name(name) and (is_log or covers(self.watch, self.path))
+        return not is_own_file(self.path) and (is_log or covers(self.watch, self.path))
 
     def names(self) -> list[str]:
         listing = stores.list_folder(self.path)

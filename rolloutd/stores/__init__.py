@@ -9,33 +9,33 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rolloutd.archive.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
 from rolloutd.errors import VaultMissingError
-from rolloutd.fs import disk
-from rolloutd.fs.lock import LOCK_NAME
-from rolloutd.history.deletions import RECORD_NAME
-from rolloutd.history.listing import Listing, read_listing
-from rolloutd.history.log import Log
-from rolloutd.history.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
-from rolloutd.stores.beside.folders import (
+from rolloutd.log.reading.listing import RECORD_NAME, Listing, read_listing
+from rolloutd.log.reading.log import Log
+from rolloutd.platform import disk
+from rolloutd.platform.lock import LOCK_NAME
+from rolloutd.stores.beside.read import (
     ArchiveFolders,
+    BesideLog,
     archive_folders_of,
     logs_folder_of,
     usual_folders_of,
     usual_logs_folder,
 )
-from rolloutd.stores.beside.read import BesideLog
-from rolloutd.stores.beside.renames import Siblings
 from rolloutd.stores.native.read import ROLLOUT, SUFFIX, NativeLog, plain_name
-from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog
+from rolloutd.stores.offloaded.read import ATTACHMENTS, OffloadedLog, unused_images
 from rolloutd.stores.offloaded.read import attachments_size as shared_size
 from rolloutd.stores.vault.mirrors import (
     Mirrors,
+    existing_vaults,
     is_in_vault,
     lock_folder_of,
     mirror_for,
     mirror_of,
     remember_vault,
     require_vault,
+    vault_folder,
 )
 from rolloutd.stores.vault.mirrors import original_of as original_in_vault
 from rolloutd.stores.vault.read import VaultLog
@@ -44,8 +44,10 @@ if TYPE_CHECKING:
     from rolloutd.watch import Watch
 
 __all__ = [
+    "ArchiveFolders",
     "Mirrors",
-    "Siblings",
+    "archive_folders_of",
+    "existing_vaults",
     "is_own_folder",
     "lock_folder_of",
     "original_of",
@@ -53,15 +55,22 @@ __all__ = [
     "remember_vault",
     "require_vault",
     "shared_size",
+    "unused_images",
     "usual_folders_of",
     "usual_logs_folder",
+    "vault_folder",
 ]
 
 
-def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | None = None) -> Log:
-    """What is on the disk decides. A file that no store has yet goes to the one of its watch's method."""
+def log_for(source: Path, watch: "Watch | None" = None, listing: Listing | None = None) -> Log:
+    """Return the log in whichever store has it. A file that none has yet goes to its watch's method's."""
+    log = _log_in_its_store(source, watch, listing)
+    log.listing = listing
+    return log
+
+
+def _log_in_its_store(source: Path, watch: "Watch | None", listing: Listing | None) -> Log:
     folder, name, method = source.parent, source.name, watch.method if watch else None
-    listing = siblings.given if siblings else None
 
     def has(entry: str) -> bool:
         return entry in listing.entries if listing else os.path.lexists(f"{folder}/{entry}")
@@ -72,12 +81,14 @@ def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | Non
             if listing
             else archive_folders_of(folder, watch)
         )
-        return BesideLog(folders.names_for(source), folders, method, siblings)
+        return BesideLog(folders.names_for(source), folders, method)
 
     if listing and listing.other_folders:
         return beside()
-    if has(stem_for(name) + ARCHIVE):
-        return beside() if not listing or listing.archive_folder == folder else _left_beside(source, method)
+    if has(stem_for(name) + ARCHIVE) and not (listing and stem_for(name) + ARCHIVE in listing.logs):
+        if listing and listing.archive_folder != folder:  # It got this before its folder was in the vault.
+            return BesideLog(names_beside(source), ArchiveFolders(folder), method)
+        return beside()
     if (mirror := listing.archive_folder if listing else mirror_of(folder) or folder) != folder:
         return VaultLog(Names(source, mirror))
     if watch and method == "vault":
@@ -89,11 +100,6 @@ def log_for(source: Path, watch: "Watch | None" = None, siblings: Siblings | Non
     if method == "offload" or (method is None and has(ATTACHMENTS)):
         return OffloadedLog(names_beside(source))
     return beside()
-
-
-def _left_beside(source: Path, method: str | None) -> Log:
-    """Return a log that got an archive beside it before its folder was kept in the vault."""
-    return BesideLog(names_beside(source), ArchiveFolders(source.parent), method, None)
 
 
 def foreign_log(source: Path, method: str | None) -> Log:
@@ -153,9 +159,9 @@ def list_folder(
 ) -> Listing:
     """A walk gives what it knows already: the vault's mirrors, and the folder's path without links."""
     if mirror := (mirrors or Mirrors()).of(folder, real):
-        listing = read_listing(folder, mirror)
+        listing = read_listing(folder, mirror, is_agents=True)
     elif watch and not watch.profile.default_method:
-        listing = read_listing(folder)
+        listing = read_listing(folder, is_agents=watch.profile.uses_vault)
     else:
         listing = read_listing(folder, *archive_folders_of(folder, watch))
     listing.logs = set(map(plain_name, listing.logs))

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from rolloutd.agents.agent import Agent
 from rolloutd.errors import RolloutdError
-from rolloutd.fs import disk
-from rolloutd.fs.lock import folder_lock
-from rolloutd.fs.scratch import write_atomically
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
-from rolloutd.history.facts import Condition, Facts
-from rolloutd.history.log import Log
 from rolloutd.jsonline import COUNTS, as_text, dump, glance
-from rolloutd.system.data import state_folder
+from rolloutd.log.reading.log import Log
+from rolloutd.platform import disk
+from rolloutd.platform.folders import state_folder
+from rolloutd.platform.lock import folder_lock
+from rolloutd.platform.scratch import write_atomically
+from rolloutd.policy.facts import Condition, Facts
 
 # Each log's counts end in a line that starts like this, and that names the log and its size.
 _TRAILER = b'{"rolloutd":"counts"'

@@ -2,17 +2,15 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
 from rolloutd.agents import AGENTS, guardian_of
 from rolloutd.agents.agent import Agent
-from rolloutd.changes.edit import Editor
-from rolloutd.changes.methods.method import Method
 from rolloutd.errors import UsageError
-from rolloutd.history.log import Log
-from rolloutd.planning.policy import Policy, Terms
-from rolloutd.stores import Siblings, log_for
+from rolloutd.log.reading.log import Log
+from rolloutd.log.writing.edit import Editor
+from rolloutd.policy.actions import Policy, Terms
 from rolloutd.stores.beside.write import AsItIs, Empty, Lean
+from rolloutd.stores.method import Method
 from rolloutd.stores.native.write import Native
 from rolloutd.stores.offloaded.write import Offload
 from rolloutd.stores.vault.write import Vault
@@ -48,8 +46,8 @@ def policy_for(watch: Watch, *, by_daemon: bool = False) -> Policy:
     return Policy.of(watch, terms_for(watch), by_daemon=by_daemon)
 
 
-def editor_for(source: Path, watch: Watch, siblings: Siblings | None = None) -> Editor:
-    return Editor(log_for(source, watch, siblings), watch, method_of(watch))
+def editor_of(log: Log, watch: Watch) -> Editor:
+    return Editor(log, watch, method_of(watch))
 
 
 def watch_on_request(log: Log, watch: Watch) -> Watch:
@@ -58,7 +56,7 @@ def watch_on_request(log: Log, watch: Watch) -> Watch:
     if log.store == Lean.store and os.path.lexists(log.names.archive):
         # The generic profile made this archive, before the agent had a profile to guard its folder.
         guardian = guardian_of(log.names.folder)
-        if guardian and guardian.was_generic:
+        if guardian and guardian.uses_vault:
             return replace(watch, profile=guardian, method=Lean.name)
     if name is None or name == watch.method:
         return watch
@@ -70,15 +68,13 @@ def editor_on_request(log: Log, watch: Watch) -> Editor:
     """A watch's mode does not forbid what the user asks for by name."""
     watch = watch_on_request(log, watch)
     refuse_guarded(log.source, log.names.folder, watch)
-    return editor_for(log.source, watch)
+    return editor_of(log, watch)
 
 
-def editor_for_redaction(log: Log, watch: Watch) -> Editor:
-    """Whichever store has the log does the work, also for an agent that is otherwise never touched."""
-    method = next(each for each in METHODS.values() if each.store == log.store)
+def method_for_redaction(log: Log, watch: Watch) -> Method:
+    """Return a method of the store that has the log, also for an agent that is otherwise never touched."""
     if watch.method and METHODS[watch.method].store == log.store:
-        method = METHODS[watch.method]
-    elif log.store == AsItIs.store and not os.path.lexists(log.names.archive):
-        method = AsItIs()
-    profile = guardian_of(log.names.folder) or watch.profile
-    return Editor(log, replace(watch, profile=profile, method=method.name), method)
+        return METHODS[watch.method]
+    if log.store == AsItIs.store and not os.path.lexists(log.names.archive):
+        return AsItIs()
+    return next(each for each in METHODS.values() if each.store == log.store)

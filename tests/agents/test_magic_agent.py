@@ -4,7 +4,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rolloutd.agents.magic_agent.lean import MagicAgentLean
+from rolloutd.agents.magic_agent import MagicAgentLean
 from tests.support import acts
 from tests.support.acts import archive_of, cli, cli_json, history, json_lines
 from tests.support.daemon import configure, daemon

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rolloutd.changes import seal
-from rolloutd.history import reader
+from rolloutd.log.reading import reader
+from rolloutd.log.writing import seal
 from tests.support.acts import cli, cli_json, json_lines, state_of
 from tests.support.agent_homes import claude_says, codex_line, codex_says, jsonl, rollout
 from tests.support.logs import conversation, noise, request, write_log

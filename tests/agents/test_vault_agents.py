@@ -8,8 +8,7 @@ import pytest
 
 from rolloutd.agents import AGENTS
 from rolloutd.config import load_config
-from rolloutd.mount.growing import Allowance, GrowingFile
-from rolloutd.mount.readers import Readers
+from rolloutd.mount.growing import Allowance, GrowingFile, Readers
 from tests.support import vault_agents as made
 from tests.support.acts import cli, cli_json, json_lines
 from tests.support.agent_homes import jsonl
@@ -321,7 +320,7 @@ def test_what_the_generic_profile_has_shrunk_is_read_and_restored_but_shrunk_no_
     top = home / AGENTS[agent].home
     log.parent.rename(unknown := home / "unknown")
     with pytest.MonkeyPatch.context() as patch:  # Earlier releases did not know this agent.
-        patch.setattr("rolloutd.planning.restraint.resumes_from", lambda head: None)
+        patch.setattr("rolloutd.log.sampling.resumes_from", lambda head: None)
         cli("compact", unknown / log.name, "--profile", "generic")
     unknown.rename(log.parent)
     if is_watched:

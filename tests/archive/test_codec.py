@@ -3,10 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.archive import frames, record
-from rolloutd.archive.diff import diff
+from rolloutd.archive.diff import count_newlines, diff, split_lines
 from rolloutd.archive.encoder import Encoder
-from rolloutd.archive.fold import fold
-from rolloutd.archive.lines import count_newlines, split_lines
+from rolloutd.archive.reader import fold
 from tests.support.logs import noise, workload
 
 blocks = st.builds(lambda seed, size: noise(seed, size).encode(), st.integers(0, 5), st.integers(0, 30_000))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rolloutd.archive import frames, reader, recent, repeats, shelf
-from rolloutd.archive.lines import read_by_line, split_lines
-from rolloutd.stores import log_for
+from rolloutd.archive import diff, frames, reader, repeats
+from rolloutd.archive.diff import read_by_line, split_lines
+from rolloutd.catalog.paths import log_at
 from rolloutd.zstd import zstd
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history, json_lines, session_for
@@ -16,8 +16,8 @@ def small_scale(monkeypatch):
     for module in (frames, repeats):
         monkeypatch.setattr(module, "FRAME_TARGET", 256 << 10)
     monkeypatch.setattr(reader, "_WORTH_AN_OPENING", 128 << 10)
-    monkeypatch.setattr(recent, "_MEMORY", 0)
-    monkeypatch.setattr(shelf, "_SIZE", 3 << 20)
+    monkeypatch.setattr(diff, "_MEMORY", 0)
+    monkeypatch.setattr(reader, "_SIZE", 3 << 20)
 
 
 def peer_size(data):
@@ -28,7 +28,7 @@ def peer_size(data):
 def assert_small_and_exact(path, lines, allowance=1.05):
     data = b"".join(lines)
     assert history(path) == data and archive_of(path).stat().st_size < allowance * peer_size(data)
-    with log_for(path).history() as opened:
+    with log_at(path).history() as opened:
         for number in range(1, len(lines), len(lines) // 7):
             assert b"".join(opened.line_range(number, number)) == lines[number - 1]
 

@@ -11,7 +11,7 @@ import pytest
 from rolloutd.archive import frames
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state_record import encode_state
-from rolloutd.fs import disk
+from rolloutd.platform import disk
 from tests.support import acts
 from tests.support.acts import archive_of, cli, history
 from tests.support.logs import append, conversation, noise, snapshot, workload, write_log

@@ -34,14 +34,14 @@ def modules_loaded_by(*arguments):
 def test_printing_a_log_loads_no_agent(source, command):
     loaded = modules_loaded_by(command, source)
     assert "rolloutd.archive.reader" in loaded
-    assert not loaded & {"rolloutd.agents", "rolloutd.changes", *SLOW_TO_IMPORT}
+    assert not loaded & {"rolloutd.agents", "rolloutd.log.writing", *SLOW_TO_IMPORT}
 
 
 @pytest.mark.parametrize("command", [["ls"], ["grep", "role"], ["usage"], ["verify"]], ids=" ".join)
 def test_reading_sessions_loads_nothing_that_writes(source, command):
     loaded = modules_loaded_by(*command, source)
     assert "rolloutd.agents" in loaded
-    assert not loaded & {"rolloutd.changes", *SLOW_TO_IMPORT}
+    assert not loaded & {"rolloutd.log.writing", *SLOW_TO_IMPORT}
 
 
 def test_checking_a_configured_method_loads_no_slow_library(source, home):

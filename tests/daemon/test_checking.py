@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from rolloutd.cli.status import _last_check
+from rolloutd.archive.names import names_beside
+from rolloutd.cli.service import _last_check
 from rolloutd.daemon.checking import Checker
-from rolloutd.history.names import names_beside
 from tests.support.acts import archive_of, cli
 from tests.support.damage import flip, only_copy, overwrite, with_released_parity, without_parity
 from tests.support.logs import DAY

@@ -134,7 +134,7 @@ def test_a_backlog_holds_up_neither_live_sessions_nor_status_nor_a_stop(folder):
     backlog, live = folder / "model-io-old.jsonl", folder / "model-io-live.jsonl"
     write_log(backlog, b"".join(workload("zcode", 60)) * 4)
     slow_disk = (
-        "import time\nfrom rolloutd.fs.disk import File\nread = File.read\n"
+        "import time\nfrom rolloutd.platform.disk import File\nread = File.read\n"
         "File.read = lambda self, at, size: "
         "time.sleep(0.2 * (size > 99_999 and 'old' in self.path.name)) or read(self, at, size)"
     )
@@ -196,7 +196,9 @@ def test_pi_desktop_gets_one_warning_a_size_and_a_count_of_rewrites(home):
 
 def test_systemd_hears_of_readiness_and_of_progress_only(folder):
     address = Path(os.environ["ROLLOUTD_SOCKET"]).parents[1] / "notify"
-    stuck_disk = "import time\nfrom rolloutd.fs.disk import File\nFile.read = lambda *_: time.sleep(999)"
+    stuck_disk = (
+        "import time\nfrom rolloutd.platform.disk import File\nFile.read = lambda *_: time.sleep(999)"
+    )
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(address))
         manager.settimeout(30)
@@ -223,7 +225,7 @@ def test_without_leases_it_tails_at_once_and_rotates_only_when_quiet(folder):
     configure({"path": folder, "max_file_size": "1KiB"})
     source = folder / "model-io-a.jsonl"
     with daemon(
-        patched("from rolloutd.fs import writers\nwriters.lease_probe = lambda *_, **__: None")
+        patched("from rolloutd.platform import writers\nwriters.lease_probe = lambda *_, **__: None")
     ) as running:
         append(source, DATA)
         assert "a minute" in eventually(lambda: running.folder()["skipped"])[0]["reason"]

@@ -7,14 +7,16 @@ import pytest
 
 import rolloutd
 from rolloutd import clock
-from rolloutd.changes.executor import advance
-from rolloutd.fs import disk
-from rolloutd.planning import planner
-from rolloutd.planning.actions import Action, Rule, Step
+from rolloutd.actions import planner
+from rolloutd.actions.executor import advance
+from rolloutd.platform import disk
+from rolloutd.platform.disk import has_settled
+from rolloutd.policy.actions import Action, Rule, Step
 from tests.support import acts
 from tests.support.acts import archive_of, cli, facts_for, history
 from tests.support.faults import intercepted
 from tests.support.logs import DAY, append, noise, write_log
+from tests.support.waiting import eventually
 from tests.support.worker import noticed, run_for, working
 
 
@@ -206,6 +208,7 @@ def test_opening_unarchived_logs_does_not_list_their_folder_each_time(tmp_path, 
     for name in "abc":
         write_log(tmp_path / f"{name}.jsonl", heartbeat(0) * 9)
     for expected in (0, 1):
+        eventually(lambda: has_settled(tmp_path.stat()))
         with counting(os, "scandir") as listings:
             assert [rolloutd.line(tmp_path / f"{name}.jsonl", 1) for name in "ab"] == [heartbeat(0)] * 2
         assert len(listings) == expected

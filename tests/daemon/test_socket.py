@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rolloutd.daemon.protocol import answer
+from rolloutd.daemon.server import answer
 from tests.support import acts
 from tests.support.acts import cli
 from tests.support.daemon import daemon
@@ -104,6 +104,6 @@ def test_a_shell_finds_a_service_that_has_other_variables(monkeypatch):
 def test_without_a_login_session_the_socket_has_a_folder_that_can_be_made():
     code = (
         "import os; os.getuid = os.geteuid = lambda: 3_999_999\n"
-        "from rolloutd.system.sockets import default_socket; print(default_socket())"
+        "from rolloutd.platform.sockets import default_socket; print(default_socket())"
     )
     assert not subprocess.check_output([sys.executable, "-c", code]).startswith(b"/run/user")

@@ -3,7 +3,7 @@
 import fcntl
 
 from rolloutd.agents import AGENTS
-from rolloutd.daemon.status import folder_status
+from rolloutd.daemon.service import folder_status
 from tests.support import acts
 from tests.support.faults import LateWriter, intercepted
 from tests.support.logs import DAY, append, conversation, entries, message, request, write_log

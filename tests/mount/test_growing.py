@@ -4,9 +4,8 @@ import pytest
 
 from rolloutd.config import known_watches
 from rolloutd.errors import DamagedError, RefusedError
-from rolloutd.mount import readers
-from rolloutd.mount.growing import Allowance, GrowingFile
-from rolloutd.mount.readers import Readers
+from rolloutd.mount import growing
+from rolloutd.mount.growing import Allowance, GrowingFile, Readers
 from rolloutd.mount.serve import tree_for
 from tests.support import acts
 from tests.support.acts import cli
@@ -58,7 +57,7 @@ def test_a_trim_moves_no_offset(tmp_path):
 
 
 def test_readers_give_up_their_memory_and_still_read_right(folder, monkeypatch):
-    monkeypatch.setattr(readers, "_MEMORY", 1_000_000)
+    monkeypatch.setattr(growing, "_MEMORY", 1_000_000)
     source, serving = folder / "model-io-a.jsonl", Readers()
     data = write_log(source, LINES)
     cli("compact")

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from rolloutd.errors import RefusedError
-from rolloutd.redaction import detector
-from rolloutd.redaction.detector import Detector, Likely
+from rolloutd.search import detector
+from rolloutd.search.detector import Detector, Likely
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):
@@ -145,7 +145,7 @@ def test_a_missing_library_is_refused_with_the_command_that_installs_it(monkeypa
 
 
 def test_importing_the_module_does_not_load_the_library():
-    code = "import sys, rolloutd.redaction.detector; sys.exit('kingfisher_sdk' in sys.modules)"
+    code = "import sys, rolloutd.search.detector; sys.exit('kingfisher_sdk' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

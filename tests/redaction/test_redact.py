@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from rolloutd.history.deletions import RECORD_NAME
-from rolloutd.stores import log_for
-from rolloutd.system.data import index_file
+from rolloutd.archive.patching import patched
+from rolloutd.catalog.paths import log_at
+from rolloutd.log.reading.listing import RECORD_NAME
+from rolloutd.platform.folders import index_file
 from tests.support import acts
 from tests.support.acts import COMMAND, cli, cli_json, history
 from tests.support.agent_homes import claude_says, claude_session, codex_says, jsonl, rollout
@@ -201,7 +202,7 @@ def test_a_late_write_to_the_old_file_is_kept(is_kept, fast_clock):
 
 
 def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, monkeypatch):
-    monkeypatch.setattr("rolloutd.changes.ingest.MAX_SIZE", 40_000)
+    monkeypatch.setattr("rolloutd.log.writing.ingest.MAX_SIZE", 40_000)
     log = home / "logs/a.jsonl"
     configure({"path": log.parent, "profile": "generic", "max_archive_size": "200KiB"})
     title = jsonl({"role": "user", "content": f"{'word ' * 12}{SECRET}"})
@@ -222,7 +223,7 @@ def test_across_records_and_parts_and_in_a_title_whose_line_was_trimmed(home, mo
 def test_no_parity_that_could_rebuild_it_outlives_the_archive_that_held_it(folder, archive_is_there):
     write_log(log := folder / "model-io-a.jsonl", ZCODE_LINE, DAY)
     cli("compact")
-    names = log_for(log).names
+    names = log_at(log).names
     if not archive_is_there:
         names.archive.unlink()
 
@@ -260,9 +261,12 @@ def test_an_edit_that_kept_the_size_and_the_date_is_not_lost(home):
 def test_a_record_that_is_encoded_wrongly_replaces_nothing(folder, monkeypatch):
     data = write_log(log := folder / "model-io-a.jsonl", [LINE, *conversation(12)], DAY)
     cli("compact")
-    monkeypatch.setattr(
-        "rolloutd.archive.patching.patched", lambda data, _: data.replace(b"my key", b"my pet")
-    )
+
+    def wrong_for_records(data, patches, *start):
+        """Only the check passes a start, and that is left to be right."""
+        return patched(data, patches, *start) if start else data.replace(b"my key", b"my pet")
+
+    monkeypatch.setattr("rolloutd.archive.patching.patched", wrong_for_records)
     assert "read back wrongly" in redact(SECRET, expect=3).output and history(log) == data
 
 
@@ -279,7 +283,7 @@ def test_it_reaches_what_a_repair_a_crash_and_a_deletion_have_left(folder):
     data = write_log(log := folder / "model-io-a.jsonl", LINE + b"".join(conversation(12)), DAY)
     configure({"profile": "zcode", "parity": False})
     cli("compact")
-    names = log_for(log).names
+    names = log_at(log).names
     names.archive.write_bytes(names.archive.read_bytes()[:-20])
     assert "could not be searched" in redact(SECRET, expect=3).output
     cli("repair", log)
@@ -396,7 +400,7 @@ def test_at_a_terminal_beside_the_daemon_a_pasted_key_is_not_shown(home):
         return text in screen
 
     with daemon():
-        eventually(lambda: log_for(log).facts().is_stored and is_archived(log, data))
+        eventually(lambda: log_at(log).facts().is_stored and is_archived(log, data))
         with subprocess.Popen([*COMMAND, "redact"], stdin=theirs, stdout=theirs, stderr=theirs) as running:
             for prompt, answer in ((b"Paste the secret", KEY), (b"Go ahead?", "y"), (b"Revoke", "")):
                 eventually(lambda prompt=prompt: shows(prompt))

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rolloutd.actions.secrets import redactor_for, secrets_in, why_unfit
+from rolloutd.archive.patching import patched
 from rolloutd.errors import UsageError
-from rolloutd.redaction import redactor as module
-from rolloutd.redaction.given import redactor_for, secrets_in, why_unfit
-from rolloutd.redaction.patches import patched
-from rolloutd.redaction.redactor import Redactor
+from rolloutd.log import redactor as module
+from rolloutd.log.redactor import Redactor
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, spelled
 
 texts = st.text(st.sampled_from('abnu0"\\/\n\té😀<'), max_size=6)

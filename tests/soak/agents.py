@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 
-from rolloutd.stores import log_for
+from rolloutd.catalog.paths import log_at
 from rolloutd.zstd import zstd
 from tests.support.agent_homes import claude_says, codex_line, jsonl
 from tests.support.logs import message, request
@@ -30,7 +30,7 @@ def assert_prefix(session, data, trimmed):
 
 def read(path):
     """Its history, and how many lines were trimmed before that."""
-    with log_for(path).history() as opened:
+    with log_at(path).history() as opened:
         return b"".join(opened.chunks()), opened.first.lines
 
 

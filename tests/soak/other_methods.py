@@ -4,9 +4,9 @@ import subprocess
 import time
 from contextlib import suppress
 
-from rolloutd.synthetic import generate
 from tests.support.acts import COMMAND, history, state_of
 from tests.support.logs import temporaries
+from tests.support.workloads import generate
 
 from .agents import (
     LINES_A_SESSION,

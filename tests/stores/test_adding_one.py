@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from rolloutd.changes.methods import METHODS
+from rolloutd.stores.methods import METHODS
 from tests.support.acts import cli, history
 from tests.support.daemon import configure
 from tests.support.logs import conversation, write_log

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from rolloutd.agents import AGENTS
-from rolloutd.fs.scratch import Scratch
+from rolloutd.platform.scratch import Scratch
 from rolloutd.stores.methods import METHODS
 from tests.support.acts import cli, cli_json
 from tests.support.cases import CASES

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from rolloutd.catalog.paths import log_at
 from rolloutd.config import load_config
 from rolloutd.daemon.folder import Folder
-from rolloutd.daemon.status import folder_status
+from rolloutd.daemon.service import folder_status
 from rolloutd.daemon.worker import Worker
-from rolloutd.stores import log_for
 from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import claude_says, claude_session, jsonl
 from tests.support.daemon import configure, daemon
@@ -253,7 +253,7 @@ def test_a_damaged_copy_of_any_file_keeps_the_session_in_place(which):
     _, files = start_again()
     watch(parity=False)
     cli("compact")
-    archive = log_for(list(files)[which]).names.archive
+    archive = log_at(list(files)[which]).names.archive
     data = bytearray(archive.read_bytes())
     data[data.index(b"\x28\xb5\x2f\xfd") + 12] ^= 1
     archive.write_bytes(data)
@@ -336,7 +336,7 @@ def test_the_daemon_puts_every_file_back_for_one_that_changes_while_it_is_aside(
     try:
         while transcript.exists():
             fast_clock.sleep(worker.step())
-        append(log_for(side_file).names.aside, LATER)
+        append(log_at(side_file).names.aside, LATER)
         run_for(worker, fast_clock, 70)
         assert in_place() == files | {side_file: files[side_file] + LATER}
         assert not folder.going_along and not folder_status(folder)["failing"]
@@ -383,7 +383,7 @@ def test_an_archive_that_reads_back_wrongly_gets_no_name_and_frees_nothing():
 
     with intercepted(corrupt, also=["forget"]):
         cli("compact", expect=None)
-    assert not log_for(transcript).names.archive.exists() and in_place() == files
+    assert not log_at(transcript).names.archive.exists() and in_place() == files
 
 
 def test_a_freed_file_comes_back_with_its_mode():

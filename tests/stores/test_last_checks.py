@@ -6,13 +6,13 @@ from traceback import walk_stack
 
 import pytest
 
-from rolloutd.changes import remove
-from rolloutd.changes.edit import Edit
 from rolloutd.config import load_config
+from rolloutd.daemon.folder import editor_at
 from rolloutd.errors import BusyError
-from rolloutd.fs import disk
-from rolloutd.planning.actions import Step
-from rolloutd.stores.methods import editor_for
+from rolloutd.log.writing import remove
+from rolloutd.log.writing.edit import Edit
+from rolloutd.platform import disk
+from rolloutd.policy.actions import Step
 from rolloutd.stores.offloaded import images
 from tests.support import acts
 from tests.support.acts import cli, history
@@ -241,7 +241,7 @@ def test_a_session_that_turns_live_after_the_plan_is_not_even_set_aside(home):
     log, _ = next(each for each in CASES if each.method == "vault").start()
     cli("compact")
     removal = acts.removal(
-        editor_for(log, next(each for each in load_config(None).watches if each.method == "vault"))
+        editor_at(log, next(each for each in load_config(None).watches if each.method == "vault"))
     )
     write_log(home / f".claude/sessions/{os.getpid()}.json", jsonl({"sessionId": log.stem}))
     assert is_refused_before_anything_moves(removal)

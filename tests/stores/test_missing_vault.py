@@ -2,7 +2,7 @@
 
 import pytest
 
-from rolloutd.system.data import state_folder
+from rolloutd.platform.folders import state_folder
 from tests.support.acts import cli, cli_json
 from tests.support.agent_homes import claude_session
 from tests.support.daemon import daemon, is_archived

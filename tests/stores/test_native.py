@@ -9,8 +9,8 @@ from itertools import count
 import pytest
 
 import rolloutd
-from rolloutd.fs import disk
 from rolloutd.jsonline import COUNTS
+from rolloutd.platform import disk
 from rolloutd.zstd import zstd
 from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import codex_says, jsonl, packed, rollout

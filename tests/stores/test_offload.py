@@ -7,12 +7,12 @@ from itertools import count
 import pytest
 
 from rolloutd.stores.offloaded.read import ATTACHMENTS
-from rolloutd.synthetic.pi_desktop import results_with
 from tests.support.acts import cli, cli_json
 from tests.support.faults import Crash, LateWriter, Point, intercepted
 from tests.support.logs import append, compact_json, snapshot, temporaries, write_log
 from tests.support.transcripts import PICTURES, image
 from tests.support.transcripts import TRANSCRIPT as LINES
+from tests.support.workloads import results_with
 
 DATA = b"".join(LINES)
 LATER = b'{"type":"message","role":"user"}\n'

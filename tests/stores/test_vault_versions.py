@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.agents import AGENTS, GENERIC
-from rolloutd.stores.vault.versions import latest_version, lines_of
+from rolloutd.stores.vault.read import latest_version, lines_of
 from tests.support.acts import cli, cli_json, history, json_lines
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl
 from tests.support.damage import without_parity
@@ -189,7 +189,9 @@ def test_any_generations_give_whole_lines_of_them_and_a_plain_cut_loses_none(fil
     def session_of(files):
         data, starts = b"".join(files), accumulate(map(len, files), initial=0)
         generations = [lines_of([each], at, GENERIC.turn_id) for each, at in zip(files, starts, strict=False)]
-        version = latest_version(generations, lambda a, b: iter([data[a:b]]), cuts_are_meant=cuts_are_meant)
+        version = latest_version(
+            generations, lambda a, b: iter([data[a:b]]), cuts_are_meant=cuts_are_meant, was_freed=False
+        )
         return [data[each.start : each.stop].rstrip(b"\n") for each in version.lines]
 
     session = session_of(files)

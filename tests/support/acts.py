@@ -7,18 +7,19 @@ from dataclasses import replace
 
 from click.testing import CliRunner
 
+from rolloutd.actions.batch import Job, carry_out, carry_out_one
+from rolloutd.actions.executor import PATIENCE, advance, still_in_use
 from rolloutd.agents import AGENTS
-from rolloutd.changes import ingest, seal
-from rolloutd.changes.batch import Job, carry_out, carry_out_one
-from rolloutd.changes.executor import PATIENCE, advance, still_in_use
+from rolloutd.catalog.paths import log_at
 from rolloutd.cli import cli as group
+from rolloutd.daemon.folder import editor_at
 from rolloutd.heartbeat import no_heartbeat, pause
-from rolloutd.history.deletions import read_deletions
-from rolloutd.history.facts import Facts
-from rolloutd.planning.actions import Action, Rule, Step
-from rolloutd.planning.policy import Pace
-from rolloutd.stores import log_for, records_of
-from rolloutd.stores.methods import METHODS, editor_for
+from rolloutd.log.reading.listing import read_deletions
+from rolloutd.log.writing import ingest, seal
+from rolloutd.policy.actions import Action, Pace, Rule, Step
+from rolloutd.policy.facts import Facts
+from rolloutd.stores import records_of
+from rolloutd.stores.methods import METHODS
 from rolloutd.watch import HeldOpen, Watch
 
 COMMAND = [sys.executable, "-m", "rolloutd"]
@@ -44,11 +45,11 @@ def process(*arguments, **options):
 
 def session_for(path, profile=None):
     profile = profile or ("zcode" if path.name.startswith("model-io-") else "generic")
-    return editor_for(path, Watch.with_defaults(path.parent, AGENTS[profile]))
+    return editor_at(path, Watch.with_defaults(path.parent, AGENTS[profile]))
 
 
 def facts_for(path):
-    return log_for(path).facts() or Facts(path)
+    return log_at(path).facts() or Facts(path)
 
 
 def archive_of(path):
@@ -60,12 +61,12 @@ def deletions_in(folder):
 
 
 def history(path):
-    with log_for(path).history() as opened:
+    with log_at(path).history() as opened:
         return b"".join(opened.chunks())
 
 
 def state_of(path):
-    with log_for(path).history() as opened:
+    with log_at(path).history() as opened:
         return opened.state
 
 

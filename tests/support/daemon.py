@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rolloutd.config import default_config_path
 from rolloutd.errors import RolloutdError
-from rolloutd.system.client import ask
+from rolloutd.platform.sockets import ask
 from rolloutd.text import to_json
 from tests.support.acts import COMMAND, history, state_of
 from tests.support.waiting import eventually

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import xxhash
 
+from rolloutd.catalog.paths import log_at
 from rolloutd.errors import HealedWarning
-from rolloutd.stores import log_for
 from tests.support.acts import archive_of, cli
 from tests.support.logs import entries, noise, write_log
 
@@ -78,7 +78,7 @@ def read_and_warnings(source):
     """The digest of its history, and how often healing was warned of."""
     digest = xxhash.xxh3_128()
     with warnings.catch_warnings(record=True, action="always", category=HealedWarning) as caught:  # noqa: SIM117
-        with log_for(source).history() as history:
+        with log_at(source).history() as history:
             for chunk in history.chunks():
                 digest.update(chunk)
     return digest.digest(), len(caught)

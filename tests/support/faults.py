@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rolloutd.fs import disk
+from rolloutd.platform import disk
 
 FILE_CHANGES = ("write", "truncate", "sync", "punch")
 FOLDER_CHANGES = ("create", "unlink", "rename", "rename_new", "exchange")
@@ -72,10 +72,10 @@ def killed_at(index):
 
 def each_time_afresh(folder):
     """Counts from 0, and before each number puts the folder back as it was."""
-    backup = shutil.copytree(folder, folder.with_name("backup"))
+    backup = shutil.copytree(folder, folder.with_name("backup"), symlinks=True)
     for index in count():
         shutil.rmtree(folder)
-        shutil.copytree(backup, folder)
+        shutil.copytree(backup, folder, symlinks=True)
         yield index
 
 

@@ -4,8 +4,8 @@ from rolloutd.archive import frames
 from rolloutd.archive.reader import Archive
 from rolloutd.archive.state import Position, State
 from rolloutd.archive.writer import write_archive
-from rolloutd.fs import disk
-from rolloutd.fs.scratch import Scratch
+from rolloutd.platform import disk
+from rolloutd.platform.scratch import Scratch
 from tests.support.acts import archive_of
 
 

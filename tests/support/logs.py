@@ -7,8 +7,8 @@ import time
 from functools import cache
 
 from rolloutd.jsonline import COUNTS
-from rolloutd.stores.beside.folders import usual_archive_folder
-from rolloutd.synthetic import generate
+from rolloutd.stores.beside.read import usual_archive_folder
+from tests.support.workloads import generate
 
 DAY = 86400
 LOCK_AND_RECORD = {".rolloutd.lock", ".rolloutd.deleted"}

@@ -8,7 +8,7 @@ from ctypes.util import find_library
 
 import pytest
 
-from rolloutd.system.fuse import clear_stale_mount
+from rolloutd.platform.fuse import clear_stale_mount
 from tests.support.acts import COMMAND
 
 HAS_FUSE = os.access("/dev/fuse", os.R_OK | os.W_OK) and (find_library("fuse3") or find_library("fuse"))

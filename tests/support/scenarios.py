@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import count
 
 from rolloutd.errors import BusyError
-from rolloutd.planning.actions import Step
+from rolloutd.policy.actions import Step
 from tests.support import acts
 from tests.support.acts import cli, history, session_for
 from tests.support.faults import LateWriter, Machine, Point, intercepted, lay_out

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rolloutd.agents.agent import Agent, Limits, Writing
+from rolloutd.agents.conversation.messages import Message
 from rolloutd.agents.lean_form import LeanForm, Spool
 from rolloutd.agents.live import setting_in
-from rolloutd.conversation.messages import Message
 from rolloutd.units import GiB, MiB
 
 _STORAGE_VARIABLE = "ZCODE_STORAGE_DIR"  # ZCode does not read ZCODE_HOME; only other people's tools do

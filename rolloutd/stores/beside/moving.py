@@ -9,16 +9,15 @@ import errno
 import os
 from pathlib import Path
 
-from rolloutd.changes.ledger import merge_records
+from rolloutd.archive.names import ARCHIVE_CONFLICT, PARITY, PIN, Names
 from rolloutd.errors import BusyError
-from rolloutd.fs import disk, writers
-from rolloutd.fs.lock import LOCK_NAME, folder_lock
-from rolloutd.fs.scratch import Scratch, scratch_beside
-from rolloutd.history.deletions import RECORD_NAME
-from rolloutd.history.identity import digest_of
-from rolloutd.history.listing import stored_files_in
-from rolloutd.history.names import ARCHIVE_CONFLICT, PARITY, PIN, Names
-from rolloutd.stores.beside.folders import note_archive_folders
+from rolloutd.log.reading.identity import digest_of
+from rolloutd.log.reading.listing import RECORD_NAME, stored_files_in
+from rolloutd.log.writing.ledger import merge_records
+from rolloutd.platform import disk, writers
+from rolloutd.platform.lock import LOCK_NAME, folder_lock
+from rolloutd.platform.scratch import Scratch, scratch_beside
+from rolloutd.stores.beside.read import note_archive_folders
 
 
 def move_in(names: Names, *, wait: bool) -> None:

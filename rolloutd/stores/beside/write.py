@@ -3,26 +3,23 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from rolloutd.agents.agent import Agent, Use
-from rolloutd.archive.lines import split_lines
-from rolloutd.changes.edit import Edit
-from rolloutd.changes.methods.method import Method
-from rolloutd.changes.rotate import last_lines, rotate
-from rolloutd.changes.swap import Rewrite
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.places import Use
+from rolloutd.archive.diff import split_lines
+from rolloutd.archive.names import Names
 from rolloutd.errors import RefusedError
-from rolloutd.fs import disk
-from rolloutd.fs.lock import folder_lock
-from rolloutd.fs.spool import FileSpool
-from rolloutd.history.facts import Facts
-from rolloutd.history.names import Names
 from rolloutd.jsonline import LONGEST_PARSED_LINE
-from rolloutd.planning.estimate import Sample
-from rolloutd.planning.policy import Pace, Terms
-from rolloutd.planning.restraint import other_agent_needing, refusal
+from rolloutd.log.sampling import other_agent_needing, refusal
+from rolloutd.log.writing.edit import Edit
+from rolloutd.log.writing.exchange import Rewrite
+from rolloutd.log.writing.rotate import last_lines, rotate
+from rolloutd.platform import disk
+from rolloutd.platform.folders import state_folder
+from rolloutd.platform.lock import folder_lock
+from rolloutd.platform.scratch import FileSpool
+from rolloutd.policy.actions import Pace, Terms
 from rolloutd.stores.beside.moving import move_in
-from rolloutd.system.data import state_folder
-from rolloutd.text import plural
-from rolloutd.watch import Watch
+from rolloutd.stores.method import Method
 
 
 class _Beside(Method):
@@ -58,15 +55,6 @@ class Lean(_Beside):
             source_may_go=profile.use != Use.SHOWN,
         )
 
-    def warning(self, watch: Watch) -> str:
-        if watch.profile.writing.lean:
-            return ""
-        kept = "line" if watch.keep_lines == 1 else plural(watch.keep_lines, "line")
-        return (
-            f"A generic log keeps only its last {kept} in place, so a program "
-            "that reads it back will miss the others. `rolloutd cat` and `restore` give them all."
-        )
-
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         _require_unneeded(edit)
         return rotate(
@@ -88,12 +76,6 @@ class Empty(_Beside):
 
     def terms(self, profile: Agent) -> Terms:
         return Terms(rotates_live=False)
-
-    def warning(self, watch: Watch) -> str:
-        return "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
-
-    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
-        return 0
 
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
         _require_unneeded(edit)

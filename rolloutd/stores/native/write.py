@@ -15,52 +15,43 @@ from typing import TYPE_CHECKING
 from rolloutd import clock
 from rolloutd.agents import codex
 from rolloutd.agents.agent import Agent
-from rolloutd.changes.edit import Edit
-from rolloutd.changes.methods.method import Method
-from rolloutd.changes.named_exchange import exchange_by_name
-from rolloutd.changes.restore import require_space
-from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet
+from rolloutd.archive.names import Names
+from rolloutd.archive.patching import patched_stream
 from rolloutd.errors import BusyError, DamagedError, RefusedError
-from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File, Stamp
-from rolloutd.fs.scratch import Scratch
 from rolloutd.heartbeat import beating
-from rolloutd.history.facts import Facts
-from rolloutd.history.identity import digest_of
-from rolloutd.history.log import Log
-from rolloutd.history.names import Names, names_beside
 from rolloutd.jsonline import as_text
-from rolloutd.planning.estimate import Sample
-from rolloutd.planning.policy import Pace, Terms
-from rolloutd.redaction.patches import patched_stream
+from rolloutd.log.reading.identity import digest_of
+from rolloutd.log.reading.log import Log
+from rolloutd.log.writing.edit import Edit
+from rolloutd.log.writing.exchange import Rewrite, exchange_by_name, is_untouched, require_quiet
+from rolloutd.log.writing.rotate import require_space
+from rolloutd.platform import disk, writers
+from rolloutd.platform.disk import File, Stamp
+from rolloutd.platform.scratch import Scratch
+from rolloutd.policy.actions import Pace, Terms
 from rolloutd.stores.counts import try_updating_counts
-from rolloutd.stores.native.codex_locks import home_of, maintenance, thread_closed
-from rolloutd.stores.native.codex_versions import OLDEST, session_meta, why_too_old
-from rolloutd.stores.native.compressed import WINDOW_LOG, Decompressed, compress
-from rolloutd.stores.native.read import ROLLOUT, NativeView, compressed_path, restored_marks
-from rolloutd.units import format_duration
+from rolloutd.stores.method import Method
+from rolloutd.stores.native.codex import home_of, maintenance, session_meta, thread_closed, why_too_old
+from rolloutd.stores.native.read import (
+    ROLLOUT,
+    Decompressed,
+    NativeView,
+    compress,
+    compressed_path,
+    restored_marks,
+)
 from rolloutd.watch import Mode, Watch
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 if TYPE_CHECKING:
-    from rolloutd.changes.take_in import Incoming
-    from rolloutd.redaction.redactor import Redactor
+    from rolloutd.log.redactor import Redactor
+    from rolloutd.log.writing.take_in import Incoming
 
 
 class Native(Method):
     name = store = "native"
     may_delete = False
     largest_in_parallel = 32 << 20  # a window is as large as its rollout, up to 128 MiB
-    offer = "Compressing its idle sessions, in a form that it reads itself, would free about {size}."
-    promise = (
-        "Each rollout that has been idle for {idle} becomes the .jsonl.zst that Codex reads itself, once "
-        "that has been verified. Resuming, forking and archiving work as before, and nothing is deleted. "
-        "Its token counts stay in a small file, for tools such as ccusage. "
-        f"Nothing is compressed while a Codex older than {OLDEST} is in use here."
-    )
-    way_back = (
-        "Compressed sessions stay so, and Codex reads them. `rolloutd restore {folders}` makes them plain."
-    )
 
     def __init__(self) -> None:
         self._not_worth_compressing: set[Stamp] = set()
@@ -82,29 +73,6 @@ class Native(Method):
         now = clock.monotonic()
         self._new_enough_until[watch.path] = 0 if obstacle else now + min(100 * (now - began), 10)
         return obstacle
-
-    def describe(self, watch: Watch) -> str:
-        idle = watch.limits.idle_after if watch.mode == Mode.MANAGE else None
-        return (
-            "only observe"
-            if idle is None
-            else f"compress files idle for {format_duration(idle)}; delete nothing"
-        )
-
-    def sample(self, facts: Facts, points: int) -> Sample | None:
-        """A compressed file cannot be sampled, so its start is tried for real."""
-        with NativeView(names_beside(facts.path)) as view:
-            if view.source or not view.compressed or not (size := view.compressed.size()):
-                return super().sample(facts, points)
-            tried = min(size, 1 << WINDOW_LOG)
-            kept = sum(map(len, compress(view.compressed.chunks(0, tried), tried))) / tried
-        return Sample("", 1, min(1, kept * size / facts.size), 0, 0)
-
-    def would_add(self, facts: Facts, found: Sample) -> int:
-        return 0
-
-    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
-        return facts.size * found.kept
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
         return maintenance(names.folder)

@@ -7,26 +7,34 @@ from pathlib import Path
 
 from rolloutd.agents import pi_desktop
 from rolloutd.agents.agent import Agent
-from rolloutd.changes.edit import Edit
-from rolloutd.changes.methods.method import Method
-from rolloutd.changes.named_exchange import NameJournal, hash_of, settle_named
-from rolloutd.changes.swap import Rewrite, is_untouched, require_quiet, try_exchange
+from rolloutd.archive.names import OFFLOAD
 from rolloutd.errors import BusyError, RefusedError
-from rolloutd.fs import disk, writers
-from rolloutd.fs.disk import File
-from rolloutd.fs.lock import folder_lock
-from rolloutd.fs.scratch import Scratch, scratch_beside
 from rolloutd.heartbeat import Heartbeat, beating
-from rolloutd.history.facts import Facts
-from rolloutd.history.names import OFFLOAD
-from rolloutd.planning.checks import WARNING, Check
-from rolloutd.planning.estimate import Sample
-from rolloutd.planning.policy import Pace
+from rolloutd.log.writing.edit import Edit
+from rolloutd.log.writing.exchange import (
+    NameJournal,
+    Rewrite,
+    hash_of,
+    is_untouched,
+    require_quiet,
+    settle_named,
+    try_exchange,
+)
+from rolloutd.platform import disk, writers
+from rolloutd.platform.disk import File
+from rolloutd.platform.lock import folder_lock
+from rolloutd.platform.scratch import Scratch, scratch_beside
+from rolloutd.policy.actions import Pace
+from rolloutd.stores.method import Method
 from rolloutd.stores.offloaded import images
-from rolloutd.stores.offloaded.read import ATTACHMENTS, attachments_of, fetch_image, rewritten, stem_of_image
-from rolloutd.stores.offloaded.unused import unused_images
-from rolloutd.text import plural
-from rolloutd.watch import Watch
+from rolloutd.stores.offloaded.read import (
+    ATTACHMENTS,
+    attachments_of,
+    fetch_image,
+    rewritten,
+    stem_of_image,
+    unused_images,
+)
 
 
 class Offload(Method):
@@ -37,17 +45,6 @@ class Offload(Method):
 
     def suits(self, profile: Agent) -> bool:
         return profile is pi_desktop.AGENT
-
-    def examine(self, watch: Watch, logs: list[Facts]) -> Iterator[Check]:
-        if unused := unused_images(watch.path):
-            finding = f"{plural(len(unused), 'offloaded image')} outlived a conversation deleted in the app"
-            yield Check(WARNING, str(watch.path), finding, "`rolloutd prune --orphans` deletes such images.")
-
-    def would_add(self, facts: Facts, found: Sample) -> int:
-        return 0
-
-    def would_leave(self, facts: Facts, found: Sample, profile: Agent) -> float:
-        return facts.size * (1 - found.in_images)
 
     def check(self, edit: Edit) -> None:
         _require_app_closed(edit.names.source)
@@ -143,7 +140,7 @@ def _replace(edit: Edit, *, undo: bool) -> Rewrite | None:
         if not rewriter.images:
             return None
         require_quiet(source)
-        journal = NameJournal(before, new, OFFLOAD, partial(_drop_layout_cache, source.path))
+        journal = NameJournal(edit.log, before, new, OFFLOAD, partial(_drop_layout_cache, source.path))
         if not try_exchange(source, new, journal, may_go):
             raise BusyError(
                 f"{source.path}: it is being written to, so it was left alone. Quit PI-Desktop first."

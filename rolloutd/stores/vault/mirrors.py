@@ -7,11 +7,19 @@ which logs are kept in it, whatever the configuration says now. A path in the ho
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rolloutd.errors import VaultMissingError
-from rolloutd.system.data import data_folder, leave_signpost, read_signpost, state_folder, usual_data_folder
+from rolloutd.platform import disk
+from rolloutd.platform.folders import (
+    data_folder,
+    leave_signpost,
+    read_signpost,
+    state_folder,
+    usual_data_folder,
+)
 
 _HOME, _SIGNPOST = "home", "vault"
 
@@ -33,9 +41,17 @@ def vault_folder() -> str:
 def _top_folders(vault: str) -> list[str]:
     """Return the names of the mirrors in a vault. An empty mount point has none."""
     try:
-        return [name for name in os.listdir(vault) if name.startswith((_HOME, "%2F"))]
+        status = os.stat(vault)
+        if disk.has_settled(status):
+            return _top_folders_as_of(vault, (status.st_dev, status.st_ino, status.st_ctime_ns))
+        return _top_folders_as_of.__wrapped__(vault, ())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+@lru_cache(4)
+def _top_folders_as_of(vault: str, _status: tuple[int, ...]) -> list[str]:
+    return [name for name in os.listdir(vault) if name.startswith((_HOME, "%2F"))]
 
 
 def remember_vault() -> None:

@@ -1,95 +1,46 @@
 """Copies each file of a session to the vault as it grows. Only `undo` writes in the agent's own folder."""
 
 import shutil
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.agents.agent import Agent
 from rolloutd.archive import transitions
+from rolloutd.archive.names import Names
 from rolloutd.archive.state import State
-from rolloutd.changes.edit import Edit
-from rolloutd.changes.ingest import ingest, reproduces, start_generation
-from rolloutd.changes.methods.method import Method
-from rolloutd.changes.replacement import Replacement, archive_closed_source, swap_in
-from rolloutd.changes.restore import check_in_place, write_copy
-from rolloutd.changes.swap import Rewrite
 from rolloutd.errors import BusyError
-from rolloutd.fs import disk
-from rolloutd.history.facts import Facts
-from rolloutd.history.log import Log
-from rolloutd.history.names import Names
-from rolloutd.planning.checks import OK, WARNING, Check
-from rolloutd.planning.estimate import BLOCK
-from rolloutd.planning.policy import Pace, Terms
-from rolloutd.stores.counts import try_updating_counts
-from rolloutd.stores.vault.mirrors import (
-    existing_vaults,
-    lock_folder_of,
-    mirror_of,
-    remember_vault,
-    require_vault,
-    vault_folder,
+from rolloutd.log.reading.identity import continuation
+from rolloutd.log.reading.log import Log
+from rolloutd.log.writing.edit import Edit
+from rolloutd.log.writing.exchange import Rewrite
+from rolloutd.log.writing.ingest import ingest, reproduces, start_generation
+from rolloutd.log.writing.rotate import (
+    Replacement,
+    archive_closed_source,
+    check_in_place,
+    swap_in,
+    write_copy,
 )
-from rolloutd.text import plural, short_path
-from rolloutd.units import MiB, format_size
-from rolloutd.watch import Mode, Watch, freed_by
+from rolloutd.platform import disk
+from rolloutd.policy.actions import Pace, Terms
+from rolloutd.stores.counts import try_updating_counts
+from rolloutd.stores.method import Method
+from rolloutd.stores.vault.mirrors import lock_folder_of, remember_vault, require_vault
+from rolloutd.units import MiB
+from rolloutd.watch import Watch
 
-_LAG = 10  # seconds, by which the daemon may be behind a live session
 _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file once that is idle
 
 
 class Vault(Method):
     name = store = "vault"
-    offer = "{cleanup}The vault keeps its sessions, and would take about {size} more."
-    promise = (
-        "Each session, with its subagents, tool results and checkpoints, is copied to {place} as it grows. "
-        "One that {agent} deletes stays in `ls`, `search` and `show`, and `rolloutd resume` brings it back. "
-        "The vault also keeps any secrets in them, until `rolloutd redact` or `rolloutd rm`."
-    )
-    way_back = (
-        "The vault stays in {place}, and `ls` still shows what it keeps. "
-        "`rolloutd restore {folders}` puts back what was freed, or what {agent} has deleted."
-    )
-
-    def place(self) -> str:
-        return short_path(vault_folder())
 
     def suits(self, profile: Agent) -> bool:
         return profile.offered_method == self.name
 
     def terms(self, profile: Agent) -> Terms:
         return Terms(rotates_live=False, has_quotas=False, rotates=False)
-
-    def describe(self, watch: Watch) -> str:
-        then = f"then free {freed_by(watch)}" if watch.frees else "and never alter the logs"
-        return f"keep a copy of every session in the vault, {then}"
-
-    def examine(self, watch: Watch, logs: list[Facts]) -> Iterator[Check]:
-        where, now = str(watch.path), clock.now()
-        for other in {Path(each).resolve() for each in existing_vaults()} - {Path(vault_folder()).resolve()}:
-            remedy = "XDG_DATA_HOME chooses between them. Give the service and your shell the same."
-            yield Check(WARNING, str(other), f"a second vault, beside {self.place()}", remedy)
-        due = (each for each in logs if abs(now - each.mtime) > _LAG or not each.is_stored)
-        if watch.mode == Mode.OBSERVE:
-            if mirror_of(watch.path):
-                remedy = f"`rolloutd enable {watch.profile.name}` has it keep new sessions too."
-                yield Check(WARNING, where, "only observed, though the vault has earlier sessions", remedy)
-        elif behind := sum(bool(each.lag or each.problem) for each in due):
-            yield Check(
-                WARNING, where, f"the vault is behind for {plural(behind, 'file')}", "Run `rolloutd compact`."
-            )
-        else:
-            original = format_size(sum(each.source_bytes for each in logs))
-            kept = format_size(sum(each.archive.allocated for each in logs))
-            yield Check(OK, where, f"the vault is up to date: {kept}, beside the originals' {original}")
-
-    def would_add_once(self, logs: list[Facts]) -> int:
-        """The folders of the mirror, and the archives of empty files."""
-        new = [each for each in logs if not each.is_stored]
-        folders = {folder for each in new for folder in each.path.parents[:2]}
-        return BLOCK * (len(folders) + sum(each.size == 0 for each in new))
 
     def lock_folder(self, names: Names) -> Path:
         return lock_folder_of(names.archive_folder)
@@ -108,6 +59,13 @@ class Vault(Method):
             is_unchecked = to_end and not (edit.state.sealed or edit.view.has_new_mtime())
             if _is_restored(edit.state) or (is_unchecked and not reproduces(edit, source, cursor)):
                 start_generation(edit, source)
+        if (
+            source
+            and edit.view.archive
+            and edit.names.freed_mark.exists()
+            and not continuation(source, cursor)
+        ):
+            edit.view.state = transitions.begun_after_freeing(edit.state)
         if source:  # An agent that rewinds gives a file the permissions that its checkpoint has.
             edit.view.state = transitions.with_mode(edit.state, source.stat().st_mode)
         # A tool's result need not end in a newline, and a probe for writers may write beside the source.

@@ -1,0 +1,342 @@
+"""Takes secrets out of sessions, and then searches them again to say what is left.
+
+Where a session holds a secret, and the work that overwrites it there.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rolloutd import stores
+from rolloutd.actions.batch import Task, see_through, time_to_settle
+from rolloutd.actions.redacted import note_as_redacted
+from rolloutd.agents import guardian_of
+from rolloutd.agents.places import Use
+from rolloutd.archive.diff import split_lines
+from rolloutd.archive.patching import Patches, patched, within
+from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.foreign import other_sides_of
+from rolloutd.catalog.lookup import Twins
+from rolloutd.catalog.other_files import OtherFile, other_files_of
+from rolloutd.catalog.sessions import Member, Session, related_to
+from rolloutd.catalog.targets import Target, merged, target_for, unwatched_sessions
+from rolloutd.errors import RolloutdError, UsageError, about, explain
+from rolloutd.heartbeat import Heartbeat, Progress
+from rolloutd.jsonline import LONGEST_PARSED_LINE, dump
+from rolloutd.log.reading.contents import Content, contents_of, text_in
+from rolloutd.log.reading.log import list_again
+from rolloutd.log.reading.reader import History
+from rolloutd.log.redactor import Effect, Redactor, effects_on
+from rolloutd.log.writing.edit import Editor
+from rolloutd.log.writing.redact import overwrite_in_place, redact_record, redact_stray_files
+from rolloutd.log.writing.seal import seal
+from rolloutd.platform import disk, writers
+from rolloutd.search.index import forget
+from rolloutd.stores.methods import method_for_redaction
+
+_CONTEXT = 48  # bytes before a secret. One that stands after the same ones again has the same effect.
+
+
+class StructureError(UsageError):
+    """The secret is part of what makes a log readable."""
+
+    def __init__(self, path: Path, part: str, redactor: Redactor) -> None:
+        super().__init__(
+            f"{redactor.applied_to(str(path))}: here the secret is part of {part}, which the agent needs to "
+            "read its log. Nothing was changed. Check the secret, or delete the session with `rolloutd rm`."
+        )
+
+
+@dataclass
+class Exposure:
+    session: Session
+    counts: dict[Path, int] = field(default_factory=dict)  # of occurrences, in each file that has any
+    members: list[Member] = field(default_factory=list)  # whose files those are
+    is_in_signed_thinking: bool = False
+    has_damaged_copy: bool = False
+    beyond_reach: dict[Path, str] = field(default_factory=dict)  # each with why
+
+    def why_open(self) -> str:
+        agent, first = self.session.watch.profile, self.session.members[0]
+        if agent.is_running(first.owner):
+            return f"{agent.label} has this session open. Quit it, and run this again."
+        held = writers.held_among(each.log.source for each in self.members)
+        return next((f"it is {each}. Quit the agent, and run this again." for each in held.values()), "")
+
+
+def search_session(session: Session, redactor: Redactor) -> Exposure:
+    """It changes nothing. A file that cannot be read is beyond reach, since nobody can vouch for it."""
+    exposure = Exposure(session)
+    for member in session.members:
+        source, known = member.log.source, len(exposure.counts)
+        if redactor.is_in(source.name):
+            raise StructureError(source, "a session's id, or a file's name", redactor)
+        try:
+            with about(source):
+                if source.is_symlink():
+                    _search_link(source, redactor, exposure)
+                elif member.log.exists():
+                    _search_log(member, redactor, exposure)
+        except StructureError:
+            raise
+        except (OSError, RolloutdError) as error:
+            exposure.beyond_reach[source] = f"it could not be searched: {explain(error)}"
+        if len(exposure.counts) > known:
+            exposure.members.append(member)
+    return exposure
+
+
+def may_hold(session: Session, redactor: Redactor) -> bool:
+    try:
+        exposure = search_session(session, redactor)
+    except StructureError:
+        return True
+    return bool(exposure.counts or exposure.beyond_reach)
+
+
+def _search_link(link: Path, redactor: Redactor, exposure: Exposure) -> None:
+    target = Path(os.path.realpath(link))
+    if target.is_file() and redactor.patches_in(text_in(target)):
+        exposure.beyond_reach[link] = f"it is a link to a file that holds the secret. Name that: {target}"
+
+
+def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
+    log = member.log
+    with log.history() as history:
+        stored = member.stored_logs()
+        copies = [path for each in stored for path in each.conflict_copies()]
+        files = [each for each in member.files() if each not in copies]
+        for content in contents_of(history, files, lambda text: bool(redactor.patches_in(text))):
+            exposure.has_damaged_copy |= any(
+                content.path.name.startswith(each.names.damaged_prefix) for each in stored
+            )
+            if patches := redactor.patches_in(content.read()):
+                exposure.counts[content.path] = len(patches)
+                effects = set(_effects(member, history, content, patches, redactor))
+                exposure.is_in_signed_thinking |= Effect.SIGNED_THINKING in effects
+                for effect in effects - {Effect.SIGNED_THINKING}:
+                    raise StructureError(log.source, effect.value, redactor)
+        if history.first.lines and redactor.may_be_cut_short_in(history.state.title):
+            exposure.counts.setdefault(log.names.archive, 1)
+        for copy in copies:
+            if redactor.patches_in(text_in(copy)):
+                exposure.beyond_reach[copy] = (
+                    "it is a sync tool's copy of an archive, and may have other lines. Delete it yourself."
+                )
+        if _is_streamed(history, redactor):
+            exposure.beyond_reach[log.source] = (
+                "the secret is split across streamed fragments. Only `rolloutd rm` gets rid of those."
+            )
+
+
+def _effects(
+    member: Member, history: History, content: Content, patches: Patches, redactor: Redactor
+) -> Iterator[Effect]:
+    log = member.log
+    if log.source.suffix == ".json":  # one object, perhaps on many lines
+        if (full := log.full_file(history)).size <= LONGEST_PARSED_LINE:
+            whole = b"".join(full.chunks())
+            yield from effects_on(whole, patched(whole, redactor.patches_in([whole])))
+    elif content.has_whole_lines and (log.source.suffix == ".jsonl" or not member.is_side_file):
+        at, seen = 0, set[bytes]()
+        for line in split_lines(content.read(), LONGEST_PARSED_LINE):
+            own = within(patches, at, len(line))
+            if contexts := {line[max(0, each.at - _CONTEXT) : each.stop + 2] for each in own} - seen:
+                seen |= contexts
+                yield from effects_on(line, patched(line, own))
+            at += len(line)
+
+
+def _is_streamed(history: History, redactor: Redactor) -> bool:
+    """Whether its messages would still hold the secret, once their fragments are put together."""
+    profile = history.profile()
+    if profile.use == Use.RESUMED or history.view.names.source.suffix != ".jsonl":  # none are streamed
+        return False
+    lines = (patched(line, redactor.patches_in([line])) for line in history.lines())
+    said = ([each.text, each.thinking, each.tool_calls] for each in profile.read_messages(lines))
+    return bool(redactor.patches_in(map(dump, said)))
+
+
+REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
+
+_NOT_TEXT = r"\.(db|sqlite3?)(-\w+)?$|\.zst$"
+_HEAD = 8192
+
+
+@dataclass
+class Redaction:
+    redactor: Redactor
+    searched: int  # sessions
+    exposures: list[Exposure]
+    records: list[Path]  # of deletions, that hold a secret
+    left: dict[Path, str] = field(default_factory=dict)  # each with why
+    other_files: dict[Path, int] = field(default_factory=dict)  # to overwrite, each with its matches
+    done: list[Exposure] = field(default_factory=list)
+
+    def title_of(self, exposure: Exposure) -> str:
+        return self.redactor.hidden_in_title(exposure.session.title())
+
+    def to_json(self) -> dict[str, object]:
+        sessions = [
+            {
+                "path": each.session.log.source,
+                "id": each.session.id,
+                "title": self.title_of(each),
+                "files": [{"path": path, "matches": count} for path, count in each.counts.items()],
+                "signed_thinking": each.is_in_signed_thinking,
+                "redacted": each in self.done,
+            }
+            for each in self.exposures
+        ]
+        others = [{"path": path, "matches": count} for path, count in self.other_files.items()]
+        left = [{"path": path, "reason": why} for path, why in self.left.items()]
+        return {
+            "searched": self.searched,
+            "sessions": sessions,
+            "other_files": others,
+            "left": left,
+            "notes": [REMINDER],
+        }
+
+
+def targets_to_search(catalog: Catalog, paths: Sequence[Path], *, recursive: bool) -> list[Target]:
+    """Return what was named, with the other sides that an import has put elsewhere, or else everything."""
+    targets = catalog.targets_to_read(paths, recursive=recursive, twins=Twins.NONE)
+    if not paths:
+        return merged(targets + unwatched_sessions(catalog.watches))
+    sides = (side for each in targets for side in other_sides_of(each.watch, each.only))
+    return merged(targets + [target_for(each, catalog.watches) for each in sides])
+
+
+def plan_redaction(
+    catalog: Catalog, targets: Sequence[Target], redactor: Redactor, progress: Progress
+) -> Redaction:
+    """It changes nothing, and raises if a secret is part of a log's structure."""
+    sessions, searched = catalog.sessions(targets), []
+    with progress("Searching", len(sessions)) as heartbeat:
+        for session in sessions:
+            searched.append(search_session(session, redactor))
+            heartbeat(1)
+    count = sum(each.is_conversation for each in sessions)
+    plan = Redaction(redactor, count, [each for each in searched if each.counts], [])
+    records = (
+        path for one in targets for each in catalog.folders(one.watch) for path in each.listing.records
+    )
+    plan.records = [each for each in records if _holds(each, redactor)]
+    for each in searched:
+        plan.left |= each.beyond_reach
+        if each.counts and (why := each.why_open()):
+            plan.left[each.session.log.source] = why
+    for other, why in related_to(sessions):
+        if may_hold(other, redactor):
+            plan.left[other.log.source] = f"{why}. Name it too."
+    own = {log.source for each in sessions for log in each.logs}
+    others = [
+        each for each in other_files_of(catalog, (each.watch for each in targets)) if each.path not in own
+    ]
+    with progress("Searching other files", len(others)) as heartbeat:
+        for file in others:
+            _search_other_file(file, plan)
+            heartbeat(1)
+    return plan
+
+
+def _search_other_file(file: OtherFile, plan: Redaction) -> None:
+    real = Path(os.path.realpath(file.path))
+    try:
+        if os.path.isfile(real) and (patches := plan.redactor.patches_in(text_in(real))):
+            if why := _why_it_stays(file, real, patches):
+                plan.left[file.path] = why
+            else:
+                plan.other_files[file.path] = len(patches)
+    except (OSError, RolloutdError) as error:
+        plan.left[file.path] = f"it could not be searched: {explain(error)}"
+
+
+def _why_it_stays(file: OtherFile, real: Path, patches: Patches) -> str:
+    label = file.agent.label
+    with real.open("rb") as opened:
+        if b"\0" in opened.read(_HEAD) or re.search(_NOT_TEXT, real.name):
+            return f"{label} keeps a copy in this database or binary file, which rolloutd never changes."
+        if not file.may_be_overwritten:
+            return f"it may be a setting or a credential of {label}'s, so it is for you to change."
+        if reason := disk.why_not_ours(real.stat()):
+            return f"{reason}."
+        at, size = opened.seek(0), LONGEST_PARSED_LINE
+        records = {".jsonl": split_lines(text_in(real), size), ".json": [opened.read(size)]}
+        for record in records.get(real.suffix, ()):
+            if (own := within(patches, at, len(record))) and (
+                effects := effects_on(record, patched(record, own)) - {Effect.SIGNED_THINKING}
+            ):
+                return (
+                    f"here the secret is part of {effects.pop().value}, which {label} needs to read the file."
+                )
+            at += len(record)
+    return ""
+
+
+def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
+    """Overwrite the secrets wherever the plan has found them, and note in the plan what is left."""
+    members = [member for each in plan.exposures if not each.why_open() for member in each.members]
+    list_again(log for each in plan.exposures for log in each.session.logs)
+    sources, size = [each.log.source for each in members], 0
+    for each in members:
+        note_as_redacted(each.log.source)
+        size += facts.history_size if (facts := each.log.facts()) else 0
+    try:
+        with progress("Redacting", size) as heartbeat:
+            failures = see_through(
+                [_redacting(each, plan.redactor, heartbeat) for each in members], heartbeat
+            )
+        for path in plan.records:
+            redact_record(path, stores.lock_folder_of(path.parent), plan.redactor)
+    finally:
+        forget(sources, and_any_with=plan.redactor.may_be_cut_short_in)
+    for path in plan.other_files:
+        try:
+            overwrite_in_place(path.resolve(), plan.redactor)
+            if _holds(path, plan.redactor):
+                plan.left[path] = "it has gained the secret again meanwhile. Run this again."
+        except (OSError, RolloutdError) as error:
+            plan.left[path] = explain(error).removeprefix(f"{path}: ")
+    errors = {source: explain(error) for source, error in zip(sources, failures, strict=True) if error}
+    for before in plan.exposures:
+        after = search_session(before.session, plan.redactor)
+        plan.left |= after.beyond_reach
+        for source in (each.log.source for each in after.members):
+            why = errors.get(source, "").removeprefix(f"{source}: ") or after.why_open()
+            plan.left.setdefault(source, why or "it has gained the secret again meanwhile. Run this again.")
+        plan.done += [] if after.counts else [before]
+
+
+def _redacting(member: Member, redactor: Redactor, heartbeat: Heartbeat) -> Task:
+    """Redact one log, again and again until nothing is found. That also catches a secret in a late write."""
+    log, method, has_begun = member.log, method_for_redaction(member.log, member.watch), False
+    profile = guardian_of(log.names.folder) or member.watch.profile
+    editor = Editor(log, replace(member.watch, profile=profile, method=method.name), method)
+    while True:
+        with about(log.source), editor.edit(heartbeat) as edit:
+            method.check(edit)
+            if not (wait := time_to_settle(edit, method)):
+                edit.reopen()
+                if not has_begun:
+                    redact_stray_files(edit, redactor)
+                # A full file must get back a line that came late. A lean one does at its next rotation.
+                lacks_line = has_begun and edit.state.lacks_lines and not edit.state.source.lean_size
+                if not (
+                    (lacks_line and edit.view.source and method.undo(edit)) or method.redact(edit, redactor)
+                ):
+                    seal(edit)
+                    return
+                has_begun, wait = True, time_to_settle(edit, method)
+        editor.encoder = None
+        yield wait
+
+
+def _holds(path: Path, redactor: Redactor) -> bool:
+    try:
+        return bool(redactor.patches_in(text_in(Path(os.path.realpath(path)))))
+    except (OSError, RolloutdError):
+        return False

@@ -1,0 +1,26 @@
+"""Remembers which logs a secret was taken out of, by a hash of the name alone.
+
+An import learns a secret by comparing lines. Where ours can no longer be read, only this can warn it.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from rolloutd.platform.folders import state_folder
+
+
+def _mark_of(source: Path) -> Path:
+    return state_folder() / "redacted" / xxh3_64_hexdigest(os.fsencode(source.name))
+
+
+def note_as_redacted(source: Path) -> None:
+    with suppress(OSError):  # a full disk must not keep a secret in
+        _mark_of(source).parent.mkdir(0o700, parents=True, exist_ok=True)
+        _mark_of(source).touch()
+
+
+def was_redacted(source: Path) -> bool:
+    return _mark_of(source).exists()

@@ -1,0 +1,255 @@
+"""A conversation's messages, whichever provider's format they come in. No I/O.
+
+What a response cost, whichever provider's format its usage comes in. No I/O.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from rolloutd.jsonline import TOO_LONG_LINE, as_dict, as_list, as_text, load_object
+
+if TYPE_CHECKING:
+    pass
+
+
+class Tokens(NamedTuple):
+    input: int = 0  # uncached
+    output: int = 0  # with reasoning
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @classmethod
+    def total_of(cls, several: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*several, strict=True)))
+
+
+class Response(NamedTuple):
+    time: str
+    model: str
+    tokens: Tokens
+
+
+class Responses:
+    """Each response once, by its id or else its number. A log may hold one again, with more of its tokens."""
+
+    def __init__(self) -> None:
+        self.each: dict[str | int, Response] = {}
+
+    def add(self, message: "Message") -> None:
+        if message.tokens and any(message.tokens):
+            key = message.response or len(self.each)
+            if key not in self.each or sum(message.tokens) > sum(self.each[key].tokens):
+                self.each[key] = Response(message.time, message.model, message.tokens)
+
+    @property
+    def total(self) -> Tokens:
+        return Tokens.total_of(each.tokens for each in self.each.values())
+
+
+def count_in(usage: dict[str, Any], *keys: str) -> int:
+    for key in keys:
+        if type(count := usage.get(key)) is int and 0 <= count < 1 << 62:
+            return count
+    return 0
+
+
+def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:
+    """OpenAI's formats count cached tokens in the input too. Anthropic's and pi's do not."""
+    details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    within = count_in(details, "cached_tokens") or count_in(usage, "cached_input_tokens", "cachedInputTokens")
+    read = within or count_in(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")
+    written = count_in(
+        usage, "cache_creation_input_tokens", "cache_write_input_tokens", "cacheWriteTokens", "cacheWrite"
+    )
+    fresh = count_in(usage, "input_tokens", "prompt_tokens", "inputTokens", "input")
+    if (input_has_cached or within or "prompt_tokens" in usage) and fresh >= read + written:
+        fresh -= read + written
+    output = count_in(usage, "output_tokens", "completion_tokens", "outputTokens", "output")
+    return Tokens(fresh, output, read, written)
+
+
+# A reader accounts for a line that it does not show with a Message of this role, whose text says why.
+LEFT_OUT = "left out"
+TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "repeated"
+
+CALLS = {
+    "tool_use",
+    "server_tool_use",
+    "tool-call",
+    "tool_call",
+    "toolCall",
+    "function_call",
+    "custom_tool_call",
+}
+CALLS |= {"local_shell_call", "web_search_call", "tool_search_call", "image_generation_call"}
+RESULTS = {
+    "tool_result",
+    "tool-result",
+    "function_call_output",
+    "custom_tool_call_output",
+    "tool_search_output",
+}
+_MOST_HELD = 200
+_ROLES = {"toolResult": "tool", "developer": "system"}
+
+
+@dataclass(slots=True)
+class Message:
+    line: int
+    role: str
+    text: str = ""
+    thinking: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    usage: dict[str, Any] | None = None
+    thread: str = ""
+    time: str = ""
+    model: str = ""
+    tokens: Tokens | None = None
+    response: str = ""  # an id, where another line or file may hold the same response
+    is_aside: bool = False  # of a subagent, or of a request for a title or a summary
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.thinking or self.tool_calls)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "line": self.line,
+            "role": self.role,
+            "text": self.text,
+            "thinking": self.thinking,
+            "tool_calls": self.tool_calls,
+            "usage": self.usage,
+            "thread": self.thread,
+            "time": self.time,
+            "model": self.model,
+            "tokens": self.tokens and self.tokens._asdict(),
+        }
+
+    def add(self, more: "Message") -> None:
+        """Another part of the same response. Its usage grows as it streams, so the largest counts."""
+        self.text = "\n".join(filter(None, (self.text, more.text)))
+        self.thinking = "\n".join(filter(None, (self.thinking, more.thinking)))
+        self.tool_calls += more.tool_calls
+        if more.tokens and sum(more.tokens) >= sum(self.tokens or ()):
+            self.usage, self.tokens, self.response = more.usage, more.tokens, more.response
+
+
+def left_out(line: int, why: object) -> Message:
+    return Message(line, LEFT_OUT, as_text(why)[:40] or "of an unknown kind")
+
+
+def first_of(data: dict[str, Any], *keys: str) -> Any:
+    for key in keys:  # a generator here makes indexing a tenth slower
+        if (value := data.get(key)) is not None:
+            return value
+    return None
+
+
+def tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    call = as_dict(call.get("function")) or call
+    return {
+        "name": as_text(first_of(call, "name", "toolName", "type")),
+        "input": first_of(call, "input", "args", "arguments", "action"),
+    }
+
+
+def text_of(value: object, depth: int = 0) -> str:
+    if isinstance(value, str):
+        return value
+    if depth > 8:
+        return ""
+    if isinstance(value, list):
+        return "\n".join(filter(None, (text_of(each, depth + 1) for each in value)))
+    block = as_dict(value)
+    kind = as_text(block.get("type"))
+    if "image" in kind:
+        return "[image]"
+    inner = first_of(block, "text", "content", "output", "result", "value")
+    return (f"[{kind}]" if kind else "") if inner is None else text_of(inner, depth + 1)
+
+
+def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
+    """Flatten a message whose content is a string or a list of blocks, or a block that stands alone."""
+    kind, role = as_text(data.get("type")), as_text(data.get("role"))
+    message = Message(line, _ROLES.get(role, role), time=as_text(time))
+    message.model = as_text(first_of(data, "model", "modelId"))
+    if usage := as_dict(data.get("usage")):
+        message.usage, message.tokens = usage, tokens_in(usage)
+    content = first_of(data, "content", "blocks", "output")
+    if not role and (kind in CALLS or kind in RESULTS or kind == "reasoning"):
+        message.role, content = "assistant", [data]
+    texts, thoughts, kinds = [as_text(content)], [as_text(data.get("reasoning_content"))], set()
+    for block in map(as_dict, as_list(content)):
+        kinds.add(kind := as_text(block.get("type")))
+        if kind in ("thinking", "reasoning", "redacted_thinking"):
+            thoughts += (text_of(block.get(key)) for key in ("thinking", "text", "summary", "content"))
+        elif kind in CALLS:
+            message.tool_calls.append(tool_call(block))
+            texts.append(text_of(first_of(block, "text", "result")))
+        else:
+            texts.append(text_of(block))
+    if calls := first_of(data, "toolCalls", "tool_calls"):
+        message.tool_calls += [tool_call(as_dict(each)) for each in as_list(calls)]
+    message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
+    if kinds and kinds <= RESULTS:
+        message.role = "tool"
+    return message
+
+
+def from_parts(line: int, role: str, parts: object, time: str) -> Message:
+    """Flatten a message in the format of Gemini's API: a string, a part, or a list of either."""
+    message, texts, thoughts = Message(line, role, time=time), list[str](), list[str]()
+    for each in parts if isinstance(parts, list) else [parts]:
+        part = as_dict(each) or {"text": each}
+        if call := as_dict(part.get("functionCall")):
+            message.tool_calls.append(tool_call(call))
+        elif result := as_dict(part.get("functionResponse")):
+            response = as_dict(result.get("response"))
+            message.role = "tool"
+            texts.append(text_of(response) or text_of(response.get("error")))
+        elif "inlineData" in part:
+            texts.append(
+                "[image]" if "image" in str(as_dict(part["inlineData"]).get("mimeType")) else "[file]"
+            )
+        else:
+            (thoughts if part.get("thought") else texts).append(as_text(part.get("text")))
+    message.text, message.thinking = "\n".join(filter(None, texts)), "\n".join(filter(None, thoughts))
+    return message
+
+
+def unreadable(number: int, line: bytes) -> Iterator[Message]:
+    if line.strip():
+        yield left_out(number, TOO_LONG if line == TOO_LONG_LINE else NOT_JSON)
+
+
+LineReader = Callable[[int, dict[str, Any]], Iterable[Message]]
+
+
+def each_line(lines: Iterable[bytes], read: LineReader) -> Iterator[Message]:
+    """Gives `read` each line's number and object, and accounts for the lines that have none."""
+    for number, line in enumerate(lines, 1):
+        data = load_object(line, exact=False)
+        yield from unreadable(number, line) if data is None else read(number, data)
+
+
+def joined(parts: Iterable[Message], belongs: Callable[[list[Message], Message], bool]) -> Iterator[Message]:
+    """Makes one message of a response that spans lines. Tool results may stand between those.
+
+    `belongs` is given the response so far, followed by those results, and the part in question.
+    """
+    held: list[Message] = []
+    for part in parts:
+        if part.role == LEFT_OUT:
+            yield part
+        elif held and part.role == "assistant" and belongs(held, part):
+            held[0].add(part)
+        elif held and part.role == "tool" and len(held) < _MOST_HELD:
+            held.append(part)
+        else:
+            yield from held
+            held = [part] if part.role == "assistant" else []
+            if not held:
+                yield part
+    yield from held

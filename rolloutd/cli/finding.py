@@ -1,0 +1,257 @@
+"""The commands that list and find sessions: `ls`, `search` and `index`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from rolloutd import clock
+from rolloutd.actions import search as action
+from rolloutd.actions.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
+from rolloutd.actions.passed_over import passed_over_in_named_folders
+from rolloutd.actions.search import update_index
+from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.targets import unwatched_sessions
+from rolloutd.cli.filters import filter_options, ids_option, limit_option
+from rolloutd.cli.options import catalog, json_option, paths_argument, recursive_option, socket_path
+from rolloutd.cli.output import (
+    complain,
+    complain_of,
+    fitted,
+    names_of,
+    progress_if_slow,
+    room_for_lines,
+    say,
+    say_how_many_more,
+    say_json,
+    say_paragraph,
+    say_table,
+    short_ids,
+)
+from rolloutd.errors import EXIT_FAILED, RolloutdError
+from rolloutd.platform.folders import index_file
+from rolloutd.policy.facts import Condition
+from rolloutd.search.filters import Filter
+from rolloutd.search.ranking import Match
+from rolloutd.text import local_time, plural, short_path
+from rolloutd.units import format_duration, format_size
+
+
+@click.command()
+@paths_argument
+@click.option("--sort", type=click.Choice(list(ORDERS)), default="age", show_default=True, help="The order.")
+@click.option("-r", "--reverse", is_flag=True, help="Reverse the order.")
+@filter_options
+@limit_option()
+@ids_option
+@click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
+@click.option("--deleted", is_flag=True, help="List what quotas, `prune` and `rm` have removed.")
+@json_option
+@recursive_option
+def ls(
+    paths: tuple[Path, ...],
+    sort: str,
+    reverse: bool,
+    wanted: Filter,
+    limit: int | None,
+    only_ids: bool,
+    count: bool,
+    deleted: bool,
+    recursive: bool,
+    as_json: bool,
+) -> None:
+    """List sessions, with their titles and sizes.
+
+    \b
+    Examples:
+      rolloutd ls --sort size
+      rolloutd ls --project . --since 7d
+      rolloutd ls --deleted
+    """
+    known = catalog()
+    targets = known.targets_to_read(paths, recursive=recursive)
+    if deleted:
+        deletions = list_deletions(known, targets)
+        say_json(deletions.to_json()) if as_json else _say_deletions(deletions)
+        return
+    report = list_sessions(known, targets, wanted, progress_if_slow, are_all=not paths, count_all=count)
+    report.rows = sorted(report.rows, key=ORDERS[sort], reverse=reverse)[:limit]
+    if only_ids:
+        for row in report.rows:
+            say(row.id)
+    elif as_json:
+        say_json(report.to_json())
+    elif report.rows:
+        _say_sessions(report, are_all=not paths)
+    else:
+        whose = f" of {wanted.agent}" if wanted.agent else ""
+        say(f"No sessions{whose}{' match' if any(wanted[1:]) else ''}. Looked in:")
+        for target in targets:
+            say(f"  {short_path(target.watch.path)}")
+    complain_of(passed_over_in_named_folders(known, targets) if paths else ())
+
+
+def _state_of(row: Row) -> str:
+    marks = {
+        "pinned": row.pinned,
+        "edited": row.own.older_version,
+        "gap": row.own.gap and not row.own.older_version,
+        "trimmed": row.own.first_line > 1,
+        "diverted": row.own.diverted,
+    }
+    return ",".join([row.own.state, *(mark for mark, applies in marks.items() if applies)])
+
+
+def _say_sessions(report: SessionList, *, are_all: bool) -> None:
+    now, rows = clock.now(), report.rows
+    by_path = dict(zip(dict(report.all_ids), names_of(report.all_ids, are_all=are_all), strict=True))
+    names = [by_path[row.path] for row in rows]
+    cells = [
+        (
+            name,
+            row.own.profile,
+            format_duration(now - row.own.mtime),
+            "?" if row.own.lines is None else f"{row.own.lines:,}",
+            format_size(row.history_size),
+            format_size(row.disk_size),
+            _state_of(row),
+            row.own.title,
+        )
+        for name, row in zip(names, rows, strict=True)
+    ]
+    headings = ("SESSION", "AGENT", "AGE", "LINES", "HISTORY", "ON DISK", "STATE", "TITLE")
+    say_table(headings, cells, right=range(2, 6), optional=(3, 4), is_long=True)
+    history, on_disk = format_size(report.history_size), format_size(report.disk_size)
+    say(f"{plural(len(rows), 'session')}: {history} of history in {on_disk} on disk.", bold=True)
+    if report.attachments_size:
+        say(f"Of that, {format_size(report.attachments_size)} are images that `offload` took out.")
+    if any(row.own.lines is None and not row.own.problem for row in rows):
+        say("Large files with no archive have their lines counted only with --count.")
+    for name, row in zip(names, rows, strict=True):
+        if row.own.missing_size:
+            say(
+                f"{name}: {row.own.missing_size:,} bytes are missing, "
+                "which the agent overwrote before they were archived."
+            )
+    if freed := sum(row.own.state == Condition.FREED for row in rows):
+        say_paragraph(
+            f"Freed, and in the vault alone: {plural(freed, 'session')}. `rolloutd resume ID` goes on."
+        )
+    if edited := sum(row.own.older_version for row in rows):
+        say_paragraph(
+            f"The vault still keeps an older version of {plural(edited, 'edited session')}. "
+            "`rolloutd show ID` says how `rolloutd rm` gets rid of that."
+        )
+    if left := sum(row.left_behind for row in rows):
+        say_paragraph(
+            f"{plural(left, 'archive')} outlived a conversation deleted in the app, or came from a backup. "
+            "`rolloutd restore ID` brings one back, and `rolloutd prune --orphans` removes such archives."
+        )
+    if any(row.own.unfinished and not row.own.diverted for row in rows):
+        say("A change is under way or was interrupted. `rolloutd compact` finishes it and frees its space.")
+    complain_of(each.problem for row in rows for each in row.every if each.problem)
+
+
+def _say_deletions(report: DeletionList) -> None:
+    if not report.deletions:
+        say("Nothing has been deleted.")
+        return
+    rows = [
+        (local_time(each.time), each.action, format_size(each.size), each.rule, each.path.name)
+        for each in report.deletions
+    ]
+    say_table(("WHEN", "WHAT", "FREED", "RULE", "SESSION"), rows, right=[2], optional=[3], is_long=True)
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@filter_options
+@limit_option(default=30)
+@ids_option
+@json_option
+def search(words: tuple[str, ...], wanted: Filter, limit: int | None, only_ids: bool, as_json: bool) -> None:
+    """Find sessions by the words in them, best first.
+
+    It covers titles, what was said, and the commands and file names of tool calls; `grep` covers tools'
+    output. The words may come in any order and form. Quote a phrase. Exits 1 if no session has them all.
+
+    \b
+    Examples:
+      rolloutd search swiss invoice
+      rolloutd search 'rate limit' retry --project . --since 30d
+    """
+    known = catalog()
+    report = action.search(known, words, wanted.takes, limit, socket_path(), progress_if_slow)
+    if only_ids:
+        for each in report.matches:
+            say(each.id)
+    elif as_json:
+        say_json(report.to_json())
+    else:
+        room = room_for_lines()
+        say_matches(shown := report.matches[: room and (room + 6) // 2])
+        say_how_many_more(len(report.matches) - len(shown))
+    complain_of(report.errors)
+    if report.has_more:
+        complain(f"These are the best {limit}. --limit 0 gives every one.")
+    if not report.matches:
+        which = "No session" if wanted == Filter() else "No session that passes the filters"
+        complain(
+            f"{which} has all those words. Try fewer, or `rolloutd grep`, which also sees tools' output."
+        )
+        _say_what_was_passed_over(known)
+        click.get_current_context().exit(EXIT_FAILED)
+
+
+def _say_what_was_passed_over(known: Catalog) -> None:
+    from rolloutd.actions.passed_over import passed_over_of_other_agents
+
+    complain_of(
+        passed_over_of_other_agents(known, known.targets_to_read(()) + unwatched_sessions(known.watches))
+    )
+
+
+def say_matches(matches: Sequence[Match], *, numbered: bool = False) -> None:
+    """A terminal gets each snippet on a line of its own."""
+    for number, (name, each) in enumerate(
+        zip(short_ids([each.id for each in matches]), matches, strict=True), 1
+    ):
+        about = each.summary
+        cells = [
+            name,
+            local_time(about.mtime)[:10],
+            about.profile,
+            short_path(about.project) if about.project else "-",
+            about.title,
+        ]
+        row = "  ".join([f"{number}.", *cells] if numbered else cells)
+        if sys.stdout.isatty():
+            say(fitted(row), bold=True)
+            say(fitted(f"    {each.snippet}"))
+        else:
+            say(f"{row}  {each.snippet}")
+
+
+@click.command()
+@click.option("--for-daemon", is_flag=True, hidden=True)
+def index(for_daemon: bool) -> None:
+    """Bring the search index up to date now.
+
+    Every search does that anyway. The index is a cache, which you may delete at any time.
+
+    \b
+    Example:
+      rolloutd index
+    """
+    build = update_index(catalog(), socket_path(), progress_if_slow, only_if_ours=for_daemon)
+    if for_daemon:
+        say(build or "")
+    elif build is None:
+        raise RolloutdError(
+            f"{index_file()}: it cannot be written, so searches are slow. Check its space and permissions."
+        )
+    else:
+        say(
+            f"{short_path(index_file())} is up to date, and takes {format_size(index_file().stat().st_size)}."
+        )

@@ -1,0 +1,1 @@
+"""One log: `reading` opens its files and never changes them, and `writing` changes them under a lock."""

@@ -1,0 +1,67 @@
+"""Recognises a redacted line beside the line that it once was, as another machine may still have it.
+
+No record of a secret is kept, so this is all that an import can know of one.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rolloutd.archive.patching import Patch, patched
+
+WORD, FILLER = b"REDACTED", b"*"
+SHORTEST = 8  # characters of a secret
+
+# What `Redactor` writes: its word and then stars, among escaped stars and the quotes and escapes that it
+# leaves. A short secret with many escapes has no room for all of the word. A second word is another secret's.
+_ESCAPED_STAR = rb"\\+u002a"
+_KEPT = rb'["\t]|\\+(?:u00[02][0-9a-fA-F]|[/bfnrt])?'
+_MASK = re.compile(rb"(?:R|%b)(?:(?!%b)[%b*]|%b){6,}" % (_ESCAPED_STAR, WORD, WORD, _KEPT))
+_KEPT_AT_THE_END = re.compile(rb'(?:["\t]|\\+[/bfnrt]?)+\Z')
+_TOKEN = re.compile(rb"%b|(.)" % _KEPT)
+
+
+def _shortest_mask(candidate: bytes) -> int:
+    """The size of its start that holds the word, or 0 for text that only looks like a mask."""
+    letters = characters = 0
+    for token in _TOKEN.finditer(candidate):
+        if token[1] and token[1] != WORD[letters : letters + 1]:
+            return 0
+        letters, characters = letters + bool(token[1]), characters + 1
+        if characters == SHORTEST:
+            return token.end()
+    return 0
+
+
+def masks_in(line: bytes) -> list[Patch]:
+    """Each may take in letters and stars that merely follow it."""
+    found = (each for each in _MASK.finditer(line) if _shortest_mask(each[0]))
+    return [Patch(each.start(), _KEPT_AT_THE_END.sub(b"", each[0])) for each in found]
+
+
+def differ_only_by_masks(ours: bytes, theirs: bytes) -> bool:
+    """They are of one length. Either may have been redacted, or both."""
+    our_masks = masks_in(ours)
+    return patched(theirs, our_masks) == patched(patched(ours, masks_in(theirs)), our_masks)
+
+
+def starts_with(line: bytes, start: bytes) -> bool:
+    """Also where `start` ends within a secret, which was therefore redacted in `line` alone."""
+    return line.startswith((start, start if start.endswith(b"\n") else patched(start, masks_in(line))))
+
+
+def secrets_behind(ours: bytes, theirs: bytes) -> Iterator[str]:
+    """What their line has where ours has masks, with its escapes and without."""
+    their_masks = {each.at for each in masks_in(theirs)}
+    for mask in (each for each in masks_in(ours) if each.at not in their_masks):
+        encoded = theirs[mask.at : mask.stop]
+        differing = (
+            at + 1 for at, pair in enumerate(zip(encoded, mask.data, strict=True)) if len(set(pair)) > 1
+        )
+        encoded = encoded[: max(_shortest_mask(mask.data), *differing, 0)]
+        with suppress(ValueError):
+            text = encoded.decode()
+            while len(text) >= SHORTEST:
+                yield text
+                text = json.loads(f'"{text}"') if "\\" in text else ""

@@ -1,0 +1,134 @@
+"""Reads a few facts from a log without reading all of it: its title, its dates and the files it points to.
+
+An agent saves a long tool result in a file, and tells the model where. A fork copies that line, and so
+goes on pointing into its parent's folder.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from rolloutd.archive.diff import split_lines
+from rolloutd.archive.names import Names
+from rolloutd.errors import RolloutdError
+from rolloutd.jsonline import LONGEST_PARSED_LINE
+from rolloutd.log.reading.log import Log
+from rolloutd.log.reading.reader import History
+from rolloutd.log.reading.view import View
+from rolloutd.platform import disk
+from rolloutd.text import printable, shorten
+
+RULES = 1  # an archive's title is read anew if it was made by earlier ones
+
+_FIRST_LOOK, _LAST_LOOK = 256 << 10, 8 << 20
+_END = 64 << 10
+
+
+def title_of(history: History) -> str:
+    state = history.state
+    if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
+        return printable(shorten(given, 80))
+    if history.has_older_version:
+        return read_title(history)
+    may_be_outdated = history.profile().writing.is_titled_late and not (
+        state.sealed and history.size == state.end.size
+    )
+    has_none = state.sealed and state.profile == history.profile().name  # another profile may find one
+    is_current = state.title_rules == RULES and (has_none or state.title) and not may_be_outdated
+    return state.title if is_current or (state.title and state.first.lines) else read_title(history)
+
+
+def _kept_title(history: History) -> str:
+    """From the archive of the file that has the title, once that file is gone."""
+    profile, own = history.profile(), history.view.names
+    if not profile.title_file or os.path.lexists(source := own.source.with_name(profile.title_file)):
+        return ""
+    names = Names(source, own.archive_folder)
+    with suppress(OSError, RolloutdError), History(names, partial(View, names)) as kept:
+        return profile.title_in_file(b"".join(kept.chunks(kept.generation_start)))
+    return ""
+
+
+def read_title(history: History) -> str:
+    profile, lines, size, enough = history.profile(), [], 0, _FIRST_LOOK
+    last_lines = []
+    if profile.writing.is_titled_late and history.size > _FIRST_LOOK:
+        last_lines = history.ending(_END).splitlines(keepends=True)[1:]
+    title = ""
+    for line in split_lines(history.glimpse(), _LAST_LOOK):
+        lines.append(line)
+        if (size := size + len(line)) >= enough:
+            if (title := profile.title_of(lines + last_lines)) or size >= _LAST_LOOK:
+                break
+            enough = 4 * size
+    return printable(shorten(title or profile.title_of(lines + last_lines), 80))
+
+
+def project_of(history: History) -> str:
+    """The folder that the agent was started in, where another file or one of the first lines says."""
+    profile, size = history.profile(), 0
+    folder = profile.project_outside(history.view.names.source)
+    may_be_inside = profile.writing.names_its_project and not folder
+    for line in split_lines(history.glimpse(), _LAST_LOOK) if may_be_inside else ():
+        if (folder := profile.project_in(line)) or (size := size + len(line)) > _FIRST_LOOK:
+            break
+    return folder if "\0" not in folder else ""
+
+
+_DATED_END = 64 << 10
+_TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
+
+
+def time_in(line: bytes) -> str:
+    """The first that it names near one of its ends, or nothing."""
+    found = _TIME.search(line, 0, _DATED_END) or _TIME.search(line, max(0, len(line) - _DATED_END))
+    return found[1].decode() if found else ""
+
+
+def last_time_in(log: Log) -> float:
+    """0 where they do not."""
+    with suppress(OSError, RolloutdError, ValueError, OverflowError), log.history() as history:
+        times = _TIME.findall(history.ending(_DATED_END))
+        return datetime.fromisoformat(times[-1].decode()).timestamp() if times else 0
+    return 0
+
+
+def seconds_of(time: str) -> int | None:
+    with suppress(ValueError, OverflowError, OSError):
+        return int(datetime.fromisoformat(time).timestamp())
+    return None
+
+
+_LONGEST_PATH = 4096
+
+
+def paths_under(root: Path, chunks: Iterable[bytes]) -> set[Path]:
+    """Return the paths under `root` that this text names."""
+    start = os.fsencode(root) + b"/"
+    pattern = re.compile(re.escape(start) + rb"[\w@./-]*[\w-]")
+    lines = (line for line in split_lines(chunks, LONGEST_PARSED_LINE) if start in line)
+    return {Path(os.fsdecode(each)) for line in lines for each in pattern.findall(line)}
+
+
+class Pointers:
+    """Remembers what growing transcripts point to, so that asking again reads only their new lines."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[disk.Stamp, set[Path]]] = {}
+
+    def of(self, transcript: Path, root: Path) -> set[Path]:
+        with suppress(OSError, RolloutdError):
+            if file := disk.open_file(transcript):
+                with file:
+                    now, (then, found) = file.stamp(), self._known.get(transcript, (None, set()))
+                    if now != then:
+                        has_grown = then is not None and then.inode == now.inode and then.size < now.size
+                        start = max(0, then.size - _LONGEST_PATH) if then and has_grown else 0
+                        found = paths_under(root, file.chunks(start, now.size)) | (found if start else set())
+                        self._known[transcript] = now, found
+                    return found
+        return set()

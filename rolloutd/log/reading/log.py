@@ -1,0 +1,185 @@
+"""One of an agent's files, with whatever is kept of it. Each store's reading half is a subclass."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from copy import copy
+from pathlib import Path
+from typing import Protocol, Self
+
+from rolloutd.archive.names import OWN_PREFIX, Names
+from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
+from rolloutd.log.reading.full_file import FullFile, full_file
+from rolloutd.log.reading.listing import Listing, read_listing
+from rolloutd.log.reading.reader import History
+from rolloutd.log.reading.view import View, damage_report, facts_of
+from rolloutd.platform import disk
+from rolloutd.platform.disk import Stamp
+from rolloutd.policy.facts import ArchiveFacts, Condition, Facts, Problem
+
+
+class Finder(Protocol):
+    """Knows which archive in a folder is whose, where logs may have been renamed. The catalog has one."""
+
+    def names_for(self, view: View) -> Names:
+        """Return the names of this log's stored files, given what lies under its own name."""
+
+    def heirs_of(self, names: Names) -> list[Path]:
+        """Return the files with no archive of their own that continue the one with these names."""
+
+    def afresh(self, suspect: str) -> "Finder":
+        """Return a finder that lists the folder again, and examines that log's archive whatever its date."""
+
+
+class Log:
+    store = "beside"
+    # Why a method of another store must leave it alone.
+    refusal = "it has an archive beside it. Restore it, then move that away."
+
+    def __init__(self, names: Names, method: str | None = None) -> None:
+        """`method` is its watch's, which decides what counts as work to be done."""
+        self.names, self.source, self.method = names, names.source, method
+        self.listing: Listing | None = None  # Without one, its folder is listed whenever that is needed.
+        self.finder: Finder | None = None
+
+    def main_files(self) -> tuple[Path, ...]:
+        """Those that it may have under a fixed name."""
+        return self.source, self.names.archive, self.names.aside, self.names.parity
+
+    def exists(self) -> bool:
+        others = (each for each in self.main_files()[1:] if each is not self.names.parity)
+        return self.names.has_source() or any(map(os.path.lexists, others))
+
+    def other_files(self) -> list[Path]:
+        """Return its files that have no fixed name, and that only a listing of its folder shows."""
+        listing = self._listed()
+        return [*self._leftovers_in(listing), *self._conflict_copies_in(listing)]
+
+    def leftovers(self) -> list[Path]:
+        """Return its archive's parts with their parity, and whatever a repair or a crash has left."""
+        return self._leftovers_in(self._listed())
+
+    def conflict_copies(self) -> list[Path]:
+        """Return a sync tool's copies of its archive or of a part. They may have lines of their own."""
+        return self._conflict_copies_in(self._listed())
+
+    def damaged_copies(self) -> list[Path]:
+        """Return the copies of its archive that `repair` has kept."""
+        return [each for each in self.leftovers() if each.name.startswith(self.names.damaged_prefix)]
+
+    def copies_of_archive(self) -> list[Path]:
+        return [*self.damaged_copies(), *self.conflict_copies()]
+
+    def _leftovers_in(self, listing: Listing) -> list[Path]:
+        names = self.names
+        if len(listing.own) < 3 and all(each.name.startswith(f"{OWN_PREFIX}.") for each in listing.own):
+            return []  # There is only a lock and a record, which is the usual case.
+        parts = filter(names.is_part, listing.own_starting_with(names.part_prefix))
+        starts = (names.damaged_prefix, f"{names.scratch.stem}.", names.partial.name)
+        return [*parts, *(each for start in starts for each in listing.own_starting_with(start))]
+
+    def _conflict_copies_in(self, listing: Listing) -> list[Path]:
+        copies = listing.conflict_copies
+        return sorted(path for stem in self.names.stems for path in copies.get(stem, ())) if copies else []
+
+    def _listed(self) -> Listing:
+        names = self.names
+        return self.listing or read_listing(names.folder, names.archive_folder, names.other_folders)
+
+    def method_in_use(self) -> str | None:
+        """The method that has stored it, where only that one can bring it back."""
+        return None
+
+    def where_it_belongs(self) -> "Log":
+        """Return the same log with the names that its files have once a change has moved them."""
+        return self
+
+    def under(self, names: Names) -> Self:
+        """Return a log of the same store and folder that has those names."""
+        other = copy(self)
+        other.names, other.source = names, names.source
+        return other
+
+    def view(self, *, write: bool = False, as_named: bool = False) -> View:
+        """Open its files. With `as_named`, an archive is looked for only under the log's own name."""
+        view = self._open(self.names, write)
+        if as_named or self.finder is None:
+            return view
+        with ExitStack() as unless_it_is_right:
+            unless_it_is_right.enter_context(view)
+            if (names := self.finder.names_for(view)) == self.names:
+                unless_it_is_right.pop_all()
+                return view
+        return self._open(names, write)
+
+    def _open(self, names: Names, write: bool) -> View:
+        return View(names, write=write)
+
+    def history(self) -> History:
+        return History(self.names, self.view)
+
+    def full_file(self, history: History) -> FullFile:
+        return full_file(history)
+
+    def is_shrunk(self, history: History) -> bool:
+        """Whether `restore --all` has anything to do for it."""
+        return history.is_stored and not self.full_file(history).is_in_place
+
+    def facts_of(self, view: View) -> Facts:
+        return facts_of(view)
+
+    def facts(self) -> Facts | None:
+        """None where it does not exist."""
+        try:
+            with self.view() as view:
+                return self.facts_of(view) if view.exists else None
+        except (OSError, RolloutdError) as error:
+            unreadable = isinstance(error, OSError | UnknownVersionError)
+            problem = Problem(explain(error), isinstance(error, DamagedError), unreadable)
+            return self.outline()._replace(problem=problem)
+
+    def outline(self) -> Facts:
+        """What can be said without opening anything."""
+        try:
+            source, archive = self._source_status(), disk.lstat(self.names.archive)
+            parity = archive and disk.lstat(self.names.parity)
+        except OSError:
+            source = archive = parity = None
+        newest = source or archive
+        return Facts(
+            self.source,
+            mtime=newest.st_mtime if newest else 0,
+            stamp=source and Stamp.of(source),
+            form=Condition.ORPHAN if not source else Condition.ARCHIVED if archive else Condition.RAW,
+            source_bytes=disk.allocated(source),
+            archive=ArchiveFacts(disk.allocated(archive) + disk.allocated(parity)),
+            history_size=source.st_size if source else 0,
+        )
+
+    def _source_status(self) -> os.stat_result | None:
+        return disk.lstat(self.source)
+
+    def with_checksums_checked(self, facts: Facts) -> Facts:
+        """Damage in the middle of an archive shows only when all of it is read."""
+        names = facts.archive.names or self.names
+        try:
+            with View(names) as view:
+                if view.archive:
+                    view.archive.check_frames()
+                    view.archive.require_unhealed()
+        except DamagedError as error:
+            return facts._replace(problem=damage_report(names, error.cause))
+        except (OSError, RolloutdError) as error:
+            return facts._replace(problem=Problem(explain(error), unreadable=True))
+        return facts
+
+
+def list_again(logs: Iterable[Log]) -> None:
+    """Take in the copies and leftovers that have come to these logs' folders since those were listed."""
+    for listing in {id(each.listing): each.listing for each in logs if each.listing}.values():
+        listing.read_own_files_again()
+
+
+def facts_about(logs: Iterable[Log]) -> list[Facts]:
+    """Return the facts about those of the logs that exist."""
+    return [facts for log in logs if (facts := log.facts())]

@@ -1,1 +1,0 @@
-"""Finds secrets in bytes, and overwrites them. No I/O."""

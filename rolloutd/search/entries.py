@@ -1,0 +1,150 @@
+"""Lists the logs that the index is to cover, and says what a listing shows of each."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rolloutd import stores
+from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.folders import Belonging, ListedFolder, belonging_of, covers
+from rolloutd.catalog.paths import log_at
+from rolloutd.catalog.sessions import Session
+from rolloutd.errors import RolloutdError
+from rolloutd.log.reading.glance import project_of, title_of
+from rolloutd.log.reading.log import Log
+from rolloutd.policy.facts import Facts
+from rolloutd.watch import Watch
+
+
+class Entry:
+    """Every query makes one for every file, so it avoids `Path`."""
+
+    __slots__ = ("_folder", "_key", "_log", "_owner", "is_conversation", "path", "watch")
+
+    def __init__(self, path: str, watch: Watch, folder: ListedFolder | None, log: Log | None = None) -> None:
+        self.path, self.watch, self._folder, self._log, self._key = path, watch, folder, log, ""
+        if folder:
+            self._owner = folder.owner or watch.profile.log_owning_file(folder.path, os.path.basename(path))
+        else:
+            self._owner = found.owner if (found := self.belonging()).is_side_file else None
+        self.is_conversation = self._owner is None or path.endswith(".jsonl")  # A tool's result is none.
+
+    @property
+    def key(self) -> str:
+        """A value that changes with the log's files. It must be asked for before the log is read."""
+        if not self._key:
+            agent, listing = self.watch.profile, self._folder.listing if self._folder else None
+            files = stores.change_key(self.path, self.watch, listing)
+            title = "" if self._owner else agent.title_outside(self.path)
+            self._key = repr((files, agent.name, self.watch.method, str(self._owner), title))
+        return self._key
+
+    def belonging(self) -> Belonging:
+        source = Path(self.path)
+        return self._folder.belonging_of(source) if self._folder else belonging_of(self.watch, source)
+
+    def log(self) -> Log:
+        if self._log or self._folder is None:
+            return self._log or log_at(Path(self.path), self.watch)
+        return self._folder.log(os.path.basename(self.path))
+
+
+def entries_of(session: Session) -> list[Entry]:
+    """Return an entry for each of a session's logs, first the one for its own."""
+    return [Entry(str(each.log.source), each.watch, each.folder, each.log) for each in session.members]
+
+
+def entries_in(catalog: Catalog, watches: Iterable[Watch]) -> Iterator[Entry]:
+    for watch in watches:
+        for folder in catalog.folders(watch):
+            for name in folder.names:
+                yield Entry(f"{folder.path}/{name}", watch, folder)
+
+
+def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry]:
+    """Yield entries for files that have changed, and for their sessions' logs, whose titles they may hold."""
+    found: dict[Path, Watch] = {}
+    for path in map(Path, paths):
+        for watch in watches:
+            if path.is_relative_to(watch.path) and covers(watch, path):
+                found |= {path: watch, belonging_of(watch, path).owner: watch}
+    return (Entry(os.fspath(path), watch, None) for path, watch in found.items())
+
+
+class Summary(NamedTuple):
+    state: str
+    mtime: float
+    history_size: int
+    source_size: int
+    archive_size: int
+    part_size: int  # of `archive_size`
+    is_in_place: bool
+    pinned: bool
+    generations: int
+    unfinished: bool
+    diverted: bool
+    problem: str
+    was_deleted: bool
+    profile: str
+    # The rest takes reading it.
+    title: str = ""
+    project: str = ""
+    lines: int | None = None
+    unarchived: int = 0  # the bytes that must be read to count its lines
+    first_line: int = 1
+    gap: bool = False
+    missing_size: int = 0
+    unexplained_lean: bool = False
+    older_version: bool = False
+
+    @property
+    def may_be_cached(self) -> bool:
+        """Otherwise it depends on other files than the source and the archive."""
+        return not (self.unfinished or self.problem or self.part_size)
+
+
+def summarise(entry: Entry, count_up_to: float) -> Summary | None:
+    """None where there is no such log. Lines are counted if that means reading no more than so much."""
+    log, summary = entry.log(), None
+    if entry.is_conversation:
+        with suppress(OSError, RolloutdError), log.history() as history:
+            facts, gaps = log.facts_of(history.view), history.gaps()
+            unarchived, unexplained_lean = (
+                sum(tail.size for tail in history.tails),
+                history.has_unexplained_lean(),
+            )
+            summary = _of_facts(facts)._replace(
+                profile=history.profile().name,
+                unarchived=unarchived,
+                first_line=history.first.lines + 1,
+                gap=gaps.any or unexplained_lean,
+                missing_size=gaps.missing,
+                unexplained_lean=unexplained_lean,
+            )
+            summary = summary._replace(
+                title=title_of(history), project=project_of(history), older_version=history.has_older_version
+            )
+            if unarchived <= count_up_to and not facts.damaged:
+                summary = summary._replace(lines=history.count_lines() - history.first.lines)
+    return summary or (_of_facts(found) if (found := log.facts()) else None)
+
+
+def _of_facts(facts: Facts) -> Summary:
+    return Summary(
+        state=facts.condition.value,
+        mtime=facts.last_written,
+        history_size=facts.history_size,
+        source_size=facts.source_bytes,
+        archive_size=facts.archive.allocated,
+        part_size=facts.archive.in_parts,
+        is_in_place=facts.stamp is not None,
+        pinned=facts.pinned,
+        generations=facts.archive.generation,
+        unfinished=facts.change is not None,
+        diverted=facts.diverted,
+        problem=facts.problem.message if facts.problem else "",
+        was_deleted=facts.was_deleted,
+        profile=facts.archive.profile,
+    )

@@ -1,0 +1,28 @@
+"""The filters that `ls`, `search`, `grep` and `usage` share."""
+
+import os
+from typing import NamedTuple
+
+from rolloutd.search.entries import Summary
+
+
+class Filter(NamedTuple):
+    agent: str | None = None
+    project: str | None = None  # a folder, or a part of one's name
+    since: float | None = None
+    until: float | None = None
+
+    def takes(self, summary: Summary) -> bool:
+        """By its last activity."""
+        is_in_time = (self.since is None or summary.mtime >= self.since) and (
+            self.until is None or summary.mtime < self.until
+        )
+        return is_in_time and self.agent in (None, summary.profile) and self._takes_project(summary.project)
+
+    def _takes_project(self, project: str) -> bool:
+        if self.project is None:
+            return True
+        if os.path.isabs(self.project):
+            folders = {self.project, os.path.realpath(self.project)}
+            return any(f"{project}/".startswith(f"{each.rstrip('/')}/") for each in folders) and bool(project)
+        return self.project.casefold() in os.path.basename(project).casefold()

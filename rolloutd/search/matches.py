@@ -1,0 +1,282 @@
+"""Finds each distinct match in a history once.
+
+Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
+string, what a delta merely copies was searched when it first appeared, so only the bytes around its
+new text and the seams between its copies are searched again.
+
+A clue is a piece of text that every match of a pattern holds. Where there is none, grep need not look.
+
+It has no character that JSON escapes, so it can be sought in an archive's records before they are decoded.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import re2  # type: ignore[import-untyped]
+
+from rolloutd.archive.diff import count_newlines
+from rolloutd.archive.record import Record
+from rolloutd.errors import UsageError
+from rolloutd.log.reading.reader import History
+
+_UNESCAPED = re.compile(rb'[^"\\\x00-\x1f]+')
+_IN_ANY_ENCODING = re.compile(r"[ !#-%\'-;=?-\[\]-~]+")  # printable ASCII but for " & < > and the backslash
+_SHORTEST = 2  # a shorter one is found everywhere
+# Python takes these for other cases of ASCII's letters.
+_OTHER_CASES = {"i": "\u0130\u0131", "s": "\u017f", "k": "\u212a"}
+
+
+class Clue:
+    def __init__(self, alternatives: Iterable[bytes], ignore_case: bool) -> None:
+        """They are in RE2's syntax, which reads many times faster than Python's own."""
+        options = re2.Options()
+        options.encoding, options.case_sensitive = re2.Options.Encoding.LATIN1, not ignore_case
+        self._compiled = re2.compile(b"|".join(sorted(set(alternatives))), options)
+
+    def find(self, data: bytes, start: int = 0, stop: int | None = None) -> int:
+        found = self._compiled.search(data, start, stop)
+        return int(found.start()) if found else -1
+
+
+def _quoted(text: bytes) -> bytes:
+    return b"".join(b"\\x%02x" % each for each in text[:32])
+
+
+def clue_to_text(text: str, encodings: list[bytes], ignore_case: bool) -> Clue | None:
+    if ignore_case:  # each character may then be in an encoding of its own
+        runs = [max(_IN_ANY_ENCODING.findall(text), key=len, default="").encode()]
+    else:
+        runs = [max(_UNESCAPED.findall(each), key=len, default=b"") for each in encodings]
+    return Clue(map(_quoted, runs), ignore_case) if min(map(len, runs)) >= _SHORTEST else None
+
+
+def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
+    """It takes Python's own parser to know what Python means by a pattern."""
+    ignore_case = bool(expression.flags & re.IGNORECASE)
+    needed = _needed(import_module("re._parser").parse(expression.pattern, expression.flags), ignore_case)
+    if not needed or min(map(len, needed)) < _SHORTEST or len(needed) > 100:
+        return None
+
+    def encoded(letter: str) -> bytes:
+        forms = letter + (_OTHER_CASES.get(letter.lower(), "") if ignore_case else "")
+        return b"(?:%b)" % b"|".join(_quoted(each.encode()) for each in forms)
+
+    return Clue((b"".join(map(encoded, each[:32])) for each in needed), ignore_case)
+
+
+def _needed(parsed: Any, ignore_case: bool) -> list[str]:
+    """Every match holds one of these. Empty where nothing can be said."""
+    choices, run = list[list[str]](), ""
+    for operation, value in parsed:
+        if operation.name == "LITERAL" and _is_plain(chr(value), ignore_case):
+            run += chr(value)
+            continue
+        choices.append([run])
+        run = ""
+        if operation.name == "SUBPATTERN" and not value[1] and not value[2]:  # with no flags of its own
+            choices.append(_needed(value[3], ignore_case))
+        elif operation.name in ("MAX_REPEAT", "MIN_REPEAT") and value[0]:
+            choices.append(_needed(value[2], ignore_case))
+        elif operation.name == "BRANCH" and all(
+            branches := [_needed(each, ignore_case) for each in value[1]]
+        ):
+            choices.append([each for branch in branches for each in branch])
+    best = max([*choices, [run]], key=lambda each: min(map(len, each), default=0))
+    return best if all(best) else []
+
+
+def _is_plain(letter: str, ignore_case: bool) -> bool:
+    """U+FFFD stands for any bytes that are not UTF-8."""
+    return letter.isprintable() and letter not in '"\\\ufffd' and (letter.isascii() or not ignore_case)
+
+
+_CONTEXT = 40  # characters on each side
+_CONTEXT_BYTES = 4 * _CONTEXT + 4
+_LONGEST_BATCH = 32 << 20
+_STRETCH = 1024  # after a clue, which is searched in one go
+_OVERLAP = 64 << 10
+_BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
+
+
+class Hit(NamedTuple):
+    line: int
+    before: str
+    match: str
+    after: str
+    around: tuple[str, str]  # more of what stands before and after it
+    place: tuple[bytes, int]  # the lines that it was found in, and an offset in its own
+
+
+class _Batch(NamedTuple):
+    line: int
+    data: bytes  # whole lines, where they are not too long
+    record: Record | None
+
+
+class Pattern:
+    def __init__(self, pattern: str, *, fixed: bool = False, ignore_case: bool = False) -> None:
+        if not pattern:
+            raise UsageError("The pattern is empty. Give some text to look for.")
+        self._encodings: list[bytes] = []
+        self._bytes: re.Pattern[bytes] | None = None
+        self._text: re.Pattern[str] | None = None
+        self.clue: Clue | None
+        if not fixed and re.search(r"[\\.^$*+?{}\[\]|()]", pattern):
+            try:
+                self._text = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise UsageError(
+                    f"{pattern}: not a regular expression ({error}). Add -F for plain text."
+                ) from None
+            self.clue = clue_to_expression(self._text)
+            return
+        self._encodings = _encodings(pattern)
+        self.clue = clue_to_text(pattern, self._encodings, ignore_case)
+        if ignore_case:
+            self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
+
+    @property
+    def is_regular_expression(self) -> bool:
+        return self._text is not None
+
+    def hits(self, batch: _Batch) -> Iterator[Hit]:
+        data, number, counted = batch.data, batch.line, 0
+        found = self._matches(data, self._text) if self._text else self._occurrences(batch)
+        for at, before, match, after in found:
+            if not (batch.record and batch.record.lines == 1):
+                number, counted = number + data.count(b"\n", counted, at), at
+            context = within_string(before[-_CONTEXT:], after[:_CONTEXT])
+            yield Hit(number, context[0], match, context[1], (before, after), (data, at))
+
+    def _matches(self, data: bytes, expression: re.Pattern[str]) -> Iterator[tuple[int, str, str, str]]:
+        end = 0
+        while end < len(data) and (at := self.clue.find(data, end) if self.clue else end) >= 0:
+            begin, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at) + 1 or len(data)
+            text = data[begin:end].decode(errors="replace").rstrip("\r\n")
+            for match in expression.finditer(text):
+                start, stop = match.span()
+                if start < stop:
+                    before, after = (
+                        text[max(0, start - _CONTEXT_BYTES) : start],
+                        text[stop : stop + _CONTEXT_BYTES],
+                    )
+                    yield begin + start, before, match[0], after
+
+    def _occurrences(self, batch: _Batch) -> Iterator[tuple[int, str, str, str]]:
+        for start, stop in sorted(set(self._spans(batch))):
+            edges = (max(0, start - _CONTEXT_BYTES), start, stop, stop + _CONTEXT_BYTES)
+            before, found, after = (batch.data[a:b].decode(errors="replace") for a, b in pairwise(edges))
+            yield start, before, found, after
+
+    def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
+        """Stretches of its new text, with the margins that a match and its context may reach into."""
+        margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
+        for start, stop in _new_parts(batch):
+            start, stop = max(0, start - margin), min(stop + margin, len(batch.data))
+            if not self.clue or stop - start < _STRETCH:
+                yield start, stop
+                continue
+            at = start - _STRETCH
+            while at + _STRETCH < stop and (at := self.clue.find(batch.data, at + _STRETCH, stop)) >= 0:
+                yield max(start, at - margin), min(stop, at + _STRETCH + margin)
+
+    def _spans(self, batch: _Batch) -> Iterator[tuple[int, int]]:
+        data = batch.data
+        for start, stop in self._worth_a_look(batch):
+            if self._bytes:
+                while match := self._bytes.search(data, start, stop):
+                    yield match.span()
+                    start = match.start() + 1
+                continue
+            for encoding in self._encodings:
+                at = start - 1
+                while (at := data.find(encoding, at + 1, stop)) >= 0:
+                    yield at, at + len(encoding)
+
+
+def _encodings(text: str) -> list[bytes]:
+    """As it is, and as JavaScript, Python or Go would escape it inside a JSON string."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
+    forms = dict.fromkeys([text, escaped, json.dumps(text)[1:-1], html_safe])
+    return [form.encode(errors="surrogateescape") for form in forms]
+
+
+def _any_case(character: str) -> bytes:
+    cases = {character} if character.isascii() else {character, character.lower(), character.upper()}
+    encoded = sorted((each for case in cases for each in _encodings(case)), key=len, reverse=True)
+    return re.escape(encoded[0]) if len(encoded) == 1 else b"(?:%b)" % b"|".join(map(re.escape, encoded))
+
+
+def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
+    """The gaps between a delta's copies, empty ones included: they are the seams."""
+    at = 0
+    copies = batch.record.copies if batch.record else []
+    for copy in copies:
+        yield at, copy.at
+        at = copy.at + copy.length
+    yield at, len(batch.data)
+
+
+def within_string(before: str, after: str) -> tuple[str, str]:
+    """Cut the context at the ends of the JSON string, so that a message's other encodings look alike."""
+    start = max((each.end() for each in _BOUNDARY.finditer(before) if len(each[0]) == 1), default=0)
+    stop = next((each.start() for each in _BOUNDARY.finditer(after) if len(each[0]) == 1), len(after))
+    return before[start:], after[:stop]
+
+
+def _batches(history: History, clue: Clue | None) -> Iterator[_Batch]:
+    def parts() -> Iterator[_Batch]:
+        for piece in history.pieces((lambda encoded: clue.find(encoded) >= 0) if clue else None):
+            yield _Batch(piece.start.lines + 1, piece.data, piece.record if piece.record.copies else None)
+        line, previous = history.state.end.lines + 1, b""
+        for chunk in (chunk for tail in history.tails for chunk in tail.chunks()):
+            line, previous = line + count_newlines(previous), chunk
+            yield _Batch(line, chunk, None)
+
+    line = size = 0
+    held: list[bytes] = []
+    for part in parts():
+        data, line = part.data, line if held else part.line
+        if part.record and not held and data[-1] == 10:
+            yield part
+            continue
+        cut = data.rfind(b"\n") + 1
+        if cut or size > _LONGEST_BATCH:
+            whole = b"".join([*held, data[: cut or None]])
+            yield _Batch(line, whole, None)
+            held, size, data = [], 0, data[cut:] if cut else whole[-_OVERLAP:]
+            line += count_newlines(whole) if data else 0
+        if data:
+            held.append(data)
+            size += len(data)
+    if held:
+        yield _Batch(line, b"".join(held), None)
+
+
+def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
+    """`seen` has the matches that have been found in the session so far."""
+    latest: list[Hit] = []
+    for batch in _batches(history, pattern.clue):
+        for hit in pattern.hits(batch):
+            if (key := hash(hit[1:4])) in seen:
+                continue
+            seen.add(key)
+            # In a snapshot that grows from event to event, a match's context grows with it.
+            growing = history.profile().writing.has_growing_text
+            latest = [each for each in latest if each.line >= hit.line - 1] if growing else []
+            if not any(_extends(hit, each) for each in latest):
+                yield hit
+            latest.append(hit._replace(place=(b"", 0)))
+
+
+def _extends(hit: Hit, earlier: Hit) -> bool:
+    return (
+        hit.match == earlier.match
+        and hit.before.endswith(earlier.before)
+        and hit.after.startswith(earlier.after)
+    )

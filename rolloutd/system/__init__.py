@@ -1,1 +1,0 @@
-"""Services, sockets and processes, and how they differ between Linux and macOS."""
