@@ -18,7 +18,7 @@ __all__ = ["line", "open"]
 
 
 def __getattr__(name: str) -> object:
-    """`rolloutd.errors` is there when asked for, and costs nothing otherwise."""
+    """Import `rolloutd.errors` on first use, so that it costs nothing until then."""
     if name != "errors":
         raise AttributeError(f"module 'rolloutd' has no attribute {name!r}")
     from importlib import import_module
@@ -27,10 +27,10 @@ def __getattr__(name: str) -> object:
 
 
 def open(path: str | PathLike[str], mode: Literal["rb"] = "rb") -> BufferedReader:
-    """A read-only, seekable binary file over the history as it stands now.
+    """Open a log's history, as it stands now, as a read-only, seekable binary file.
 
-    `path` is a source, present or not, or its archive. Raises FileNotFoundError if neither exists, and
-    `rolloutd.errors.DamagedError` on reading past damage.
+    `path` names the log, which need not exist any more, or its archive. Raise FileNotFoundError if neither
+    exists. Reading past damage raises `rolloutd.errors.DamagedError`.
     """
     from rolloutd.catalog.stream import open_history
 
@@ -40,9 +40,9 @@ def open(path: str | PathLike[str], mode: Literal["rb"] = "rb") -> BufferedReade
 
 
 def line(path: str | PathLike[str], number: int) -> bytes:
-    """One line of the history, with its newline. Lines count from 1, and -1 is the last.
+    """Return one line of a log's history, with its newline.
 
-    Raises IndexError if there is no such line.
+    Lines count from 1, and -1 is the last. Raise IndexError if there is no such line.
     """
     from rolloutd.catalog.stream import read_line
 

@@ -18,7 +18,7 @@ def main() -> None:
         try:
             cli(prog_name="rolloutd")
         finally:
-            gc.freeze()  # or Python looks once more as it exits
+            gc.freeze()  # Otherwise Python looks for cycles once more as it exits.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The configuration: which folders are watched, and how. Errors name the file, the key and the value."""
+"""Reads the configuration, which says which folders are watched, and how.
+
+Its errors name the file, the key and the value.
+"""
 
 import os
 from collections.abc import Callable, Iterable
@@ -18,10 +21,12 @@ from rolloutd.watch import ArchiveDir, HeldOpen, Mode, Watch
 
 @dataclass(frozen=True)
 class Config:
+    """The parsed configuration file, and the watches that follow from it."""
+
     path: Path
-    text: str | None  # None where there is no file.
-    listed: tuple[Watch, ...]  # Those that the file's tables name.
-    watches: tuple[Watch, ...]
+    text: str | None  # This is None if there is no file.
+    listed: tuple[Watch, ...]  # These are the watches that the file's tables name.
+    watches: tuple[Watch, ...]  # These also include the usual folders of the other known agents.
 
     @property
     def exists(self) -> bool:
@@ -39,6 +44,7 @@ def default_config_path() -> Path:
 
 
 def known_watches() -> tuple[Watch, ...]:
+    """Return a watch with default settings for each usual folder of every known agent."""
     return tuple(
         _guarded(Watch.with_defaults(folder, profile))
         for profile in AGENTS.values()
@@ -47,7 +53,10 @@ def known_watches() -> tuple[Watch, ...]:
 
 
 def load_config(path: Path | None) -> Config:
-    """A file that is named must exist; the default one need not."""
+    """Load the configuration from `path`, or from the default file if `path` is None.
+
+    A file that is named must exist, but the default one need not.
+    """
     if path is None:
         path = default_config_path()
         if not os.path.lexists(path):
@@ -56,6 +65,7 @@ def load_config(path: Path | None) -> Config:
 
 
 def parse_config(path: Path, text: str | None) -> Config:
+    """Parse and check a configuration's text, which is None if there is no file."""
     data = _parse_toml(path, text) if text else {}
     _refuse_unknown(data, ["watch"], f"{path}:")
     tables = data.get("watch", [])
@@ -67,7 +77,7 @@ def parse_config(path: Path, text: str | None) -> Config:
     def overlap(first: Watch, second: Watch) -> bool:
         return first.reaches(second.path, resolve) or second.reaches(first.path, resolve)
 
-    # Of an agent's usual folders, one that has a table of its own goes by that.
+    # If one of an agent's usual folders has a table of its own, that table wins over the agent's.
     named = [group[0] for group, table in zip(groups, tables, strict=True) if "path" in table]
     watches = tuple(
         watch
@@ -254,6 +264,7 @@ def _with_archive_dir(watch: Watch, chosen: str, where: str) -> Watch:
 
 
 def why_not_freed(profile: Agent) -> str:
+    """Return the end of an error message which says that this agent's sessions cannot be freed."""
     others = ", ".join(each.name for each in AGENTS.values() if each.may_be_freed)
     return f"only sessions of {others} can be freed, and none of {profile.name}."
 
@@ -268,6 +279,10 @@ def _check_method(name: str, profile: Agent, where: str) -> None:
 
 
 def _guarded(watch: Watch) -> Watch:
-    """Only a method of an agent's own may alter the files that it needs as they are."""
+    """Return the watch, set to observe only unless it may alter the files in its folder.
+
+    It needs a method for that. Files that an agent needs as they are may be altered only by a method of that
+    agent's own.
+    """
     allowed = watch.method and guardian_of(watch.path) in (None, watch.profile)
     return watch if allowed else replace(watch, mode=Mode.OBSERVE)

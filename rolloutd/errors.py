@@ -30,7 +30,7 @@ class UsageError(RolloutdError):
 
 
 class AmbiguousError(UsageError):
-    """A part of an id that several sessions have."""
+    """The given part of an id or title matches several sessions."""
 
     def __init__(self, argument: str, candidates: list[str], total: int, advice: str = "") -> None:
         advice = advice or "Give more of the id or title, or one of these paths:"
@@ -45,17 +45,17 @@ class ConfigError(RolloutdError):
 
 
 class NoDaemonError(RolloutdError):
-    """Nothing answers on the socket."""
+    """No daemon answers on the socket."""
 
     exit_code = EXIT_NO_DAEMON
 
 
 class NotFoundError(RolloutdError, FileNotFoundError):
-    """No such session. Scripts that catch what the built-in `open` raises catch this too."""
+    """There is no such session. Scripts that catch what the built-in `open` raises catch this too."""
 
 
 class RefusedError(RolloutdError):
-    """Doing this would be unsafe. Nothing was changed."""
+    """The operation was refused because it would be unsafe. Nothing was changed."""
 
 
 class VaultMissingError(RolloutdError):
@@ -71,16 +71,17 @@ class LockedError(BusyError):
 
 
 class UnknownVersionError(RolloutdError):
-    """An archive in a format that this release does not know."""
+    """An archive is in a format that this release does not know."""
 
 
 class DamagedError(RolloutdError):
-    """An archive that cannot give its history from `line` on."""
+    """An archive is damaged, and cannot give its history from `line` on."""
 
     def __init__(self, path: Path, line: int, cause: str) -> None:
         super().__init__(path, line, cause)
         self.path, self.line, self.cause = path, line, cause
-        # The first and last line of each stretch that is lost, once a reader has looked. None means "and on".
+        # Once a reader has looked, this holds the first and last line of each stretch that is lost.
+        # A last line of None means that the loss runs to the end.
         self.missing: list[tuple[int, int | None]] | None = None
 
     def __str__(self) -> str:
@@ -102,7 +103,7 @@ class DamagedError(RolloutdError):
 
 
 class HealableError(DamagedError):
-    """An archive that is damaged on the disk, and that its parity rebuilds."""
+    """An archive is damaged on the disk, but its parity can rebuild it."""
 
     def __init__(self, path: Path, line: int = 1, cause: str = "its parity can heal it") -> None:
         super().__init__(path, line, cause)
@@ -112,7 +113,7 @@ class HealableError(DamagedError):
 
 
 class HealedWarning(UserWarning):
-    """What was read is right, but only thanks to parity."""
+    """An archive is damaged. What was read from it is right, because its parity rebuilt it in memory."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(
@@ -121,6 +122,8 @@ class HealedWarning(UserWarning):
 
 
 class MissingExtraError(RefusedError):
+    """A feature needs an optional extra that is not installed."""
+
     def __init__(self, purpose: str, extra: str) -> None:
         super().__init__(
             f"{purpose} is an optional extra. In rolloutd's clone, run "
@@ -129,7 +132,7 @@ class MissingExtraError(RefusedError):
 
 
 class DamagedCompressedError(DamagedError):
-    """A `.jsonl.zst`. Its checksum is at its end, so no line of it can be vouched for."""
+    """A `.jsonl.zst` file is damaged. Its checksum is at its end, so none of its lines can be trusted."""
 
     def __str__(self) -> str:
         return (
@@ -155,7 +158,10 @@ _NEXT_STEPS = {
 
 @contextmanager
 def about(path: Path | None) -> Iterator[None]:
-    """A lack of memory or space is told of this file, not of a temporary one."""
+    """Make out-of-memory and disk-full errors in this block name `path`, and not a temporary file.
+
+    A MemoryError is raised again as an OSError.
+    """
     try:
         yield
     except MemoryError:
@@ -167,7 +173,7 @@ def about(path: Path | None) -> Iterator[None]:
 
 
 def explain(error: Exception) -> str:
-    """Word an expected error for a person."""
+    """Return the message to show for an expected error. An OSError gains advice on what to do next."""
     if isinstance(error, RolloutdError) or not isinstance(error, OSError):
         return str(error)
     where = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | Path) else ""

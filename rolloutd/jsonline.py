@@ -1,7 +1,7 @@
-"""Reads and writes the JSON on a log's line without changing any value. No I/O.
+"""Reads and writes the JSON on a log's line without changing any value. This module does no I/O.
 
-orjson does the work where it can. It refuses lone surrogates and rounds huge integers, so `json` takes
-over there. What neither reads is the caller's to keep as it is.
+orjson does the work where it can. It refuses lone surrogates and rounds huge integers, so `json` takes over
+there. If neither can read a line, the caller must keep it as it is.
 """
 
 import json
@@ -11,21 +11,23 @@ from typing import Any, NamedTuple
 import orjson
 
 BOM = b"\xef\xbb\xbf"
-LEAN_MARK = b'{"rolloutd":"lean"'  # how a line starts that rolloutd has made smaller
-COUNTS = "rolloutd-usage"  # how the name of a file or folder starts that holds only token counts
+LEAN_MARK = b'{"rolloutd":"lean"'  # A line that rolloutd has made smaller starts with this.
+COUNTS = "rolloutd-usage"  # A file or folder whose name starts with this holds only token counts.
 MAX_DEPTH = 300
 LONGEST_PARSED_LINE = 32 << 20
-TOO_LONG_LINE = b"\0too long\n"  # what a reader is given in place of a longer one
+TOO_LONG_LINE = b"\0too long\n"  # A reader gets this in place of a line over LONGEST_PARSED_LINE.
 
 
 class Line(NamedTuple):
+    """A line split into its byte-order mark (`before`), its JSON (`text`) and its line ending (`after`)."""
+
     before: bytes
     text: bytes
     after: bytes
 
 
 def trim(line: bytes) -> Line:
-    """Part the JSON from a byte-order mark and the line ending."""
+    """Split a line into its byte-order mark, its JSON and its line ending."""
     before = BOM if line.startswith(BOM) else b""
     after = b"\r\n" if line.endswith(b"\r\n") else b"\n" if line.endswith(b"\n") else b""
     return Line(before, line[len(before) : len(line) - len(after)], after)
@@ -48,7 +50,10 @@ def _is_too_deep(value: object) -> bool:
 
 
 def load_object(text: bytes, *, exact: bool = True) -> dict[str, Any] | None:
-    """The object that the text encodes, or None. `exact=False` may round huge integers."""
+    """Return the JSON object that the text encodes, or None if it encodes none or nests too deeply.
+
+    With `exact=False`, huge integers may be rounded.
+    """
     try:
         value = orjson.loads(text)
         # Writing it again also refuses deep nesting, which `json` could not write.
@@ -66,7 +71,10 @@ def load_object(text: bytes, *, exact: bool = True) -> dict[str, Any] | None:
 
 
 def glance(text: bytes) -> dict[str, Any]:
-    """The quickest read, for picking out a few strings. The result may be too deep to write again."""
+    """Parse a JSON object as quickly as possible, to pick a few strings out of it.
+
+    Return an empty dict if the text is not an object. The result may nest too deeply to be written again.
+    """
     try:
         return as_dict(orjson.loads(text))
     except ValueError:
@@ -74,7 +82,7 @@ def glance(text: bytes) -> dict[str, Any]:
 
 
 def dump(value: object) -> bytes:
-    """Compact JSON, as JavaScript would write it."""
+    """Encode a value as compact JSON, as JavaScript would write it."""
     try:
         return orjson.dumps(value)
     except TypeError:

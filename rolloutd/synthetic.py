@@ -17,6 +17,7 @@ def dumps(value: object) -> str:
 
 
 def stamp(seconds: float) -> str:
+    """Return the ISO 8601 timestamp of the moment that lies this many seconds after EPOCH."""
     moment = EPOCH + timedelta(seconds=seconds)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -45,7 +46,7 @@ class Prose:
         return str(uuid.UUID(int=self.rng.getrandbits(128), version=4))
 
     def picture(self, size: int) -> str:
-        """As base64. Noise compresses as badly as a PNG does."""
+        """Return a fake PNG of about `size` bytes, as base64. It is noise, which compresses as badly."""
         return base64.b64encode(b"\x89PNG\r\n\x1a\n" + self.rng.randbytes(size)).decode()
 
 
@@ -131,7 +132,10 @@ class Conversation:
             del form[start:stop]
 
     def request(self, bounded: bool) -> str:
-        """The request object: the whole history three times over, or its last 64 messages."""
+        """Return the JSON of a request, which holds the whole history three times over.
+
+        If `bounded`, it holds only the last 64 messages, once.
+        """
         body = f'"model":"glm-5","max_tokens":32000,"system":[{dumps({"type": "text", "text": self.system})}]'
         rest = (
             f'"tools":{self.tools},"stream":true}},"headers":{{"x-client":"zcode"}},"maxOutputTokens":32000'
@@ -158,6 +162,11 @@ def marked(messages: list[str], depth: int, marker: str) -> str:
 
 
 def zcode(prose: Prose, lines: int, messy: bool = False, bounded: bool = False) -> Iterator[str]:
+    """Yield the lines of a made-up ZCode request log, without their newlines.
+
+    `messy` mixes in failures, side conversations and edits to the history. `bounded` limits each request to
+    its last 64 messages.
+    """
     rng = prose.rng
     session, trace, turn = f"sess_{prose.id()}", prose.id(), prose.id()
     main = Conversation(prose, 24000, 40)
@@ -244,6 +253,7 @@ CONVERSATIONS = {
 
 
 def transcript(session: str, project: Path) -> bytes:
+    """Return one of the CONVERSATIONS as a Claude Code transcript."""
     lines, parent = [], None
     for number, (role, text) in enumerate(zip(("user", "assistant"), CONVERSATIONS[session], strict=True)):
         about = {"parentUuid": parent, "cwd": str(project), "sessionId": session, "timestamp": stamp(number)}

@@ -19,18 +19,18 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def printable(value: object) -> str:
-    """One line, with every control character escaped."""
+    """Return the value as one line of text, with every control character escaped."""
     text = str(value)
     return text if text.isprintable() else re.sub(_UNSAFE, _escape, text)
 
 
 def printable_lines(text: str) -> str:
-    """Like `printable`, but newlines and tabs stay."""
+    """Return the text with every control character escaped, except for newlines and tabs."""
     return re.sub(_UNSAFE_IN_PARAGRAPHS, _escape, text)
 
 
 def to_json(value: object, indent: int | None = None) -> str:
-    """JSON that is valid UTF-8 and safe in a terminal, whatever its strings hold."""
+    """Encode a value as JSON that is valid UTF-8 and safe in a terminal, whatever its strings hold."""
     dumped = json.dumps(value, ensure_ascii=False, indent=indent, default=str)
     return re.sub(_UNSAFE_IN_JSON, lambda match: f"\\u{ord(match[0]):04x}", dumped)
 
@@ -42,6 +42,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return the count followed by the noun in the right number, such as "1 log" or "1,200 logs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -51,20 +52,26 @@ def listed(names: list[str]) -> str:
 
 
 def short_path(path: Path | str) -> str:
-    """A listing comes here for every row, so it compares strings."""
+    """Return the path with `~` in place of the home folder.
+
+    A listing calls this for every row, so it compares strings, which is quicker than comparing paths.
+    """
     text, home = str(Path(path) if isinstance(path, str) else path), str(Path(os.path.expanduser("~")))
     return f"~{text.removeprefix(home)}" if text.startswith(f"{home}/") else text
 
 
 def quoted(path: Path) -> str:
-    """A path to paste into a shell."""
+    """Return the path in a form that can be pasted into a shell, with `~` if it needs no quotes."""
     short = short_path(path)
     rest = short.removeprefix("~")
     return short if shlex.quote(rest) == rest else shlex.quote(str(path))
 
 
 def shell_word(text: str) -> str:
-    """For a shell, on one line. A control character takes the $'…' of bash and zsh."""
+    """Quote the text as one shell word, on one line.
+
+    Text with a control character is written in the $'…' form of bash and zsh.
+    """
     if printable(text) == text:
         return shlex.quote(text)
     return (

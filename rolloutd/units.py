@@ -1,4 +1,4 @@
-"""Sizes and durations as people type and read them. What could mean two things is refused."""
+"""Parses and formats sizes and durations as people write them. Ambiguous input is refused."""
 
 import re
 from typing import Any
@@ -29,7 +29,7 @@ _DURATION_EXAMPLES = "Write it like 30d, 12h, 90min or off."
 
 
 class Amount:
-    """A size or duration that was given: `value` is None for `off`."""
+    """A size or duration that the user gave. Its `value` is None for `off`."""
 
     def __init__(self, value: Any, text: str = "") -> None:
         self.value, self.text = value, text
@@ -45,7 +45,10 @@ def _amount(text: str, what: str, examples: str) -> tuple[str, str]:
 
 
 def parse_size(text: str) -> int | None:
-    """Bytes, or None for `off`. `GB` is decimal; `GiB` and a bare `G` are binary, as for `du`."""
+    """Parse a size into bytes, or return None for `off`. Raise ValueError if it is not a size.
+
+    `GB` is decimal. `GiB` and a bare `G` are binary, as for `du`.
+    """
     if text.strip().lower() == "off":
         return None
     number, unit = _amount(text, "size", _SIZE_EXAMPLES)
@@ -59,7 +62,7 @@ def parse_size(text: str) -> int | None:
 
 
 def parse_duration(text: str) -> float | None:
-    """Seconds, or None for `off`."""
+    """Parse a duration into seconds, or return None for `off`. Raise ValueError if it is not one."""
     if text.strip().lower() == "off":
         return None
     number, unit = _amount(text, "duration", _DURATION_EXAMPLES)
@@ -87,5 +90,5 @@ def format_duration(seconds: float) -> str:
 
 
 def in_blocks(size: float) -> int:
-    """What a file of that size takes on most disks."""
+    """Round a size up to whole blocks, which is what a file of that size takes on most disks."""
     return -(-round(size) // BLOCK) * BLOCK

@@ -1,4 +1,4 @@
-"""A folder of logs, and how rolloutd treats it."""
+"""Defines a watch: a folder of logs, with the settings that say how rolloutd treats it."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -16,12 +16,16 @@ SUGGESTED_FREE_AFTER = "14d"
 
 
 class Mode(StrEnum):
+    """How far rolloutd may go with a folder's logs: only read them, archive them, or also shrink them."""
+
     OBSERVE = "observe"
     ARCHIVE = "archive"
     MANAGE = "manage"
 
 
 class HeldOpen(StrEnum):
+    """What to do about a log that its writer keeps open: wait for it to close, or rotate it anyway."""
+
     WAIT = "wait"
     DIVERT = "divert"
 
@@ -35,6 +39,8 @@ class ArchiveDir(NamedTuple):
 
 @dataclass(frozen=True)
 class Watch:
+    """A folder of logs, the agent that writes them, and the settings that apply to them."""
+
     path: Path
     profile: Agent
     mode: Mode
@@ -59,22 +65,23 @@ class Watch:
         )
 
     def with_method(self, method: str) -> Self:
-        """Choosing one for an agent that has none by default is what ends mere observing."""
+        """Return a copy that uses this method. A watch that had no method starts to manage its logs."""
         return replace(self, method=method, mode=self.mode if self.method else Mode.MANAGE)
 
     @property
     def diverts(self) -> bool:
+        """Return whether a log may be rotated while its writer keeps it open."""
         return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
 
     @property
     def frees(self) -> bool:
-        """Whether sessions leave the folder, once they are archived."""
+        """Return whether sessions are removed from the folder once they are archived."""
         is_asked = self.free_after is not None or self.free_above is not None
         return is_asked and self.mode == Mode.MANAGE and self.method is not None and self.profile.may_be_freed
 
     @property
     def how_to_delete(self) -> str:
-        """Advice for a user who wants sessions gone that no rule deletes."""
+        """Return advice for a user who wants to delete sessions that no rule deletes."""
         if not self.profile.uses_vault:
             return self.profile.how_to_delete
         first = "" if self.method else f"After `rolloutd enable {self.profile.name}`, "
@@ -85,6 +92,7 @@ class Watch:
         return fnmatchcase(name, self.pattern) and not ignored
 
     def reaches(self, folder: Path, resolve: Callable[[Path], str] = os.path.realpath) -> bool:
+        """Return whether `folder` is the watched folder, or one of the other folders that it covers."""
         root, real = Path(resolve(self.path)), Path(resolve(folder))
         if not self.recursive or real.is_relative_to(root):
             return self.recursive or real == root
@@ -93,20 +101,24 @@ class Watch:
 
     @property
     def side_folders(self) -> list[Path]:
-        """The folders outside `path` in which the agent keeps more files of these sessions."""
+        """Return the folders outside `path` in which the agent keeps more files of these sessions."""
         is_whole = self.recursive and self.path.name == self.profile.folder
         return self.profile.side_folders_of(self.path) if is_whole else []
 
 
 def fingerprint(watches: Iterable[Watch]) -> str:
-    """The same for any two lists that cover the same logs in the same way."""
+    """Return a string that is equal for any two lists that cover the same logs in the same way."""
     return repr(
         [(str(each.path), each.profile.name, each.method, each.pattern, each.recursive) for each in watches]
     )
 
 
 def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
-    """Only a method of an agent's own may alter the files that it needs as they are."""
+    """Raise RefusedError if this watch may not alter `path`, which lies in `folder`.
+
+    A watch without a method alters nothing. Files that an agent needs as they are may be altered only by a
+    method of that agent's own.
+    """
     guardian = guardian_of(folder, watch.profile)
     if guardian and not (watch.method and watch.profile is guardian):
         raise RefusedError(

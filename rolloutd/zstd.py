@@ -1,4 +1,4 @@
-"""Python has zstd from 3.14 on, and the same module as a package before that."""
+"""Imports zstd from the standard library on Python 3.14 and later, and from its backport before that."""
 
 import sys
 
@@ -11,6 +11,9 @@ __all__ = ["reraise_if_out_of_memory", "zstd"]
 
 
 def reraise_if_out_of_memory(error: Exception) -> None:
-    """zstd has one kind of error for bad data and for a failed allocation. The second is no damage."""
+    """Raise MemoryError if this zstd error reports a failed allocation.
+
+    zstd raises the same kind of error for bad data, and a lack of memory must not be taken for damage.
+    """
     if "Allocation error" in str(error):
         raise MemoryError from None

@@ -1,4 +1,4 @@
-"""One file of an archive as a row of labelled frames, and the last whole commit in it. Read-only."""
+"""Reads one file of an archive as a row of labelled frames, and finds the last whole commit in it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _VERSIONS = {preamble: version for version, preamble in PREAMBLES.items()}
 
 
 class Block(NamedTuple):
-    """A label and its frame."""
+    """A label and its frame. `at` is the label's offset in the file, and `start` its place in the history."""
 
     file: File
     at: int
@@ -42,13 +42,14 @@ class Block(NamedTuple):
         return self.file.read(self.at + LABEL_SIZE, self.label.compressed)
 
     def is_whole(self) -> bool:
+        """Return whether the frame passes its checksum, if need be after healing the file from parity."""
         return self._passes() or (self.file.heal() and self._passes())
 
     def _passes(self) -> bool:
         return crc32(self.compressed()) == self.label.crc
 
     def decompress(self) -> tuple[list[bytes], bool]:
-        """Its records, and whether it is whole."""
+        """Return the frame's encoded records and whether it is whole, healing the file if need be."""
         records, whole = frames.decompress(self.label, self.compressed())
         if not whole and self.file.heal():
             return frames.decompress(self.label, self.compressed())
@@ -56,7 +57,10 @@ class Block(NamedTuple):
 
 
 class BlockFile:
-    """Opening reads only the head and the last state."""
+    """One file of an archive, read as a row of labelled frames.
+
+    Opening it reads only the head, the last state, and any commits that the head does not mention yet.
+    """
 
     def __init__(self, file: File) -> None:
         self.file = file
@@ -109,9 +113,10 @@ class BlockFile:
                 return
 
     def walk(self, start: Landmark | None = None) -> Iterator[Block]:
+        """Yield the blocks from `start` or the beginning, up to the end or the first unreadable label."""
         at, position = start or self.beginning
         while at < self.file_size and (label := self._label_at(at)):
-            if label.kind not in (frames.RECORDS, frames.STATE):  # or it would be cut off as a torn end
+            if label.kind not in (frames.RECORDS, frames.STATE):  # It must not be cut off as a torn end.
                 raise self._too_new(f"has a frame of kind {label.kind}")
             block = Block(self.file, at, label, position)
             yield block
@@ -128,6 +133,7 @@ class BlockFile:
         return Landmark(FIRST_LABEL, self.state.own_start)
 
     def read_state(self, block: Block) -> State | None:
+        """Return the state that a block holds, or None if it holds records or is damaged."""
         if block.has_records:
             return None
         encoded, whole = block.decompress()
@@ -140,18 +146,20 @@ class BlockFile:
 
     @property
     def is_short(self) -> bool:
-        """Commits that once were on the disk can no longer be read."""
+        """Return whether the head is unreadable, or claims commits that can no longer be read."""
         return self.head is None or self.length < self.head.length
 
     @property
     def is_torn(self) -> bool:
-        """Something follows the last whole commit."""
+        """Return whether any bytes follow the last whole commit."""
         return self.file_size > self.length
 
     def tail_has_records(self) -> bool:
+        """Return whether a frame of records follows the last whole commit."""
         return any(block.has_records for block in self.walk(Landmark(self.length, self.state.end)))
 
     def damage(self, position: Position, cause: str) -> DamagedError:
+        """Return the error to raise for damage that starts at this position in the history."""
         return DamagedError(self.file.path, position.lines + 1, cause)
 
     def check_own_frames(self, start: Landmark | None = None, heartbeat: Heartbeat = no_heartbeat) -> None:

@@ -1,14 +1,12 @@
 """Cuts bytes into lines, and finds the stretches that a line shares with earlier ones.
 
-The pieces add up to the stream, and none is longer than the limit. Only a piece of an over-long line,
-or the stream's last, lacks a newline.
+A shared stretch is a `Copy`, and the earlier line is its base. Every copied byte was compared, so a poor
+guess costs space and never correctness. `startswith` on a memoryview compares at memory speed without
+copying, so Python runs a few dozen steps per changed place, however long the line is.
 
-Copies come in the line's order and never overlap. Every copied byte was compared, so a poor guess costs
-space and never correctness. `startswith` on a memoryview compares at memory speed without copying, so
-Python runs a few dozen steps per changed place, however long the line is.
-
-The encoder and the decoder keep this set by the same rule, so a decoder that reads in order always has
-the base at hand. One that does not has to fold, which is slower but just as right.
+`Recent` holds the lines that may serve as bases. The encoder and the decoder keep it by the same rule, so a
+decoder that reads in order always has the base at hand. Any other has to rebuild the base from its chain of
+deltas, which is slower but just as right.
 """
 
 from bisect import bisect_right
@@ -31,6 +29,10 @@ def character_start(data: bytes, at: int, step: int) -> int:
 
 
 def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
+    """Yield the stream's lines, cutting any that is longer than `limit` into pieces.
+
+    The pieces add up to the stream. Only a piece of an over-long line, or the stream's last, lacks a newline.
+    """
     held: list[bytes] = []
     held_size = 0
     for chunk in chunks:
@@ -59,13 +61,13 @@ def split_lines(chunks: Iterable[bytes], limit: int) -> Iterator[bytes]:
 
 
 def count_newlines(chunk: bytes) -> int:
-    first = chunk.find(b"\n")  # enough for a long line
+    first = chunk.find(b"\n")  # For a chunk of a long line, this search is nearly all the work.
     rest = chunk[first:] if first >= 0 else b""
     return len(rest) - len(rest.replace(b"\n", b""))  # `count` takes five times as long, without memchr
 
 
 def after_newlines(chunks: Iterable[bytes], count: int) -> int:
-    """The offset just past that many newlines, or the total size if there are fewer."""
+    """Return the offset just past the first `count` newlines, or the total size if there are fewer."""
     if count == 0:
         return 0
     offset = 0
@@ -82,7 +84,10 @@ def after_newlines(chunks: Iterable[bytes], count: int) -> int:
 def read_by_line(
     read: Callable[[int, int], bytes], start: int, stop: int, chunk: int, limit: int
 ) -> Iterator[bytes]:
-    """Chunks for `split_lines`. After a long line, the next is read in one piece, which spares joining it."""
+    """Yield the bytes from `start` to `stop` in chunks that suit `split_lines`.
+
+    After a long line, the next is read in one piece if possible, which spares joining it.
+    """
     line_start, last_length = start, 0
     while start < stop:
         size = chunk
@@ -115,13 +120,18 @@ Probe = tuple[int, bytes]  # an offset in a line, and the bytes there
 
 
 class Copy(NamedTuple):
+    """A stretch that a line shares with its base, which is an earlier line."""
+
     at: int  # in the line
     start: int  # in the base
     length: int
 
 
 def matching(line: bytes, at: int, base: memoryview, start: int, most: int, forward: bool) -> int:
-    """How many bytes agree from those offsets on (or back): gallop, then narrow down."""
+    """Return how many bytes, up to `most`, agree between `line` at `at` and `base` at `start`.
+
+    It compares forward or backward from there, in growing steps, and then narrows down on the difference.
+    """
     done, step, growing = 0, _FIRST_STEP, True
     while done < most:
         size = step if step < most - done else most - done
@@ -133,7 +143,7 @@ def matching(line: bytes, at: int, base: memoryview, start: int, most: int, forw
                 step *= 8
         elif size > _FIRST_STEP:
             step, growing = max(size // 4, _FIRST_STEP), False
-        else:  # as numbers, their highest differing bit tells where
+        else:  # Read both as numbers, whose highest differing bit shows the first byte that differs.
             order: Literal["big", "little"] = "big" if forward else "little"
             ours = int.from_bytes(line[at + offset : at + offset + size], order)
             return done + size - ((ours ^ int.from_bytes(theirs, order)).bit_length() + 7) // 8
@@ -149,7 +159,7 @@ def _grow(line: bytes, at: int, base: memoryview, start: int, floor: int) -> Cop
 
 
 def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) -> Copy | None:
-    """Regain step after a change, looking further and wider each time."""
+    """Find the next shared stretch after a change, looking further and wider at each try."""
     skip = 16
     while at + skip + PROBE <= len(line):
         reach = _NEAR + 8 * skip
@@ -172,6 +182,7 @@ def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) 
 
 
 def diff(line: bytes, base: bytes) -> list[Copy]:
+    """Return the stretches that `line` shares with `base`. They are in the line's order and never overlap."""
     view = memoryview(base)
     copies = []
     at = start = 0
@@ -182,7 +193,7 @@ def diff(line: bytes, base: bytes) -> list[Copy]:
 
 
 def likeness(line: bytes, base: bytes) -> float:
-    """A quick guess, from a few probes, at how much of the line the base holds."""
+    """Estimate from a few probes what share of the line the base holds, from 0 to 1."""
     growth = len(line) - len(base)
     places = [len(line) * eighth // 8 for eighth in (1, 3, 5, 7)]
     before, after = _NEAR + max(growth, 0), _NEAR + min(max(-growth, 0), len(line))
@@ -191,11 +202,11 @@ def likeness(line: bytes, base: bytes) -> float:
 
 
 def carried(line: bytes, previous: bytes, known_head: int = 0) -> tuple[int, int, int] | None:
-    """Spot, in a microsecond or two, a line that repeats the one before but for its two ends.
+    """Detect, in a microsecond or two, a line that repeats the one before except at its two ends.
 
-    Streamed events with a growing string look like this, and are too many for `diff`. The answer
-    (at, head, tail) says that `previous[head:-tail]` stands in the line at `at`. That `at` is the
-    `known_head` for the next line.
+    Streamed events with a growing string look like this, and are too many for `diff`. Return (at, head, tail)
+    if `previous[head:-tail]` stands in the line at `at`, and otherwise None. Pass that `at` as `known_head`
+    for the next line.
     """
     end = len(previous) - _CARRY_TAIL
     if previous[end] >= 0x80:
@@ -221,7 +232,7 @@ def carried(line: bytes, previous: bytes, known_head: int = 0) -> tuple[int, int
 
 
 def probes_of(line: bytes, copies: list[Copy]) -> list[Probe]:
-    """A few bytes by which to know the next line of its chain, without keeping the line."""
+    """Return a few samples of a line, by which to recognise its successor without keeping the line."""
     ends, starts = (
         [0, *(each.at + each.length for each in copies)],
         [*(each.at for each in copies), len(line)],
@@ -232,18 +243,21 @@ def probes_of(line: bytes, copies: list[Copy]) -> list[Probe]:
 
 
 def _places_of(probes: Sequence[Probe], size: int, line: bytes) -> Iterator[int]:
-    """Where this line has each probe of another, which was of that size; or -1."""
+    """Yield the offset in `line` of each probe from another line of length `size`, or -1 if not found."""
     before, after = 2048 + max(size - len(line), 0), 2048 + max(len(line) - size, 0)
     return (line.find(probe, max(0, at - before), at + after) for at, probe in probes)
 
 
 def is_continued(probes: Sequence[Probe], size: int, line: bytes) -> bool:
-    """Whether this line seems to hold all of that other one."""
+    """Return whether `line` seems to hold all of an earlier line, given that one's probes and size."""
     return bool(probes) and -1 not in _places_of(probes, size, line)
 
 
 def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: list[Copy]) -> bool:
-    """Whether that other line seems to hold something of this one's that the copies leave out."""
+    """Return whether an earlier line seems to hold a part of `line` that the copies leave out.
+
+    `probes` and `size` describe the earlier line.
+    """
     for found in _places_of(probes, size, line):
         if found >= 0:
             index = bisect_right(copies, (found, len(line), 0)) - 1
@@ -255,11 +269,13 @@ def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: li
 LONG_LINE = 32 << 10
 MOST_LONG, _MOST_SHORT = 256, 2  # kept apart, so chatter cannot evict a conversation
 NEAREST = 6  # long lines that always stay in memory
-_MEMORY = 16 << 20  # for all of them
+_MEMORY = 16 << 20  # bytes, for all long lines together
 
 
 @dataclass(slots=True)
 class Base:
+    """An earlier line that later lines may copy from, with what is known about its chain of deltas."""
+
     size: int
     weight: int = 0  # bytes of deltas since its chain began
     depth: int = 0
@@ -270,8 +286,10 @@ class Base:
 
 
 class Recent:
+    """The recent lines that may serve as bases, by record number. Their bytes are kept as memory allows."""
+
     def __init__(self, put_away: Callable[[int, bytes], None] = lambda _number, _data: None) -> None:
-        """`put_away` is given each line that is still a base when it leaves memory."""
+        """Start with no lines. `put_away` is called with each line that leaves memory while still a base."""
         self.long: dict[int, Base] = {}  # by record number, oldest first
         self.short: dict[int, Base] = {}
         self._held: dict[int, Base] = {}  # long ones with data, least recently used first
@@ -282,16 +300,18 @@ class Recent:
         return self.long.get(number) or self.short.get(number)
 
     def nearest(self) -> list[tuple[int, Base]]:
+        """Return the newest few long lines and the short ones, each with its record number."""
         return [*islice(reversed(self.long.items()), NEAREST), *self.short.items()]
 
     def note(self, number: int, line: Base, parent: int | None = None, copies: Sequence[Copy] = ()) -> None:
+        """Add a line as a base. It replaces `parent` if its copies cover nearly all of that line."""
         base = None if parent is None else self.get(parent)
         if (
             parent is not None
             and base
             and base.size - sum(copy.length for copy in copies) <= base.size // 16 + 2048
         ):
-            self._drop(parent)  # the same chain, one step on
+            self._drop(parent)  # The new line continues its parent's chain, and takes its place.
         alike, most = (self.long, MOST_LONG) if line.size >= LONG_LINE else (self.short, _MOST_SHORT)
         alike[number] = line
         if len(alike) > most:
@@ -300,6 +320,7 @@ class Recent:
             self.hold(number, line, line.data)
 
     def hold(self, number: int, line: Base, data: bytes) -> None:
+        """Keep a base's bytes in memory, and put away the oldest long lines if they take too much."""
         line.data = data
         if line.size < LONG_LINE or number in self._held:
             return

@@ -1,8 +1,8 @@
-"""Turns lines into delta records. No I/O: an earlier record's bytes come from the `load` passed in.
+"""Turns lines into delta records. It does no I/O: an earlier record's bytes come from the `load` passed in.
 
-A long line becomes a delta against the likeliest recent line. Short lines are gathered into runs, since
-zstd finds their near repeats faster than Python could. A chain restarts once its deltas outweigh twice the
-line, so that folding any line costs in proportion to that line.
+A long line becomes a delta against the likeliest recent line. Short lines are gathered into runs, since zstd
+finds their near repeats faster than Python could. A chain restarts once its deltas outweigh twice the line,
+so that rebuilding any line costs in proportion to that line.
 """
 
 from bisect import bisect_left
@@ -30,22 +30,29 @@ _RUN_SIZE = 2 << 20
 _CARRYING_RUN_SIZE = 3 << 20  # since each run must hold its first line in full
 _SHORTEST_CARRY = 1024
 _LONGEST_CARRY = 512 << 10
-_PATIENCE = 64  # lines that carry nothing, after which only some are tried
+_PATIENCE = 64  # After this many lines in a row that carry nothing over, only some lines are tried.
 _SHORTEST_DELTA = 512
 _MAX_DEPTH = 4096
-_MOST_TRIES = 3  # with bases beyond the nearest
-_NOTED, _NOTED_UNPROVEN = 128, 24  # every commit pays for each chain in its state
+_MOST_TRIES = 3  # This limits the diffs against bases other than the nearest.
+# Every commit pays for each chain in its state. So only this many long chains are noted, and one that has no
+# delta yet only if it is among the newest few.
+_NOTED, _NOTED_UNPROVEN = 128, 24
 
 Carry = tuple[int, int, int]
 Delta = tuple[int | None, list[Copy]]
 
 
 class Load(Protocol):
+    """Gives the encoder the bytes of earlier records that it does not have in memory."""
+
     def from_source(self, chain: Chain) -> bytes | None:
-        """Cheap, but only while the source still holds that record."""
+        """Read the record's bytes from the source, which is cheap.
+
+        Return None if they are no longer there.
+        """
 
     def from_archive(self, chain: Chain) -> bytes | None:
-        """None for a record that is not committed yet."""
+        """Rebuild the record's bytes from the archive. Return None if it is not committed yet."""
 
 
 class _Nowhere:
@@ -56,12 +63,16 @@ class _Nowhere:
 
 
 class Encoded(NamedTuple):
+    """An encoded record, with the bytes of history that it stands for and their number of newlines."""
+
     encoded: bytes
     data: bytes
     lines: int
 
 
 class Encoder:
+    """Encodes lines as the records that follow `end`, and may copy from the earlier `chains`."""
+
     def __init__(self, end: Position = ORIGIN, chains: Iterable[Chain] = ()) -> None:
         self.number, self._size = end.records, end.size
         self._recent, self._repeats = Recent(), Repeats()
@@ -70,7 +81,7 @@ class Encoder:
             self._recent.note(each.record, Base(*each[1:]))
 
     def chains(self) -> tuple[Chain, ...]:
-        """What a new encoder needs in order to carry on from here."""
+        """Return the chains that a new encoder needs in order to carry on from here."""
         newest_first = enumerate(reversed(self._recent.long.items()))
         long = (each for age, each in newest_first if age < _NOTED_UNPROVEN or each[1].depth)
         return tuple(sorted(_chain(*each) for each in (*islice(long, _NOTED), *self._recent.short.items())))
@@ -114,7 +125,7 @@ class Encoder:
             yield from self._run(run, carries)
 
     def _run(self, run: list[bytes], carries: dict[int, Carry]) -> Iterator[Encoded]:
-        """One record, or several where stretches of it are repeats."""
+        """Yield a run of lines as one record, or as several if stretches of it repeat earlier records."""
         if len(run) == 1:
             yield self._single(run[0])
             return
@@ -203,7 +214,7 @@ class Encoder:
                 best = own  # a diff against a stranger would cost ten times as much
             elif any(base.data is None for _, base in nearest):
                 long = [each for each in nearest if each[1].data or each[1].size >= LONG_LINE]
-                _, best = self._likeliest(line, long, self._load.from_archive)  # only that is worth it
+                _, best = self._likeliest(line, long, self._load.from_archive)  # Short ones are not worth it.
         delta: Delta = (best[0], diff(line, best[1])) if best else (None, [])
         if len(line) >= LONG_LINE and _is_poor(line, delta[1]):
             delta = self._improved(line, delta)
@@ -226,7 +237,10 @@ class Encoder:
         return best_score, best
 
     def _of_like_size(self, size: int) -> list[tuple[int, Base]]:
-        """Chains, likeliest first: a line's own is most often just a little shorter."""
+        """Return the long bases of about this size, likeliest first.
+
+        A line's own base is most often just a little shorter than the line.
+        """
         alike = (each for each in self._recent.long.items() if size // 2 < each[1].size < 2 * size)
         return sorted(alike, key=lambda item: max(size - item[1].size, 4 * (item[1].size - size)))
 
@@ -238,7 +252,7 @@ class Encoder:
         return None
 
     def _improved(self, line: bytes, delta: Delta) -> Delta:
-        """Looks among all the chains for one that gives more."""
+        """Look among all the chains for a base that gives more than `delta`, and return the best delta."""
         tries = 0
         for number, base in [each for each in self._of_like_size(len(line)) if each[0] != delta[0]]:
             if not base.probes:  # after a restart
@@ -265,5 +279,5 @@ def _chain(number: int, base: Base) -> Chain:
 
 
 def _rank(line: bytes, number: int, base: Base) -> tuple[int, int]:
-    """Lines of about the same length first, and of those the newest."""
+    """Return a sort key that puts bases of about the line's length first, and of those the newest."""
     return abs(len(line) - base.size) * 8 // len(line), -number

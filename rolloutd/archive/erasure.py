@@ -10,9 +10,11 @@ from rolloutd.archive.reed_solomon import SHARD
 
 
 class Code(IntEnum):
-    # Of n recovery shards, each is the XOR of every nth shard, so they make up for any n in a row.
+    """An erasure code, numbered as in a parity file."""
+
+    # Each of n recovery shards is the XOR of every nth shard, so they rebuild any n lost shards in a row.
     XOR = 1
-    # They make up for any n shards at all.
+    # With this code, n recovery shards rebuild any n lost shards.
     REED_SOLOMON = 2
 
 
@@ -21,6 +23,7 @@ def _xor(shards: Sequence[bytes]) -> bytes:
 
 
 def encode(code: Code, shards: list[bytes], count: int) -> list[bytes]:
+    """Return `count` recovery shards for these shards."""
     if code == Code.XOR:
         return [_xor(shards[lane::count]) for lane in range(count)]
     return reed_solomon.encode(shards, count)

@@ -1,7 +1,7 @@
-"""The bytes around the records: preamble, head, and labelled zstd frames. No I/O.
+"""Encodes and parses the bytes around the records: the preamble, the head, and labelled zstd frames.
 
 The head and the labels are zstd skippable frames, so stock `zstd -dc` passes over them. Every byte of an
-archive is under a checksum.
+archive is under a checksum. This module does no I/O.
 """
 
 import re
@@ -22,7 +22,7 @@ PREAMBLES = {
 }
 PREAMBLE_SIZE = len(PREAMBLES[1])
 
-FRAME_TARGET = 24 << 20  # of records
+FRAME_TARGET = 24 << 20  # bytes of encoded records, before compression
 FRAME_LIMIT = 64 << 20
 STATE_LIMIT = 4 << 20
 RECORDS, STATE = 1, 2
@@ -42,7 +42,10 @@ FIRST_LABEL = PREAMBLE_SIZE + HEAD_SIZE
 
 
 class Head(NamedTuple):
-    """How far the archive is known to have reached the disk. Without it a cut could pass for the end."""
+    """Records how far the archive is known to have reached the disk.
+
+    Without it, an archive that was cut short could pass for a whole one.
+    """
 
     length: int = FIRST_LABEL
     state_at: int = 0
@@ -51,7 +54,7 @@ class Head(NamedTuple):
 
 
 class Label(NamedTuple):
-    """What the frame behind it holds. The labels are the archive's index."""
+    """Describes the frame that follows it. The labels are the archive's index."""
 
     kind: int
     compressed: int
@@ -91,7 +94,7 @@ def parse_label(data: bytes) -> Label | None:
 
 
 def version_of(start: bytes) -> int | None:
-    """The version that an archive's first record names, if that record can be read."""
+    """Return the format version that an archive's first record names, or None if that cannot be read."""
     try:
         first = zstd.ZstdDecompressor().decompress(start, 1024)
     except zstd.ZstdError:
@@ -123,9 +126,9 @@ class Frame:
             self._streamed += len(encoded)
 
     def finish(self) -> bytes:
-        """The label and the frame."""
+        """Compress the records, and return the label followed by the frame."""
         options = _options_for(self._content, is_streamed=4 * self._streamed > 3 * self.decompressed)
-        # In one call, where zstd sizes its tables to fit, and needs no window of its own.
+        # Compressing in one call lets zstd size its tables to fit, and do without a window of its own.
         compressed = zstd.compress(self._content, options=options)
         self._content = bytearray()
         label = Label(
@@ -141,7 +144,10 @@ class Frame:
 
 
 def _options_for(content: bytearray, is_streamed: bool) -> dict[int, int]:
-    """Much of zstd's time goes in cache misses, so its table is as small as costs under 2% in size."""
+    """Choose zstd's options for a frame with this content.
+
+    Much of zstd's time goes in cache misses, so its hash table is the smallest that costs under 2% in size.
+    """
     option = zstd.CompressionParameter
     options: dict[int, int] = {option.checksum_flag: 1, option.compression_level: _LEVEL}
     if len(content) <= _SMALL_FRAME:
@@ -158,19 +164,22 @@ def _options_for(content: bytearray, is_streamed: bool) -> dict[int, int]:
 
 
 def _is_dense(content: bytearray) -> bool:
-    """Images make up so much of it that the matches in its text hardly count."""
+    """Return whether the content is so dense, as images are, that matches in its text hardly count."""
     sample = b"".join(content[at : at + (8 << 10)] for at in range(0, len(content), 128 << 10))
     return len(sample) < 2.2 * len(zstd.compress(sample, 1))
 
 
 def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
-    """The frame's records and whether it is whole. A damaged frame still gives those before the damage."""
+    """Return the frame's encoded records and whether it is whole.
+
+    A damaged frame still gives the records before the damage.
+    """
     records: list[bytes] = []
     held: list[bytes] = []
     size = 0
     intact = crc32(compressed) == label.crc
     if not intact and len(compressed) == label.compressed:
-        compressed = compressed[:-4]  # zstd's own checksum, whose failing would cost the last block
+        compressed = compressed[:-4]  # Drop zstd's own checksum, whose failure would cost the last block.
     try:
         for chunk in _inflate(compressed, 1 << 20 if intact else 1 << 10):
             size += len(chunk)
@@ -188,7 +197,7 @@ def decompress(label: Label, compressed: bytes) -> tuple[list[bytes], bool]:
 
 
 def opening(label: Label, compressed: bytes) -> list[bytes]:
-    """The first few records of an intact frame, without the time that the rest would take."""
+    """Return the first few records of a frame without decompressing the rest, or none if it is damaged."""
     start = b""
     if crc32(compressed) == label.crc:
         with suppress(zstd.ZstdError, EOFError):
@@ -200,7 +209,10 @@ def opening(label: Label, compressed: bytes) -> list[bytes]:
 
 
 def _inflate(compressed: bytes, step: int) -> Iterator[bytes]:
-    """Feeds `step` bytes at a time, since the call that meets damage takes its output down with it."""
+    """Yield a frame's decompressed content, feeding zstd `step` bytes at a time.
+
+    The call that meets damage loses its own output, so smaller steps save more.
+    """
     decompressor = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: _WINDOW_LOG})
     at = 0
     while not decompressor.eof:

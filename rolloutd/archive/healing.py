@@ -1,7 +1,7 @@
-"""An archive's file as a reader sees it: what its parity can rebuild is put right, in memory only.
+"""Lets a reader see a damaged archive file as its parity rebuilds it. The file on the disk is not changed.
 
-Parity is read only once something has failed. What it gives still has to pass the archive's own checksums.
-It may be stale, so it is used only where nothing that is intact in the file speaks against it.
+Parity is read only once something has failed. What it gives still has to pass the archive's own checksums. It
+may be stale, so it is used only where nothing that is intact in the file speaks against it.
 """
 
 import errno
@@ -27,10 +27,13 @@ _SECTOR = 512
 
 
 class HealableFile(File):
+    """An archive's file whose reads return damaged bytes as its parity rebuilds them, in memory only."""
+
     def __init__(self, raw: File, parity_path: Callable[[], Path]) -> None:
         super().__init__(raw.path, raw.fd)
         self.raw, self._parity_path = raw, parity_path
-        self.may_heal = False  # on a failed checksum. A sector that cannot be read is always rebuilt.
+        # This allows healing after a failed checksum. A sector that cannot be read is always rebuilt.
+        self.may_heal = False
         self._has_tried = False
         self._patches: Patches = {}
         self._places: list[int] = []
@@ -65,7 +68,7 @@ class HealableFile(File):
         return bytes(data)
 
     def is_whole(self) -> bool:
-        """As it reads now."""
+        """Return whether the file passes all its checks as it reads now, with any healing applied."""
         with suppress(DamagedError):
             stored = BlockFile(self)
             stored.check_own_frames()
@@ -100,7 +103,10 @@ class HealableFile(File):
             self._apply({0: preamble + head})
 
     def _lost_head(self, parity: Parity) -> bytes:
-        """Empty, unless it is certain how far the archive went. A guess could pass a cut off as its end."""
+        """Return a head to replace an unreadable one, or b"" unless it is certain how far the archive went.
+
+        A guess could make an archive that was cut short pass for a whole one.
+        """
         if self.size() <= parity.length:
             return parity.header[PREAMBLE_SIZE:]
         stored = BlockFile(self)
@@ -111,7 +117,7 @@ class HealableFile(File):
 
 
 def _read_around_errors(file: File, offset: int, size: int) -> bytes:
-    """A sector that the disk cannot give reads as zeros, which no checksum lets pass."""
+    """Read a range, with zeros for each sector that the disk cannot give. No checksum lets those pass."""
     try:
         return file.read(offset, size)
     except OSError as error:
@@ -127,13 +133,13 @@ def _read_around_errors(file: File, offset: int, size: int) -> bytes:
 
 
 def _patches_for(file: File, parity: Parity) -> Patches | None:
-    """None where this is not that file's parity."""
+    """Return the patches that the parity rebuilds for this file, or None if it is not this file's parity."""
     size, then = file.size(), frames.parse_head(parity.header[PREAMBLE_SIZE:])
     head = frames.parse_head(_read_around_errors(file, 0, FIRST_LABEL)[PREAMBLE_SIZE:])
     if head and (head.length < parity.length or (head.length == parity.length and then not in (head, None))):
         return None
     # Damage can leave nothing of a small archive to know it by, but then it has left its length or no header.
-    if then is None:  # it was appended to
+    if then is None:  # The copy of the head was wiped, since the archive was appended to.
         is_known = size > parity.length
     else:
         is_known = head == then if head else size == parity.length or size < FIRST_LABEL
@@ -150,7 +156,10 @@ def _patches_for(file: File, parity: Parity) -> Patches | None:
 
 
 def _is_contradicted(file: File, parity: Parity, patches: Patches) -> bool:
-    """By a label or a frame that is intact and would be altered, or by a state of another sealing."""
+    """Return whether something intact in the file shows that the parity is stale.
+
+    That is a label or a frame that the patches would alter, or a state that belongs to another sealing.
+    """
     places = sorted(patches)
     for block, frame in _labelled(file) if patches else ():
         is_whole = crc32(frame) == block.label.crc
@@ -167,7 +176,7 @@ def _is_contradicted(file: File, parity: Parity, patches: Patches) -> bool:
 
 
 def _labelled(file: File) -> Iterator[tuple[Block, bytes]]:
-    """Each label that passes its checksum, also behind a broken one, with its frame."""
+    """Yield each block whose label passes its checksum, with its frame, also beyond a broken label."""
     at, size = FIRST_LABEL, file.size()
     while at < size:
         if label := frames.parse_label(_read_around_errors(file, at, LABEL_SIZE)):

@@ -1,4 +1,4 @@
-"""The names of a log's files."""
+"""Derives the names of a log's files, such as its archive, parts, parity and pin, from the log's own."""
 
 import os
 import re
@@ -36,6 +36,8 @@ ARCHIVE_CONFLICT = re.compile(r"\.delta(\.sync-conflict-|_conflict-| \([^()]*con
 
 @dataclass(frozen=True)
 class Names:
+    """The paths of all the files that belong to one log, whether or not they exist."""
+
     source: Path
     archive_folder: Path  # where its archive, pin and lock are
     other_folders: tuple[Path, ...] = ()  # where some of them may be, while the folder's archives are moved
@@ -74,7 +76,7 @@ class Names:
 
     @cached_property
     def aside(self) -> Path:
-        """Where the source waits before it is unlinked."""
+        """Return the path at which the source waits before it is unlinked."""
         return self.source.with_name(stem_for(self.source.name) + ASIDE)
 
     @property
@@ -83,20 +85,26 @@ class Names:
 
     @property
     def freed_mark(self) -> Path:
-        """An empty file, to say that rolloutd and not the agent has removed the source. It has its mode."""
+        """Return the path of the empty file which says that rolloutd, not the agent, removed the source.
+
+        That file has the permissions that the source had.
+        """
         return self.scratch.with_suffix(".freed")
 
     @property
     def partial(self) -> Path:
-        """Of a copy that `restore` is writing under this name."""
+        """Return the temporary path of a copy that `restore` is writing to the source's name."""
         return self.source.with_name(stem_for(self.source.name, len(PARTIAL)) + PARTIAL)
 
     def part(self, part: Part) -> Path:
-        """It ends like an archive, so that whatever backs those up takes it along."""
+        """Return the path of a part. Its name ends like an archive's, so that backups of those include it."""
         return self.archive_folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
 
     def is_part(self, path: Path) -> bool:
-        """The start of the name is no proof: `events.part-2` may be another log, with parts of its own."""
+        """Return whether this file is named like a part of this log's archive.
+
+        The start of the name is no proof: `events.part-2` may be another log, with parts of its own.
+        """
         found = PART.search(path.name)
         return found is not None and f"{path.name[: found.start()]}.part-" == self.part_prefix
 
@@ -113,19 +121,25 @@ class Names:
 
     @property
     def stems(self) -> set[str]:
-        """What the names of its archive and its parts start with. They differ only for a very long name."""
+        """Return the stems that the names of the archive and its parts start with.
+
+        The two differ only for a very long name.
+        """
         return {stem_for(self._stored_name), stem_for(self._stored_name, _PART_ROOM)}
 
     @property
     def damaged_prefix(self) -> str:
-        """Of the copies that `repair` keeps."""
+        """Return the start of the names of the damaged archives that `repair` keeps."""
         return f"{stem_for(self.archive.name, room=16)}.damaged-"
 
     def next_damaged_copy(self, suffix: str = "") -> Path:
         return self._first_free(self.damaged_prefix, suffix)
 
     def next_conflict_copy(self) -> Path:
-        """For a copy that cannot have the name that its sync tool would give it. This one always fits."""
+        """Return an unused path for a conflict copy that cannot have the name its sync tool would give it.
+
+        This name is never too long.
+        """
         return self._first_free(f"{stem_for(self._stored_name, _PART_ROOM)}.delta_conflict-", ".zst")
 
     def _first_free(self, start: str, end: str = "") -> Path:
@@ -134,10 +148,12 @@ class Names:
 
     @property
     def is_shortened(self) -> bool:
+        """Return whether the archive's name is not simply the source's with a suffix, as for a long name."""
         return self.archive.name != self.source.name + ARCHIVE
 
 
 def names_beside(source: Path) -> Names:
+    """Return the names of a log whose archive lies in the same folder as the log."""
     return Names(source, source.parent)
 
 
@@ -147,7 +163,7 @@ def parity_name(source_name: str, part: str = "") -> str:
 
 
 def stem_for(name: str, room: int = len(ARCHIVE)) -> str:
-    """The name itself, unless it is too long to take a suffix."""
+    """Return the name itself, or a shortened one with a hash if `room` more bytes would not fit after it."""
     if len(name if name.isascii() else os.fsencode(name)) + room <= _NAME_MAX:
         return name
     raw = os.fsencode(name)
@@ -166,7 +182,10 @@ def is_pinned(names: Names) -> bool:
 
 
 def source_name(folder: Path, stem: str) -> str:
-    """The source that the files with this stem belong to. A shortened name is looked up in the archive."""
+    """Return the name of the source that the files with this stem belong to.
+
+    A shortened name is looked up in the archive.
+    """
     if len(stem) > 64 and _SHORTENED.search(stem):
         try:
             if file := disk.open_file(folder / (stem + ARCHIVE)):
@@ -178,6 +197,7 @@ def source_name(folder: Path, stem: str) -> str:
 
 
 def is_source_name(name: str) -> bool:
+    """Return whether this name could be a log's, and is not that of a file of rolloutd's or Finder's."""
     return not (
         name.startswith((OWN_PREFIX, COUNTS))
         or is_finders(name)
@@ -189,5 +209,6 @@ def is_source_name(name: str) -> bool:
 
 
 def is_in_own_mount(path: Path) -> bool:
+    """Return whether the path lies in a filesystem that `rolloutd mount` serves."""
     real = Path(os.path.realpath(path))
     return any(os.path.lexists(each / MOUNT_MARKER) for each in (real, *real.parents))

@@ -1,6 +1,7 @@
-"""The layout of a parity file, which docs/format.md describes. It only reads.
+"""Encodes and reads parity files, whose layout docs/format.md describes. It writes nothing to the disk.
 
-The shards leave out the archive's header, since each commit rewrites that. The file has a copy of it instead.
+The shards leave out the archive's header, since each commit rewrites that. The parity file has a copy of it
+instead.
 """
 
 import struct
@@ -37,11 +38,12 @@ class Stripe(NamedTuple):
 
     @property
     def recovery(self) -> int:
+        """Return how many recovery shards the stripe has."""
         return min(self.shards, max(_LEAST_RECOVERY, self.shards // _SHARDS_A_RECOVERY))
 
     @property
     def size(self) -> int:
-        """In the parity file."""
+        """Return how many bytes the stripe's checksums and recovery shards take in the parity file."""
         return 4 * (self.shards + self.recovery) + SHARD * self.recovery
 
     def read(self, archive: File) -> bytes:
@@ -52,13 +54,17 @@ class Stripe(NamedTuple):
         return [data[at : at + SHARD] for at in range(0, len(data), SHARD)]
 
     def encode(self, code: Code, data: bytes) -> bytes:
+        """Return what the parity file stores for this stripe: all checksums, and then the recovery shards."""
         shards = self.split(data)
         recovery = erasure.encode(code, shards, self.recovery)
         sums = list(map(crc32, shards + recovery))
         return b"".join([struct.pack(f"<{len(sums)}I", *sums), *recovery])
 
     def decode(self, code: Code, data: bytes, stored: bytes) -> tuple[dict[int, bytes], bool]:
-        """The shards that could be rebuilt, by their place in the archive, and whether any was intact."""
+        """Rebuild the damaged shards of `data` from `stored`, which is the stripe's share of the parity file.
+
+        Return those that could be rebuilt, by their offset in the archive, and whether any shard was intact.
+        """
         count, stored = self.shards + self.recovery, stored.ljust(self.size, b"\0")
         sums = struct.unpack_from(f"<{count}I", stored)
         spare = [stored[at : at + SHARD] for at in range(4 * count, self.size, SHARD)]
@@ -71,6 +77,7 @@ class Stripe(NamedTuple):
 
 
 def stripes(length: int) -> Iterator[Stripe]:
+    """Yield the stripes of an archive of this length."""
     at = _FIRST_STRIPE
     for start in range(FIRST_LABEL, length, _STRIPE):
         yield (stripe := Stripe(start, min(length, start + _STRIPE), at))
@@ -78,7 +85,7 @@ def stripes(length: int) -> Iterator[Stripe]:
 
 
 def parity_size(length: int) -> int:
-    """For an archive of that length."""
+    """Return the size of the parity file for an archive of this length."""
     return _FIRST_STRIPE + sum(each.size for each in stripes(length))
 
 
@@ -101,10 +108,12 @@ def encode_parity(archive: File, length: int) -> Iterator[bytes]:
 
 
 class Parity(NamedTuple):
+    """An open parity file, with what its header says about the archive that it was made for."""
+
     file: File
     code: Code
     length: int  # of the archive, when this was made
-    header: bytes  # the archive's, then. Its head is wiped before anything is appended.
+    header: bytes  # This copies the archive's header. Its head is wiped before the archive is appended to.
 
     @classmethod
     def read(cls, file: File) -> Self | None:
@@ -117,11 +126,11 @@ class Parity(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        """Whether it has the weaker code that release 0.2 wrote on Python 3.13 and later."""
+        """Return whether it has the weaker code that release 0.2 wrote on Python 3.13 and later."""
         return self.code != _code_for(self.length)
 
     def is_sound_for(self, archive: File, heartbeat: Callable[[int], None]) -> bool:
-        """Whether it is, to the byte, the parity of that whole file."""
+        """Return whether this is, to the byte, the parity of the whole of that archive file."""
         if (self.length, self.header) != (archive.size(), archive.read(0, FIRST_LABEL)):
             return False
         for stripe in stripes(self.length):

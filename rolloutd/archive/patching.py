@@ -1,8 +1,7 @@
-"""Encodes an archive's records again with some bytes overwritten. Each keeps its number, size and lines.
+"""Overwrites bytes in a stream or in an archive's records, without changing any length.
 
-So every position in the state stays true, and a record that is not affected stays as it was encoded.
-
-Bytes that take the place of as many others, somewhere in a stream.
+A patched record keeps its number, size and lines, so every position in the state stays true. A record that is
+not affected stays as it was encoded.
 """
 
 from bisect import bisect_left, bisect_right
@@ -18,6 +17,8 @@ from rolloutd.heartbeat import Heartbeat
 
 
 class Patch(NamedTuple):
+    """Bytes that take the place of as many others, at offset `at` of a stream."""
+
     at: int
     data: bytes
 
@@ -27,11 +28,11 @@ class Patch(NamedTuple):
 
 
 Patches = Sequence[Patch]
-"""In order, and none overlaps another."""
+"""These patches are sorted by offset, and none overlaps another."""
 
 
 def within(patches: Patches, start: int, size: int) -> list[Patch]:
-    """What falls in that stretch, counted from its start."""
+    """Return the parts of the patches that fall in this stretch, with offsets counted from its start."""
     first = bisect_right(patches, start, key=lambda each: each.stop)
     stop = bisect_left(patches, start + size, key=lambda each: each.at)
     return [
@@ -41,7 +42,7 @@ def within(patches: Patches, start: int, size: int) -> list[Patch]:
 
 
 def patched(data: bytes, patches: Patches, start: int = 0) -> bytes:
-    """`data` stands at that offset of the stream."""
+    """Return `data` with the patches applied, given that it stands at offset `start` of the stream."""
     if not (own := within(patches, start, len(data))):
         return data
     result = bytearray(data)
@@ -59,7 +60,11 @@ def patched_stream(chunks: Iterable[bytes], patches: Patches, at: int = 0) -> It
 def patched_blocks(
     archive: Archive, start: Position, end: Position, patches: Patches, heartbeat: Heartbeat
 ) -> Iterator[bytes]:
-    """For the records of one of its files, which copy from no other. `patches` are of the history."""
+    """Yield the records from `start` to `end` as new labelled frames, with the patches applied.
+
+    The range must be that of one of the archive's files, whose records copy from no other file. The patches'
+    offsets are in the history.
+    """
     frame, by_record = Frame(), dict[int, list[Patch]]()
     for piece in archive.pieces(start, end.records):
         if own := within(patches, piece.start.size, len(piece.data)):
@@ -84,7 +89,7 @@ def _encoded(piece: Piece, own: Patches, of_base: Patches) -> bytes:
 
 
 def _still_equal(copy: Copy, own: Patches, of_base: Patches) -> Iterator[Copy]:
-    """What is left of a copy, around the places where only the line or only its base is overwritten."""
+    """Yield what is left of a copy without the places where the line and its base are patched differently."""
     here, there = within(own, copy.at, copy.length), within(of_base, copy.start, copy.length)
     done = 0
     for hole in [*sorted(set(here) ^ set(there)), Patch(copy.length, b"")]:

@@ -1,16 +1,10 @@
-"""Reads an archive's records, as they stood at opening. It changes nothing, and needs no lock.
+"""Reads an archive's records as they stood when it was opened. It changes nothing, and needs no lock.
 
-Whatever is wrong becomes a DamagedError that names the first line that cannot be given; no unchecked byte is
-ever returned.
+Whatever is wrong becomes a DamagedError that names the first line that cannot be given, and `Archive` never
+returns an unchecked byte of history.
 
-Rebuilds one record from its chain without expanding the records in between. No I/O.
-
-Two deltas in a row combine into one. Combining them in pairs, and then pairs of pairs, costs little more
-than reading them, where one at a time would be quadratic in the chain's length.
-
-Where a reader keeps the bases that do not fit in its memory: a temporary file with no name.
-
-It is only a short cut. What it lacks is folded from the archive, and what it gives is checked like the rest.
+Reading in order keeps recent bases in memory, and those that do not fit on a `Shelf`. A record whose base is
+not at hand is rebuilt from its chain of deltas by `fold`.
 """
 
 import os
@@ -38,7 +32,12 @@ _MOST_SEGMENTS = 1 << 20
 
 
 def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
-    """The record's bytes, not yet checked."""
+    """Rebuild a record's bytes from its chain of deltas, without expanding the records in between.
+
+    Two deltas in a row combine into one. Combining them in pairs, and then pairs of pairs, costs little more
+    than reading them, where one at a time would be quadratic in the chain's length. The result is not yet
+    checked against the record's checksum.
+    """
     combined: list[tuple[int, list[Segment]]] = []  # newest first, each with how many deltas it stands for
     current, weight = target, 0
     while current.base is not None:
@@ -60,7 +59,7 @@ def fold(target: Record, fetch: Callable[[int], Record]) -> bytes:
 
 
 def _combine(newer: list[Segment], older: list[Segment]) -> list[Segment]:
-    """One delta that gives what `newer` gives, straight from the base of `older`."""
+    """Combine two deltas into one that gives what `newer` gives, straight from the base of `older`."""
     starts = [0, *accumulate(length for _, _, length in older)]
     result: list[Segment] = []
     for segment in newer:
@@ -80,11 +79,17 @@ def _combine(newer: list[Segment], older: list[Segment]) -> list[Segment]:
     return result
 
 
-_SIZE = 256 << 20  # after which it starts again, over the oldest
+_SIZE = 256 << 20  # After this many bytes, the shelf starts again and overwrites its oldest entries.
 _LEFT_FREE = 1 << 30
 
 
 class Shelf:
+    """A temporary file with no name, in which a reader keeps the bases that do not fit in its memory.
+
+    It is only a short cut. What it lacks is rebuilt from the archive, and what it gives is checked like the
+    rest.
+    """
+
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
         self._places: dict[int, tuple[int, int]] = {}  # each record's start and size, oldest first
@@ -138,6 +143,8 @@ _WORTH_AN_OPENING = 8 << 20
 
 
 class Archive(BlockFile):
+    """Reads the records and the history in an archive, across its own file and its parts."""
+
     def __init__(self, file: File, open_part: Callable[[Part], File | None] = lambda _: None) -> None:
         super().__init__(file)
         # Opened now, so that a trim cannot take them from under a reader.
@@ -149,28 +156,38 @@ class Archive(BlockFile):
         self._opening = _NONE
 
     def own_blocks(self) -> list[Block]:
-        """The frames of records in its own file, as far as their labels can be read."""
+        """Return the blocks of records in the archive's own file, as far as their labels can be read."""
         return [block for block in self.walk() if block.has_records]
 
     def blocks(self) -> list[Block]:
+        """Return the blocks of records in the parts and in the archive's own file, oldest first."""
         if self._blocks is None:
             rows = (file.walk(start) for file, start in self.files())
             self._blocks = [block for row in rows for block in row if block.has_records]
         return self._blocks
 
     def files(self) -> Iterator[tuple[BlockFile, Landmark]]:
-        """Each with its place in the history, which a part with a damaged state does not know itself."""
+        """Yield each part that is present and then the archive's own file, each with where it begins.
+
+        A part with a damaged state does not know its own place in the history.
+        """
         for part, file in self.part_files.items():
             if file:
                 yield BlockFile(file), Landmark(frames.FIRST_LABEL, part.start)
         yield self, self.beginning
 
     def use_blocks(self, blocks: list[Block]) -> None:
-        """For a repair, which finds some that the labels do not lead to."""
+        """Look for records in these blocks from now on.
+
+        A repair finds some that the labels do not lead to.
+        """
         self._blocks = blocks
 
     def _blocks_around(self, field: int, value: int) -> list[Block]:
-        """The anchor spares a walk through the labels of a long life."""
+        """Return the blocks in which to look for the position whose field number `field` is `value`.
+
+        Starting at the anchor, where possible, spares a walk through all the labels of a long-lived archive.
+        """
         anchor = self.state.anchor
         if self._blocks is not None or anchor is None or value < anchor.position[field]:
             return self.blocks()
@@ -184,7 +201,10 @@ class Archive(BlockFile):
         self._opening = _NONE
 
     def reread(self, *, only_new: bool = False) -> None:
-        """Make sure that it is on the disk, and check it from there: all of it, or from its anchor on."""
+        """Sync the archive, drop its cache, and check it from the disk. Raise if it is damaged or healed.
+
+        With `only_new`, check it only from its anchor on.
+        """
         self.file.sync()
         self.file.forget()
         self.forget()
@@ -196,11 +216,12 @@ class Archive(BlockFile):
 
     @property
     def healed(self) -> list[File]:
-        """Its files that are damaged on the disk, and read as their parity rebuilds them."""
+        """Return the archive's files that are damaged on the disk, and are read as parity rebuilds them."""
         files = (*self.part_files.values(), self.file)
         return [each for each in files if isinstance(each, HealableFile) and each.is_healed]
 
     def require_unhealed(self) -> None:
+        """Raise HealableError if any of the archive's files has had to be rebuilt from parity."""
         for file in self.healed:
             raise HealableError(file.path)
 
@@ -218,12 +239,16 @@ class Archive(BlockFile):
         stored.check_own_frames()
 
     def encoded_records(self, block: Block, *, aside: bool = False) -> tuple[list[bytes], bool]:
+        """Return a block's encoded records and whether its frame is whole.
+
+        Two frames are cached. `aside` uses the second, so that looking up a base keeps the one being read.
+        """
         if not aside and self._decompressed[1][0] == block:
             self._decompressed.reverse()
         if aside and self._decompressed[0][0] == block:
             return self._decompressed[0][1:]
         if self._decompressed[aside][0] != block:
-            self._decompressed[aside] = _NONE  # before the next takes its memory
+            self._decompressed[aside] = _NONE  # Free the old frame before the next takes its memory.
             if block.label.decompressed >= frames.FRAME_TARGET:
                 release_memory()
             self._decompressed[aside] = (block, *block.decompress())
@@ -231,7 +256,7 @@ class Archive(BlockFile):
 
     @property
     def decompressed_size(self) -> int:
-        """Of the frames that it holds in memory."""
+        """Return how many bytes of decompressed frames are held in memory."""
         whole = sum(block.label.decompressed for block, _, _ in self._decompressed if block)
         return whole + sum(map(len, self._opening[1]))
 
@@ -243,7 +268,10 @@ class Archive(BlockFile):
         return blocks[index]
 
     def _opening_of(self, block: Block) -> list[bytes]:
-        """A title or a guess at the agent reads only the first lines, so a large first frame can wait."""
+        """Return the first few records of a large first frame that is not cached, and none of any other.
+
+        A title or a guess at the agent reads only the first lines, so the rest of that frame can wait.
+        """
         is_large = block.label.decompressed > _WORTH_AN_OPENING
         if (
             not is_large
@@ -256,6 +284,7 @@ class Archive(BlockFile):
         return self._opening[1]
 
     def encoded(self, number: int, *, aside: bool = False) -> bytes:
+        """Return the record with this number as it is encoded, without parsing it."""
         block = self._block_of(number)
         encoded = self._opening_of(block)
         if number - block.start.records >= len(encoded):
@@ -271,7 +300,7 @@ class Archive(BlockFile):
         return record.parse(self.encoded(number, aside=True), number)
 
     def load(self, number: int) -> bytes:
-        """One record's bytes."""
+        """Return the bytes of history that the record with this number stands for, checked."""
         try:
             target = self._fetch(number)
             return record.checked(target, fold(target, self._fetch))
@@ -279,7 +308,10 @@ class Archive(BlockFile):
             raise self.damage(self.locate("records", number), str(error)) from None
 
     def end_of_delta(self, start: Position, lines: int) -> Position | None:
-        """If the record there is a delta that ends that line. One never goes on after its last newline."""
+        """Return the end of the record at `start` if it is a delta that ends line `lines`, or else None.
+
+        A delta never goes on after its last newline, so this finds the line's end without rebuilding it.
+        """
         with suppress(BadRecordError):
             if self.encoded_records(self._block_of(start.records))[1]:
                 found = self._fetch(start.records)
@@ -288,7 +320,10 @@ class Archive(BlockFile):
         return None
 
     def start_of_chain(self, number: int) -> Landmark | None:
-        """The frame from which on that record can be rebuilt, if it is in the archive's own file."""
+        """Return the place of the frame in which this record's chain of deltas begins.
+
+        Rebuilding the record needs nothing before that. Return None if the frame is in a part.
+        """
         try:
             while (base := self._fetch(number).base) is not None:
                 number = base
@@ -298,7 +333,10 @@ class Archive(BlockFile):
         return Landmark(block.at, block.start) if block.file is self.file else None
 
     def locate(self, count: str, value: int) -> Position:
-        """The last record boundary whose `count` (a field of Position) is at most `value`, or the first."""
+        """Return the last record boundary at which `count`, a field of Position, is at most `value`.
+
+        If there is none, return the first boundary.
+        """
         field = Position._fields.index(count)
         if self.state.end[field] <= value:
             return self.state.end
@@ -327,10 +365,10 @@ class Archive(BlockFile):
         expected: Callable[[Record], bytes] | None = None,
         is_wanted: Callable[[bytes], bool] | None = None,
     ) -> Iterator[Piece]:
-        """The history from a record boundary up to record `stop`, by default the last committed.
+        """Yield the history record by record, from `start` up to record `stop` or the last commit's end.
 
-        Where a record stands for just the bytes that are `expected`, its piece has those and not a copy.
-        A record that simply holds whole lines is left out unless it `is_wanted`, as it stands encoded.
+        If a record stands for just the bytes that `expected` returns for it, its piece holds those and not a
+        copy. A record of plain whole lines may be left out if `is_wanted` rejects its encoded form.
         """
         shelf, position, is_mid_line = Shelf(), start, False
         recent = Recent(shelf.put)
@@ -367,7 +405,7 @@ class Archive(BlockFile):
             raise self.damage(position, "its records do not add up to its state")
 
     def _base_of(self, delta: Record, recent: Recent, shelf: Shelf) -> bytes | None:
-        """None where that takes folding a chain."""
+        """Return the bytes of a delta's base, or None if it has none or that would take folding a chain."""
         if delta.base is None:
             return None
         if known := ((held := recent.get(delta.base)) and held.data) or shelf.get(delta.base):
@@ -377,13 +415,13 @@ class Archive(BlockFile):
         return known or None
 
     def chunks(self, offset: int) -> Iterator[bytes]:
-        """The history from that byte on."""
+        """Yield the bytes of the history from this offset on."""
         first = self.state.first
         for piece in self.pieces(self.locate("size", offset) if offset > first.size else first):
             if data := piece.data[max(0, offset - piece.start.size) :]:
                 yield data
 
     def salvage(self) -> Iterator[Piece]:
-        """Every record that can be read, committed or not, until the first that cannot."""
+        """Yield every record that can be read, committed or not. Raise at the first that cannot."""
         blocks = self.blocks()
         return self.pieces(self.state.first, blocks[-1].end.records if blocks else 0)

@@ -1,7 +1,7 @@
-"""One delta record: a line of JSON that stands for a stretch of history. No I/O.
+"""Encodes and decodes records, each a line of JSON that stands for a stretch of history. It does no I/O.
 
-Nothing read from a record is trusted. Lengths are bounded before anything is built from them, and no
-bytes leave `checked` unless they have the record's length and checksum.
+Nothing read from a record is trusted. Lengths are bounded before anything is built from them, and no bytes
+leave `checked` unless they have the record's length and checksum.
 """
 
 import binascii
@@ -34,10 +34,13 @@ Segment = tuple[memoryview | None, int, int]  # (a record's text, or None for th
 
 
 class BadRecordError(ValueError):
+    # A record is malformed, cannot be found, or fails its checksum.
     pass
 
 
 class Record(NamedTuple):
+    """A parsed record. It is a delta if it has a `base` to copy from, and otherwise a run of lines."""
+
     number: int
     size: int
     lines: int
@@ -58,7 +61,10 @@ def _is_binary(text: bytes) -> bool:
 
 
 def _as_utf8(text: bytes) -> list[bytes | memoryview] | None:
-    """Escaped a piece at a time, since one emoji makes a string take four bytes a character."""
+    """Return the text as the pieces of a JSON string, or None if it is not UTF-8 or looks binary.
+
+    It is escaped a piece at a time, since one emoji makes a Python string take four bytes a character.
+    """
     cuts = [character_start(text, at, -1) for at in range(0, len(text), _PIECE)]
     pieces: list[bytes | memoryview] = []
     is_counted = False
@@ -88,11 +94,15 @@ def _encode(data: bytes, number: int, lines: int, recipe: bytes, text: bytes) ->
 
 
 def encode_run(data: bytes, number: int, lines: int, text: bytes, carry: Sequence[int] = ()) -> bytes:
-    """A record that needs no other: the text, and what its lines carry over from the line before."""
+    """Encode `data` as a record that needs no other record.
+
+    `text` is `data` without what its lines carry over from the line before, and `carry` says where that goes.
+    """
     return _encode(data, number, lines, b'"carry":%b,' % orjson.dumps(carry) if carry else b"", text)
 
 
 def encode_delta(data: bytes, number: int, lines: int, base: int, copies: Sequence[Copy]) -> bytes:
+    """Encode `data` as a record that takes `copies` from record `base`, and holds the rest as text."""
     numbers: list[int] = []
     literals = []
     at = start = 0
@@ -106,7 +116,7 @@ def encode_delta(data: bytes, number: int, lines: int, base: int, copies: Sequen
 
 
 def extent(encoded: bytes) -> tuple[int, int]:
-    """A record's size and line count, without reading the rest of it."""
+    """Return an encoded record's size and line count, without reading the rest of it."""
     match = _EXTENT_PATTERN.match(encoded)
     if not match:
         raise BadRecordError("a record is malformed")
@@ -119,17 +129,21 @@ def _follows_sum(key: bytes, encoded: bytes) -> bool:
 
 
 def has_carry(encoded: bytes) -> bool:
+    """Return whether an encoded record has lines that carry bytes over from the line before."""
     return _follows_sum(b'"carry":', encoded)
 
 
 def is_whole_lines(encoded: bytes) -> bool:
-    """Whether it is plain text that copies nothing, and surely ends with a newline."""
+    """Return whether an encoded record is plain text that copies nothing and surely ends with a newline."""
     is_text = _follows_sum(b'"text":', encoded)
     return is_text and encoded.endswith(b'\\n"}\n') and not encoded.endswith(b'\\\\n"}\n')
 
 
 def copies_from_before(number: int, encoded: bytes, first: int) -> bool:
-    """Whether its base is a record before that one, without reading its text."""
+    """Return whether an encoded record's base comes before record `first`, without reading its text.
+
+    A malformed record counts as if it did.
+    """
     head = _HEAD_PATTERN.match(encoded)
     return not head or (bool(head[4]) and number - int(head[4]) < first)
 
@@ -172,7 +186,7 @@ def _copies(numbers: list[int]) -> list[Copy]:
 
 
 def segments(record: Record) -> list[Segment]:
-    """A delta's pieces, in order."""
+    """Return the stretches of its own text and of its base that make up a delta, in order."""
     text = memoryview(record.text)
     result: list[Segment] = []
     at = taken = 0
@@ -188,6 +202,7 @@ def segments(record: Record) -> list[Segment]:
 
 
 def assemble(delta: list[Segment], base: bytes) -> bytes:
+    """Join a delta's segments into the bytes that it stands for."""
     view = memoryview(base)
     return b"".join(
         [(view if text is None else text)[start : start + length] for text, start, length in delta]
@@ -195,7 +210,7 @@ def assemble(delta: list[Segment], base: bytes) -> bytes:
 
 
 def expand(record: Record, base: bytes = b"") -> bytes:
-    """The record's bytes, not yet checked."""
+    """Return the bytes that a record stands for, given those of its base. They are not yet checked."""
     if record.base is None:
         return _expand_run(record) if record.carry else record.text
     return assemble(segments(record), base)
@@ -219,19 +234,20 @@ def _expand_run(record: Record) -> bytes:
 
 
 def checked(record: Record, data: bytes) -> bytes:
+    """Return `data` if it has the record's length and checksum, and otherwise raise BadRecordError."""
     if len(data) != record.size or checksum(data, record.number, record.lines) != record.sum:
         raise BadRecordError("a record fails its checksum")
     return data
 
 
 def sum_of(encoded: bytes) -> int:
-    """The checksum of a record that has just been encoded."""
+    """Return the checksum that is written in a record that has just been encoded."""
     at = encoded.index(b'"sum":"') + len(b'"sum":"')
     return int(encoded[at : at + 16], 16)
 
 
 def gives(record: Record, base: bytes, data: bytes) -> bool:
-    """True only if `expand` would give these very bytes, which is cheaper to see than to build."""
+    """Return True only if `expand` would give exactly `data`. Comparing is cheaper than building it."""
     if record.base is None:
         return _run_gives(record, data)
     view, at = memoryview(base), 0
@@ -244,7 +260,10 @@ def gives(record: Record, base: bytes, data: bytes) -> bool:
 
 
 def _run_gives(record: Record, data: bytes) -> bool:
-    """What a line carries over is taken from `data` itself, which has been compared up to there."""
+    """Return True only if a record without a base would expand to exactly `data`.
+
+    What a line carries over is taken from `data` itself, which has been compared up to there.
+    """
     text, view = record.text, memoryview(data)
     if not record.carry:
         return text == data

@@ -1,7 +1,7 @@
-"""Finds stretches of lines that stood before, further back than zstd looks. No I/O.
+"""Finds stretches of lines that have appeared before, further back than zstd looks. It does no I/O.
 
-A sample of the lines is indexed, chosen by their content, so that a repeat picks the same ones. Only lines
-that were stored as text are, so reading a repeat takes one other record.
+A sample of the lines is indexed. They are chosen by their content, so that a repeat picks the same ones. Only
+lines that were stored as text are indexed, so reading a repeat takes just one other record.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,26 +14,31 @@ from rolloutd.archive.diff import Copy, matching
 from rolloutd.archive.frames import FRAME_TARGET
 from rolloutd.archive.state import Chain
 
-_SPACING = 4096  # on average
+_SPACING = 4096  # bytes between sampled lines, on average
 _SHORTEST_KEY = 256
 _MOST_ENTRIES = 1 << 16  # about 256 MiB of text
-_SHORTEST, _SHORTEST_IN_FRAME = 2048, 256 << 10  # zstd finds the latter too, and with no record to pay for
-_MOST_MISSES = 4  # reads in vain, for one run
+# A repeat within one frame must be longer, since zstd finds those too, with no extra record to pay for.
+_SHORTEST, _SHORTEST_IN_FRAME = 2048, 256 << 10
+_MOST_MISSES = 4  # A search stops loading records after this many in a row gave no repeat.
 _A_FRAME_EVERY, _FRAMES_IN_HAND = 1 << 20, 16  # a reader must decompress each frame that a repeat jumps to
 
 
 class Stored(NamedTuple):
+    """An indexed record, with the estimated number of the frame that holds it."""
+
     chain: Chain
     frame: int
 
 
 class Repeat(NamedTuple):
+    """A stretch of whole lines that can be copied from the earlier record `base`."""
+
     base: int
     copy: Copy  # of whole lines
 
 
 def samples_of(data: bytes, lengths: Iterable[int]) -> dict[int, int]:
-    """The key of each line that is in the sample, by its offset."""
+    """Choose a sample of the lines in `data`, given their lengths. Return each one's key by its offset."""
     samples, view, at = {}, memoryview(data), 0
     for length in lengths:
         key = xxh3_64_intdigest(view[at : at + (length if length > _SHORTEST_KEY else _SHORTEST_KEY)])
@@ -44,6 +49,8 @@ def samples_of(data: bytes, lengths: Iterable[int]) -> dict[int, int]:
 
 
 class Repeats:
+    """An index of sampled lines from earlier records, in which to find what new lines repeat."""
+
     def __init__(self) -> None:
         self._index: dict[int, tuple[Stored, int]] = {}  # oldest first
         self._frame = self._in_frame = 0
@@ -51,13 +58,14 @@ class Repeats:
         self._last_read: tuple[int, bytes | None] = (-1, None)
 
     def count(self, size: int, encoded_size: int) -> None:
-        """Every record, to know about where the frames end."""
+        """Count a new record. Call this for every record, so that the index knows about where frames end."""
         self._credit = min(self._credit + size, _A_FRAME_EVERY * _FRAMES_IN_HAND)
         self._in_frame += encoded_size
         if self._in_frame >= FRAME_TARGET:
             self._frame, self._in_frame = self._frame + 1, 0
 
     def note(self, chain: Chain, samples: dict[int, int]) -> None:
+        """Add a record's sampled lines to the index, and drop the oldest if it has grown too large."""
         stored = Stored(chain, self._frame)
         for at, key in samples.items():
             self._index.pop(key, None)
@@ -68,6 +76,7 @@ class Repeats:
     def find(
         self, data: bytes, samples: dict[int, int], load: Callable[[Chain], bytes | None]
     ) -> Iterator[Repeat]:
+        """Yield the stretches of `data` that repeat an earlier record and are worth copying, in order."""
         done = tried = misses = 0
         for at, key in samples.items():
             if at < tried or (entry := self._index.get(key)) is None:
@@ -94,7 +103,7 @@ class Repeats:
 
 
 def _whole_lines(data: bytes, at: int, base: bytes, start: int, floor: int) -> Copy:
-    """As many as agree around the line that starts at `at`."""
+    """Return a copy of as many whole lines as agree with the base around the line that starts at `at`."""
     view = memoryview(base)
     ahead = matching(data, at, view, start, min(len(data) - at, len(base) - start), True)
     first = at - matching(data, at, view, start, min(at - floor, start), False)

@@ -17,7 +17,10 @@ from rolloutd.platform.disk import CHUNK
 
 
 def missing_lines(archive: Archive) -> list[tuple[int, int | None]]:
-    """The first and last line of each stretch that cannot be rebuilt. The last is None if it is not known."""
+    """Return the first and last line of each stretch that cannot be rebuilt.
+
+    The last line is None if it is not known.
+    """
     archive = Archive(archive.file, archive.part_files.get)  # the search changes where it looks for records
     reached, missing = archive.state.first, list[tuple[int, int | None]]()
     with suppress(DamagedError):
@@ -36,6 +39,10 @@ def missing_lines(archive: Archive) -> list[tuple[int, int | None]]:
 
 
 def beyond(archive: Archive, damage: Position) -> Iterator[Piece]:
+    """Yield the records from `damage` on that can still be rebuilt.
+
+    This changes the blocks in which `archive` looks for records.
+    """
     found = (block for file, start in archive.files() for block in _all_blocks(file, start))
     blocks = sorted(found, key=lambda block: block.start)
     archive.use_blocks(blocks)
@@ -45,7 +52,10 @@ def beyond(archive: Archive, damage: Position) -> Iterator[Piece]:
 
 
 def _all_blocks(file: BlockFile, start: Landmark) -> Iterator[Block]:
-    """After a broken label, their places in the history are counted back from the next state."""
+    """Yield the file's blocks of records, including those beyond a broken label.
+
+    Their places in the history are then counted back from the next state.
+    """
     row = list(file.walk(start))
     yield from (block for block in row if block.has_records)
     at = row[-1].stop if row else start.at
@@ -65,7 +75,7 @@ def _next_label(file: BlockFile, start: int) -> int | None:
 
 
 def _good_ranges(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
-    """Records whose chains do not pass through what is lost."""
+    """Return the ranges of records from `damage` on whose chains do not pass through what is lost."""
     good: set[int] = set()
     ranges: list[tuple[Position, int]] = []
     for block in (each for each in blocks if each.end.records > damage.records):
@@ -79,7 +89,10 @@ def _good_ranges(archive: Archive, blocks: list[Block], damage: Position) -> lis
 
 
 def _sound_records(archive: Archive, block: Block) -> Iterator[tuple[Position, Record]]:
-    """zstd often goes on past a bad byte, so in a damaged frame each record is tried on its own."""
+    """Yield each record of the block that is sound, with its position in the history.
+
+    Since zstd often goes on past a bad byte, each record in a damaged frame is tried on its own.
+    """
     position, (records, whole) = block.start, archive.encoded_records(block)
     with suppress(record.BadRecordError):
         for encoded in records:

@@ -1,4 +1,4 @@
-"""The state that ends each commit: all that is needed to carry on, kept in the archive itself.
+"""Defines the state that ends each commit, so that the archive itself holds all that is needed to carry on.
 
 Only `transitions` makes a new one. `state_record` encodes it and reads it back.
 """
@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Loose(NamedTuple):
-    """The commits since the archive was last sealed."""
+    """The archive's length when it was last sealed (`at`), and the number of commits since."""
 
     at: int = 0
     commits: int = 0
@@ -59,12 +59,12 @@ class Chain(NamedTuple):
     weight: int
     depth: int
     start: int = 0  # in the history; with the record's checksum, this finds its bytes in the source
-    sum: int = 0  # 0 where that is not noted
+    sum: int = 0  # This is the record's checksum, or 0 if its place in the history is not noted.
 
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """How a file's first `offset` bytes are accounted for: a lean part, then the records in `spans`."""
+    """Says what a file's first `offset` bytes consist of: a lean part, and then the records in `spans`."""
 
     offset: int = 0
     edges: int = 0  # hash of the first and last of those bytes
@@ -72,10 +72,11 @@ class Cursor:
     lean_sum: int = 0
     covers: int | None = None  # the lean part stands for the records before this; None if for nothing
     spans: tuple[tuple[int, int], ...] = ()
-    punched: int = 0  # in place of a lean part: so many bytes were verified, and may now be a hole
+    punched: int = 0  # This many bytes, in place of a lean part, were verified and may now be a hole.
     unknown: Unknown = field(default_factory=dict)
 
     def advanced(self, first: int, stop: int, offset: int, edges: int) -> Self:
+        """Return the cursor after records `first` up to `stop` have archived the file as far as `offset`."""
         spans = self.spans
         if spans and spans[-1][1] == first:
             spans, first = spans[:-1], spans[-1][0]
@@ -83,6 +84,8 @@ class Cursor:
 
 
 class Stage(Enum):
+    """How far the replacement of a source has come, which says what the second file is."""
+
     INTENDED = auto()  # the temporary name holds the replacement, unless the exchange has happened
     EXCHANGED = auto()  # it holds the displaced file
     SET_ASIDE = auto()  # the displaced file is a source that a deletion had set aside
@@ -106,25 +109,27 @@ Range = tuple[Position, Position]
 
 
 class LeanEdit(NamedTuple):
-    """The current generation began with an edited lean file, and not with the agent starting anew."""
+    """Notes that the current generation began with an edited lean file, not with the agent starting anew."""
 
     stood_for: tuple[Range, ...]
     resumes: Position | None = None  # where the agent's own lines go on; None until the edit is archived
 
 
 class Resets(NamedTuple):
-    """What is known of the gaps where an agent has said how long the file was that it overwrote."""
+    """What is known of the gaps where an agent overwrote its log and said how long that had been."""
 
     missing: int = 0  # bytes, in all
-    losses: tuple[tuple[int, int], ...] = ()  # the latest: the line, and the bytes missing before it
+    losses: tuple[tuple[int, int], ...] = ()  # For the latest gaps, this has the line and the bytes missing.
     left_at: int | None = (
         None  # how much of the overwritten file was archived, until a new first line is read
     )
-    last: int = 0  # the hash of the latest such line, by which an old copy of it is known
+    last: int = 0  # This is the hash of the latest line that told of a reset, to recognise an old copy of it.
 
 
 @dataclass(frozen=True, slots=True)
 class State:
+    """All that a commit records about the history, and about how the log's files relate to it."""
+
     end: Position = ORIGIN
     first: Position = ORIGIN  # what came before it was trimmed
     parts: tuple[Part, ...] = ()
@@ -160,25 +165,25 @@ class State:
 
     @property
     def full_file(self) -> tuple[Range, ...]:
-        """What the source would hold without rolloutd."""
+        """Return the ranges of the history that the source would hold without rolloutd."""
         if self.lean_edit is None:
             return ((self.start, self.end),)
         return (*self.lean_edit.stood_for, (self.lean_edit.resumes or self.end, self.end))
 
     @property
     def requires(self) -> tuple[str, ...]:
-        """The features without which a release would misread the archive."""
+        """Return the features in use that a release must know, or it would misread the archive."""
         in_use = {"parts": self.own_start != ORIGIN, "holes": self.swap and self.swap.cursor.punched}
         return tuple(name for name, used in in_use.items() if used)
 
     @property
     def live_parts(self) -> tuple[Part, ...]:
-        """The others were trimmed, and are listed until their files have gone."""
+        """Return the parts that were not trimmed. Trimmed ones stay in `parts` until their files are gone."""
         return tuple(part for part in self.parts if part.end > self.first)
 
     @property
     def own_start(self) -> Position:
-        """Where the records in the archive's own file begin."""
+        """Return the position at which the records in the archive's own file begin."""
         return self.parts[-1].end if self.parts else self.first
 
 

@@ -1,4 +1,7 @@
-"""Encodes a state as its line of JSON, and reads one back. No I/O. docs/format.md explains the keys."""
+"""Encodes a state as its line of JSON, and reads one back.
+
+It does no I/O. docs/format.md explains the keys.
+"""
 
 import re
 from typing import Any, TypeVar
@@ -27,7 +30,7 @@ PART_TAG = r"\d{12,19}-[0-9a-f]{16}"
 
 
 class UnknownFeatureError(Exception):
-    """Its arguments are the features that the state requires and this release lacks."""
+    """A state requires features that this release lacks. The error's arguments are their names."""
 
 
 def encode_state(state: State) -> bytes:
@@ -105,10 +108,13 @@ def _encode_swap(swap: Swap) -> dict[str, object]:
 
 
 def parse_state(encoded: bytes) -> State:
-    """Raises ValueError for anything but a well-formed state."""
+    """Parse a state from its line of JSON. Raise ValueError for anything but a well-formed state.
+
+    Raise UnknownFeatureError if it requires a feature that this release lacks.
+    """
     try:
         data = _typed(orjson.loads(encoded)["state"], dict)
-        # First, since a feature may change what the other keys look like.
+        # This is checked first, since a feature may change what the other keys look like.
         if lacking := {_typed(each, str) for each in data.pop("requires", ())} - KNOWN_FEATURES:
             raise UnknownFeatureError(*sorted(lacking))
         state = _state(data)
@@ -120,7 +126,10 @@ def parse_state(encoded: bytes) -> State:
 
 
 def _state(data: dict[str, Any]) -> State:
-    """Like `_cursor` and `_swap`, it takes out the keys that it knows. What is left is unknown."""
+    """Build a State, taking the keys that it knows out of `data`. What is left is kept as `unknown`.
+
+    `_cursor` and `_swap` do the same.
+    """
     swap, anchor, chains = data.pop("swap"), data.pop("anchor", None), data.pop("threads")
     places = data.pop("places", [(0, 0)] * len(chains))
     return State(

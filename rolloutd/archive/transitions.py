@@ -1,4 +1,4 @@
-"""Everything that can happen to a session, as pure functions from one state to the next.
+"""Defines everything that can happen to a log, as pure functions from one state to the next.
 
 No other code makes a new `State`. Whoever commits the result sees to it that the files agree with it.
 """
@@ -27,7 +27,7 @@ _CHAINS_WHEN_IDLE = 8
 
 
 class Side(Enum):
-    """Which of a session's two logs."""
+    """Says which of a log's two files is meant: the source, or the file that an exchange displaced."""
 
     SOURCE = auto()
     DISPLACED = auto()
@@ -56,7 +56,10 @@ def cursor_of(state: State, side: Side) -> Cursor:
 
 
 def _new_epoch(state: State) -> State:
-    """If the archive is cut off after this point, the source can no longer make up for it."""
+    """Return the state in a new epoch, which marks that the source has stopped holding what it held.
+
+    If the archive is cut off after this point, the source can no longer make up for it.
+    """
     return replace(state, epoch=state.epoch + 1)
 
 
@@ -64,6 +67,7 @@ def _new_epoch(state: State) -> State:
 
 
 def appended(state: State, side: Side, lines: Lines) -> State:
+    """Return the state after these lines have been archived from the source or the displaced file."""
     end, cursor = state.end.plus(*lines.extent), cursor_of(state, side)
     cursor = cursor.advanced(state.end.records, end.records, cursor.offset + lines.extent.size, lines.edges)
     state = replace(
@@ -80,7 +84,10 @@ def appended(state: State, side: Side, lines: Lines) -> State:
 
 
 def first_line_read(state: State, reset: Reset | None) -> State:
-    """Of a source that nothing is archived of yet. A reset closes its gap, or tells its size."""
+    """Return the state after reading the first line of a source of which nothing is archived yet.
+
+    If that line tells of a reset, this closes the gap before it, or records how many bytes are missing.
+    """
     resets, left_at = state.resets._replace(left_at=None), state.resets.left_at
     missing = reset.size_before - (left_at or 0) if reset else -1
     if reset is None or missing < 0 or reset.line_hash == resets.last:
@@ -94,17 +101,21 @@ def first_line_read(state: State, reset: Reset | None) -> State:
 
 
 def touched(state: State, mtime_ns: int) -> State:
+    """Return the state with the source's new mtime. The newest mtime ever seen is remembered too."""
     return _has_seen(replace(state, mtime_ns=mtime_ns), state.mtime_ns)
 
 
 def _has_seen(state: State, mtime_ns: int) -> State:
-    """A session's age never moves back. 0 stands for no time at all."""
+    """Remember this mtime if it is the newest, so that a session's age never moves back. 0 means no time."""
     newest = max(filter(None, (state.newest_ns, mtime_ns)), default=0)
     return replace(state, newest_ns=newest if newest > state.mtime_ns else 0)
 
 
 def new_generation(state: State, side: Side) -> State:
-    """That file no longer continues the archive, so all of it is new."""
+    """Start a new generation, because the file on this side no longer continues the archive.
+
+    All of that file then counts as new, and a possible gap is noted before it.
+    """
     state = replace(
         _new_epoch(state),
         start=state.end,
@@ -122,18 +133,19 @@ def new_generation(state: State, side: Side) -> State:
 
 
 def lean_file_edited(state: State) -> State:
-    """The edit is kept like any new generation, but the full file stays what it was."""
+    """Start a new generation for an edited lean file. What the full file holds stays as it was."""
     stood_for = tuple((start, end) for start, end in state.full_file if start != end)
     return replace(new_generation(state, Side.SOURCE), lean_edit=LeanEdit(stood_for))
 
 
 def edit_archived(state: State) -> State:
+    """Record that an edited lean file is archived, so that the lines after it are the agent's own."""
     assert state.lean_edit
     return replace(state, lean_edit=state.lean_edit._replace(resumes=state.end))
 
 
 def put_back_by_hand(state: State, cursor: Cursor) -> State:
-    """The source is the full file again, without rolloutd's doing."""
+    """Record that the source is the full file again, without rolloutd's doing."""
     return replace(_new_epoch(state), source=cursor, lacks_lines=False, examined_size=0, emptied=False)
 
 
@@ -141,11 +153,12 @@ def put_back_by_hand(state: State, cursor: Cursor) -> State:
 
 
 def intended(state: State, swap: Swap, mtime_ns: int) -> State:
+    """Record the intent to exchange the source with the replacement that `swap` describes."""
     return replace(_new_epoch(touched(state, mtime_ns)), swap=swap)
 
 
 def exchanged(state: State, swap: Swap) -> State:
-    """The replacement is now the source, and what was the source is the displaced file."""
+    """Record that the replacement is now the source, and that the old source is the displaced file."""
     return replace(
         state,
         source=swap.cursor,
@@ -158,7 +171,7 @@ def exchanged(state: State, swap: Swap) -> State:
 
 
 def punched(state: State) -> State:
-    """All that is archived of the displaced file has been verified, and may be freed."""
+    """Record that all that is archived of the displaced file has been verified, and may be punched out."""
     assert state.swap
     cursor = state.swap.cursor
     freed = Cursor(cursor.offset, cursor.edges, punched=cursor.offset, unknown=cursor.unknown)
@@ -166,8 +179,10 @@ def punched(state: State) -> State:
 
 
 def displaced_realigned(state: State, rest: Cursor) -> State:
-    """A punched file is not as recorded. Either a power cut took its end, which the archive has, or the
-    archive is an old copy, and lacks the lines that were punched since.
+    """Give a punched displaced file the cursor `rest`, because it is not as recorded.
+
+    Either a power cut took its end, which the archive has, or the archive is an old copy and lacks the lines
+    that were punched since. The second case is noted as a gap.
     """
     assert state.swap
     swap = replace(state.swap, cursor=rest, verified=())
@@ -177,35 +192,40 @@ def displaced_realigned(state: State, rest: Cursor) -> State:
 
 
 def settled(state: State) -> State:
-    """The second file is gone: a replacement that was not used, or a displaced file that was unlinked."""
+    """Record that the second file is gone, be it an unused replacement or an unlinked displaced file."""
     return replace(state, swap=None)
 
 
 def already_replaced(state: State, swap: Swap) -> State:
-    """The source equals its replacement, and counts as that from now on."""
+    """Record that the source equals its replacement, and counts as that from now on."""
     return settled(_new_epoch(exchanged(state, swap)))
 
 
 def not_worth_rotating(state: State) -> State:
+    """Record that a rotation has nothing to gain from the source at its archived size."""
     return replace(state, examined_size=state.source.offset, restored=False)
 
 
 def kept_whole(state: State) -> State:
-    """The user asked for the full file, and the source already is that."""
+    """Mark the source as restored, because the user asked for the full file and it already is that."""
     return replace(state, restored=True)
 
 
 def begun_after_freeing(state: State) -> State:
+    """Record that the agent has begun the file anew because rolloutd had taken it away."""
     return replace(state, was_freed=True)
 
 
 def dated_anew(state: State, last_written_ns: int, mtime_ns: int) -> State:
-    """`restore` has given the source a new mtime, which says nothing about the session's age."""
+    """Record that `restore` gave the source a new mtime, which says nothing about the session's age."""
     return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns, imported=False)
 
 
 def lean_form_changed(state: State) -> State:
-    """Another form's lean file cannot be built on, so the next rotation starts from the archive."""
+    """Record that the lean form has changed, so that the next rotation starts from the archive.
+
+    A lean file in another form cannot be built on.
+    """
     lacks_lines = state.lacks_lines or state.source.covers is not None
     return replace(state, source=replace(state.source, covers=None), examined_size=0, lacks_lines=lacks_lines)
 
@@ -214,13 +234,13 @@ def lean_form_changed(state: State) -> State:
 
 
 def set_aside(state: State) -> State:
-    """A deletion has moved the source. Its lines come before those of any new file under its name."""
+    """Record that a deletion has moved the source. Its lines come before any new file's under its name."""
     swap = Swap(Stage.SET_ASIDE, None, state.source)
     return replace(_new_epoch(state), swap=swap, source=Cursor(), lacks_lines=True)
 
 
 def dropped(state: State) -> State:
-    """There is no source, and a file that appears under its name is of the same generation."""
+    """Record that there is no source. A file that appears under its name continues the generation."""
     source = Cursor(covers=state.end.records)
     return replace(_new_epoch(state), source=source, examined_size=0, lacks_lines=False, emptied=False)
 
@@ -229,7 +249,7 @@ def dropped(state: State) -> State:
 
 
 def committed(state: State, profile: str, long_name: bytes, length: int) -> State:
-    """It is about to be appended to an archive of that length."""
+    """Return the state as it is about to be appended, unsealed, to an archive of this length."""
     loose = Loose(length if state.sealed else state.loose.at, state.loose.commits + 1)
     return replace(state, sealed=False, profile=profile, long_name=long_name, loose=loose)
 
@@ -240,15 +260,17 @@ def with_mode(state: State, mode: int) -> State:
 
 
 def anchored(state: State, anchor: Landmark | None) -> State:
+    """Set the place from which a live rotation checks the archive."""
     return replace(state, anchor=anchor)
 
 
 def _rewritten(state: State) -> State:
-    """Offsets into the old file mean nothing in the new one."""
+    """Mark the archive as sealed, and forget offsets into its old file, which mean nothing in the new one."""
     return replace(state, anchor=None, loose=Loose(), sealed=True)
 
 
 def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
+    """Return the state of a sealed archive with this title. An idle log keeps only its newest chains."""
     chains = tuple(Chain(*chain[:4]) for chain in state.chains[-_CHAINS_WHEN_IDLE:]) if idle else state.chains
     return replace(_rewritten(state), title=title, title_rules=title_rules, chains=chains)
 
@@ -257,17 +279,21 @@ def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
 
 
 def of_part(part: Part) -> State:
-    """The state that ends a part's own file."""
+    """Return the state that ends a part's own file."""
     return State(first=part.start, start=part.start, end=part.end, sealed=True)
 
 
 def cut_into(state: State, parts: Sequence[Part]) -> State:
-    """No new record may copy from a part, since that will go first."""
+    """Record that the oldest records of the archive's own file have moved into these parts.
+
+    Their chains are dropped: no new record may copy from a part, since that will be deleted first.
+    """
     chains = tuple(chain for chain in state.chains if chain.record >= parts[-1].end.records)
     return replace(_rewritten(state), parts=(*state.parts, *parts), chains=chains)
 
 
 def trimmed(state: State, first: Position) -> State:
+    """Record that the history before `first` has been deleted."""
     edit = state.lean_edit
     return replace(
         _new_epoch(state),
@@ -279,6 +305,7 @@ def trimmed(state: State, first: Position) -> State:
 
 
 def parts_unlinked(state: State) -> State:
+    """Stop listing the trimmed parts, now that their files are gone."""
     return replace(state, parts=state.live_parts)
 
 
@@ -286,14 +313,17 @@ def parts_unlinked(state: State) -> State:
 
 
 def adopted(theirs: State, title: str) -> State:
-    """Their records, in one file, and nothing about the files that they have there."""
+    """Return the state for a single-file copy of another machine's archive.
+
+    It keeps their records, and drops what it said about their parts, exchanges and rotations.
+    """
     state = replace(theirs, parts=(), swap=None, chains=(), title=title, restored=False, restored_ns=0)
     state = replace(state, imported=True)
     return replace(_rewritten(state), lacks_lines=False, emptied=False, examined_size=0, sealed=theirs.sealed)
 
 
 def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> State:
-    """These lines came from no file here. A source lacks them, as it would a late write."""
+    """Record imported lines, which came from no file here. A source lacks them, as it would a late write."""
     end, gaps = state.end.plus(*extent), state.gaps
     if state.generation == 1 and gaps[-1:] == (state.end.lines + 1,):
         # They follow what a repair has saved. A copy that is older than the log was may still lack its end.
@@ -304,7 +334,7 @@ def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> S
 
 
 def with_source(state: State, source: Cursor, *, lacks_lines: bool = False) -> State:
-    """How the file that is here, or that `restore` would write, is accounted for."""
+    """Set the cursor that accounts for the source that is here, or that `restore` would write."""
     return replace(state, source=source, lacks_lines=lacks_lines)
 
 
@@ -312,13 +342,20 @@ def with_source(state: State, source: Cursor, *, lacks_lines: bool = False) -> S
 
 
 def redacted(state: State, source: Cursor, title: str) -> State:
-    """No new record may copy from an old one, since a daemon may remember that as it was."""
+    """Return the state of an archive that was rewritten with a secret overwritten.
+
+    Its chains are dropped: no new record may copy from an old one, since a daemon may remember that as it
+    was.
+    """
     state = replace(_new_epoch(state), source=source, chains=(), title=title, title_rules=0)
     return replace(_rewritten(state), sealed=False)
 
 
 def redacted_source_in_place(state: State, before: State) -> State:
-    """It differs from the old file in those bytes alone, so all that was known of that holds for it."""
+    """Carry over what `before` knew about the source to the redacted file that has replaced it.
+
+    The two differ only in the overwritten bytes, so all of that still holds.
+    """
     state = replace(state, mtime_ns=before.mtime_ns, newest_ns=before.newest_ns, emptied=before.emptied)
     return replace(state, examined_size=before.examined_size, lacks_lines=before.lacks_lines)
 
@@ -327,25 +364,28 @@ def redacted_source_in_place(state: State, before: State) -> State:
 
 
 def salvaged(damaged: State, end: Position, mid_line: bool) -> State:
-    """A new archive has the good records, and accounts for no file yet."""
+    """Return the state of a new archive that has the good records, and accounts for no file yet."""
     newest_ns, first = max(damaged.newest_ns, damaged.mtime_ns), damaged.first
     return State(end, first, start=first, mid_line=mid_line, newest_ns=newest_ns, unknown=damaged.unknown)
 
 
 def unharmed(damaged: State) -> State:
-    """Every record was salvaged, into a single file."""
+    """Return the state of a repaired archive in which every record was salvaged, into a single file."""
     return replace(_rewritten(damaged), parts=())
 
 
 def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
-    """The source holds every salvaged line and what was lost, too."""
+    """Record that the source holds every salvaged line, and also what the archive had lost."""
     return replace(state, source=cursor, restored=restored)
 
 
 def lines_lost(
     state: State, gaps: Sequence[int], mtime_ns: int, displaced: Swap | None, has_source: bool
 ) -> State:
-    """Whatever files are left start a new generation. With none, `restore` can still give the good lines."""
+    """Record the gaps that a repair could not fill. Whatever files are left start a new generation.
+
+    If there are none, `restore` can still give the good lines.
+    """
     state = replace(
         touched(state, mtime_ns), gaps=tuple(sorted({*gaps[: _GAPS_KEPT - 1], state.end.lines + 1}))
     )

@@ -38,6 +38,10 @@ def _write_head(file: File, length: int, state_size: int, state: State) -> Head:
 
 
 def commit(archive: Archive, state: State, block: bytes = b"") -> None:
+    """Append a labelled frame of records, if given, and then the state. Sync, and update the head.
+
+    Anything that follows the last whole commit is cut off first.
+    """
     file, ending = archive.file, _state_block(state)
     assert parse_state(encode_state(state)) == state, "a state that cannot be read back would count as damage"
     if archive.is_short:
@@ -47,7 +51,7 @@ def commit(archive: Archive, state: State, block: bytes = b"") -> None:
         file.truncate(archive.length)
         file.sync()
     if archive.version < _version_for(state):
-        # First, so that no older release ever meets a state that it would misread.
+        # The version goes first, so that no older release ever meets a state that it would misread.
         file.write(0, frames.PREAMBLES[_version_for(state)])
         file.sync()
         archive.version = _version_for(state)
@@ -65,11 +69,12 @@ def commit(archive: Archive, state: State, block: bytes = b"") -> None:
 
 
 def start_archive(scratch: Scratch, version: int = 1) -> None:
+    """Write the preamble and an empty head, with which every archive begins."""
     scratch.extend([frames.PREAMBLES[version], frames.encode_head(Head())])
 
 
 def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> None:
-    """A whole archive as a single commit."""
+    """Write a whole archive into the scratch file, as a single commit."""
     start_archive(scratch, _version_for(state))
     scratch.extend(blocks)
     ending = _state_block(state)
@@ -78,7 +83,7 @@ def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> No
 
 
 def write_and_reopen(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Archive:
-    """The same. Returns it as the disk gives it back, with every frame checked."""
+    """Write a whole archive, and return it as the disk gives it back, with every frame checked."""
     write_archive(scratch, blocks, state)
     scratch.sync()
     scratch.forget()
@@ -88,7 +93,7 @@ def write_and_reopen(scratch: Scratch, blocks: Iterable[bytes], state: State) ->
 
 
 def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Archive:
-    """The same, and raises unless it has that state."""
+    """Write a whole archive and return it as read back. Raise unless it is sound and has this state."""
     copy = write_and_reopen(scratch, blocks, state)
     if copy.state != state:
         raise copy.damage(state.own_start, "its copy read back wrongly")
@@ -96,7 +101,10 @@ def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Ar
 
 
 def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Callable[[int], None]) -> None:
-    """Fill and sync the scratch file, and check from the disk that it holds the same records."""
+    """Write a sealed copy of the archive into the scratch file, and sync it.
+
+    Raise unless the copy, as read from the disk, holds the same records.
+    """
     archive.check_own_frames()
     blocks = [block for block in archive.own_blocks() if block.stop <= archive.length]
     kept = _already_sealed(blocks)
@@ -109,7 +117,7 @@ def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Ca
 
 
 def _already_sealed(blocks: list[Block]) -> int:
-    """How many frames at the start would come out as they are."""
+    """Return how many frames at the start sealing would leave as they are."""
     for index, block in enumerate(blocks):
         if block.label.decompressed < frames.FRAME_TARGET and block is not blocks[-1]:
             return index

@@ -1,1 +1,1 @@
-"""`rolloutd mount`: every session as the plain, full, growing file that the agent wrote. It only reads."""
+"""Implements `rolloutd mount`, which shows each session, read-only, as the full file that the agent wrote."""

@@ -1,4 +1,4 @@
-"""The calls that FUSE makes. They come one at a time, so nothing here needs a lock."""
+"""Answers the calls that FUSE makes. They come one at a time, so nothing here needs a lock."""
 
 import errno
 import os
@@ -24,6 +24,8 @@ def _error(number: int) -> OSError:
 
 
 class Filesystem:
+    """The read-only filesystem of the mount. Its public methods are the operations that FUSE calls."""
+
     use_ns = True
 
     def __init__(self, tree: Tree, on_mounted: Callable[[], None]) -> None:

@@ -1,12 +1,10 @@
-"""A session as a file in which no byte ever moves, for as long as the mount lasts.
+"""Shows each session as a growing file in which no byte ever moves, and serves reads from such files.
 
 A history itself can lose two things: lines that the agent overwrites before they are archived, and its oldest
-lines, to `max_archive_size`. Readers hold offsets beyond both. So the mount keeps their room, and fills it
-with the lines that it had shown if it still has them, and otherwise with blank lines.
+lines, to `max_archive_size`. Readers hold offsets beyond both. So the mount keeps their room for as long as
+it lasts, and fills it with the lines that it had shown if it still has them, and otherwise with blank lines.
 
 A file that its agent rewrites whole is the exception: each version is a new file, and only the last is shown.
-
-Serves reads for any number of open files in bounded memory: those used longest ago give theirs up.
 """
 
 from dataclasses import dataclass
@@ -33,17 +31,26 @@ class Allowance:
 
 
 class _Splice(NamedTuple):
+    """Room that is kept for lines that were shown and then lost.
+
+    If `lines` is None, it reads as blank lines.
+    """
+
     at: int  # in the history
     size: int
     lines: bytes | None
 
 
 class FromHistory(NamedTuple):
+    """A range of bytes that has to be read from the log's history."""
+
     offset: int
     size: int
 
 
 class GrowingFile:
+    """One log as the mount shows it, with the mapping from offsets in that file to the log's history."""
+
     def __init__(self, source: Path, allowance: Allowance) -> None:
         self._find_log(source)
         self._allowance = allowance
@@ -69,12 +76,12 @@ class GrowingFile:
         self._watched = [str(each) for each in self.log.main_files() if each not in left_out]
 
     def follow(self) -> None:
-        """Someone reads it, so what they are shown is worth a copy."""
+        """Note that someone reads the file, so that its unarchived lines are worth keeping a copy of."""
         if not self._followed:
             self._followed, self._seen = True, None
 
     def refresh(self) -> None:
-        """Raises NotFoundError once the session has gone."""
+        """Catch up with any change to the log's files. Raise NotFoundError once the session has gone."""
         displaced = self._displaced and disk.stamp(self._displaced)
         stamps = [disk.stamp(path) for path in self._watched]
         if self._seen == (*stamps, displaced.size if displaced else None):
@@ -99,7 +106,11 @@ class GrowingFile:
         self.version += 1
 
     def locate(self, offset: int, size: int) -> bytes | FromHistory:
-        """What lies at that offset, up to the next change of kind. Nothing, at the end."""
+        """Return up to `size` bytes at this offset, or the range of the history that holds them.
+
+        The answer stops where history, kept lines or blank lines give way to another kind. At the end it is
+        b"".
+        """
         at, stop = self._origin + offset, self._end
         for splice in self._splices:
             if at < splice.at:
@@ -143,7 +154,7 @@ class GrowingFile:
         self.life += 1
 
     def _kept_until(self, history: History) -> int:
-        """How much of what has been shown the history still has."""
+        """Return the offset up to which the history still has what the mount has shown."""
         if self._unarchived is not None and history.first.size <= self._archived:
             now, same = b"".join(history.chunks(self._archived, self._end)), 0
             for line in BytesIO(self._unarchived):
@@ -182,7 +193,7 @@ def _generation_of(history: History) -> int:
 
 
 def _blanks(left: int, size: int) -> bytes:
-    """From a run of blank lines that ends, with a newline, so many bytes on."""
+    """Return up to `size` bytes from a run of blank lines that ends, with a newline, `left` bytes on."""
     size, skip = min(size, left), -left % len(_BLANK_LINE)
     return (_BLANK_LINE * ((skip + size) // len(_BLANK_LINE) + 1))[skip : skip + size]
 
@@ -198,17 +209,25 @@ class _AtHand(NamedTuple):
     version: int
 
     def serves(self, file: GrowingFile, wanted: FromHistory) -> bool:
-        """What was archived stays true. Anything else is only as good as the look that it came from."""
+        """Return whether this open history can still serve the wanted range of the file.
+
+        What was archived stays true. Anything else holds only for the version of the file that it came from.
+        """
         archived = wanted.offset + wanted.size <= self.access.history.state.end.size
         return self.life == file.life and (archived or self.version == file.version)
 
 
 class Readers:
+    """Serves reads for any number of open files in bounded memory. Those used longest ago give theirs up."""
+
     def __init__(self) -> None:
         self._at_hand: dict[int, _AtHand] = {}
 
     def read(self, handle: int, file: GrowingFile, offset: int, size: int) -> bytes:
-        """All that was asked for, unless the file ends or is damaged first: few readers expect less."""
+        """Return `size` bytes of the file from this offset, or fewer if it ends or is damaged first.
+
+        It never stops short otherwise, since few programs expect that.
+        """
         pieces: list[bytes | memoryview] = []
         try:
             file.refresh()

@@ -14,7 +14,10 @@ from rolloutd.watch import Watch
 
 
 def tree_for(point: Path, watches: Sequence[Watch]) -> Tree:
-    """The mount must never look into itself, or it would wait for its own answer."""
+    """Return the tree to mount. Raise RefusedError if `point` covers a watched folder or lies within one.
+
+    The mount must never look into itself, or it would wait for its own answer.
+    """
     real = Path(os.path.realpath(point))
     for watch in watches:
         if Path(os.path.realpath(watch.path)).is_relative_to(real):
@@ -30,7 +33,7 @@ def tree_for(point: Path, watches: Sequence[Watch]) -> Tree:
 
 
 def require_empty(point: Path) -> None:
-    """A mount hides whatever lies under it."""
+    """Raise RefusedError if the mount point holds any files, since a mount would hide them."""
     names = [each for each in os.listdir(point) if not is_finders(each)] if point.exists() else []
     if MOUNT_MARKER in names:
         raise RefusedError(
@@ -43,7 +46,10 @@ def require_empty(point: Path) -> None:
 
 
 def check_for_service(point: Path, watches: Sequence[Watch]) -> None:
-    """What would stop the service where nobody sees it. A mount that is there now is about to be replaced."""
+    """Raise now for whatever would stop the mount's service later, where nobody sees it.
+
+    A mount of ours that is already there is no obstacle, since it is about to be replaced.
+    """
     fuse.require_fuse()
     tree_for(point, watches)
     if os.path.exists(point) and not (point / MOUNT_MARKER).exists():

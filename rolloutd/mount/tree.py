@@ -1,4 +1,4 @@
-"""Which folder or session a path in the mount stands for.
+"""Works out which folder or session a path in the mount stands for.
 
 An agent's usual folder appears as it lies in the agent's home, under the profile's name, so that a tool can
 be pointed at it with the variable that it already has. Any other watch appears under its folder's name.
@@ -19,6 +19,8 @@ ROOT = PurePosixPath("/")
 
 
 class Place(NamedTuple):
+    """The real path that a path in the mount stands for, with the watch that covers it."""
+
     watch: Watch
     path: Path  # the real one
 
@@ -32,12 +34,13 @@ class Place(NamedTuple):
 
     @property
     def may_be_session(self) -> bool:
-        """Or one of a session's side files."""
+        """Return whether the path could be a session's own log or one of its side files."""
         name = self.path.name
         is_log = self.watch.matches(name) and self.watch.profile.keeps(self.path.parent, name)
         return not is_own_file(self.path) and (is_log or covers(self.watch, self.path))
 
     def names(self) -> list[str]:
+        """Return the sorted names of the subfolders and logs that the mount shows in this folder."""
         listing = stores.list_folder(self.path)
         folders = [
             name
@@ -49,6 +52,8 @@ class Place(NamedTuple):
 
 
 class Tree:
+    """The layout of the mount, which gives each watch a folder of its own."""
+
     def __init__(self, watches: Sequence[Watch]) -> None:
         self.roots: dict[PurePosixPath, Watch] = {}
         for watch in sorted(watches, key=lambda each: not _is_usual(each)):
@@ -60,10 +65,11 @@ class Tree:
             ] = watch
 
     def leading_to_watches(self, folder: PurePosixPath) -> list[str]:
-        """The entries of a folder that exists only in the mount."""
+        """Return the entries of a folder that exists only in the mount, on the way to the watches."""
         return sorted({root.parts[len(folder.parts)] for root in self.roots if folder in root.parents})
 
     def place(self, path: PurePosixPath) -> Place | None:
+        """Return the real place that a path in the mount stands for, or None if it lies in no watch."""
         for root, watch in self.roots.items():
             if path.parts[: len(root.parts)] == root.parts:
                 return Place(watch, watch.path.joinpath(*path.parts[len(root.parts) :]))

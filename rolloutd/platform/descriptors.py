@@ -1,9 +1,9 @@
-"""Finds the files that other processes have open, or that are mounted on their own as by `docker -v`.
+"""Finds the files that processes have open, and those that are mounted on their own as by `docker -v`.
 
-Paths would not do: one file has many paths, by case, Unicode form and mount.
+Open files are matched by device and inode, since one file has many paths, by case, Unicode form and mount.
 
-Such a mount stays with the file when its name moves, and no lease sees it. Linux shows every process's
-mounts to any user, each with its device and the file's current path on that device.
+A mount of a single file stays with the file when its name moves, and no lease sees it. Linux shows every
+process's mounts to any user, each with its device and the file's current path on that device.
 """
 
 import os
@@ -28,6 +28,8 @@ _VNODE_FDINFO = struct.Struct("=I20xI4xQ136x")  # fi_openflags, vst_dev and vst_
 
 
 class Opened(NamedTuple):
+    """One open descriptor: its process, its file's device and inode, and whether it is open for writing."""
+
     process: int
     file: tuple[int, int]
     writes: bool
@@ -45,7 +47,7 @@ _last: _Scan | None = None
 
 @contextmanager
 def shared_scans() -> Iterator[None]:
-    """Lets a batch of files share a scan, which costs the same for one file as for all."""
+    """Let the calls to `is_open` in this block share a scan, which costs the same for one file as for all."""
     global _sharing, _last
     before, _sharing = _sharing, True
     try:
@@ -55,6 +57,10 @@ def shared_scans() -> Iterator[None]:
 
 
 def is_open(status: os.stat_result, *, readers_too: bool) -> bool:
+    """Return whether a scan of descriptors finds this file open for writing.
+
+    With `readers_too`, it also counts if another process has it open for reading.
+    """
     global _last
     scan = _last
     if scan is None or clock.monotonic() - scan.when > _SHARED_FOR:
@@ -89,7 +95,10 @@ def _libproc() -> Any:
 
 
 def _on_macos(libproc: Any) -> Iterator[Opened]:
-    """Each call returns 0 where it is refused, which skips just that process or descriptor."""
+    """Yield every open file that libproc shows.
+
+    Each call to libproc returns 0 if it is refused, which skips just that process or descriptor.
+    """
     import ctypes
 
     processes = (ctypes.c_int * (libproc.proc_listallpids(None, 0) + 256))()
@@ -127,6 +136,10 @@ _seen = _Seen(float("-inf"), set(), set())
 
 
 def is_mounted(file: File, fresh_for: float = _FRESH_FOR) -> bool:
+    """Return whether any process has this file mounted on its own. This is always False outside Linux.
+
+    A look at the mounts is reused for `fresh_for` seconds.
+    """
     global _seen
     if sys.platform != "linux":
         return False
@@ -160,7 +173,11 @@ def _unescaped(path: bytes) -> bytes:
 
 
 def _place_on_device(file: File) -> tuple[bytes, bytes] | None:
-    """From our own mount of it, since on btrfs and overlays `st_dev` is not the device that mounts show."""
+    """Return the file's device and its path on that device, as mount tables show them, or None.
+
+    They come from our own mount of it, since on btrfs and overlays `st_dev` is not the device that mounts
+    show.
+    """
     with open(f"/proc/self/fdinfo/{file.fd}", "rb") as info:
         number = re.search(rb"mnt_id:\s*(\d+)", info.read())
     path = os.readlink(b"/proc/self/fd/%d" % file.fd)

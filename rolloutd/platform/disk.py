@@ -36,7 +36,7 @@ class NoExchangeError(RefusedError):
 
 
 class Stamp(NamedTuple):
-    """What tells, without reading it, that a file has changed."""
+    """A file's inode, size and mtime, which tell that it has changed without reading it."""
 
     inode: int
     size: int
@@ -74,6 +74,7 @@ class File:
         return Stamp.of(self.stat())
 
     def is_at(self, path: Path) -> bool:
+        """Return whether `path` now names this very file."""
         status = lstat(path)
         return status is not None and os.path.samestat(status, self.stat())
 
@@ -84,11 +85,14 @@ class File:
             raise self._named(error) from None
 
     def heal(self) -> bool:
-        """Asked when a checksum fails: whether reading again may give better bytes."""
+        """Try to repair the file after a checksum has failed, and return whether to read it again.
+
+        A plain file cannot be repaired, so this is for subclasses to override.
+        """
         return False
 
     def chunks(self, start: int, stop: int) -> Iterator[bytes]:
-        """The bytes in that range, or fewer if the file has shrunk."""
+        """Yield the bytes from `start` to `stop` in chunks, or fewer bytes if the file has shrunk."""
         while start < stop and (chunk := self.read(start, min(CHUNK, stop - start))):
             start += len(chunk)
             yield chunk
@@ -118,7 +122,10 @@ class File:
                     punch_hole(writable.fd, start, stop - start, self.path)
 
     def require_holes(self) -> None:
-        """For a file that is open for writing. It tries beyond the end, where there is nothing to free."""
+        """Raise RefusedError if the filesystem cannot punch holes. The file must be open for writing.
+
+        It tries beyond the file's end, where there is nothing to free.
+        """
         block = self.stat().st_blksize
         try:
             punch_hole(self.fd, (self.size() // block + 1) * block, block, self.path)
@@ -159,13 +166,13 @@ class File:
         self.set_mtime(status.st_mtime_ns)
 
     def tag(self) -> bytes:
-        """What `set_tag` left. It follows the file through a rename, and through `cp -a`."""
+        """Return what `set_tag` stored, or b"". The tag follows the file through a rename and `cp -a`."""
         with suppress(OSError):
             return get_attribute(self.fd, _TAG)
         return b""
 
     def set_tag(self, tag: bytes) -> None:
-        """Only a hint, so it may fail."""
+        """Store a tag in an extended attribute. It is only a hint, so a failure is ignored."""
         with suppress(OSError):
             set_attribute(self.fd, _TAG, tag)
 
@@ -201,6 +208,7 @@ def stamp(path: Path | str) -> Stamp | None:
 
 
 def allocated(status: os.stat_result | None) -> int:
+    """Return the bytes that a file takes on the disk, or 0 if there is no file."""
     return status.st_blocks * 512 if status else 0
 
 
@@ -211,7 +219,10 @@ def why_not_regular(status: os.stat_result) -> str | None:
 
 
 def why_not_ours(status: os.stat_result) -> str | None:
-    """rolloutd alters only the user's own regular files with one link."""
+    """Return why rolloutd may not alter this file, or None if it may.
+
+    It alters only the user's own regular files with one link.
+    """
     if reason := why_not_regular(status):
         return reason
     if status.st_uid != os.geteuid():
@@ -222,7 +233,10 @@ def why_not_ours(status: os.stat_result) -> str | None:
 
 
 def open_file(path: Path, *, write: bool = False) -> File | None:
-    """Open a regular file, or give None where there is none. Never follows a link or waits on a FIFO."""
+    """Open a regular file, or return None if nothing is there. Raise RefusedError for any other kind.
+
+    It never follows a link or waits on a FIFO.
+    """
     status = lstat(path)
     if status is None:
         return None
@@ -240,7 +254,7 @@ def open_file(path: Path, *, write: bool = False) -> File | None:
 
 
 def create(path: Path) -> File:
-    """A new file that only the user can read."""
+    """Create and open a new file that only the user can read. Raise FileExistsError if the name is taken."""
     return File(path, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, 0o600))
 
 
@@ -275,7 +289,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def make_folders(folder: Path) -> None:
-    """With its parents, each private and durable."""
+    """Create a folder and its missing parents, each private to the user and synced to the disk."""
     if not folder.is_dir():
         make_folders(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
@@ -292,7 +306,7 @@ def nearest_existing(folder: Path) -> Path:
 
 
 def is_nearly_full(folder: Path) -> bool:
-    """Under a twentieth of the disk is free, and under a gibibyte."""
+    """Return whether the folder's disk has both under a twentieth and under a gibibyte free."""
     status = os.statvfs(folder)
     return status.f_bavail * status.f_frsize < min(1 << 30, status.f_blocks * status.f_frsize // 20)
 

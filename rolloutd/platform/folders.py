@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 class Place:
-    """Compared by device and inode, since case, Unicode form and mounts all give a folder other names."""
+    """A folder that can be asked whether it lies in another.
+
+    Folders are compared by device and inode, since case, Unicode form and mounts all give them other names.
+    """
 
     def __init__(self, folder: Path) -> None:
         real = os.path.realpath(folder)
@@ -45,23 +48,27 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
 
 
 def data_folder() -> str:
-    """Every reader asks this, so it does without platformdirs and the time to import that."""
+    """Return rolloutd's data folder, which follows XDG_DATA_HOME if that is set.
+
+    Every reader asks for this, so it avoids platformdirs, which takes time to import.
+    """
     chosen = os.environ.get("XDG_DATA_HOME", "")
     return f"{chosen}/rolloutd" if os.path.isabs(chosen) else usual_data_folder()
 
 
 def usual_data_folder() -> str:
+    """Return where rolloutd's data folder is when XDG_DATA_HOME is not set."""
     usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
     return os.path.expanduser(f"{usual}/rolloutd")
 
 
 def imported_folder() -> Path:
-    """For what `import` has no agent's folder for."""
+    """Return the folder in which `import` puts logs for which it has no agent's folder."""
     return Path(data_folder(), "imported")
 
 
 def cache_folders() -> list[Path]:
-    """The one in use, and the usual one if that is another."""
+    """Return the cache folder in use, followed by the usual one if that is another."""
     usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "rolloutd"
     chosen = Path(os.environ.get("XDG_CACHE_HOME", ""), "rolloutd")
     return [chosen, usual] if chosen.is_absolute() and chosen != usual else [usual]
@@ -72,14 +79,17 @@ def index_file(cache: Path | None = None) -> Path:
 
 
 def editor_settings() -> Path:
-    """Where VS Code and its relatives each have a folder."""
+    """Return the folder in which VS Code and its relatives each keep a folder of settings."""
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support"
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
 def state_folder() -> Path:
-    """It depends on HOME alone, since a service and a shell may differ in every other variable."""
+    """Return the folder for rolloutd's own state.
+
+    It depends on HOME alone, since a service and a shell may differ in every other variable.
+    """
     return Path.home() / ".local/state/rolloutd"
 
 

@@ -21,6 +21,7 @@ _OTHERWISE = 'Without FUSE, method = "empty" keeps most readers right.'
 
 
 def require_fuse() -> Any:
+    """Return the FUSE binding, or raise an error that says what to install."""
     try:
         return import_module("mfusepy")
     except ImportError:
@@ -30,7 +31,7 @@ def require_fuse() -> Any:
 
 
 def clear_stale_mount(point: Path) -> None:
-    """One whose process was killed stays, and fails every call."""
+    """Unmount a dead mount at this point. A mount whose process was killed stays, and fails every call."""
     try:
         os.listdir(point)
     except OSError as error:
@@ -44,7 +45,10 @@ def clear_stale_mount(point: Path) -> None:
 
 
 def run(filesystem: object, point: Path) -> None:
-    """Returns once it is unmounted. Without allow_other, the kernel lets only this user in."""
+    """Mount the filesystem at `point`, and serve it until it is unmounted.
+
+    It is mounted without allow_other, so the kernel lets only this user in.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)  # libfuse unmounts only on signals that nobody handles

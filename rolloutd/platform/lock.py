@@ -1,4 +1,4 @@
-"""The folder lock that every change holds. The lock file is never deleted."""
+"""Provides the folder lock that every change holds. The lock file is never deleted."""
 
 import fcntl
 import os
@@ -22,6 +22,10 @@ _held = _Held()
 
 @contextmanager
 def exclusive(path: Path, *, wait: bool) -> Iterator[None]:
+    """Hold an exclusive `flock` on this file, creating it if need be.
+
+    If another holds it, wait for it or raise LockedError, as `wait` says.
+    """
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         try:
@@ -35,7 +39,10 @@ def exclusive(path: Path, *, wait: bool) -> Iterator[None]:
 
 @contextmanager
 def folder_lock(folder: Path, *, wait: bool = True, name: str = LOCK_NAME) -> Iterator[None]:
-    """Re-entrant within a thread. A forked child shares the lock, and keeps it if its parent dies."""
+    """Hold the folder's lock for this block. Without `wait`, raise LockedError if another holds it.
+
+    The lock is re-entrant within a thread. A forked child shares it, and keeps it if its parent dies.
+    """
     key = f"{os.path.realpath(folder)}/{name}"
     if key in _held.folders:
         yield
@@ -49,7 +56,7 @@ def folder_lock(folder: Path, *, wait: bool = True, name: str = LOCK_NAME) -> It
 
 
 def is_locked(path: Path) -> bool:
-    """It lets go at once, and creates nothing."""
+    """Return whether someone holds a lock on this file. The probe lets go at once, and creates nothing."""
     try:
         fd = os.open(path, os.O_RDWR)
     except FileNotFoundError:

@@ -39,12 +39,18 @@ def lower_priority() -> None:
 
 
 def exit_status(code: int) -> int:
-    """launchd restarts after any failure. No restart mends a bad configuration, so that counts as none."""
+    """Return the status to exit with, which under launchd is 0 for a usage or configuration error.
+
+    launchd restarts a job after any failure, and no restart mends a bad configuration.
+    """
     return 0 if code == EXIT_USAGE and os.environ.get(UNDER_LAUNCHD) else code
 
 
 def replace_this_process(command: list[str], folder: str, environment: dict[str, str]) -> None:
-    """The program is looked up first, so that nothing in that folder can stand in for it."""
+    """Run `command` in place of this process, in `folder` if one is given.
+
+    The program is looked up first, so that nothing in that folder can stand in for it.
+    """
     import shutil
 
     program = os.path.abspath(shutil.which(command[0]) or command[0])
@@ -68,14 +74,17 @@ class _Terminated(BaseException):
 
 @contextmanager
 def tidy_termination() -> Iterator[None]:
-    """SIGTERM and SIGHUP still end the process, but only after its temporary files have been cleared away."""
+    """Make SIGTERM and SIGHUP unwind this block before they end the process.
+
+    That gives it the chance to clear away its temporary files.
+    """
 
     def unwind(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
         raise _Terminated(number)
 
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+        if signal.getsignal(number) == signal.SIG_DFL:  # An ignored signal, as under nohup, stays ignored.
             signal.signal(number, unwind)
     try:
         yield
@@ -88,7 +97,10 @@ _LOCAL_MODES = 3
 
 
 def read_unseen(prompt: str, is_unfinished: Callable[[str], bool]) -> bytes:
-    """A line, and any that were pasted with it. `getpass` would leave those for the shell to record."""
+    """Prompt for a line on the terminal without echo, and return it with any lines pasted along with it.
+
+    `getpass` would leave those for the shell to record. Reading goes on while `is_unfinished` says so.
+    """
     fd, data = sys.stdin.fileno(), b""
     before, quiet = termios.tcgetattr(fd), termios.tcgetattr(fd)
     quiet[_LOCAL_MODES] &= ~termios.ECHO

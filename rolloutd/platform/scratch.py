@@ -13,7 +13,7 @@ from rolloutd.platform.disk import CHUNK, File
 
 
 class Scratch(File):
-    """A file under construction: it goes at the end of its `with`, unless `publish` moved it."""
+    """A file under construction. It is deleted at the end of its `with`, unless `publish` has moved it."""
 
     def __init__(self, path: Path) -> None:
         disk.unlink(path)  # what a crash left under a scratch name was never anyone's only copy
@@ -46,11 +46,11 @@ class Scratch(File):
 
     @property
     def sum(self) -> int:
-        """Of all that was appended."""
+        """Return the hash of all that was appended."""
         return self._hasher.intdigest()
 
     def read_back(self) -> None:
-        """Raises unless the disk gives just what was appended."""
+        """Sync the file and read it from the disk. Raise RefusedError unless it is just what was appended."""
         self.sync()
         self.forget()
         found = xxhash.xxh3_64()
@@ -70,7 +70,7 @@ class Scratch(File):
 
 
 def scratch_beside(path: Path) -> Path:
-    """The scratch name for whatever will become, or belongs with, `path`."""
+    """Return the scratch name for whatever will become, or belongs with, `path`."""
     return path.with_name(f".rolloutd-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}.new")
 
 
@@ -85,6 +85,8 @@ _IN_MEMORY = 8 << 20
 
 
 class FileSpool:
+    """Stores byte strings to be fetched by key, in memory at first and then in a scratch file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: Scratch | None = None
@@ -99,6 +101,7 @@ class FileSpool:
             self._file.discard()
 
     def put(self, data: bytes) -> int:
+        """Store the bytes, and return the key by which to get them back."""
         self._unwritten += data
         self._ends.append(self._ends[-1] + len(data))
         if len(self._unwritten) > (disk.CHUNK if self._file else _IN_MEMORY):

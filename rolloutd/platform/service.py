@@ -1,4 +1,4 @@
-"""The user's service manager: systemd on Linux, launchd on macOS."""
+"""Controls rolloutd's services through the user's service manager: systemd on Linux, launchd on macOS."""
 
 import os
 import plistlib
@@ -15,7 +15,7 @@ from rolloutd.errors import RolloutdError
 
 
 class Role(Enum):
-    """Each has a unit of its own, so that neither can take the other down."""
+    """A service that rolloutd can run as. Each has its own unit, so that neither can take the other down."""
 
     DAEMON = ("rolloutd", "run")
     MOUNT = ("rolloutd-mount", "mount")
@@ -50,7 +50,7 @@ def _require(*command: str) -> None:
 
 
 def _quote(word: str) -> str:
-    """One word of a unit file, whatever bytes it holds."""
+    """Quote a string as one word of a systemd unit file, whatever bytes it holds."""
     escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\x%02x" % match[0][0], os.fsencode(word))
     return '"' + escaped.decode().replace("%", "%%") + '"'
 
@@ -72,6 +72,7 @@ class Systemd:
         )
 
     def render(self, program: Sequence[str], environment: Mapping[str, str], *operands: str) -> bytes:
+        """Return the unit file that runs `program` with this environment and these operands."""
         lines = []
         for line in _template(f"systemd/{self._unit}").decode().splitlines():
             key = line.partition("=")[0]
@@ -87,7 +88,7 @@ class Systemd:
             _require("systemctl", "--user", *words)
 
     def stop(self) -> bool:
-        """Returns whether it is known to have stopped."""
+        """Stop and disable the service. Return whether it is known to have stopped."""
         if self.state() == "unknown":
             (self.path.parent / "default.target.wants" / self._unit).unlink(missing_ok=True)
             return False
@@ -95,6 +96,7 @@ class Systemd:
         return True
 
     def removed(self) -> None:
+        """Tell systemd that the unit file has been deleted."""
         _call("systemctl", "--user", "daemon-reload")
 
     def state(self) -> str:
@@ -117,11 +119,15 @@ class Launchd:
 
     @cached_property
     def _domain(self) -> str:
-        """The first exists only while the user is logged in at the screen, so not over SSH alone."""
+        """Return the launchd domain to use: the user's GUI domain if it exists, or else the background one.
+
+        The GUI domain exists only while the user is logged in at the screen, so not over SSH alone.
+        """
         gui, background = self._domains
         return background if _call("launchctl", "print", gui).returncode else gui
 
     def render(self, program: Sequence[str], environment: Mapping[str, str], *operands: str) -> bytes:
+        """Return the plist that runs `program` with this environment and these operands."""
         agent = plistlib.loads(_template(f"launchd/{self._label}.plist"))
         arguments = agent["ProgramArguments"]
         agent["ProgramArguments"] = [
@@ -144,10 +150,12 @@ class Launchd:
 
     def start(self) -> None:
         self.stop()
-        (Path.home() / "Library/Logs/rolloutd").mkdir(0o700, parents=True, exist_ok=True)  # launchd will not
+        # launchd does not create the folder for the service's log.
+        (Path.home() / "Library/Logs/rolloutd").mkdir(0o700, parents=True, exist_ok=True)
         _require("launchctl", "bootstrap", self._domain, str(self.path))
 
     def stop(self) -> bool:
+        """Unload the service. Return whether it is known to have stopped."""
         for service in (f"{domain}/{self._label}" for domain in self._domains):
             _call("launchctl", "bootout", service)
             for _ in range(100):  # it returns before the job has gone, and a new one is refused until then
@@ -157,7 +165,7 @@ class Launchd:
         return not _call("launchctl", "print", self._domain).returncode and self.state() != "active"
 
     def removed(self) -> None:
-        """launchd keeps no copy to forget."""
+        """Do nothing after the plist has been deleted, since launchd keeps no copy of it."""
 
     def state(self) -> str:
         reports = (_call("launchctl", "print", f"{domain}/{self._label}").stdout for domain in self._domains)

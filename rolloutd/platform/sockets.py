@@ -33,7 +33,7 @@ def default_socket() -> Path:
 
 
 def usual_socket() -> Path:
-    """Where a daemon that was given no --socket listens."""
+    """Return the socket on which a daemon listens if it was given no --socket."""
     chosen = read_signpost("socket")
     return chosen if chosen and os.path.exists(chosen) else default_socket()
 
@@ -42,6 +42,10 @@ _TIMEOUT = 10
 
 
 def ask(path: Path, command: str) -> dict[str, Any]:
+    """Send a command to the daemon on this socket, and return its reply.
+
+    Raise if it fails or is not there.
+    """
     address = socket_address(path)
     try:
         if os.stat(path).st_uid != os.geteuid():
@@ -76,6 +80,7 @@ def status_of(path: Path) -> dict[str, Any] | None:
 
 
 def answers(path: Path) -> bool:
+    """Return whether a daemon answers a ping on this socket."""
     try:
         return bool(ask(path, "ping"))
     except (OSError, RolloutdError):
@@ -83,6 +88,7 @@ def answers(path: Path) -> bool:
 
 
 def notify(message: str) -> None:
+    """Send a status message to systemd, if it has given this process a socket for that."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.setblocking(False)
@@ -90,6 +96,9 @@ def notify(message: str) -> None:
 
 
 def watchdog_interval() -> float | None:
-    """How often systemd wants to hear from us, with a wide margin."""
+    """Return how many seconds to leave between messages to systemd's watchdog, or None if it has none.
+
+    That is a quarter of its timeout, which leaves a wide margin.
+    """
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     return int(microseconds) / 4e6 if microseconds.isdigit() else None

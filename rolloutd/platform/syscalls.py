@@ -1,7 +1,7 @@
-"""Makes the system calls that Python has no portable function for: renaming with a flag, extended
-attributes, and freeing blocks in the middle of a file.
+"""Makes the system calls that Python has no portable function for.
 
-The functions of macOS take a position and options as well, which are always zero here.
+They rename with a flag, handle extended attributes, and free blocks in the middle of a file. On macOS the
+functions for attributes also take a position and options, which are always zero here.
 """
 
 import errno
@@ -19,7 +19,8 @@ from rolloutd.platform import macos
 
 NOT_SUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 _AT_CWD = -100
-# For a C library without the wrapper, such as musl before 1.2.6. By machine and bits.
+# These are the system call's numbers by machine and word size. They serve a C library that lacks the wrapper,
+# such as musl before 1.2.6.
 _RENAMEAT2 = {
     ("x86_64", 64): 316,
     ("x86_64", 32): 353,
@@ -37,7 +38,7 @@ _RENAMEAT2 = {
 
 
 class Flag(Enum):
-    """As Linux and macOS number them."""
+    """A flag for renaming. Each value holds its number on Linux and its number on macOS."""
 
     NO_REPLACE = (1, 4)
     EXCHANGE = (2, 2)
@@ -51,7 +52,7 @@ def c_library() -> Any:
 
 
 def rename_with(old: Path, new: Path, flag: Flag) -> bool:
-    """False where the kernel or the filesystem lacks the flag."""
+    """Rename with this flag and return True, or return False if the kernel or the filesystem lacks it."""
     import ctypes
 
     libc, (on_linux, on_macos) = c_library(), flag.value

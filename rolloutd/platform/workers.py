@@ -16,7 +16,10 @@ _REPORT_EVERY = 16 << 20
 def map_forked(
     function: Callable[[_Item, _Progress], _Result], items: Sequence[_Item], workers: int, progress: _Progress
 ) -> list[_Result | None]:
-    """The results in order, with None where a worker died."""
+    """Call `function` on each item in forked workers, and return the results in the items' order.
+
+    An item that is left undone because a worker died has None as its result.
+    """
     context = multiprocessing.get_context("fork")
     results: list[_Result | None] = [None] * len(items)
     indexes = iter(range(len(items)))
@@ -57,9 +60,9 @@ def _serve(
     others: list[Connection],
 ) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)  # the parent decides
+        signal.signal(number, signal.SIG_IGN)  # The parent decides when a worker stops.
     for other in others:
-        other.close()  # or the pipe would outlive a killed parent, and we would hold its lock for ever
+        other.close()  # Otherwise the pipe would outlive a killed parent, and we would keep its lock.
     unreported = 0
 
     def report(size: int) -> None:

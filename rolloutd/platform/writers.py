@@ -20,6 +20,8 @@ from rolloutd.platform import descriptors, disk
 
 
 class Caution(NamedTuple):
+    """How many seconds to wait around an exchange, so that no writer is missed."""
+
     quiet_before: float  # how long a file must have been unchanged before it is replaced
     grace: float  # how long a displaced file must stay unchanged before it is unlinked
 
@@ -27,19 +29,22 @@ class Caution(NamedTuple):
 WITH_LEASES = Caution(quiet_before=0, grace=2)
 WITHOUT_LEASES = Caution(quiet_before=60, grace=10)
 
-_PLANS_TRUST = 30.0  # seconds, a look at the mounts
+_PLANS_TRUST = 30.0  # A plan trusts one look at the mounts for this many seconds.
 _leases_by_device: dict[int, bool] = {}
 
 
 class Hold(StrEnum):
-    """What would carry a writer's next line into the old file, if a name were given to another."""
+    """A reason why a writer's next line would still land in the old file after its name went to another."""
 
     OPEN = "open for writing"
     MOUNTED = "mounted on its own, as in a container"
 
 
 def lease_probe(file: disk.File, *, readers_too: bool = False) -> bool | None:
-    """True if the file is open for writing, False if it is not, None where there are no leases."""
+    """Return whether a lease shows the file to be open for writing, or None where there are no leases.
+
+    With `readers_too`, being open elsewhere for reading also counts.
+    """
     refused = _is_lease_refused(file, readers_too)
     return None if refused and not _grants_leases(file) else refused
 
@@ -58,11 +63,14 @@ def _is_lease_refused(file: disk.File, readers_too: bool) -> bool | None:
 
 
 def _grants_leases(file: disk.File) -> bool:
-    """NFSv4 refuses every lease as if the file were open. A closed file of our own tells the difference."""
+    """Return whether the file's filesystem grants leases at all, by trying a closed file of our own.
+
+    NFSv4 refuses every lease as if the file were open.
+    """
     device = file.stat().st_dev
     if device not in _leases_by_device:
         path = file.path.with_name(f".rolloutd-lease-{os.getpid()}.new")
-        with suppress(OSError):  # then the refusal stands
+        with suppress(OSError):  # If this test fails, the refusal counts as a writer.
             disk.create(path).close()
             try:
                 _leases_by_device[device] = (
@@ -74,22 +82,28 @@ def _grants_leases(file: disk.File) -> bool:
 
 
 def caution(file: disk.File) -> Caution:
+    """Return the waits that suit this file, which are longer if its filesystem has no leases."""
     return WITHOUT_LEASES if lease_probe(file) is None else WITH_LEASES
 
 
 def is_open(file: disk.File, *, readers_too: bool = False) -> bool:
+    """Return whether the file is open for writing, by a lease if possible and otherwise by a scan.
+
+    With `readers_too`, being open elsewhere for reading also counts.
+    """
     answer = lease_probe(file, readers_too=readers_too)
     return descriptors.is_open(file.stat(), readers_too=readers_too) if answer is None else answer
 
 
 def hold_on(file: disk.File) -> Hold | None:
+    """Return what keeps this file from being replaced safely, or None if nothing does."""
     if descriptors.is_mounted(file):
         return Hold.MOUNTED
     return Hold.OPEN if is_open(file) else None
 
 
 def open_among(paths: Iterable[Path]) -> set[Path]:
-    """Those of the files that stay open for writing, for the price of one scan at most."""
+    """Return those of the files that stay open for writing, for the price of one scan at most."""
     with descriptors.shared_scans():
         found = [path for path in paths if _probe_path(path, is_open)]
         if found:
@@ -98,7 +112,10 @@ def open_among(paths: Iterable[Path]) -> set[Path]:
 
 
 def held_among(paths: Iterable[Path]) -> dict[Path, Hold]:
-    """Good enough for a plan. The change itself looks again."""
+    """Return the hold on each of these files that is mounted or stays open for writing.
+
+    The answer may be stale, which is good enough for a plan. The change itself looks again.
+    """
     paths = list(paths)
     mounted = [
         path for path in paths if _probe_path(path, lambda file: descriptors.is_mounted(file, _PLANS_TRUST))

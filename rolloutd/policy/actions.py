@@ -10,6 +10,8 @@ from rolloutd.watch import Mode, Watch
 
 
 class Step(StrEnum):
+    """A kind of change that an action makes to a log."""
+
     FINISH = "finish"
     ARCHIVE = "archive"
     ROTATE = "rotate"
@@ -25,6 +27,8 @@ REMOVALS = (Step.DROP, Step.DELETE, Step.FREE)
 
 
 class Rule(StrEnum):
+    """The setting or circumstance that calls for an action."""
+
     MAX_FILE_SIZE = "max_file_size"
     IDLE_AFTER = "idle_after"
     MAX_DIR_SIZE = "max_dir_size"
@@ -42,6 +46,8 @@ class Rule(StrEnum):
 
 
 class Action(NamedTuple):
+    """One planned step for one log, with the rule and the reason that call for it."""
+
     step: Step
     facts: Facts  # as they stood when it was planned
     rule: Rule
@@ -49,19 +55,21 @@ class Action(NamedTuple):
     idle: bool = True
     begun: bool = False  # This is a removal whose source has been set aside.
     excess: int = 0  # about what a trim frees
-    along: tuple["Action", ...] = ()  # for the session's other files, which go with this one or not at all
+    along: tuple["Action", ...] = ()  # The session's other files go together with this one, or not at all.
 
     @classmethod
     def requested(cls, step: Step, facts: Facts) -> Self:
+        """Return an action that the user asked for, and that no rule calls for."""
         return cls(step, facts, Rule.REQUEST, "it was asked for")
 
     @classmethod
     def tail(cls, facts: Facts) -> Self:
+        """Return the action that archives a live log's new lines."""
         return cls(Step.ARCHIVE, facts, Rule.NEW_LINES, "it has lines that are not archived", idle=False)
 
     @property
     def frees(self) -> int:
-        """Known beforehand only for a removal."""
+        """Return how many bytes the action frees. That is known beforehand only for a removal or a trim."""
         if self.step in (Step.DROP, Step.FREE):
             return sum(each.facts.source_bytes for each in (self, *self.along))
         return self.facts.disk_bytes if self.step == Step.DELETE else self.excess
@@ -78,7 +86,7 @@ class Action(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """When a method may touch a session."""
+    """Says when a method may touch a session, and what it may do to it."""
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
@@ -95,18 +103,20 @@ class Pace(Enum):
 
     GIVE_WAY = auto()
     CARRY_OVER = auto()  # its new lines join the replacement
-    INSIST = auto()  # and if it never pauses, its latest lines become late writes
+    INSIST = auto()  # as CARRY_OVER, but if it never pauses, its latest lines become late writes
     DIVERT = auto()  # it keeps the file open, and is left to write into the displaced one
 
 
 @dataclass(frozen=True)
 class Policy:
+    """The limits that a plan must meet, and the kinds of step that it may take."""
+
     limits: Limits
     terms: Terms = Terms()  # noqa: RUF009
     rotates: bool = True
-    rotates_restored: bool = False  # only for a file that the user names
+    rotates_restored: bool = False  # A restored file is rotated only if the user names it.
     lossless: bool = True  # `prune` takes no lossless steps
-    removes: bool = True  # and `compact` no others
+    removes: bool = True  # `compact` removes nothing
     diverts: bool = False  # rotates a file that is held open; only the daemon does
     trims: bool = True
     removes_orphans: bool = False
@@ -118,6 +128,7 @@ class Policy:
 
     @classmethod
     def of(cls, watch: Watch, terms: Terms, *, by_daemon: bool = False) -> Self:
+        """Return the policy that follows from a watch's settings and its method's terms."""
         manages = watch.mode == Mode.MANAGE
         return cls(
             watch.limits if terms.has_quotas else Limits(idle_after=watch.limits.idle_after),
@@ -138,6 +149,10 @@ class Policy:
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:
+    """Return whether the log is not held and has been unchanged for `idle_after` seconds.
+
+    None means never.
+    """
     if idle_after is None or session.held:
         return False
     return idle_after == 0 or now - session.mtime >= idle_after

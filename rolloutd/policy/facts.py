@@ -1,4 +1,4 @@
-"""What is known about one log: the input of the plan, and of every report."""
+"""Defines what is known about one log, which is the input of the plan and of every report."""
 
 from enum import Enum, StrEnum, auto
 from pathlib import Path
@@ -10,7 +10,7 @@ from rolloutd.platform.writers import Hold
 
 
 class Condition(StrEnum):
-    """The `state` that `ls` shows."""
+    """The condition of a log, which `ls` shows as its `state`."""
 
     RAW = "raw"
     ARCHIVED = "archived"
@@ -35,7 +35,7 @@ class Continuity(Enum):
 
 
 class Change(Enum):
-    """One that has begun."""
+    """The kind of change that has begun on a log and is not finished yet."""
 
     UNFINISHED = auto()  # it is under way or was interrupted
     DIVERTED = auto()  # it lasts as long as its writer keeps the displaced file open
@@ -63,13 +63,15 @@ class Unsealed(NamedTuple):
     length: int
     sealed_length: int
     commits: int
-    commit_overhead: int  # the labels and the state of one
+    commit_overhead: int  # bytes of labels and state in one commit
 
 
 class ArchiveFacts(NamedTuple):
+    """What is known about a log's archive. The defaults stand for a log that has none."""
+
     allocated: int = 0
-    in_parts: int = 0  # of `allocated`
-    newest_mtime: float | None = None  # the latest that it has seen the source have
+    in_parts: int = 0  # how much of `allocated` is in parts
+    newest_mtime: float | None = None  # the latest mtime that the archive has recorded for the source
     unsealed: Unsealed | None = None
     trimmable: bool = False  # no log is still to be compared with its oldest records
     profile: str = ""  # the one that last changed it
@@ -80,8 +82,10 @@ class ArchiveFacts(NamedTuple):
 
 
 class Facts(NamedTuple):
+    """What is known about one log and its archive at one moment."""
+
     path: Path
-    mtime: float = 0  # the source's last
+    mtime: float = 0  # the source's last known mtime
     stamp: Stamp | None = None  # None where the source is missing
     form: Condition = Condition.RAW
     source_bytes: int = 0  # allocated, with any displaced file
@@ -109,7 +113,7 @@ class Facts(NamedTuple):
 
     @property
     def last_written(self) -> float:
-        """What its age counts from. An old copy put over the log does not move it back."""
+        """Return the time that the log's age counts from. An old copy put over it does not move that back."""
         newest = self.archive.newest_mtime
         return self.mtime if newest is None else max(self.mtime, newest)
 
@@ -119,12 +123,12 @@ class Facts(NamedTuple):
 
     @property
     def was_deleted(self) -> bool:
-        """Whether someone has deleted the log on this machine, and left its archive."""
+        """Return whether someone has deleted the log on this machine, and left its archive."""
         return self.condition == Condition.ORPHAN and not self.archive.imported
 
     @property
     def is_stored(self) -> bool:
-        """One of the stores holds it."""
+        """Return whether one of the stores holds the log, in an archive or as a compressed file."""
         return self.archive.allocated > 0 or self.form == Condition.COMPRESSED
 
     @property
@@ -133,7 +137,7 @@ class Facts(NamedTuple):
 
     @property
     def is_failing(self) -> bool:
-        """As opposed to one that is fine, or merely not ours to change."""
+        """Return whether the log is damaged or unreadable, and not merely one that is not ours to change."""
         return self.problem is not None and (self.problem.damaged or self.problem.unreadable)
 
     @property
@@ -146,7 +150,7 @@ class Facts(NamedTuple):
 
     @property
     def is_compacted(self) -> bool:
-        """Its source is as small as rotation can make it."""
+        """Return whether the source is fully archived, and as small as rotation can make it."""
         return not (self.needs_archiving or self.unexamined or self.lacks_lines or self.change)
 
     @property

@@ -1,4 +1,4 @@
-"""Which sessions leave their agent's folder, to live on in their archives alone."""
+"""Decides which sessions leave their agent's folder, to live on in their archives alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,10 +13,15 @@ from rolloutd.units import DAY, HOUR, format_duration, format_size
 _RESTORED_STAYS = DAY  # where there is no `free_after` to say how long
 
 InUse = Callable[[Path, list[Path]], bool]
-"""Given a session's own log and its files. It is dear, so it is asked only of those that would go."""
+"""This says whether a session is in use, given its own log and its files.
+
+It is costly, so it is asked only about sessions that would otherwise be changed.
+"""
 
 
 class Freeing(NamedTuple):
+    """The actions that free sessions, and a sentence for the limit if they will not meet it."""
+
     actions: list[Action]
     unmet: list[str]
 
@@ -27,7 +32,10 @@ class _Session(NamedTuple):
 
     @property
     def in_place(self) -> list[Facts]:
-        """Its own log first, which lies beside `owner` if it has another name."""
+        """Return the session's files that are still in the agent's folder, with its own log first.
+
+        If that log has another name than `owner`, it lies beside `owner`.
+        """
         present = (each for each in self.files if each.stamp)
         return sorted(
             present, key=lambda each: (each.path != self.owner, each.path.parent != self.owner.parent)
@@ -47,7 +55,10 @@ class _Session(NamedTuple):
 
 
 def plan_freeing(logs: list[Facts], policy: Policy, now: float, is_in_use: InUse) -> Freeing:
-    """Oldest first. Nothing is lost, so it frees what it can even where that is not enough."""
+    """Plan which sessions to free under `free_after` and `free_above`, oldest first.
+
+    Freeing loses nothing, so it frees what it can even if that is not enough to meet the limit.
+    """
     after, above = policy.free_after, policy.free_above
     size, actions = sum(each.source_bytes for each in logs), []
     staying = defaultdict[str, list[_Session]](list)
@@ -67,9 +78,10 @@ def plan_freeing(logs: list[Facts], policy: Policy, now: float, is_in_use: InUse
 
 
 def plan_rejoining(logs: list[Facts], is_in_use: InUse) -> list[Action]:
-    """A session that was resumed just as it was set aside has only the later turns in its file.
+    """Plan to restore the sessions whose files lack some of the lines that their archives have.
 
-    One that an import has extended has only the earlier ones.
+    A session that was resumed just as it was set aside has only the later turns in its file. One that an
+    import has extended has only the earlier ones.
     """
     owners = {each.owner for each in logs if each.stamp and each.lacks_lines}
     return [

@@ -1,8 +1,7 @@
-"""The plan: a pure function from sessions, a policy and the time to actions with reasons.
+"""Makes the plan, as a pure function from sessions, a policy and the time to actions with reasons.
 
-Lossless steps come first. While one is pending for an idle session, nothing is removed for size.
-
-The lossless step that one session is due for. Pure.
+Lossless steps come first, and `due_step` chooses the one that each session is due for. While one is pending
+for an idle session, nothing is removed for size.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ _ALLOWANCE = 4 * KiB  # by which a live archive may exceed its history
 
 
 def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = False) -> Action | None:
+    """Return the lossless step that this session is due for, or None if there is none."""
     if session.problem:
         return None
     idle = is_idle(session, policy.limits.idle_after, now)
@@ -45,12 +45,16 @@ def due_step(session: Facts, policy: Policy, now: float, folder_is_over: bool = 
 
 
 def is_parity_due(session: Facts, policy: Policy) -> bool:
+    """Return whether the archive lacks parity that the policy wants, or has some that it does not want."""
     wanted = Coverage.ALL if policy.parity else Coverage.NONE
     return policy.terms.archives and session.archive.parity not in (None, wanted)
 
 
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:
-    """What is left of a planned action, given newer facts. Only a late write adds a rotation to it."""
+    """Return what is left to do of a planned action, given newer facts, or None if nothing is.
+
+    Only a late write adds a rotation that was not planned.
+    """
     if (planned.step, planned.rule) == (Step.SEAL, Rule.MAX_DIR_SIZE):
         return planned
     policy = replace(policy, rotates_restored=planned.step == Step.ROTATE and planned.facts.restored)
@@ -61,7 +65,10 @@ def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Ac
 
 
 def is_loose(unsealed: Unsealed, history_size: int) -> bool:
-    """Each sealing waits for overhead in proportion to the archive, so their cost a line stays level."""
+    """Return whether an archive's small commits take enough room that it is worth sealing.
+
+    Each sealing waits for overhead in proportion to the archive, so the cost of sealing per line stays level.
+    """
     overhead = unsealed.commits * unsealed.commit_overhead
     if unsealed.length + 2 * unsealed.commit_overhead > history_size + _ALLOWANCE:
         return overhead >= max(2 * KiB, unsealed.length // 16)
@@ -69,12 +76,13 @@ def is_loose(unsealed: Unsealed, history_size: int) -> bool:
 
 
 def is_tailable(session: Facts, policy: Policy) -> bool:
-    """It has new lines, and few enough to be archived in passing."""
+    """Return whether the log has new lines, and few enough to be archived in passing."""
     few = session.needs_archiving and session.lag <= _LIVE_LAG
     return few and policy.terms.archives_live and not session.problem
 
 
 def is_worth_rotating(session: Facts) -> bool:
+    """Return whether at least a quarter of the source is bytes that its method has yet to try to shrink."""
     return 4 * session.unexamined >= session.size > 0
 
 
@@ -119,6 +127,8 @@ def _why_rotate(session: Facts, policy: Policy, now: float, folder_is_over: bool
 
 
 class Plan(NamedTuple):
+    """The sessions that were considered, the actions to take, and the limits that those will not meet."""
+
     sessions: list[Facts]  # oldest first
     actions: list[Action]
     unmet: list[str]  # a sentence for each limit that the actions will not meet
@@ -127,7 +137,10 @@ class Plan(NamedTuple):
 def plan(
     sessions: Sequence[Facts], policy: Policy, now: float, times_inside: Mapping[Path, float] | None = None
 ) -> Plan:
-    """`times_inside` are those of the sessions' last lines, which break a tie between their dates."""
+    """Return the actions that the policy calls for, and the limits that they will not meet.
+
+    `times_inside` holds the time of each session's last line, which breaks a tie between their dates.
+    """
     limit, inside = policy.limits.max_dir_size, times_inside or {}
     sessions = sorted(
         sessions,
@@ -158,7 +171,10 @@ def plan(
 
 
 def _with_sealing(steps: list[Action], sessions: list[Facts]) -> list[Action]:
-    """Sealing goes before tailing, or a log that is never idle would never have its turn."""
+    """Return the steps with a sealing added for each of these sessions that has no other work to do.
+
+    Sealing takes the place of tailing, or a log that is never idle would never have its turn.
+    """
     busy = {each.facts.path for each in steps if each.step != Step.ARCHIVE or each.idle}
     reason = "the folder is over its limit"
     seals = {

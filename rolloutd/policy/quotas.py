@@ -1,4 +1,7 @@
-"""Which sessions a quota removes, and which it never does. Pure. The sessions come oldest first."""
+"""Decides which sessions a quota removes, and which it never does.
+
+The functions are pure, and expect the sessions oldest first.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +18,12 @@ PARTS_A_LIMIT = 8
 
 
 def _dated(sessions: Sequence[Facts], now: float) -> list[Facts]:
-    """Those whose time can be believed."""
+    """Return the sessions whose time can be believed: they have no problem, and no date in the future."""
     return [each for each in sessions if each.last_written <= now and not each.problem]
 
 
 def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protections:
-    """Why each session that may not be removed may not."""
+    """Return the sessions that no quota may remove, as a map from each one's path to the reason."""
     newest = set(_dated(sessions, now)[-limits.keep_last :] if limits.keep_last else [])
     idle_after = HOUR if limits.idle_after is None else limits.idle_after
     reasons: Protections = {}
@@ -43,11 +46,15 @@ def protections(sessions: Sequence[Facts], limits: Limits, now: float) -> Protec
 
 
 def cut_off(sessions: Sequence[Facts], max_age: float, now: float) -> float:
-    """Age counts back from the newest session, not from the clock."""
+    """Return the time before which a session is older than `max_age`.
+
+    Age counts back from the newest session, not from the clock.
+    """
     return max((each.last_written for each in _dated(sessions, now)), default=0) - max_age
 
 
 def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, now: float) -> list[Action]:
+    """Return the deletions of sessions that are too old, and of orphans if the policy removes those."""
     max_age, before = policy.limits.max_age, policy.removes_before
     oldest_kept = cut_off(sessions, max_age or 0, now)
     actions = []
@@ -66,13 +73,16 @@ def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, n
 
 
 def counted(session: Facts) -> int:
-    """Its bytes that no lossless step can free."""
+    """Return how many of the session's bytes no lossless step can free."""
     source = session.source_bytes if session.is_compacted else min(session.lean_size, session.source_bytes)
     return _counted_archive(session) + source
 
 
 def _counted_archive(session: Facts) -> int:
-    """How much sealing frees is known only afterwards, so none of what came since the last time counts."""
+    """Return how many of the archive's bytes count towards a removal.
+
+    How much sealing frees is known only afterwards, so nothing that came since the last sealing counts.
+    """
     if session.archive.unsealed is None:
         return session.archive.allocated
     sealed = in_blocks(session.archive.unsealed.sealed_length)
@@ -80,7 +90,7 @@ def _counted_archive(session: Facts) -> int:
 
 
 def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Facts]:
-    """Those whose unsealed bytes stand in the way of a removal that may well be due."""
+    """Return the sessions whose unsealed bytes stand in the way of a removal that may well be due."""
     once_sealed = [each._replace(archive=each.archive._replace(unsealed=None)) for each in sessions]
     if not over_size(once_sealed, protected, policy):
         return []
@@ -93,9 +103,10 @@ def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Pol
 
 
 def needs_parts(archive: ArchiveFacts, limit: int) -> bool:
-    """From half the limit on, so that the copy that this takes still fits within it.
+    """Return whether the archive's own file should be cut into parts, which can later be trimmed.
 
-    Parts that are over the limit on their own cannot go yet, and more of them would only pile up.
+    That starts at half the limit, so that the copy that it takes still fits within the limit. It stops if the
+    parts alone are over the limit: they cannot go yet, and more of them would only pile up.
     """
     own = archive.allocated - archive.in_parts
     wanted = archive.allocated > limit // 2 and own > 2 * limit // PARTS_A_LIMIT
@@ -111,6 +122,7 @@ def is_due_for_trim(session: Facts, policy: Policy) -> bool:
 
 
 def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
+    """Return an action for each session whose archive is due to be trimmed or cut into parts."""
     limit = policy.limits.max_archive_size or 0
     reason = f"its archive may take {format_size(limit)}"
     return [
@@ -128,7 +140,10 @@ def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
 
 
 def over_size(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Action]:
-    """Lean files first, then whole sessions. Nothing, if the protected ones alone exceed the limit."""
+    """Return the removals that bring the folder under `max_dir_size`: lean files first, then whole sessions.
+
+    Return none if the protected sessions alone exceed the limit.
+    """
     limit = policy.limits.max_dir_size
     if limit is None or sum(each.disk_bytes for each in sessions if each.path in protected) > limit:
         return []
