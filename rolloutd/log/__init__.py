@@ -1,1 +1,4 @@
-"""One log: `reading` opens its files and never changes them, and `writing` changes them under a lock."""
+"""Reads and changes one log.
+
+`reading` opens its files and never changes them, and `writing` changes them under a lock.
+"""

@@ -1,6 +1,7 @@
-"""Recognises a redacted line beside the line that it once was, as another machine may still have it.
+"""Recognises that a redacted line is the same line as an unredacted one on another machine.
 
-No record of a secret is kept, so this is all that an import can know of one.
+A mask is the text that redaction writes over a secret. No record of a secret is kept, so comparing the two
+lines is the only way for an import to learn of one.
 """
 
 import json
@@ -23,7 +24,10 @@ _TOKEN = re.compile(rb"%b|(.)" % _KEPT)
 
 
 def _shortest_mask(candidate: bytes) -> int:
-    """The size of its start that holds the word, or 0 for text that only looks like a mask."""
+    """Return the size of the start of `candidate` that would mask the shortest secret allowed.
+
+    Return 0 for text that only looks like a mask, because it is too short or does not spell `WORD`.
+    """
     letters = characters = 0
     for token in _TOKEN.finditer(candidate):
         if token[1] and token[1] != WORD[letters : letters + 1]:
@@ -35,24 +39,37 @@ def _shortest_mask(candidate: bytes) -> int:
 
 
 def masks_in(line: bytes) -> list[Patch]:
-    """Each may take in letters and stars that merely follow it."""
+    """Return the masks that redaction has left in a line, each with its offset.
+
+    A mask may come out too long, by including letters and stars that merely follow it.
+    """
     found = (each for each in _MASK.finditer(line) if _shortest_mask(each[0]))
     return [Patch(each.start(), _KEPT_AT_THE_END.sub(b"", each[0])) for each in found]
 
 
 def differ_only_by_masks(ours: bytes, theirs: bytes) -> bool:
-    """They are of one length. Either may have been redacted, or both."""
+    """Return whether two lines of equal length are the same outside their masks.
+
+    Either line may have been redacted, or both.
+    """
     our_masks = masks_in(ours)
     return patched(theirs, our_masks) == patched(patched(ours, masks_in(theirs)), our_masks)
 
 
 def starts_with(line: bytes, start: bytes) -> bool:
-    """Also where `start` ends within a secret, which was therefore redacted in `line` alone."""
+    """Return whether `line` starts with `start`, allowing for redaction.
+
+    If `start` is cut off within a secret, then that secret was redacted in `line` alone. This still counts as
+    a match.
+    """
     return line.startswith((start, start if start.endswith(b"\n") else patched(start, masks_in(line))))
 
 
 def secrets_behind(ours: bytes, theirs: bytes) -> Iterator[str]:
-    """What their line has where ours has masks, with its escapes and without."""
+    """Yield the secrets that their line shows where our line has masks.
+
+    Each is yielded as it is written, and again after each level of JSON escaping is removed.
+    """
     their_masks = {each.at for each in masks_in(theirs)}
     for mask in (each for each in masks_in(ours) if each.at not in their_masks):
         encoded = theirs[mask.at : mask.stop]

@@ -1,9 +1,8 @@
 """Finds secrets however JSON has escaped them, and overwrites them with as many bytes.
 
 Quotes, backslashes and line ends stay where they are, and an escaped character becomes an escaped star. So
-JSON stays valid at every depth of nesting, though the depth is never worked out.
-
-What overwriting a secret would do to the JSON around it.
+JSON strings stay valid at every depth of nesting, though the depth is never worked out. A secret can still
+match a key, an id or a number, so `effects_on` tells what overwriting it would do to the JSON around it.
 """
 
 import re
@@ -31,6 +30,8 @@ _SEARCHED_AT_ONCE = 256 << 10
 
 
 class Redactor:
+    """Finds the given secrets in text or bytes, in any JSON escaping, and makes the masks that cover them."""
+
     def __init__(self, secrets: Sequence[str]) -> None:
         self.secrets = secrets
         options = re2.Options()
@@ -43,11 +44,12 @@ class Redactor:
         return bool(self.patches_in([_encoded(text)]))
 
     def applied_to(self, text: str) -> str:
+        """Return the text with every secret overwritten."""
         data = _encoded(text)
         return patched(data, self.patches_in([data])).decode(errors="surrogatepass")
 
     def applied_within(self, value: Any) -> Any:
-        """To every string in these lists and objects."""
+        """Return a JSON value with the secrets overwritten in every string and key, at any depth."""
         if isinstance(value, dict):
             return {self.applied_within(key): self.applied_within(each) for key, each in value.items()}
         if isinstance(value, list):
@@ -55,10 +57,17 @@ class Redactor:
         return self.applied_to(value) if isinstance(value, str) else value
 
     def may_be_cut_short_in(self, text: str) -> bool:
-        """A title or a command is shortened before it is cached, which may leave only a secret's start."""
+        """Return whether the text contains a secret, or the start of one.
+
+        A title or a command is shortened before it is cached, which may leave only a secret's start.
+        """
         return any(opening in text for opening in self._openings()) or self.is_in(text)
 
     def hidden_in_title(self, title: str) -> str:
+        """Return a title without its secrets.
+
+        It is cut off where one starts, since only that start may be there.
+        """
         starts = (title.find(opening) for opening in self._openings())
         cut = min((each for each in starts if each >= 0), default=None)
         return self.applied_to(title) if cut is None else f"{title[:cut]}{WORD.decode()}…"
@@ -67,6 +76,7 @@ class Redactor:
         return (" ".join(each.split())[:SHORTEST] for each in self.secrets)
 
     def patches_in(self, chunks: Iterable[bytes]) -> list[Patch]:
+        """Return the patches that overwrite every secret in a stream, with offsets from its start."""
         patches, masks = list[Patch](), dict[bytes, bytes]()
         for offset, data, at, limit in self._windows(chunks):
             while (match := self._pattern.search(data, at)) and match.start() < limit:
@@ -79,7 +89,11 @@ class Redactor:
         return patches
 
     def _windows(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes, int, int]]:
-        """An offset, the bytes from there on, and the range in which a match is sure to be seen whole."""
+        """Yield overlapping windows of the stream, so that no secret is missed at the border of two chunks.
+
+        Each is its offset, its bytes, and the start and end of the range in which a match is sure to be seen
+        whole.
+        """
         held, size, offset, start = list[bytes](), 0, 0, 0
         for chunk in chunks:
             held.append(chunk)
@@ -96,7 +110,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _in_any_escaping(secret: str) -> bytes:
-    """In RE2's syntax. Line ends may be of either kind."""
+    """Return an RE2 pattern that matches the secret in any JSON escaping, with LF or CRLF line ends."""
     line_end = b"%b?%b" % (_character("\r"), _character("\n"))
     pieces = re.findall(r"\\+|\r?\n|.", secret, re.DOTALL)
     return b"".join(
@@ -121,7 +135,10 @@ def _character(character: str) -> bytes:
 
 
 def _past_any_escape(data: bytes, start: int) -> int:
-    """A secret that starts with `n` is also found in the middle of `\\n`, which must stay an escape."""
+    """Return the start of a match, moved past the JSON escape that it falls within, if any.
+
+    A secret that starts with `n` is also found in the middle of `\\n`, which must stay an escape.
+    """
     backslash = data.rfind(b"\\", max(0, start - _LONGEST_ESCAPE), start)
     escape = _ESCAPE.match(data, backslash) if backslash >= 0 else None
     return max(start, escape.end()) if escape else start
@@ -138,21 +155,27 @@ def _masked(found: bytes) -> bytes:
     return _TOKEN.sub(mask, found)
 
 
-_DEEPEST_FIELD = 3  # a line, its message, and a block of that. Deeper objects are a tool's own.
+# The levels are a line, its message, and a block of that. Deeper objects are a tool's own.
+_DEEPEST_FIELD = 3
 _FIELDS = {"type", "role", "kind", "timestamp", "id", "uuid", "parentUuid", "sessionId", "session_id"}
 _FIELDS |= {"call_id", "tool_use_id", "parentId", "signature"}
 _SEALS = ("signature", "thoughtSignature", "thinkingSignature", "encrypted_content")
 
 
 class Effect(Enum):
+    """A part of a log's JSON that overwriting a secret would harm."""
+
     KEY = "the name of a field"
     FIELD = "an id, a time or a kind of line"
     SYNTAX = "JSON's own punctuation, or a number"
-    SIGNED_THINKING = "a signed thinking block"  # the only one that may go ahead
+    SIGNED_THINKING = "a signed thinking block"  # the only effect with which a redaction may go ahead
 
 
 def effects_on(before: bytes, after: bytes) -> set[Effect]:
-    """Of a line, or of a file that is one JSON object. There are none on anything else."""
+    """Return the harm that redaction does to a line, or to a file that is one JSON object.
+
+    The result is empty if `before` is not a JSON object.
+    """
     if (old := load_object(before, exact=False)) is None:
         return set()
     new = load_object(after, exact=False)

@@ -1,6 +1,7 @@
-"""Looks inside a log for reasons to leave it whole, although its size and age call for a rotation.
+"""Looks inside a log to judge whether shrinking it is worthwhile and allowed.
 
-Samples a large file to tell why it is large, and about how much of it compaction would keep.
+`sample` reads a few places in a large file to tell why it is large, and about how much of it compaction would
+keep. `with_restraints` looks for reasons to leave a log whole, although its size and age call for a rotation.
 """
 
 import re
@@ -32,7 +33,7 @@ _LONGEST_LINE = 24 << 20
 _PREDECESSORS = 4
 _FAR_BACK = 128 << 20
 _FAR_PROBE = 256
-_FAR_MISSES = 3  # with no hit, after which a file is taken to have no distant repeats
+_FAR_MISSES = 3  # After so many misses and no hit, a file is taken to have no distant repeats.
 _TRIED = 128 << 10  # bytes that are compressed, to see what new text comes to
 _SHORT_LINE = 16 << 10
 _DECODED = 0.75  # of base64
@@ -40,6 +41,8 @@ _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
 
 
 class Sample(NamedTuple):
+    """What sampling has found out about a file: the main cause of its size, and how far it would shrink."""
+
     cause: str
     novelty: float  # the share of its bytes that are not repeats
     kept: float  # the share that is left when those are compressed too
@@ -48,6 +51,10 @@ class Sample(NamedTuple):
 
 
 def line_start(file: File, at: int, floor: int) -> int:
+    """Return the offset at which the line that holds `at` starts.
+
+    The search goes back no further than `floor`, and gives up after about 24 MiB.
+    """
     stop, step = at, 4096
     while stop > max(floor, at - _LONGEST_LINE):
         start = max(floor, stop - step)
@@ -58,7 +65,7 @@ def line_start(file: File, at: int, floor: int) -> int:
 
 
 def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
-    """Judge the line that holds this offset."""
+    """Return the kind of content in the line at this offset, and the share of that line that is new."""
     window = file.read(at, 4096)
     if len(window) == 4096 and _BASE64.fullmatch(window):
         return IMAGES, 1.0
@@ -94,7 +101,10 @@ def _stands_earlier(file: File, at: int) -> bool:
 
 
 def _judge(file: File, offsets: list[int], floor: int) -> Iterator[tuple[str, float, float]]:
-    """The cause, the novelty, and what compression keeps. Latest first, where repeats are likeliest."""
+    """Yield for each offset the kind of content, the share that is new, and the share that compression keeps.
+
+    The latest offset comes first, since repeats are likeliest there.
+    """
     hits = misses = 0
     for at in reversed(offsets):
         cause, novelty = _probe(file, at, floor)
@@ -114,7 +124,10 @@ def _judge(file: File, offsets: list[int], floor: int) -> Iterator[tuple[str, fl
 
 
 def sample(path: Path, floor: int, points: int) -> Sample | None:
-    """Looks at lines spread evenly, by bytes, over what follows offset `floor`."""
+    """Estimate what a file is made of, from `points` lines spread evenly over the bytes after `floor`.
+
+    Return None if the file is missing, or has nothing after that offset.
+    """
     file = disk.open_file(path)
     if file is None:
         return None
@@ -134,7 +147,7 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
     )
 
 
-HEAD = 64 << 10  # So many bytes from a log's start say whose it is.
+HEAD = 64 << 10  # So many bytes from a log's start are enough to tell which agent wrote it.
 
 
 def with_restraints(log: Facts, watch: Watch) -> Facts:
@@ -154,6 +167,7 @@ def other_agent_needing(log: disk.File, profile: Agent) -> str:
 
 
 def refusal(path: Path, needer: str) -> str:
+    """Return the message that a log is not shrunk because the agent `needer` needs it as it is."""
     return (
         f"{path}: {needer} needs this file as it is, so it is not shrunk. "
         "`rolloutd scan` says what can be done for that agent's files."

@@ -1,4 +1,4 @@
-"""One package for each way of keeping a log, each with a `read` and a `write` half.
+"""Has one package for each way of keeping a log, each with a `read` and a `write` half.
 
 This module works out which of them has a given file, so that nothing outside has to ask. It only reads;
 `methods` is the way to the halves that write.
@@ -63,7 +63,10 @@ __all__ = [
 
 
 def log_for(source: Path, watch: "Watch | None" = None, listing: Listing | None = None) -> Log:
-    """Return the log in whichever store has it. A file that none has yet goes to its watch's method's."""
+    """Return the log for a source, from whichever store has it.
+
+    A file that no store has yet goes to the store of its watch's method.
+    """
     log = _log_in_its_store(source, watch, listing)
     log.listing = listing
     return log
@@ -86,7 +89,8 @@ def _log_in_its_store(source: Path, watch: "Watch | None", listing: Listing | No
     if listing and listing.other_folders:
         return beside()
     if has(stem_for(name) + ARCHIVE) and not (listing and stem_for(name) + ARCHIVE in listing.logs):
-        if listing and listing.archive_folder != folder:  # It got this before its folder was in the vault.
+        # It got this archive before its folder was in the vault.
+        if listing and listing.archive_folder != folder:
             return BesideLog(names_beside(source), ArchiveFolders(folder), method)
         return beside()
     if (mirror := listing.archive_folder if listing else mirror_of(folder) or folder) != folder:
@@ -103,7 +107,10 @@ def _log_in_its_store(source: Path, watch: "Watch | None", listing: Listing | No
 
 
 def foreign_log(source: Path, method: str | None) -> Log:
-    """In another machine's files, where everything of a log is in one folder, whichever store kept it."""
+    """Return the log for a source among another machine's files.
+
+    There, all of a log's files are in one folder, whichever store kept it.
+    """
     if method == "vault":
         return VaultLog(names_beside(source))
     is_rollout = ROLLOUT.fullmatch(source.name) and not os.path.lexists(names_beside(source).archive)
@@ -127,11 +134,12 @@ def _path_within(root: Path, folder: Path) -> Path:
 
 
 def archive_folder_of(folder: Path) -> Path:
+    """Return the folder where this folder's archives belong: its mirror in the vault, if it has one."""
     return mirror_of(folder) or archive_folders_of(folder).wanted
 
 
 def is_folder(path: Path) -> bool:
-    """Also one that the agent has deleted, and a store still has."""
+    """Return whether the path is a folder, or was one that the agent has deleted and a store still has."""
     return os.path.isdir(path) or os.path.isdir(archive_folder_of(Path(os.path.abspath(path))))
 
 
@@ -141,7 +149,10 @@ def is_own_folder(path: Path) -> bool:
 
 
 def original_of(path: Path) -> Path:
-    """Return the path in an agent's folder that a path among archives stands for. Any other is its own."""
+    """Return the path in an agent's folder that a path among archives stands for.
+
+    Any other path is returned as it is.
+    """
     if (folder := logs_folder_of(path)) != path:
         return folder
     return original_in_vault(logs_folder_of(path.parent) / path.name)
@@ -157,7 +168,11 @@ def records_of(folder: Path) -> list[Path]:
 def list_folder(
     folder: Path, mirrors: Mirrors | None = None, real: str = "", watch: "Watch | None" = None
 ) -> Listing:
-    """A walk gives what it knows already: the vault's mirrors, and the folder's path without links."""
+    """List a folder's logs, together with the files that any store keeps of them.
+
+    A walk through many folders can pass what it knows already: the vault's `mirrors`, and the folder's `real`
+    path, without links.
+    """
     if mirror := (mirrors or Mirrors()).of(folder, real):
         listing = read_listing(folder, mirror, is_agents=True)
     elif watch and not watch.profile.default_method:
@@ -169,7 +184,10 @@ def list_folder(
 
 
 def source_of(path: Path) -> Path:
-    """The source that a path means: itself, the source of a file of any store, or the target of a link."""
+    """Return the source that a path refers to.
+
+    The path may be the source, a file that a store keeps of it, or a link to either.
+    """
     path = Path(os.path.abspath(path))
     if path.is_symlink() and not os.path.lexists(log_for(path).names.archive):
         path = Path(os.path.realpath(path))
@@ -178,7 +196,10 @@ def source_of(path: Path) -> Path:
 
 
 def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> tuple[object, ...]:
-    """It differs whenever the log's facts may. The daemon asks often, so it avoids `Path`."""
+    """Return a cheap fingerprint of a log's files, which changes whenever the log's facts may have changed.
+
+    The daemon calls this often, so it avoids `Path`.
+    """
     folder, name = os.path.split(source)
     stem = stem_for(name)
     try:

@@ -35,10 +35,11 @@ class _Counts(NamedTuple):
 
 
 _File = dict[Path, _Counts]
-"""What one file holds, by the path of each log."""
+"""The counts that one file holds, by the path of each log."""
 
 
 def needs_counts(log: Facts) -> bool:
+    """Return whether a log needs a file of token counts, because its plain file is compressed or freed."""
     return log.form in (Condition.FREED, Condition.COMPRESSED)
 
 

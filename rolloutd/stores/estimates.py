@@ -14,7 +14,7 @@ class Estimator:
     """Estimates for a method that archives a log and leaves a lean file. Other methods have subclasses."""
 
     def sample(self, facts: Facts, points: int) -> Sample | None:
-        """Sample the part of a log that the method has yet to look at, at so many points."""
+        """Sample the part of a log that the method has yet to look at, in `points` places."""
         return sample(facts.path, max(0, facts.size - max(facts.unexamined, facts.lag)), points)
 
     def would_add(self, facts: Facts, found: Sample) -> int:
@@ -40,7 +40,10 @@ class _Empty(Estimator):
 
 class _Native(Estimator):
     def sample(self, facts: Facts, points: int) -> Sample | None:
-        """A compressed file cannot be sampled, so its start is tried for real."""
+        """Sample a plain rollout as usual.
+
+        A compressed one cannot be sampled, so compress its start as a trial.
+        """
         with NativeView(names_beside(facts.path)) as view:
             if view.source or not view.compressed or not (size := view.compressed.size()):
                 return super().sample(facts, points)
@@ -57,7 +60,7 @@ class _Native(Estimator):
 
 class _Vault(Estimator):
     def would_add_once(self, logs: list[Facts]) -> int:
-        """The folders of the mirror, and the archives of empty files."""
+        """Estimate the disk space for the mirror's new folders, and for the archives of empty files."""
         new = [each for each in logs if not each.is_stored]
         folders = {folder for each in new for folder in each.path.parents[:2]}
         return BLOCK * (len(folders) + sum(each.size == 0 for each in new))

@@ -1,4 +1,4 @@
-"""The shape of a method. The defaults suit one that archives a log and leaves a smaller file in its place."""
+"""Defines `Method`, the base class of every way of putting a log in a store."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -22,21 +22,27 @@ if TYPE_CHECKING:
 
 
 class Method(ABC):
+    """A way of putting a log in a store, and of bringing it back.
+
+    The defaults suit a method that archives a log and leaves a smaller file in its place.
+    """
+
     name: str
-    store = "beside"  # whose logs it changes
-    by_request_only = False  # it has a command of its own, and no watch may choose it
-    largest_in_parallel = float("inf")  # of the logs that other processes may work on meanwhile
-    may_delete = True  # otherwise not even `rm` does
+    store = "beside"  # the store whose logs it changes
+    by_request_only = False  # If true, it has a command of its own, and no watch may choose it.
+    # Logs up to this size, in bytes, may be worked on by several processes at once.
+    largest_in_parallel = float("inf")
+    may_delete = True  # If false, not even `rm` deletes its logs.
 
     @abstractmethod
     def suits(self, profile: Agent) -> bool: ...
 
     def terms(self, profile: Agent) -> Terms:
-        """When a session is due."""
+        """Return the terms that say when a session of this agent is due for this method."""
         return Terms()
 
     def obstacle(self, watch: Watch) -> str:
-        """Why it can shrink nothing in that folder for now."""
+        """Return why this method can shrink nothing in the watch's folder for now, or an empty string."""
         return ""
 
     def lock_folder(self, names: Names) -> Path:
@@ -47,29 +53,38 @@ class Method(ABC):
         return folder_lock(self.lock_folder(names), wait=wait)
 
     def archive(self, edit: Edit, *, to_end: bool) -> None:
+        """Archive the log's new lines.
+
+        With `to_end`, include an unfinished last line unless it is being written.
+        """
         ingest(edit, to_end=to_end)
 
     def check(self, edit: Edit) -> None:  # noqa: B027
-        """Raise unless all that must hold for a change does."""
+        """Raise if a precondition for changing this log does not hold. By default there are none."""
 
     @abstractmethod
     def shrink(self, edit: Edit, pace: Pace) -> Rewrite | None:
-        """None where the source was left as it is."""
+        """Shrink the log. Return None if it was left unchanged."""
 
     def undo(self, edit: Edit) -> Rewrite | None:
+        """Bring back the log's full file, reversing `shrink`.
+
+        Return None if there was nothing to bring back.
+        """
         return restore_in_place(edit)
 
     def closed(self, edit: Edit) -> AbstractContextManager[None]:
-        """Meanwhile the agent cannot open the log, if it has a lock for that."""
+        """Return a context in which the agent cannot open the log, if the agent has a lock for that."""
         return nullcontext()
 
     def redact(self, edit: Edit, redactor: "Redactor") -> bool:
-        """Returns whether it has overwritten anything."""
+        """Overwrite the secrets in the log, and return whether there was anything to overwrite."""
         from rolloutd.log.writing.redact import redact  # only that command needs it
 
         return redact(edit, redactor)
 
     def take_in(self, edit: Edit, incoming: "Incoming") -> None:
+        """Import another machine's copy of the log."""
         from rolloutd.log.writing.take_in import take_in  # only that command needs it
 
         take_in(edit, incoming)
@@ -78,5 +93,8 @@ class Method(ABC):
         """Bring up to date whatever is derived from these logs, once a command has changed them."""
 
     def settle(self, edit: Edit) -> float:
-        """Finish what `shrink` or `undo` began. Returns how long to wait before trying again, or 0."""
+        """Finish what `shrink` or `undo` began.
+
+        Return the seconds to wait before trying again, or 0 when done.
+        """
         return settle(edit)

@@ -1,4 +1,7 @@
-"""The stores' writing halves. A watch's `method` names one; docs/design.md says how to add another."""
+"""Lists the methods, which are the stores' writing halves, and picks the one for a watch or a log.
+
+A watch's `method` names one of them. docs/design.md says how to add another.
+"""
 
 import os
 from dataclasses import replace
@@ -20,7 +23,7 @@ METHODS: dict[str, Method] = {each.name: each for each in (Lean(), Empty(), Nati
 
 
 def is_suitable(name: str, profile: Agent) -> bool:
-    """Whether the user may choose it."""
+    """Return whether the user may choose the method of this name for a watch of this agent."""
     return name in METHODS and METHODS[name].suits(profile) and not METHODS[name].by_request_only
 
 
@@ -32,7 +35,10 @@ def require_suitable(name: str, profile: Agent) -> None:
 
 
 def method_of(watch: Watch) -> Method:
-    """For a watch that only observes, the one that its user could choose."""
+    """Return the watch's method.
+
+    For a watch that has none and only observes, return one that suits its agent.
+    """
     if watch.method:
         return METHODS[watch.method]
     return next((each for each in METHODS.values() if each.suits(watch.profile)), METHODS["lean"])
@@ -51,7 +57,10 @@ def editor_of(log: Log, watch: Watch) -> Editor:
 
 
 def watch_on_request(log: Log, watch: Watch) -> Watch:
-    """What a method has stored can be restored or deleted after that method is disabled."""
+    """Return the watch to use when the user asks for a log by name, set to the method that stored the log.
+
+    So what a method has stored can be restored or deleted after that method is disabled.
+    """
     name = log.method_in_use()
     if log.store == Lean.store and os.path.lexists(log.names.archive):
         # The generic profile made this archive, before the agent had a profile to guard its folder.
@@ -65,7 +74,10 @@ def watch_on_request(log: Log, watch: Watch) -> Watch:
 
 
 def editor_on_request(log: Log, watch: Watch) -> Editor:
-    """A watch's mode does not forbid what the user asks for by name."""
+    """Return an editor for a log that the user has asked for by name.
+
+    The watch's mode does not forbid such a request, but a guarded folder is still refused.
+    """
     watch = watch_on_request(log, watch)
     refuse_guarded(log.source, log.names.folder, watch)
     return editor_of(log, watch)

@@ -16,6 +16,8 @@ _WORTH_READING_ON = 8 << 20  # bytes, rather than rebuilding a record from its c
 
 
 class RandomAccess:
+    """Reads a history at any offset. It caches the last few chunks, so that reading forwards is cheap."""
+
     def __init__(self, history: History) -> None:
         self.history = history
         self._kept: deque[tuple[int, bytes]] = deque(maxlen=_KEPT)
@@ -24,17 +26,20 @@ class RandomAccess:
 
     @property
     def memory(self) -> int:
-        """About how much it holds, with the lines that its stream may still copy from."""
+        """Estimate the bytes of memory in use, including the lines that decoding may still copy from."""
         sizes = [len(data) for _, data in self._kept]
         return self.history.memory + sum(sizes) + max(sizes, default=0)
 
     def keep_only_the_last(self) -> None:
-        """That is enough for reading forwards."""
+        """Drop every cached chunk except the latest, which is enough for reading forwards."""
         while len(self._kept) > 1:
             self._kept.popleft()
 
     def read(self, offset: int, size: int) -> memoryview:
-        """It may give less than there is, but nothing only at the end."""
+        """Return up to `size` bytes of the history, starting at `offset`.
+
+        The result may be shorter than what is available, but it is empty only at the end of the history.
+        """
         for start, data in self._kept:
             if start <= offset < start + len(data):
                 return memoryview(data)[offset - start : offset - start + size]
@@ -56,7 +61,11 @@ _INTERVAL = 0.2
 
 
 def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes]:
-    """The last `count` lines, and then whatever comes. It never ends."""
+    """Yield the log's last `count` lines, and then whatever is added to it, without ever ending.
+
+    If the agent overwrites lines that were already yielded, call `on_reset` and go on from the start of the
+    new generation.
+    """
     with log.history() as history:
         offset = history.offset_of_last(count)
         given = b"".join(history.chunks(max(0, offset - EDGE), offset))
@@ -78,6 +87,9 @@ def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes
 
 
 def _settled_until(history: History) -> int:
-    """A diverted writer's next lines go before whatever the source has gained, until that is archived."""
+    """Return the offset up to which the order of the history's bytes is final.
+
+    A diverted writer's next lines go before whatever the source has gained, until that is archived.
+    """
     swap = history.state.swap
     return history.state.end.size + history.tails[0].size if swap and swap.diverted else history.size

@@ -1,4 +1,4 @@
-"""Whether two copies of a log tell the same story, as far as both go."""
+"""Compares two copies of a log, to tell whether they agree as far as both go."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -14,15 +14,21 @@ Text = Callable[[], Iterator[bytes]]
 
 
 class Comparison(NamedTuple):
-    shared: int  # bytes
+    """How our copy of a log relates to theirs: how far they agree, and whether one contains the other."""
+
+    shared: int  # the number of bytes at the start in which they agree
     has_all_of_theirs: bool = False
     has_all_of_ours: bool = False
     fork: bytes = b""  # their first line that differs, where neither has all of the other
-    secrets: frozenset[str] = frozenset()  # that are redacted in ours, and not in theirs
+    secrets: frozenset[str] = frozenset()  # those that are redacted in ours, and not in theirs
 
 
 def have_the_same_records(ours: History, theirs: History) -> bool:
-    """The quickest answer, which decompresses nothing. False says nothing about the lines."""
+    """Return whether two histories are fully archived, in identical compressed records.
+
+    This is the quickest comparison, since it decompresses nothing. If it returns False, the lines may still
+    be the same.
+    """
     one, other = ours.view.archive, theirs.view.archive
     if not (one and other) or any(
         each.view.damage or each.size != each.state.end.size for each in (ours, theirs)
@@ -35,11 +41,12 @@ def have_the_same_records(ours: History, theirs: History) -> bool:
 
 
 def compare(ours: Text, theirs: Text) -> Comparison:
+    """Compare two texts from their start. Lines that differ only by redaction count as equal."""
     return _byte_by_byte(ours(), theirs()) or _line_by_line(ours(), theirs())
 
 
 def _byte_by_byte(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison | None:
-    """None at the first difference."""
+    """Compare two streams exactly, as far as both go. Return None at the first difference."""
     ours, theirs = filter(None, ours), filter(None, theirs)
     shared, one, at, other = 0, b"", 0, memoryview(b"")
     while True:
@@ -70,7 +77,10 @@ def _line_by_line(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison:
 
 
 def _secrets_in_any_order(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Iterator[str]:
-    """Two copies that have parted may still have a line in common."""
+    """Yield the secrets behind our masks, by matching our redacted lines with theirs at any position.
+
+    Two copies that have diverged may still have a line in common.
+    """
     masked = defaultdict(set)
     for line in filter(masks_in, ours):
         masked[len(line)].add(line)
@@ -81,7 +91,10 @@ def _secrets_in_any_order(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Ite
 
 
 def lies_within(ours: Text, theirs: Text) -> bool:
-    """Whether all of theirs stands anywhere in ours, in one piece. False for one too large to hold."""
+    """Return whether all of their text occurs somewhere in ours, in one piece.
+
+    Return False if theirs is too large to hold in memory.
+    """
     wanted, window = bytearray(), bytearray()
     for chunk in theirs():
         wanted += chunk
@@ -97,7 +110,10 @@ def lies_within(ours: Text, theirs: Text) -> bool:
 
 
 def unfinished_size(history: History) -> int:
-    """Of the half line that ends a copy made in the middle of a write. The next would be joined to that."""
+    """Return the size of the half-written line at the end of a transcript, or 0 if there is none.
+
+    A copy made in the middle of a write ends in such a line, and the next line would be joined to it.
+    """
     if not (history.is_transcript and history.ends_mid_line()):
         return 0
     last = history.ending(LONGEST_PARSED_LINE).rpartition(b"\n")[2]

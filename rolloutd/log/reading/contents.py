@@ -16,13 +16,15 @@ from rolloutd.platform.disk import File
 from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 _MAGIC = b"\x28\xb5\x2f\xfd"
-_STEP = 1024  # the call that meets damage takes its output down with it
+_STEP = 1024  # Input is decoded in small steps, since a call that meets damage loses all of its output.
 
 
 class Content(NamedTuple):
+    """One of a log's files, with a function that yields its text."""
+
     path: Path
     read: Callable[[], Iterator[bytes]]
-    has_whole_lines: bool = True  # as the agent wrote them
+    has_whole_lines: bool = True  # whether the lines are as the agent wrote them
 
 
 def contents_of(
@@ -30,7 +32,7 @@ def contents_of(
 ) -> Iterator[Content]:
     """Yield the text of each of a log's files.
 
-    Its archive is decoded only if a record's raw text `is_wanted`.
+    The archive is decoded only if `is_wanted` accepts the raw, encoded text of one of its records.
     """
     view, likely = history.view, history.pieces(lambda encoded: is_wanted([encoded]))
     if view.archive and is_wanted(piece.data for piece in likely):
@@ -54,7 +56,10 @@ def is_compressed(file: File) -> bool:
 
 
 def text_in(path: Path) -> Iterator[bytes]:
-    """Of a compressed file, whatever can still be decoded."""
+    """Yield a file's text, or nothing if it is missing.
+
+    For a compressed file, yield whatever can still be decoded.
+    """
     if file := disk.open_file(path):
         with file:
             yield from (
@@ -78,12 +83,16 @@ def _decodable(file: File) -> Iterator[bytes]:
             at = at - len(frame.unused_data) if frame.eof else start + 1
 
 
-_MARGIN = 8192  # of what is copied, on each side of what is new: more than a private key takes
+# So many bytes of repeated text are kept on each side of new text. That is more than a private key takes.
+_MARGIN = 8192
 _BATCH = 1 << 20
 
 
 def novel_text(history: History) -> Iterator[bytes]:
-    """In batches that overlap by the margin, unless they end with a line."""
+    """Yield the history's text in batches, leaving out the middle of long stretches that repeat earlier text.
+
+    A batch that does not end with a whole line overlaps the next one by `_MARGIN` bytes.
+    """
     held, size = list[bytes](), 0
     for chunk in _chunks(history):
         held.append(chunk)

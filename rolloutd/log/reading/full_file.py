@@ -1,4 +1,4 @@
-"""Which bytes of a history make the file that would be there without rolloutd.
+"""Works out which bytes of a history make the full file: the one that would be there without rolloutd.
 
 That is the current generation, unless it began with an edit of the lean file. Then it is the full lines that
 the lean file stood for, followed by whatever the agent has appended.
@@ -17,14 +17,21 @@ from rolloutd.platform.disk import File
 
 
 class FullFile(NamedTuple):
+    """The file that `restore` would write for a log, and whether it can take the source's place."""
+
     size: int
     chunks: Callable[[], Iterator[bytes]]
-    is_in_place: bool  # the source already is this
-    warnings: list[str]  # what it lacks
+    is_in_place: bool  # whether the source already is this file
+    warnings: list[str]  # about what this file lacks
     obstacle: str = ""  # why it cannot take the source's place
 
 
 def full_file(history: History) -> FullFile:
+    """Return the file that would be there without rolloutd.
+
+    Raise if the archive is damaged, or if the source is a lean file whose full lines the archive cannot
+    supply.
+    """
     view, ranges, is_in_place = history.view, _ranges(history), _is_in_place(history)
     if view.damage:
         raise view.damage_error()
@@ -40,14 +47,17 @@ def full_file(history: History) -> FullFile:
 
 
 def end_of_edited_lines(file: File, state: State, stop: int) -> int:
-    """A lean form keeps every line, so any beyond that many are the agent's."""
+    """Return the offset in an edited lean file at which the lines that the agent has appended begin.
+
+    A lean form keeps one line for each full line, so any lines beyond that many are the agent's.
+    """
     return after_newlines(
         file.chunks(0, stop), sum(end.lines - start.lines for start, end in state.full_file)
     )
 
 
 def _has_fresh_edit(history: History) -> bool:
-    """Its lean file was edited, and none or only part of that is archived yet."""
+    """Return whether the lean file was edited, and the edited file is not yet fully archived."""
     state, source = history.state, history.view.source
     if source is None or history.view.displaced:
         return False
@@ -76,7 +86,7 @@ def _is_in_place(history: History) -> bool:
 
 
 def outlasts_its_history(view: View) -> bool:
-    """Its lean file has lines that a trim has since taken from the archive."""
+    """Return whether the lean file has lines that a trim has since deleted from the archive."""
     state, source = view.state, view.source
     if source is None or not state.first.records or state.start != state.first:
         return False
@@ -112,7 +122,10 @@ def _where_its_lines_are(history: History) -> str:
 
 
 def lost_lines(history: History, after: int) -> Iterator[str]:
-    """Warns of the gaps that do not lie between two generations, such as damage that a repair has skipped."""
+    """Yield a warning if lines were lost within a generation, later than line `after`.
+
+    Damage that a repair has skipped leaves such a gap. Gaps between two generations are not reported.
+    """
     state = history.state
     inner = state.gaps[: max(0, len(state.gaps) - state.generation + 1)]
     if lines := [str(line) for line in inner if line > after]:

@@ -1,4 +1,4 @@
-"""Whether a file still continues its archive. Only content counts: inode numbers get reused.
+"""Tells whether a file still continues its archive. Only content counts, since inode numbers get reused.
 
 `continuation` is the quick test made on every read. `compare` is the full one, made before any byte is freed.
 """
@@ -37,6 +37,7 @@ class Edges(NamedTuple):
         return cls(file.read(0, size), file.read(offset - size, size))
 
     def then(self, data: bytes) -> "Edges":
+        """Return the edges that the range has once `data` is appended to it."""
         return Edges(self.head + data[: EDGE - len(self.head)], (self.tail + data[-EDGE:])[-EDGE:])
 
     @property
@@ -45,7 +46,10 @@ class Edges(NamedTuple):
 
 
 def continuation(file: File | None, cursor: Cursor) -> Edges | None:
-    """The file's edges at the cursor, if they are the ones recorded."""
+    """Check quickly that a file still starts with the bytes that the cursor accounts for.
+
+    Return the first and last of those bytes (the edges) if they match the cursor's hash, and otherwise None.
+    """
     if file is None or file.size() < cursor.offset:
         return None
     edges = Edges.read(file, cursor.offset)
@@ -60,37 +64,52 @@ def digest_of(chunks: Iterable[bytes]) -> int:
 
 
 def known_by_hash(file: File, size: int) -> Cursor:
-    """For a file whose lines the archive has, but not byte for byte."""
+    """Return a cursor that accounts for a file's first `size` bytes by their hash alone.
+
+    This is for a file whose lines the archive has, but not byte for byte.
+    """
     return Cursor(size, Edges.read(file, size).digest, size, digest_of(file.chunks(0, size)))
 
 
 def has_mark(file: File) -> bool:
+    """Return whether a line in the file's first 64 KiB starts with the mark of a lean file."""
     head = file.read(0, 64 << 10).removeprefix(BOM)
     return head.startswith(LEAN_MARK) or b"\n" + LEAN_MARK in head
 
 
 def tag_for(lean: Cursor) -> bytes:
-    """It stands in for the mark, which a generic log's lines have no room for."""
+    """Return the value of the extended attribute that identifies a file as this lean file.
+
+    This tag stands in for the lean mark, which a generic log's lines have no room for.
+    """
     return b"%d %d %d" % (lean.covers or 0, lean.lean_size, lean.edges)
 
 
 def is_tagged_for(file: File, cursor: Cursor) -> bool:
+    """Return whether the file's extended attribute names the same lean part as the cursor does."""
     return file.tag().startswith(b"%d %d " % (cursor.covers or 0, cursor.lean_size))
 
 
 def _tagged_part(file: File) -> Cursor | None:
-    """A tag outlives an overwrite, so it counts only while the bytes that it describes are there."""
+    """Return a cursor for the lean part that the file's tag describes, or None if there is no valid tag.
+
+    A tag outlives an overwrite, so it counts only while the bytes that it describes are there.
+    """
     tag = re.fullmatch(rb"(\d{1,18}) (\d{1,18}) (\d{1,20})", file.tag())
     lean = tag and Cursor(int(tag[2]), int(tag[3]), lean_size=int(tag[2]), covers=int(tag[1]))
     return lean if lean and continuation(file, lean) else None
 
 
 def says_it_is_lean(file: File) -> bool:
+    """Return whether the file identifies itself as lean, by a mark in its lines or by a valid tag."""
     return has_mark(file) or _tagged_part(file) is not None
 
 
 def tag_for_patched(old: File, patched: File) -> bytes:
-    """Empty if the old file is not tagged as lean. Its own tag would not fit the patched bytes."""
+    """Return the tag for a redacted copy of a lean file, since the old tag would not fit the patched bytes.
+
+    Return empty bytes if the old file is not tagged as lean.
+    """
     lean = _tagged_part(old)
     return tag_for(replace(lean, edges=Edges.read(patched, lean.offset).digest)) if lean else b""
 
@@ -98,10 +117,11 @@ def tag_for_patched(old: File, patched: File) -> bytes:
 def compare(
     archive: Archive, file: File, cursor: Cursor, since: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    """Reproduce the file's accounted bytes from the archive, and raise MismatchError if any differs.
+    """Compare the bytes that the cursor accounts for with the archive. Raise MismatchError if any differs.
 
-    Yields the lean part, numbered LEAN_PART, and then each record that the file holds, along with all
-    records from `since` on. What it yields is to be trusted only if it runs to its end.
+    Yield pairs of a record number and its bytes: first the lean part, numbered LEAN_PART, and then each
+    record that the file holds, along with all records from `since` on. What is yielded can be trusted only if
+    the iterator runs to its end.
     """
     hasher = xxhash.xxh3_64()
     for chunk in file.chunks(0, cursor.lean_size):
@@ -111,7 +131,7 @@ def compare(
         raise MismatchError
     offset = cursor.lean_size + cursor.punched
     if any(first < archive.state.first.records for first, _ in cursor.spans):
-        raise MismatchError  # a log that was away while its lines were trimmed
+        raise MismatchError  # The log was away while its lines were trimmed.
     starts = [first for first, _ in cursor.spans] + ([] if since is None else [since])
     first_needed = archive.locate("records", min(starts, default=archive.state.end.records))
     held: bytes | None = None
@@ -136,6 +156,7 @@ def compare(
 
 
 def matches(archive: Archive, file: File, cursor: Cursor, heartbeat: Callable[[int], None]) -> bool:
+    """Return whether the archive reproduces every byte of the file that the cursor accounts for."""
     try:
         for _, data in compare(archive, file, cursor):
             heartbeat(len(data))
@@ -145,7 +166,11 @@ def matches(archive: Archive, file: File, cursor: Cursor, heartbeat: Callable[[i
 
 
 def as_full_file(archive: Archive, file: File) -> Cursor | None:
-    """The cursor of a file that starts with the whole current generation: one that was put back by hand."""
+    """Return a cursor for a file that starts with the whole current generation, or None for any other.
+
+    Such a file was put back by hand. Only the edges are compared, and a generation of under `CONVINCING`
+    bytes never matches.
+    """
     start, end = archive.state.start, archive.state.end
     size = end.size - start.size
     if not CONVINCING <= size <= file.size():
@@ -162,14 +187,18 @@ def as_full_file(archive: Archive, file: File) -> Cursor | None:
 
 
 def is_edited_lean(file: File, state: State) -> bool:
-    """For a source that no longer continues its archive. An agent never starts a file with the mark."""
+    """Return whether a source that no longer continues its archive is the lean file, edited by someone.
+
+    The lean mark shows this, since an agent never starts a file with it.
+    """
     return state.source.covers is not None and not state.mid_line and has_mark(file)
 
 
 def past_its_holes(file: File, swap: Swap) -> Cursor:
-    """Where to start again in a displaced file: what was punched out of it is zeros now, not lines.
+    """Return a cursor at which to resume archiving a displaced file, past the hole that was punched in it.
 
-    The hole may reach further than the archive says, if an older copy has been put in that one's place.
+    What was punched out is zeros now, not lines. The hole may reach further than the archive says, if the
+    archive has been replaced by an older copy. With no hole, the cursor is at the start of the file.
     """
     offset = file.read(0, CHUNK).find(bytes(EDGE)) if swap.diverted or swap.cursor.punched else -1
     if offset < 0:

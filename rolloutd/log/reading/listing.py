@@ -32,6 +32,8 @@ _REQUIRED = {"session": str, "action": str, "size": int, "time": float | int, "r
 
 
 class Deletion(NamedTuple):
+    """One entry in a folder's record of deletions: what was deleted, when and why."""
+
     path: Path
     action: str
     size: int
@@ -41,7 +43,7 @@ class Deletion(NamedTuple):
     reason: str | None
 
     def entry(self) -> dict[str, object]:
-        """As the record holds it: without the folder, which may move."""
+        """Return the entry as it is stored in the record. It leaves out the folder, which may move."""
         return {
             "session": self.path.name,
             "action": self.action,
@@ -57,6 +59,7 @@ class Deletion(NamedTuple):
 
 
 def recorded_lines(file: disk.File) -> list[bytes]:
+    """Return the lines of a record of deletions, reading at most its last 2 MiB."""
     return file.read(max(0, file.size() - 2 * RECORD_SIZE), 2 * RECORD_SIZE).splitlines(keepends=True)
 
 
@@ -69,14 +72,14 @@ def _entries(records: Iterable[Path]) -> list[dict[str, Any]]:
 
 
 def read_renames(records: Sequence[Path]) -> dict[str, str]:
-    """Each old name with the new one."""
+    """Return the renames in these record files, as a map from each old name to the new one."""
     return {
         as_text(each["renamed"]): as_text(each.get("to")) for each in _entries(records) if "renamed" in each
     }
 
 
 def read_deletions(folder: Path, records: Sequence[Path]) -> list[Deletion]:
-    """Oldest first."""
+    """Return the deletions in a folder's record files, oldest first. Malformed entries are skipped."""
     return [
         Deletion(
             folder / entry["session"],
@@ -94,6 +97,8 @@ def read_deletions(folder: Path, records: Sequence[Path]) -> list[Deletion]:
 
 @dataclass
 class Listing:
+    """The entries of a folder and of its archive folders, sorted into logs and rolloutd's own files."""
+
     folder: Path
     archive_folder: Path
     other_folders: tuple[Path, ...] = ()  # that may still hold some of its archives
@@ -109,13 +114,17 @@ class Listing:
     counts: list[Path] = field(default_factory=list)  # files and folders of token counts
     subfolders: set[str] = field(default_factory=set)
     links: list[str] = field(default_factory=list)
-    unreadable: str = ""  # why
-    mirror_to_be: Path | None = None  # once worked out, where `archive_folder` is yet to be made
+    unreadable: str = ""  # why the folder could not be listed
+    # A cache of the folder's future place in the vault, where that mirror is yet to be made.
+    mirror_to_be: Path | None = None
     is_agents: bool = False  # The agent resumes from this folder, and may give a file in it any name.
 
     @property
     def records(self) -> list[Path]:
-        """The folder's record of deletions, if it has one. While its archives are moved, there may be two."""
+        """Return the paths of the folder's record of deletions.
+
+        There is usually one or none. While the folder's archives are being moved, there may be two.
+        """
         places = (*self.other_folders, self.archive_folder)
         return [path for each in places if (path := each / RECORD_NAME) in self.own]
 
@@ -126,9 +135,7 @@ class Listing:
         self.__dict__.pop("_own_by_name", None)
 
     def expect(self, path: Path) -> None:
-        """Add a temporary file that rolloutd is about to make, so that no new listing is needed to
-        find it.
-        """
+        """Add a temporary file that rolloutd is about to make, so that it is found without a new listing."""
         insort(self._own_by_name, (path.name, path))
         self.own.append(path)
 
@@ -137,7 +144,10 @@ class Listing:
         return sorted((each.name, each) for each in self.own)
 
     def own_starting_with(self, start: str) -> list[Path]:
-        """Quick in a folder with thousands of them."""
+        """Return rolloutd's own files whose names start with `start`.
+
+        This is quick even with thousands of files.
+        """
         known = self._own_by_name
         rest = (known[at] for at in range(bisect_left(known, (start,)), len(known)))
         return [path for _, path in takewhile(lambda each: each[0].startswith(start), rest)]
@@ -150,6 +160,7 @@ def read_listing(
     *,
     is_agents: bool = False,
 ) -> Listing:
+    """List a folder of logs, together with the folders that hold its archives."""
     listing = Listing(folder, archive_folder or folder, other_folders, is_agents=is_agents)
     for each in [*{listing.archive_folder, *other_folders} - {folder}, folder]:
         names = listing.entries = _add_entries(listing, each)

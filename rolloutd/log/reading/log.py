@@ -1,4 +1,4 @@
-"""One of an agent's files, with whatever is kept of it. Each store's reading half is a subclass."""
+"""Defines `Log`, the interface for reading a log. Each store's reading half has a subclass of it."""
 
 import os
 from collections.abc import Iterable
@@ -32,18 +32,23 @@ class Finder(Protocol):
 
 
 class Log:
+    """One of an agent's files, with whatever is kept of it. Creating a `Log` opens no file."""
+
     store = "beside"
-    # Why a method of another store must leave it alone.
+    # This tells the user why a method of another store must leave the log alone.
     refusal = "it has an archive beside it. Restore it, then move that away."
 
     def __init__(self, names: Names, method: str | None = None) -> None:
-        """`method` is its watch's, which decides what counts as work to be done."""
+        """Describe the log with these names.
+
+        `method` is its watch's method, which decides what counts as work to be done.
+        """
         self.names, self.source, self.method = names, names.source, method
         self.listing: Listing | None = None  # Without one, its folder is listed whenever that is needed.
         self.finder: Finder | None = None
 
     def main_files(self) -> tuple[Path, ...]:
-        """Those that it may have under a fixed name."""
+        """Return the paths of the log's files that have a fixed name, whether or not they exist."""
         return self.source, self.names.archive, self.names.aside, self.names.parity
 
     def exists(self) -> bool:
@@ -87,7 +92,7 @@ class Log:
         return self.listing or read_listing(names.folder, names.archive_folder, names.other_folders)
 
     def method_in_use(self) -> str | None:
-        """The method that has stored it, where only that one can bring it back."""
+        """Return the name of the method that has stored this log, if only that method can bring it back."""
         return None
 
     def where_it_belongs(self) -> "Log":
@@ -122,14 +127,17 @@ class Log:
         return full_file(history)
 
     def is_shrunk(self, history: History) -> bool:
-        """Whether `restore --all` has anything to do for it."""
+        """Return whether `restore --all` has anything to do for this log."""
         return history.is_stored and not self.full_file(history).is_in_place
 
     def facts_of(self, view: View) -> Facts:
         return facts_of(view)
 
     def facts(self) -> Facts | None:
-        """None where it does not exist."""
+        """Return the facts about the log, or None if it does not exist.
+
+        An error in reading it is not raised, but becomes the `problem` of those facts.
+        """
         try:
             with self.view() as view:
                 return self.facts_of(view) if view.exists else None
@@ -139,7 +147,7 @@ class Log:
             return self.outline()._replace(problem=problem)
 
     def outline(self) -> Facts:
-        """What can be said without opening anything."""
+        """Return rough facts about the log from its files' sizes and times, without opening any of them."""
         try:
             source, archive = self._source_status(), disk.lstat(self.names.archive)
             parity = archive and disk.lstat(self.names.parity)
@@ -160,7 +168,10 @@ class Log:
         return disk.lstat(self.source)
 
     def with_checksums_checked(self, facts: Facts) -> Facts:
-        """Damage in the middle of an archive shows only when all of it is read."""
+        """Check the whole archive's checksums, and return the facts with any problem that this finds.
+
+        Damage in the middle of an archive shows only when all of it is read.
+        """
         names = facts.archive.names or self.names
         try:
             with View(names) as view:

@@ -1,9 +1,10 @@
 """Reads a log's history: the archived bytes, then what its files have gained since.
 
-It takes no lock and repairs nothing. Opening retries until it has seen all the files at one moment, and
-from then on it reads through its own descriptors, so a rotation cannot disturb it.
+It takes no lock and repairs nothing. Opening retries until it has seen all the files at one moment, and from
+then on it reads through its own descriptors, so a rotation cannot disturb it.
 
-Which agent wrote a log. The agents are imported only when asked for, since printing a log needs none.
+It also tells which agent wrote a log, so that the lines can be read as messages. The agents are imported only
+when asked for, since printing a log needs none.
 """
 
 import warnings
@@ -32,14 +33,17 @@ if TYPE_CHECKING:
 
 
 def recorded_author(state: State) -> "Agent":
-    """The generic one where the archive names none that is known here."""
+    """Return the agent that the archive names, or the generic one if it names none that is known here."""
     from rolloutd.agents import AGENTS, GENERIC
 
     return AGENTS.get(state.profile, GENERIC)
 
 
 def likely_author(state: State, folder: Path, read_head: Callable[[], bytes]) -> "Agent":
-    """Good enough for reading a log, never for changing one."""
+    """Guess which agent wrote a log, from its archive, its folder or its first bytes.
+
+    The guess is good enough for reading a log, but never for changing one.
+    """
     from rolloutd.agents import AGENTS, guess
 
     agent = AGENTS.get(state.profile) or _owner_for_reading(folder)
@@ -48,7 +52,10 @@ def likely_author(state: State, folder: Path, read_head: Callable[[], bytes]) ->
 
 @lru_cache(16)
 def _owner_for_reading(folder: Path) -> "Agent | None":
-    """A stale answer would only misread a title."""
+    """Return the agent that owns a folder.
+
+    The answer is cached, since a stale one would only misread a title.
+    """
     from rolloutd.agents import owner_of
 
     return owner_of(folder)
@@ -66,6 +73,10 @@ _ATTEMPTS = 500
 
 
 def offset_after_newline(archive: Archive, count: int) -> int:
+    """Return the offset in the history just after newline number `count`.
+
+    If that newline was trimmed, return the first offset that is kept.
+    """
     if count <= archive.state.first.lines:
         return archive.state.first.size
     start = archive.locate("lines", count - 1)
@@ -75,16 +86,23 @@ def offset_after_newline(archive: Archive, count: int) -> int:
 
 
 def _files_now(names: Names) -> tuple[object, ...]:
-    """Changes whenever a commit, an exchange or a deletion does."""
+    """Return a fingerprint of a log's files, which changes with every commit, exchange or deletion."""
     archive, source, aside = (disk.stamp(path) for path in (names.archive, names.source, names.aside))
     return archive and archive[:2], source and source.inode, aside and aside.inode
 
 
 class History:
+    """A snapshot of a log's whole history, open for reading: its archive, followed by its unarchived tails.
+
+    Opening raises NotFoundError if the log does not exist, and BusyError if it changes too quickly to be
+    read.
+    """
+
     def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
         source, self._open_view = names.source, open_view
         self.warns_of_healing = True
-        # Weak, since a cycle would keep every session's decoded blocks until the next collection.
+        # The reference is weak, since a cycle would keep every session's decoded blocks until the next
+        # garbage collection.
         self._later = partial(History._read_later, weakref.proxy(self))
         for attempt in range(_ATTEMPTS):
             self._opened_at = _files_now(names)
@@ -108,7 +126,7 @@ class History:
         self.size = self.state.end.size + sum(tail.size for tail in self.tails)
 
     def _is_steady(self, files: list[Rest]) -> bool:
-        """No file was moved or overwritten while it was being measured."""
+        """Return whether no file was moved or overwritten while it was being measured."""
         opened = filter(None, (self.view.source, self.view.displaced, self.view.unused))
         in_place = all(file.is_at(file.path) for file in opened)
         return (
@@ -168,21 +186,25 @@ class History:
 
     @property
     def memory(self) -> int:
-        """About how much its decoding holds."""
+        """Estimate the bytes of memory that decoding this history holds."""
         return self.view.archive.decompressed_size if self.view.archive else 0
 
     @property
     def is_transcript(self) -> bool:
-        """Any other file, such as a title, is rewritten whole, and only its last generation counts."""
+        """Return whether the agent appends to this file.
+
+        Any other file, such as a title, is rewritten whole, and only its last generation counts.
+        """
         return True
 
     @property
     def has_older_version(self) -> bool:
-        """It holds text that was edited out of the conversation since."""
+        """Return whether the history holds text that has since been edited out of the conversation."""
         return False
 
     @property
     def generation_start(self) -> int:
+        """Return the offset at which the latest generation starts, even if that is not archived yet."""
         start, offset = self.state.start.size, self.state.end.size
         for tail in self.tails:
             start = start if tail.continues else offset
@@ -190,18 +212,22 @@ class History:
         return start
 
     def has_unexplained_lean(self) -> bool:
+        """Return whether the history includes a lean file whose full lines the archive does not have."""
         unarchived = (tail.file for tail in self.tails if tail.start == 0 and not self.state.lean_edit)
         return self.state.unexplained_lean or any(
             says_it_is_lean(file) and not is_edited_lean(file, self.state) for file in unarchived
         )
 
     def gaps(self) -> Gaps:
-        """The profile, which may be dear to tell, matters only for a log with nothing archived."""
+        """Return the places where the history may lack lines.
+
+        The agent's profile can be costly to work out, so it is looked up only if a file has nothing archived.
+        """
         unread = any(tail.start == 0 < tail.stop for tail in self.tails) and not self.view.damage
         return gaps_in(self.state, self.tails, self.view.source, self.profile() if unread else None)
 
     def warnings(self) -> list[str]:
-        """What makes this history less than the whole story."""
+        """Return a message for each way in which this history is less than the whole story."""
         notes = []
         if self.first.lines:
             notes.append(
@@ -222,7 +248,7 @@ class History:
         return notes
 
     def profile(self) -> "Agent":
-        """The profile to read it with."""
+        """Return the agent whose profile this log should be read with."""
         return self._profile
 
     @cached_property
@@ -232,23 +258,36 @@ class History:
         )
 
     def conversation(self) -> Iterator[bytes]:
-        """What its messages are read from. A line that no longer counts is blank, and keeps its number."""
+        """Return the bytes that messages are read from.
+
+        A line that no longer counts as part of the conversation is left blank, so that line numbers stay the
+        same.
+        """
         return self.chunks()
 
     def lines_to_merge(self, start: int = 0) -> Iterator[bytes]:
-        """What another machine's copy is compared with. `start` skips what a trim has taken from either."""
+        """Return the bytes that an import compares with another machine's copy.
+
+        `start` is an offset that skips what a trim has taken from either copy.
+        """
         return self.chunks(start)
 
     def glimpse(self) -> Iterator[bytes]:
-        """The same, for a title or a guess, where only the start is read and need not be checked first."""
+        """Return the same bytes as `conversation`, but possibly without checking them first.
+
+        This is for finding a title or guessing the agent, where only the start is read.
+        """
         return self.conversation()
 
     def ending(self, size: int) -> bytes:
-        """The conversation's last bytes."""
+        """Return the last `size` bytes of the conversation."""
         return b"".join(self.chunks(max(0, self.size - size)))
 
     def pieces(self, is_wanted: Callable[[bytes], bool] | None = None) -> Iterator[Piece]:
-        """The archived part from its start, as far as it is good."""
+        """Yield the archive's decoded records from the start.
+
+        If it is damaged, yield the good ones and then raise.
+        """
         archive = self.view.archive
         if archive and self.view.damage:
             yield from archive.salvage()
@@ -261,6 +300,10 @@ class History:
                 raise archive.damage(self.state.end, error.cause) from None  # every line was good
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """Yield the history's bytes between two offsets.
+
+        Offsets count trimmed bytes too, which are skipped.
+        """
         start = max(start, self.first.size)
         if stop is not None and start >= stop:
             return
@@ -275,7 +318,7 @@ class History:
         return (data[max(0, offset - start) :] for start, data in self.chunks_with_offsets(offset))
 
     def chunks_with_offsets(self, offset: int) -> Iterator[tuple[int, bytes]]:
-        """Whole records and chunks with their offsets, from the one that holds this byte on."""
+        """Yield whole records and chunks with their offsets, from the one that holds byte `offset` on."""
         archive, end = self.view.archive, self.state.end.size
         pieces: Iterable[Piece] = ()
         if offset <= self.first.size or self.view.damage:
@@ -296,7 +339,7 @@ class History:
             end += tail.size
 
     def lines(self) -> Iterator[bytes]:
-        """Line by line, with a stand-in for one that is too long to parse."""
+        """Yield the conversation line by line, with a placeholder for any line that is too long to parse."""
         too_long = False
         for piece in split_lines(self.conversation(), LONGEST_PARSED_LINE):
             if piece[-1] != 10 and len(piece) >= LONGEST_PARSED_LINE - 4:
@@ -311,6 +354,7 @@ class History:
             yield message
 
     def line_range(self, first: int, last: int | None) -> Iterator[bytes]:
+        """Yield the bytes of lines `first` to `last`, inclusive and counted from 1. None means to the end."""
         first = max(first, self.first.lines + 1)
         left = None if last is None else last - first + 1
         if left is not None and left < 1:
@@ -324,7 +368,7 @@ class History:
             yield chunk
 
     def offset_of_line(self, number: int) -> int:
-        """Where that line starts, or the history's size if it has no such line."""
+        """Return the offset at which a line starts, or the history's size if it has no such line."""
         end = self.state.end
         if self.view.damage:
             return self.first.size + after_newlines(self.chunks(), max(0, number - 1 - self.first.lines))
@@ -333,7 +377,7 @@ class History:
         return end.size + after_newlines(self.chunks(end.size), number - 1 - end.lines)
 
     def offset_of_last(self, count: int) -> int:
-        """Where the last `count` lines start."""
+        """Return the offset at which the last `count` lines start."""
         if self.view.damage:
             raise self.view.damage_error()
         if count == 0:
@@ -351,13 +395,13 @@ class History:
         return self.offset_of_line(max(1, self.state.end.lines - newlines + 2))
 
     def ends_mid_line(self) -> bool:
-        """Whether the history ends in the middle of a line."""
+        """Return whether the history ends in the middle of a line."""
         for tail in reversed(self.tails):
             if tail.stop > tail.start:
                 return not (tail.edges.tail or tail.read(tail.stop - 1, 1)).endswith(b"\n")
         return self.state.mid_line
 
     def count_lines(self) -> int:
-        """The number of its last line."""
+        """Return the number of the history's last line, counting trimmed lines and an unfinished one."""
         newlines = sum(count_newlines(chunk) for tail in self.tails for chunk in tail.chunks())
         return self.state.end.lines + newlines + self.ends_mid_line()

@@ -19,12 +19,15 @@ TAIL_CHUNK = 4 * CHUNK
 
 
 class Tail(NamedTuple):
+    """The range of a source or displaced file that was not yet archived when the history was opened."""
+
     file: File
     start: int
     stop: int
     edges: Edges
     continues: bool
-    read_later: Callable[["Tail", int, int], bytes | None]  # from the archive, if that has changed since
+    # This reads a range of the tail from the archive instead, if that has changed since.
+    read_later: Callable[["Tail", int, int], bytes | None]
 
     @property
     def size(self) -> int:
@@ -38,6 +41,10 @@ class Tail(NamedTuple):
             yield chunk
 
     def read(self, at: int, size: int) -> bytes:
+        """Return bytes of the file as they were at opening.
+
+        Raise BusyError if they have been overwritten and lost.
+        """
         chunk = self.file.read(at, size)
         intact = len(chunk) == size and Edges.read(self.file, self.stop) == self.edges
         # Zeros may be a hole that was punched after these bytes were archived.
@@ -58,9 +65,11 @@ _LINE_END = 1024
 
 
 class Gaps(NamedTuple):
-    unmeasured: list[int]  # each just before that line
+    """The places where a history may lack lines, with the size of each loss where that is known."""
+
+    unmeasured: list[int]  # the lines that follow a gap of unknown size
     measured: list[tuple[int, int]]  # the line, and the bytes missing before it
-    missing: int  # in all, also where the place is no longer known
+    missing: int  # bytes in all, including those whose place is no longer known
 
     @property
     def any(self) -> bool:
@@ -84,7 +93,10 @@ class Gaps(NamedTuple):
 
 
 def reset_in(file: File, stop: int, profile: "Agent") -> Reset | None:
-    """What the file's first line says about the file that it overwrote. A lean file's is old news."""
+    """Return what the file's first line says about the size of the file that it overwrote, if anything.
+
+    Return None for a lean file, whose first line describes an overwrite that is already known.
+    """
     if profile.writing.size_before_reset is None or has_mark(file):
         return None
     end = after_newlines(file.chunks(0, min(stop, LONGEST_PARSED_LINE)), 1)
@@ -94,7 +106,7 @@ def reset_in(file: File, stop: int, profile: "Agent") -> Reset | None:
 
 
 def gaps_in(state: State, tails: list[Tail], source: File | None, profile: "Agent | None") -> Gaps:
-    """As they will be recorded once the tails are archived."""
+    """Return the history's gaps as they will be recorded once the tails are archived."""
     for tail in tails:
         side = Side.SOURCE if tail.file is source else Side.DISPLACED
         if not tail.continues:

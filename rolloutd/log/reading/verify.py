@@ -18,6 +18,8 @@ from rolloutd.platform.disk import File
 
 @dataclass
 class Verdict:
+    """The result of verifying one log."""
+
     path: Path
     ok: bool = True
     archived: bool = False
@@ -34,6 +36,7 @@ class Verdict:
 
 
 def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
+    """Check a log end to end, and return the result. Damage and I/O errors are reported in it, not raised."""
     verdict = Verdict(log.source)
     try:
         with about(log.source), log.history() as history:
@@ -65,7 +68,7 @@ def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
 
 
 def as_healable(log: Log, error: DamagedError) -> DamagedError:
-    """The error itself, unless parity would heal all that is wrong."""
+    """Return a HealableError if parity would heal all of the log's damage, and otherwise the given error."""
     with suppress(OSError, RolloutdError), log.view() as view:
         view.use_parity()
         if view.archive and not view.damage and all(each.is_whole() for each in view.healable_files):
@@ -99,7 +102,7 @@ def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
     verdict.may_lack_lines, verdict.missing_size = gaps.any or history.has_unexplained_lean(), gaps.missing
     verdict.archived = history.is_stored
     if archive is None:
-        if history.is_stored:  # in a form that is checked as it is read
+        if history.is_stored:  # Its store has no archive, but a form that is checked as it is read.
             verdict.history_size, verdict.lines = history.size, history.count_lines()
             heartbeat(history.size)
         return

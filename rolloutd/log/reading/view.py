@@ -1,8 +1,7 @@
 """Opens a log's files and works out what they mean, as if any interrupted change had been recovered.
 
-It changes nothing. Readers use its answer as it is; writers first make the disk agree with it.
-
-Gathers the facts about a log from its open files.
+It changes nothing. Readers use the resulting `View` as it is; writers first make the disk agree with it.
+`facts_of` sums a view up as the facts that plans and reports are made from.
 """
 
 import os
@@ -37,7 +36,7 @@ from rolloutd.policy.facts import (
 
 
 class Rest(NamedTuple):
-    """Where the part of a file begins that is not archived yet."""
+    """A file with the offset at which its unarchived part begins, and whether it continues the archive."""
 
     file: File
     start: int
@@ -45,6 +44,8 @@ class Rest(NamedTuple):
 
 
 class View:
+    """A log's open files, with the state that they would have after recovery from any interrupted change."""
+
     def __init__(self, names: Names, *, write: bool = False) -> None:
         self.names = names
         self.archive: Archive | None = None
@@ -69,7 +70,11 @@ class View:
         self.damage = self._find_damage()
 
     def use_parity(self) -> None:
-        """For giving lines. Without it, and in a view for writing, checksums judge what is on the disk."""
+        """Let reads heal damage in memory from the archive's parity, so as to give as many lines as possible.
+
+        Without this call, and always in a view for writing, checksums judge the bytes as they are on the
+        disk.
+        """
         self._heals = True
         for file in self.healable_files:
             file.may_heal = True
@@ -89,6 +94,7 @@ class View:
 
     @property
     def recorded(self) -> State:
+        """Return the state that the archive last committed. `state` differs from it if recovery is needed."""
         return self.archive.state if self.archive else NOTHING_ARCHIVED
 
     @property
@@ -97,17 +103,17 @@ class View:
 
     @property
     def alterable(self) -> list[File]:
-        """The files that a change might replace."""
+        """Return the files that a change might replace."""
         return list(filter(None, (self.source, self.archive.file if self.archive else None)))
 
     @property
     def original(self) -> File | None:
-        """The file whose mode and mtime a restored copy takes."""
+        """Return the file whose mode and mtime a restored copy should take."""
         return self.source
 
     @property
     def has_pending_change(self) -> bool:
-        """A change is under way or was interrupted."""
+        """Return whether a change to the log is under way or was interrupted."""
         return bool(
             self.state.swap
             or self.recorded.swap
@@ -118,6 +124,7 @@ class View:
 
     @property
     def has_ragged_end(self) -> bool:
+        """Return whether the archive ends in a torn commit, or has lost commits that it once had."""
         return self.archive is not None and (self.archive.is_torn or self.archive.is_short)
 
     def attach_archive(self) -> None:
@@ -143,7 +150,7 @@ class View:
         return file and self._files.enter_context(file)
 
     def files_with_parity(self) -> list[tuple[File, Path]]:
-        """The archive's own file and then its parts, each with where its parity would be."""
+        """Return the archive's own file and then its parts, each with the path where its parity would be."""
         if self.archive is None:
             return []
         names = self.names
@@ -152,7 +159,11 @@ class View:
 
     @property
     def oldest_needed(self) -> int:
-        """No trim may take this record: the last, or the first that a log is yet to be compared with."""
+        """Return the number of the oldest record that a trim must keep.
+
+        That is the first record that the source or displaced file is yet to be compared with, or else the
+        last record.
+        """
         state = self.state
         spans = (state.source.spans if self.source else ()) + (state.swap.cursor.spans if state.swap else ())
         return min([state.end.records - 1, *(first for first, _ in spans)])
@@ -187,7 +198,10 @@ class View:
         return state
 
     def _with_full_file(self, state: State) -> State:
-        """A full file that was put back by hand is the history again, not more of it."""
+        """Return the state, adjusted if the source is a full file that was put back by hand.
+
+        Such a file repeats the history, so it must not be archived as more of it.
+        """
         if (
             self.archive
             and self.source
@@ -200,18 +214,22 @@ class View:
         return state
 
     def may_be_edited(self) -> bool:
-        """The source has changed without growing: it was touched, or edited between its edges."""
+        """Return whether the source has changed without growing.
+
+        It was then either touched, or edited between its edges.
+        """
         if self.source is None or not self.has_new_mtime():
             return False
         cursor = self.state.source
         return 0 < self.source.size() == cursor.offset and continuation(self.source, cursor) is not None
 
     def has_new_mtime(self) -> bool:
+        """Return whether the source's mtime is neither the archived one nor one that `restore` set."""
         known = (self.state.mtime_ns, self.state.restored_ns or None)
         return self.source is not None and self.source.stamp().mtime_ns not in known
 
     def unarchived(self) -> list[Rest]:
-        """The files that may hold more of the history, oldest first."""
+        """Return the files that may hold more of the history, oldest first, with where to start in each."""
         rests = []
         for side, file in ((Side.DISPLACED, self.displaced), (Side.SOURCE, self.source)):
             if file:
@@ -221,7 +239,10 @@ class View:
         return rests
 
     def _find_damage(self) -> str | None:
-        """A torn or missing tail is harmless only where the files still hold those bytes."""
+        """Describe the damage that shows on opening the archive, or return None if there is none.
+
+        A torn or missing end is harmless only where the log's files still hold those bytes.
+        """
         archive = self.archive
         if archive and not all(archive.part_files.values()):
             return "one of its parts is missing"
@@ -244,7 +265,10 @@ class View:
         )
 
     def damage_error(self) -> DamagedError:
-        """Reads what can be read, to name the first line that cannot."""
+        """Return the error for a damaged archive.
+
+        This reads all that it can, to name the first unreadable line.
+        """
         assert self.archive and self.damage
         reached = self.archive.state.first
         try:
@@ -261,12 +285,17 @@ def _parity_of(names: Names, part: Part | None) -> Path:
 
 
 def _may_have_repeated_itself(source: File, state: State) -> bool:
-    """A job can write the same output into the empty place that we left. Only a copy keeps the date."""
+    """Return whether a generic log that looks like its old full file may really be new output.
+
+    A job can write the same output again where rolloutd left an empty file or none. Only a copy keeps the old
+    mtime.
+    """
     left_nothing = state.source.covers is not None and state.source.offset == 0
     return left_nothing and state.profile == "generic" and source.stamp().mtime_ns != state.mtime_ns
 
 
-_RECORD_OVERHEAD = 64  # what a record's own frame costs, and its keys, which one alone cannot compress
+# These bytes are the cost of a record's own frame, and of its keys, which one record alone cannot compress.
+_RECORD_OVERHEAD = 64
 
 
 def facts_of(view: View) -> Facts:
@@ -346,7 +375,8 @@ def archive_facts(view: View) -> ArchiveFacts:
     return ArchiveFacts(
         own + sum(in_parts),
         sum(in_parts),
-        newest if newest <= clock.now() else status.st_mtime,  # or a wrong clock would protect it for ever
+        # An mtime in the future is not used, or a wrong clock would protect the archive for ever.
+        newest if newest <= clock.now() else status.st_mtime,
         None if state.sealed else Unsealed(archive.length, state.loose.at, state.loose.commits, overhead),
         trimmable=oldest_end <= view.oldest_needed,
         profile=state.profile,
@@ -364,7 +394,11 @@ def _coverage(pairs: list[tuple[os.stat_result | None, os.stat_result]]) -> Cove
 
 
 def is_parity_for(parity: os.stat_result | None, file: os.stat_result) -> bool:
-    """Going by its length, and by the file's mtime, which it is given last."""
+    """Return whether a parity file was made for the file as it is now.
+
+    This goes by the parity's length and by its mtime, which is set to the file's as the last step of writing
+    it.
+    """
     if parity is None or parity.st_mtime_ns != file.st_mtime_ns:
         return False
     return parity.st_size == parity_size(file.st_size)

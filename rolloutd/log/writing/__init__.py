@@ -1,1 +1,4 @@
-"""All that writes to a log. `executor.advance` is the way in; docs/design.md has the order of writes."""
+"""Holds all the code that writes to a log.
+
+`executor.advance` is the way in, and docs/design.md gives the order of writes.
+"""

@@ -1,10 +1,7 @@
 """Opens a log for a change: locks the folder, opens the files, and recovers from any crash.
 
-The last step before unlinking a file that an agent might still write to.
-
-A writer may have looked the name up just before we moved the file, and open it a moment later. So the
-file must stay unchanged for a grace period, measured by this process on a clock that does not jump, and
-then be found unopened and still unchanged. That probe is the one that protects the data.
+An `Editor` lasts from one change to the next, and gives out an `Edit` for each. Its `Quiet` guards the last
+step of a change, which unlinks a file that an agent might still write to.
 """
 
 import os
@@ -35,11 +32,21 @@ from rolloutd.watch import Watch, refuse_guarded
 
 
 class Quiet:
+    """Tracks how long files have been unchanged, to tell when one can be unlinked without losing a write.
+
+    A writer may have looked the name up just before we moved the file, and open it a moment later. So the
+    file must stay unchanged for a grace period, measured by this process on a clock that does not jump, and
+    then be found unopened and still unchanged. That probe is the one that protects the data.
+    """
+
     def __init__(self) -> None:
         self._seen: dict[str, tuple[object, float]] = {}  # by name: how each file stands, and since when
 
     def remaining(self, file: disk.File) -> float:
-        """Seconds until the grace period is over. Any change starts it again."""
+        """Return the seconds until the file's grace period is over.
+
+        Any change to the file starts it again.
+        """
         status = file.stat()
         name, seen = (
             file.path.name,
@@ -50,13 +57,14 @@ class Quiet:
         return max(0.0, self._seen[name][1] + writers.caution(file).grace - clock.monotonic())
 
     def may_unlink(self, file: disk.File) -> bool:
+        """Return whether the file has no writer or mount, is in place, and is past its grace period."""
         # The probe comes first: whatever a writer did before closing then shows in the stamp.
         if writers.hold_on(file):
             self._seen.pop(file.path.name, None)
         return self.remaining(file) == 0 and file.is_at(file.path)
 
     def unlink(self, file: disk.File) -> bool:
-        """Returns whether it was safe to."""
+        """Unlink the file if that is safe now, and return whether it was unlinked."""
         if safe := self.may_unlink(file):
             disk.unlink(file.path)
             del self._seen[file.path.name]
@@ -64,7 +72,7 @@ class Quiet:
 
 
 class Keeper(Protocol):
-    """What the steps of a change need from the method that keeps a log."""
+    """The part of a method that the steps of a change need. `stores.method.Method` implements it."""
 
     store: str
 
@@ -76,7 +84,7 @@ class Keeper(Protocol):
 
 
 class Editor:
-    """Changes one log by one method, and remembers between two changes what is worth remembering."""
+    """Changes one log by one method, and keeps what can be reused between changes, such as the encoder."""
 
     def __init__(self, log: Log, watch: Watch, method: Keeper) -> None:
         self.log, self.watch, self.method = log.where_it_belongs(), watch, method
@@ -93,6 +101,7 @@ class Editor:
         return self.method.lock(self.names, wait=wait)
 
     def require_allowed(self) -> None:
+        """Raise if the watch may not change files in this folder, or the log belongs to another store."""
         refuse_guarded(self.names.source, self.names.folder, self.watch)
         if self.log.store != self.method.store:
             raise RefusedError(f"{self.names.source}: {self.log.refusal}")
@@ -101,6 +110,10 @@ class Editor:
     def edit(
         self, heartbeat: Heartbeat = no_heartbeat, *, wait: bool = True, damaged_too: bool = False
     ) -> Iterator["Edit"]:
+        """Lock and open the log, recover from any interrupted change, and yield it as an `Edit`.
+
+        Raise if the archive is damaged. With `damaged_too`, such a log is yielded without recovery instead.
+        """
         self.require_allowed()
         with self.lock(wait=wait):
             edit = Edit(self, heartbeat)
@@ -118,7 +131,7 @@ class Editor:
 
 
 class Edit:
-    """A log, open and locked."""
+    """A log that is open and locked for one change. Get one from `Editor.edit`."""
 
     def __init__(self, editor: Editor, heartbeat: Heartbeat) -> None:
         self.editor, self.log, self.names, self.watch = editor, editor.log, editor.names, editor.watch
@@ -166,14 +179,19 @@ class Edit:
         return self.view.archive
 
     def reread(self) -> None:
+        """Read the archive back from the disk and check it.
+
+        With `only_new`, the check may start at its anchor.
+        """
         self.archive.reread(only_new=self.only_new)
 
     def reopen(self) -> None:
+        """Open the log's files again, after a step has renamed or replaced some of them."""
         self.view.close()
         self.view = self.log.view(write=True, as_named=True)
 
     def recover(self) -> None:
-        """Make the disk agree with what the view has worked out."""
+        """Finish or undo any interrupted change, so that the disk agrees with the view's state."""
         view, folder = self.view, self.names.archive_folder
         for file in view.alterable:
             if reason := disk.why_not_ours(file.stat()):
@@ -201,22 +219,33 @@ class Edit:
             self.commit(transitions.lean_form_changed(self.state))
 
     def signed(self, state: State, length: int) -> State:
+        """Return the state as it is to be committed to an archive of this length.
+
+        It notes the watch's profile, and the source's name if that is too long to be part of the archive's.
+        """
         long_name = os.fsencode(self.names.source.name) if self.names.is_shortened else b""
         return transitions.committed(state, self.watch.profile.name, long_name, length)
 
     def require_own_archive(self) -> None:
-        """The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place."""
+        """Raise BusyError if the open archive is no longer at its path, or has changed in size.
+
+        The lock binds only rolloutd: a user may have moved the archive, or put a backup in its place.
+        """
         file = self.archive.file
         if not file.is_at(self.names.archive) or file.size() != self.archive.file_size:
             raise BusyError(f"{self.names.archive}: it was moved or changed meanwhile. Try again.")
 
     def commit(self, state: State, block: bytes = b"") -> None:
+        """Append a state and an optional block of records to the archive, and sync.
+
+        The archive is created if there is none. While `draft` is a list, the block is only collected there.
+        """
         if self.draft is not None:
             self.draft.append(block)
             self.view.state = self.signed(state, 0)
             return
         if self.view.archive is None:
-            drop_parity(self.names)  # of an earlier archive that was deleted by hand
+            drop_parity(self.names)  # It would belong to an earlier archive that was deleted by hand.
             with Scratch(self.names.scratch) as scratch:
                 writer.start_archive(scratch)
                 scratch.publish(self.names.archive)

@@ -1,16 +1,15 @@
-"""Puts another file under a log's name without losing a write, and unlinks the displaced file once it is
-quiet.
+"""Puts another file under a log's name without losing a write, and unlinks the displaced file once quiet.
 
 These are steps 3 to 6 of "Rotation" in docs/design.md. Every method that replaces a file goes through them.
 
-A file has a `.new` name only while it is ours alone, and may then be deleted on sight. It gets its
-temporary name once the intent is on the disk, and from then on it is judged by content, never by name.
+The replacement has a `.new` name only while it is ours alone, and may then be deleted on sight. It gets its
+temporary name once the intent is on the disk, and from then on it is judged by content, never by name. The
+intent is usually committed to the archive. For a log without one, the temporary name is itself the intent: it
+gives the hashes of the log before and after, and a leftover that matches either holds nothing that would be
+lost.
 
 A diverted writer stays in the displaced file for as long as it likes. Meanwhile the blocks that the archive
-has reproduced are punched out, but for the edges by which the file is recognised.
-
-The temporary file's name is the intent: it gives the hashes of the log before and after. A leftover that
-matches either holds nothing that would be lost.
+has reproduced are punched out, except for the edges by which the file is recognised.
 """
 
 import os
@@ -35,7 +34,7 @@ from rolloutd.units import MiB
 
 
 class Rewrite(NamedTuple):
-    """What an exchange made of a source."""
+    """The result of rewriting a log: its size before and after, and for an offload its counts of images."""
 
     size_before: int
     size_after: int
@@ -44,21 +43,27 @@ class Rewrite(NamedTuple):
 
 
 class Journal(Protocol):
-    """Where an exchange's intent and outcome are recorded."""
+    """Records an exchange's intent and outcome, so that recovery can tell what happened."""
 
     def intend(self) -> Path:
-        """Returns the temporary name, which recovery must be able to explain from now on."""
+        """Record the intent, and return the temporary name.
+
+        Recovery must be able to explain that name from now on.
+        """
 
     def exchanged(self) -> None: ...
 
     def aborted(self) -> None: ...
 
     def recover(self) -> None:
-        """After an error that leaves it open whether the exchange happened."""
+        """Recover after an error that leaves it unknown whether the exchange happened."""
 
 
 def require_quiet(source: File) -> None:
-    """Without leases, only time can tell that nobody is writing."""
+    """Raise BusyError if the source was written too recently, on a system that has no leases.
+
+    Without leases, only time can tell that nobody is writing.
+    """
     quiet_before = writers.caution(source).quiet_before
     if quiet_before and abs(clock.now() - source.stat().st_mtime) < quiet_before:
         raise BusyError(
@@ -68,15 +73,17 @@ def require_quiet(source: File) -> None:
 
 
 def is_in_place(source: File) -> bool:
-    """It is still the user's own file under that name."""
+    """Return whether the open source is still under its name, and still a file that rolloutd may change."""
     return source.is_at(source.path) and not disk.why_not_ours(source.stat())
 
 
 def is_replaceable(source: File) -> bool:
+    """Return whether the source is still in place, and is neither open for writing nor mounted."""
     return not writers.hold_on(source) and is_in_place(source)
 
 
 def is_untouched(source: File, status: os.stat_result) -> bool:
+    """Return whether the source can be replaced now, and has not changed since `status` was taken."""
     if not is_replaceable(source):
         return False
     now = source.stat()  # after the probe, so that it shows what a writer did before closing
@@ -84,7 +91,11 @@ def is_untouched(source: File, status: os.stat_result) -> bool:
 
 
 def try_exchange(source: File, new: Scratch, journal: Journal, may_go: Callable[[], bool]) -> bool:
-    """Steps 2 to 4. Afterwards the old source is the displaced file, or else nothing has changed."""
+    """Exchange the source for `new` if `may_go` agrees at the last moment, and return whether that happened.
+
+    These are steps 2 to 4 of "Rotation" in docs/design.md. Afterwards the old source is the displaced file,
+    or else nothing has changed.
+    """
     folder = source.path.parent
     new.resemble(source)
     new.read_back()
@@ -116,7 +127,10 @@ _CHECKED_WHOLE = 4 * MiB  # an archive this small needs no anchor
 
 
 def settle(edit: Edit) -> float:
-    """Returns how long to wait before trying again, or 0 once there is no displaced file."""
+    """Archive any late writes in the displaced file, and unlink it once that is safe.
+
+    Return the seconds to wait before trying again, or 0 once there is no displaced file.
+    """
     file, quiet = edit.view.displaced, edit.editor.quiet
     if file is None:
         return 0
@@ -142,7 +156,7 @@ def settle(edit: Edit) -> float:
 
 
 def is_diverted(edit: Edit) -> bool:
-    """Its writer was left in the displaced file on purpose, and is still there."""
+    """Return whether the log's writer was left in the displaced file on purpose, and still has it open."""
     swap, file = edit.state.swap, edit.view.displaced
     return bool(swap and swap.diverted and file and writers.is_open(file))
 
@@ -172,7 +186,10 @@ def _free_verified(edit: Edit, file: File) -> None:
 
 
 def _move_anchor(edit: Edit, records: int | None) -> None:
-    """The next check needs nothing from before the chain of the last of these records."""
+    """Move the anchor of a large archive forward, so that the next live rotation checks less of it.
+
+    That check needs nothing from before the chain of the last of the first `records` records.
+    """
     if (
         edit.only_new
         and records
@@ -185,7 +202,7 @@ def _move_anchor(edit: Edit, records: int | None) -> None:
 
 
 OnChange = Callable[[], None]
-"""Called whenever the log may have become another file."""
+"""A callback that is called whenever the log may have become another file."""
 
 
 def hash_of(file: File) -> str:
@@ -208,10 +225,10 @@ class NameJournal:
         return self.temporary
 
     def exchanged(self) -> None:
-        """The hashes in the name already tell."""
+        """Do nothing, since the hashes in the name already show that the exchange happened."""
 
     def aborted(self) -> None:
-        """The name has gone."""
+        """Do nothing, since the temporary name, which was the intent, has already gone."""
 
     def recover(self) -> None:
         if self._new.is_at(self.temporary):
@@ -219,7 +236,10 @@ class NameJournal:
 
 
 def exchange_by_name(edit: Edit, source: File, status: os.stat_result, new: Scratch) -> None:
-    """Puts the new file in the place of the source, which must still stand at `status`."""
+    """Put the new file in the source's place, recording the intent in a temporary name and not in an archive.
+
+    Raise BusyError if the source is being written to, or has changed since `status` was taken.
+    """
     require_quiet(source)
     with ExitStack() as held:
 
@@ -233,7 +253,11 @@ def exchange_by_name(edit: Edit, source: File, status: os.stat_result, new: Scra
 
 
 def settle_named(edit: Edit, suffix: str, on_change: OnChange = lambda: None) -> float:
-    """Returns how long to wait before trying again, or 0 once there is no displaced file."""
+    """Unlink the files that exchanges by name have displaced, once they are quiet.
+
+    Return the seconds to wait before trying again, or 0 once there is no displaced file. Raise if one has
+    received a late write, which cancels the change.
+    """
     quiet, folder = edit.editor.quiet, edit.names.folder
     for path in edit.log.leftovers():
         if path.suffix == suffix and len(path.suffixes) == 3 and (file := disk.open_file(path)):
@@ -249,7 +273,10 @@ def settle_named(edit: Edit, suffix: str, on_change: OnChange = lambda: None) ->
 
 
 def _put_back(edit: Edit, displaced: Path, rewritten: str, on_change: OnChange) -> None:
-    """No archive can take a late write, so it cancels the change. This always raises."""
+    """Undo an exchange whose displaced file got a late write, since no archive can take that write.
+
+    This always raises: BusyError if the old file was put back, and RefusedError if both files must be kept.
+    """
     source, quiet = edit.names.source, edit.editor.quiet
     current = disk.open_file(source)
     with current or nullcontext():

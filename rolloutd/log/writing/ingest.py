@@ -27,9 +27,11 @@ _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps mos
 
 
 def ingest(edit: Edit, *, to_end: bool = False, even_if_open: bool = False, compare: bool = False) -> None:
-    """Archive the completed lines. With `to_end`, an unfinished one too, unless it is being written.
+    """Archive the complete lines that the displaced file and the source have gained.
 
-    With `compare`, a source that has grown is also searched for an edit between its edges.
+    With `to_end`, an unfinished last line is archived too, unless it is being written. `even_if_open` allows
+    that while the source is open for writing. With `compare`, a source that has grown is also searched for an
+    edit between its edges.
     """
     source = edit.view.source
     # Measure the source first and commit it last. A writer that moved on from the displaced file to the
@@ -50,14 +52,17 @@ def ingest(edit: Edit, *, to_end: bool = False, even_if_open: bool = False, comp
         stop = status.st_size
     mtime_ns = Stamp.of(status).mtime_ns
     if edit.state.lean_edit and edit.state.lean_edit.resumes is None:
-        # On their own, so that `restore` can leave out whole records.
+        # The edited lines are committed on their own, so that `restore` can leave out whole records.
         edges = _append(edit, source, edges, end_of_edited_lines(source, edit.state, stop), mtime_ns)
         edit.commit(transitions.edit_archived(edit.state))
     _append(edit, source, edges, stop, mtime_ns)
 
 
 def ingest_displaced(edit: Edit, *, whole_lines: bool = False) -> None:
-    """By default an unfinished line too: the rest of that line may be in the source."""
+    """Archive what the displaced file has gained, if there is one.
+
+    Unless `whole_lines` is set, that includes an unfinished line, since the rest of it may be in the source.
+    """
     file, swap = edit.view.displaced, edit.state.swap
     if file and swap:
         edges = continuation(file, swap.cursor) or start_generation(edit, file)
@@ -67,7 +72,7 @@ def ingest_displaced(edit: Edit, *, whole_lines: bool = False) -> None:
 
 
 def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
-    """Whether the archive, read back from the disk, gives every accounted byte of the file."""
+    """Return whether the archive, read back from the disk, gives every byte that the cursor accounts for."""
     if cursor.offset == 0:
         return True
     edit.reread()
@@ -75,6 +80,10 @@ def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
 
 
 def start_generation(edit: Edit, file: File) -> Edges:
+    """Commit that the file no longer continues the history, so that it is archived again from its start.
+
+    Return the empty edges from which archiving goes on.
+    """
     side = _side_of(edit, file)
     if side == Side.SOURCE and is_edited_lean(file, edit.state):
         edit.commit(transitions.lean_file_edited(edit.state))
@@ -108,13 +117,17 @@ def _last_line_end(file: File, start: int, stop: int) -> int:
 
 
 class _Bases(NamedTuple):
-    """Where an encoder that has just been made finds the lines that it may copy from."""
+    """Finds the earlier lines that a newly made encoder may copy from."""
 
     edit: Edit
     file: File
 
     def from_source(self, chain: Chain) -> bytes | None:
-        """They lie as far from the file's archived end as from the history's, unless it was rotated since."""
+        """Read the chain's newest record from the file being archived, or return None if it is not there.
+
+        It lies as far from the file's archived end as from the history's end, unless the log was rotated
+        since.
+        """
         state = self.edit.state
         at = cursor_of(state, _side_of(self.edit, self.file)).offset - (state.end.size - chain.start)
         if not chain.sum or at < 0 or chain.size > MAX_SIZE:
@@ -131,7 +144,8 @@ def _append(edit: Edit, file: File, edges: Edges, stop: int, mtime_ns: int) -> E
     offset = cursor_of(state, _side_of(edit, file)).offset
     if stop <= offset:
         return edges
-    cached, editor.encoder = editor.encoder, None  # an error leaves it ahead of the archive
+    # It is taken out of the cache, since an error would leave it ahead of the archive.
+    cached, editor.encoder = editor.encoder, None
     if cached and (cached[0].end, cached[0].chains, cached[0].parts) == (
         state.end,
         state.chains,

@@ -22,11 +22,15 @@ def deletion_for(action: Action) -> Deletion:
 
 
 def record(deletion: Deletion, names: Names) -> None:
+    """Append a deletion to the record in the log's archive folder."""
     _append(names.archive_folder / RECORD_NAME, deletion.entry())
 
 
 def record_rename(old: Names, new: Names) -> None:
-    """So that the old name does not come to mean another session. A full disk must not stop the rename."""
+    """Record that a log was renamed, so that its old name does not come to mean another session.
+
+    Errors in writing are ignored, since a full disk must not stop the rename.
+    """
     with suppress(OSError):
         _append(new.archive_folder / RECORD_NAME, {"renamed": old.source.name, "to": new.source.name})
 
@@ -40,7 +44,10 @@ def merge_records(earlier: Path, record: Path) -> None:
 
 
 def _append(path: Path, entry: dict[str, object]) -> None:
-    """The caller holds the folder lock."""
+    """Append an entry to the record, and drop the oldest entries if it has grown too large.
+
+    The caller must hold the folder's lock.
+    """
     line = json.dumps(entry).encode() + b"\n"
     with disk.open_file(path, write=True) or disk.create(path) as file:
         size = file.size()

@@ -33,7 +33,7 @@ from rolloutd.zstd import zstd
 
 
 def redact(edit: Edit, redactor: Redactor) -> bool:
-    """Returns whether there was anything to overwrite in the source or the archive."""
+    """Overwrite the secrets in the source and the archive. Return whether there was anything to overwrite."""
     source = edit.view.source
     if source and source.stat().st_nlink > 1 and edit.watch.profile.side_folder_around(edit.names.folder):
         overwrite_in_place(source.path, redactor)  # A fork shares this checkpoint by a hard link.
@@ -45,7 +45,11 @@ def redact(edit: Edit, redactor: Redactor) -> bool:
 
 
 def redact_stray_files(edit: Edit, redactor: Redactor) -> None:
-    """They come first. What cannot be decoded of a damaged copy may hold the secret too, so that goes."""
+    """Redact the log's files that are no part of its history, and delete half-written ones and stray parity.
+
+    Call this before `redact`. What cannot be decoded of a damaged copy may hold the secret too, so it is
+    dropped.
+    """
     drop_stray_parity(edit)
     for path in stray_files([*edit.log.main_files(), *edit.log.leftovers()], edit.view):
         if path.name.endswith((".new", PARTIAL)):  # half written, and never the only copy
@@ -121,12 +125,20 @@ def _redact_with_archive(edit: Edit, redactor: Redactor) -> bool:
 
 
 def _title_after(state: State, redactor: Redactor) -> str:
-    """Sealing reads the title again, unless a trim has taken its line."""
+    """Return the title to keep in the redacted archive.
+
+    It is usually cleared, since sealing reads it again. If a trim may have taken its line, it is kept, unless
+    it holds a secret or the start of one.
+    """
     return "" if not state.first.lines or redactor.may_be_cut_short_in(state.title) else state.title
 
 
 def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
-    """As the old source was accounted for. A run that was killed has left only that one's hash."""
+    """Return a cursor that accounts for the redacted source in the way that `old` did for the old source.
+
+    A run that was killed has left only the old source's hash, so then the new source is tried as the whole
+    generation. If the archive does not confirm the cursor, the file is known by its hash alone.
+    """
     by_hash, state = known_by_hash(new, new.length), edit.state
     as_before = replace(
         old, edges=by_hash.edges, lean_sum=old.lean_size and digest_of(new.chunks(0, old.lean_size))
@@ -137,7 +149,10 @@ def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
 
 
 def _rewrite(edit: Edit, state: State, patches: Patches) -> None:
-    """The archive's own file goes first, since that no longer compares the source with any part."""
+    """Replace the archive, and each part that a patch touches, with a redacted copy.
+
+    The archive's own file is replaced first, since the new one no longer compares the source with any part.
+    """
     edit.editor.encoder = None
     _replace_stored(edit, edit.names.archive, state, patches, None)
     for part in state.live_parts:
@@ -156,7 +171,8 @@ def _replace_stored(edit: Edit, path: Path, state: State, patches: Patches, part
             raise RefusedError(f"{path}: its redacted copy read back wrongly, so it stays. Check the disk.")
         if part is None:
             edit.require_own_archive()
-        drop_parity(edit.names, [part] if part else [])  # it could rebuild the secret; sealing writes it anew
+        # The parity could rebuild the secret. Sealing writes it anew.
+        drop_parity(edit.names, [part] if part else [])
         scratch.publish(path, replace=True)
 
 

@@ -1,7 +1,7 @@
-"""Removes sources, or logs with all that is kept of them: every one of those that go together, or none.
+"""Removes sources, or whole logs with all that is kept of them. Logs that go together all go, or none does.
 
-Each source is renamed aside, and must pass the same last probe as a displaced file. Any change to any of
-them cancels the removal and puts them all back, as does a crash. The archives go last. No space is needed.
+Each source is renamed aside, and must pass the same last probe as a displaced file. Any change to any of them
+cancels the removal and puts them all back, as does a crash. The archives go last. No free space is needed.
 """
 
 import os
@@ -27,6 +27,8 @@ _ROUNDING = 1e-6  # seconds, by which a file's mtime and the same time in its ar
 
 
 class Removal(NamedTuple):
+    """One log's part in a removal: its editor, and the action that was planned for it."""
+
     editor: Editor
     action: Action
 
@@ -42,10 +44,11 @@ def _is_live(editor: Editor, action: Action) -> bool:
 
 
 def finish_rotation(removal: Removal, heartbeat: Heartbeat) -> float:
-    """Returns how long to wait for that. Only a request can meet one that is under way.
+    """Advance a rotation that is under way before a removal. Return the seconds to wait for it, or 0.
 
-    An archive tracks one displaced file, and the source would be a second if the removal were called off.
-    Neither damage nor a full disk may stop the removal, so those leave the rotation as it is.
+    Only a removal that the user has requested can meet such a rotation. An archive tracks one displaced file,
+    and the source would be a second if the removal were called off. Neither damage nor a full disk may stop
+    the removal, so in those cases the rotation is left as it is.
     """
     editor, action = removal
     if action.rule == Rule.REQUEST and action.facts.change:
@@ -57,7 +60,11 @@ def finish_rotation(removal: Removal, heartbeat: Heartbeat) -> float:
 
 
 def set_aside(edit: Edit, action: Action) -> float:
-    """Returns how long it must stay unchanged."""
+    """Begin a removal by renaming the source aside. Return the seconds for which it must stay unchanged.
+
+    Raise if the log has changed since the plan was made, or is pinned or in use. Unless the whole log is
+    being deleted, the source is first archived to its end and compared with the archive.
+    """
     editor, names, view, requested = edit.editor, edit.names, edit.view, action.rule == Rule.REQUEST
     source, now, planned = view.source, edit.log.facts_of(view), action.facts
     was_aside = requested and planned.change and not planned.stamp  # opening it has put it back
@@ -98,7 +105,10 @@ def set_aside(edit: Edit, action: Action) -> float:
 
 
 def _require_restored_alike(edit: Edit) -> None:
-    """A file that was cut short would come back longer. Only the user knows which of the two is right."""
+    """Raise if restoring the log would not give back the file that is about to be freed.
+
+    A file that was cut short would come back longer. Only the user knows which of the two is right.
+    """
     if edit.state.generation > 1:
         with edit.log.history() as history:
             if not edit.log.full_file(history).is_in_place:
@@ -109,6 +119,7 @@ def _require_restored_alike(edit: Edit) -> None:
 
 
 def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
+    """Call off a removal, by renaming each source that was set aside back to its own name."""
     for editor, _ in removals:
         if os.path.lexists(editor.names.aside):
             # Opening a log recovers it, unless its archive is damaged.
@@ -118,9 +129,10 @@ def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
 
 
 def finish(removals: Sequence[Removal]) -> None:
-    """The caller holds the locks, but opens no log: that would put its source back.
+    """Record the removals and unlink their files. Raise instead if any changed after it was set aside.
 
-    The first one goes last, so that the session can still be named if a crash leaves some of it.
+    The caller must hold the locks, but must not open any of the logs, since that would put its source back.
+    The first log goes last, so that the session can still be named if a crash leaves some of it.
     """
     _require_untouched(removals)
     unrecorded = [each for each in removals if not _record(each)]
@@ -157,7 +169,10 @@ def _require_untouched(removals: Sequence[Removal]) -> None:
 
 
 def _record(removal: Removal) -> bool:
-    """Returns whether there was room to. Freeing deletes nothing, so it only leaves its mark."""
+    """Add the removal to the record of deletions. Return False if the disk is too full for that.
+
+    Freeing loses no history, so it only leaves a marker file.
+    """
     if removal.action.step == Step.FREE:
         names = removal.editor.names
         with suppress(OSError):
@@ -196,7 +211,10 @@ def _finish_archive(editor: Editor, action: Action) -> None:
 
 
 def _remove_empty_folders(editor: Editor, owner: Path) -> None:
-    """Only those that are named after the session, and what lies in them."""
+    """Remove the empty folders that freeing a log has left.
+
+    Only folders that are named after the session are removed, and the folders within those.
+    """
     folder, session = editor.names.folder, editor.watch.profile.resume_id(owner)
     with suppress(OSError, ValueError):
         while session and session in str(folder.relative_to(editor.watch.path)):

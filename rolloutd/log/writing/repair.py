@@ -35,7 +35,10 @@ from rolloutd.platform.scratch import Scratch
 
 
 def heal(editor: Editor, heartbeat: Heartbeat) -> bool:
-    """Says whether the log is sound afterwards. A file that parity heals only in part is left as it is."""
+    """Rewrite the log's damaged files from their parity, and return whether the log is sound afterwards.
+
+    A file that parity heals only in part is left as it is.
+    """
     editor.require_allowed()
     with editor.lock():
         with editor.log.view() as view:
@@ -52,7 +55,10 @@ def heal(editor: Editor, heartbeat: Heartbeat) -> bool:
 
 
 def _replace(file: HealableFile, editor: Editor, heartbeat: Heartbeat) -> None:
-    """With a new file, since the old one's blocks are not to be trusted. The parity fits it as before."""
+    """Replace a damaged file with its healed content.
+
+    This writes a new file, since the old one's blocks are not to be trusted. The parity fits it as before.
+    """
     if reason := disk.why_not_ours(file.stat()):
         raise RefusedError(f"{file.path}: {reason}.")
     stamp = file.stamp()
@@ -74,6 +80,8 @@ def renew_damaged_parity(editor: Editor, heartbeat: Heartbeat, *, wait: bool = T
 
 
 class Repair(NamedTuple):
+    """The result of a repair: where the damaged archive was kept, and how many lines were saved."""
+
     kept_as: Path | None  # None where parity has healed it
     good_lines: int
     complete: bool  # no line was lost
@@ -103,7 +111,10 @@ def start_anew(edit: Edit) -> Repair:
 
 
 def keep_damaged_copy(names: Names) -> Path:
-    """A copy, so that the archive's name never stands empty, whenever we are stopped."""
+    """Copy the damaged archive to a name of its own, and return that path.
+
+    It is copied and not renamed, so that the archive's name never stands empty, whenever we are stopped.
+    """
     kept_as, damaged = names.next_damaged_copy(), disk.open_file(names.archive)
     assert damaged
     with damaged, Scratch(names.scratch.with_suffix(".damaged.new")) as copy:
@@ -149,7 +160,10 @@ def _unharmed_state(edit: Edit, fresh: Archive) -> State | None:
 
 
 def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> list[int]:
-    """The records get new numbers, so they are encoded again. Returns the lines that follow a loss."""
+    """Add the records beyond the damage that can still be rebuilt. Return the lines that follow a loss.
+
+    The records get new numbers, so they are encoded again.
+    """
     start, gaps = fresh.state.end, list[int]()
     chunks = _kept_apart(beyond(edit.archive, start), fresh.state, gaps)
     if (first := next(chunks, None)) is None:
@@ -165,7 +179,10 @@ def _add_what_lies_beyond(edit: Edit, fresh: Archive) -> list[int]:
 
 
 def _kept_apart(pieces: Iterator[Piece], before: State, gaps: list[int]) -> Iterator[bytes]:
-    """Notes each gap, and ends the line before it, or half a line would be joined to a stranger."""
+    """Yield the bytes of the salvaged records, and append to `gaps` the line that follows each loss.
+
+    An unfinished line before a gap is given a newline, or it would be joined to an unrelated line.
+    """
     reached, lines, mid_line = before.end, before.end.lines, before.mid_line
     for piece in pieces:
         if piece.start != reached:

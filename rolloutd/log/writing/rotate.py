@@ -1,5 +1,6 @@
-"""Builds the file that takes an archived log's place: a smaller one to rotate it, or the full one
-to restore it.
+"""Builds the file that takes an archived log's place.
+
+That is a smaller file to rotate the log, or the full one to restore it.
 """
 
 import os
@@ -50,7 +51,10 @@ class Replacement(Scratch):
         return Edges.read(self, self.length).digest
 
     def add_lean(self, pieces: Iterable[bytes], *, tagged: bool = True) -> None:
-        """Bytes that stand for the whole history so far, and that the cursor knows only by their hash."""
+        """Write bytes that stand for the whole history so far. The cursor knows them only by their hash.
+
+        With `tagged`, the file also gets the extended attribute that identifies it as lean.
+        """
         edges = self._take(pieces)
         self.cursor = Cursor(self.length, edges, self.length, self.sum, self._edit.state.end.records)
         if self.length and tagged:
@@ -64,7 +68,10 @@ class Replacement(Scratch):
 
 
 def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
-    """Archive the source to its end at a moment when nobody is writing, and say how it then stood."""
+    """Archive the source to its end at a moment when nobody is writing, and return its status at that moment.
+
+    Raise BusyError if there is no such moment.
+    """
     for _ in range(_ATTEMPTS):
         status = source.stat()
         ingest(edit, to_end=True)
@@ -77,13 +84,16 @@ def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
 
 
 def trusted_stamp(status: os.stat_result) -> tuple[int, ...]:
-    """The stamp, if it is old enough that any later write will alter it. Timestamps tick coarsely."""
+    """Return the file's stamp if it is old enough that any later write will alter it, or else an empty tuple.
+
+    Timestamps tick coarsely, so a write soon after the last one may leave the mtime as it is.
+    """
     tick = 2.0 if status.st_mtime_ns % 10**9 == 0 else 0.05
     return tuple(Stamp.of(status)) if clock.now() - status.st_mtime > tick else ()
 
 
 def _is_between_writes(source: File) -> bool:
-    """Wait a little for a moment when a busy writer has the file closed."""
+    """Wait briefly for a moment when a busy writer has the file closed, and return whether one came."""
     for _ in range(100):
         if is_replaceable(source):
             return True
@@ -99,6 +109,7 @@ def _require_unmounted(source: File) -> None:
 
 
 def archive_open_source(edit: Edit, source: File) -> os.stat_result:
+    """Archive the complete lines of a source that may be open for writing. Return its earlier status."""
     status = source.stat()
     ingest(edit)
     _require_unmounted(source)
@@ -142,7 +153,11 @@ def swap_in(
     verified: tuple[int, ...] = (),
     restores: bool = False,
 ) -> Rewrite:
-    """Exchange the source, which stood at `status`, for the replacement. `settle` finishes the job."""
+    """Exchange the source for the replacement. `settle` then finishes the job.
+
+    `status` is the source's status when the replacement was built, and `pace` says what to do if the agent
+    has written since. Raise BusyError if the source had to be left in place.
+    """
     source, generation = edit.view.source, edit.state.generation
     assert source
     if pace == Pace.DIVERT:
@@ -168,7 +183,7 @@ def swap_in(
 
 
 def _divert(edit: Edit, new: Replacement, source: File) -> Rewrite:
-    """Whatever its writer adds from now on is a late write."""
+    """Exchange the source although its writer has it open. Whatever that adds from now on is a late write."""
     new.require_holes()
     size, journal = source.size(), _ArchiveJournal(edit, new, (), restores=False, diverts=True)
     if not _exchange(
@@ -189,11 +204,17 @@ def _exchange(
 
 
 Content = Callable[[Edit, Iterator[bytes]], Iterable[bytes]]
-"""Makes the new file from the previous lean file and the lines since. It need not read them all."""
+"""A function that makes the new file from the previous lean file and the lines since.
+
+It need not read all of its input.
+"""
 
 
 def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
-    """None where the source stays, as it does if rotating would free under a quarter of it."""
+    """Archive the source, and exchange it for the smaller file that `content` makes.
+
+    Return None if the source was left unchanged, as it is if rotating would free under a quarter of it.
+    """
     source = edit.view.source
     if source is None or edit.state.swap:
         return None
@@ -205,10 +226,13 @@ def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
 
 
 def last_lines(count: int) -> Content:
-    """An unfinished line stays too, since the agent will append the rest of it."""
+    """Return a `Content` function that keeps the last `count` lines.
+
+    An unfinished line stays too, since the agent will append the rest of it.
+    """
 
     def content(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
-        for _ in lines:  # first, which leaves the archive's last frame at hand
+        for _ in lines:  # Reading these first leaves the archive's last frame at hand.
             pass
         state = edit.state
         if count or state.mid_line:
@@ -243,7 +267,7 @@ def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite |
 
 
 def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
-    """Compares the source with the archive, and meanwhile gives what the next lean file is made of."""
+    """Yield the bytes that the next lean file is made from, while comparing the source with the archive."""
     cursor = edit.state.source
     since = edit.state.start.records if cursor.covers is None else cursor.covers
     for number, data in compare(edit.archive, source, cursor, since):
@@ -256,6 +280,7 @@ _HEADROOM = 4 << 20
 
 
 def require_space(target: Path, size: int, what: str = "the full file needs") -> None:
+    """Raise unless the target's disk has room for `size` bytes and a little more."""
     free = disk.free_space(target if target.is_dir() else target.parent)
     if free < size + _HEADROOM:
         raise RefusedError(
@@ -265,12 +290,13 @@ def require_space(target: Path, size: int, what: str = "the full file needs") ->
 
 
 def require_real_place(target: Path) -> None:
+    """Raise if the target lies in rolloutd's own mount."""
     if is_in_own_mount(target):
         raise RefusedError(f"{target}: this lies in rolloutd's own mount. Name a real place.")
 
 
 def check_in_place(full: FullFile, source: Path) -> None:
-    """Raises unless the full file can take the source's place."""
+    """Raise unless the full file can take the source's place."""
     require_real_place(source)
     if full.obstacle:
         raise RefusedError(f"{source}: {full.obstacle}.")
@@ -281,8 +307,12 @@ def check_in_place(full: FullFile, source: Path) -> None:
 def write_copy(
     history: History, full: FullFile, output: Path, heartbeat: Heartbeat, mtime_ns: int = 0
 ) -> None:
-    """It never replaces a file."""
-    # In plain sight, since after a SIGKILL nothing of ours may ever look into that folder again.
+    """Write the full file to `output`, with the log's mode and mtime. An existing file is never replaced.
+
+    If the log's own file is gone, a nonzero `mtime_ns` is used in place of the recorded mtime.
+    """
+    # The temporary file has a visible name, since after a SIGKILL rolloutd may never look into that folder
+    # again.
     with about(output), Scratch(names_beside(output).partial) as scratch:
         scratch.extend(beating(full.chunks(), heartbeat, counted=True))
         if history.view.original:
@@ -295,7 +325,7 @@ def write_copy(
 
 
 def restore_in_place(edit: Edit) -> Rewrite | None:
-    """None where the source already is the full file."""
+    """Put the full file in the source's place. Return None if the source already is the full file."""
     with edit.log.history() as history:
         check_in_place(full := edit.log.full_file(history), edit.names.source)
     if full.is_in_place:

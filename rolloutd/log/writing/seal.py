@@ -22,7 +22,10 @@ _DRAFTED = 4 << 20  # such a log's records fit in one frame
 
 
 def archive_and_seal(edit: Edit) -> None:
-    """For an idle log. Most are small and have no archive yet, and theirs is written just once."""
+    """Archive an idle log to its end, and seal its archive.
+
+    Most such logs are small and have no archive yet. Theirs is drafted in memory, and written just once.
+    """
     source = edit.view.source
     if edit.view.archive or edit.view.displaced or source is None or source.size() > _DRAFTED:
         edit.editor.method.archive(edit, to_end=True)
@@ -47,6 +50,11 @@ def archive_and_seal(edit: Edit) -> None:
 
 
 def seal(edit: Edit, *, idle: bool = True) -> None:
+    """Compress the archive again in large frames, note the title in it, and write its parity.
+
+    Nothing is done during an exchange, unless it is a diverted one. If the log is not `idle`, the archive's
+    own file gets new parity only in place of parity that it had.
+    """
     state = edit.state
     if edit.view.archive is None or (state.swap and not state.swap.diverted):
         return
@@ -70,7 +78,7 @@ def seal(edit: Edit, *, idle: bool = True) -> None:
 
 
 def drop_stray_parity(edit: Edit) -> None:
-    """The log's parity that belongs to no file of its history."""
+    """Delete the log's parity files that belong to no file of its history."""
     in_use = {path for _, path in edit.view.files_with_parity()}
     for path in {edit.names.parity, *edit.log.leftovers()} - in_use:
         if path.suffix == PARITY:
@@ -78,9 +86,11 @@ def drop_stray_parity(edit: Edit) -> None:
 
 
 def write_parity(edit: Edit, *, own_file: bool = True, is_checked: bool = False) -> None:
-    """For each file that has none that fits, or take it away if the watch wants none.
+    """Write parity for each of the archive's files that has none that fits.
 
-    The archive's own file gets parity only while it is sealed. `is_checked` spares reading that again.
+    If the watch wants no parity, delete it instead. The archive's own file gets parity only with `own_file`,
+    and only while it is sealed. `is_checked` says that its checksums were just checked, which spares reading
+    it again.
     """
     archive, names = edit.archive, edit.names
     for part, file in archive.part_files.items():
@@ -100,12 +110,15 @@ def _renew(edit: Edit, file: File, path: Path, check: Callable[[], None] | None)
         disk.unlink(path)
     if edit.watch.parity:
         _write(file, status, path, edit.heartbeat)
-    own = edit.archive.file  # whose new ctime tells the index and the daemon to look again
+    own = edit.archive.file  # Its new ctime will tell the index and the daemon to look again.
     own.set_mtime((status if file is own else own.stat()).st_mtime_ns)
 
 
 def _write(file: File, status: os.stat_result, path: Path, heartbeat: Heartbeat) -> None:
-    """With no sync and no temporary name: a torn one fails its checksums, and is written again."""
+    """Write a file's parity to `path`.
+
+    This needs no sync and no temporary name, since torn parity fails its checksums and is written again.
+    """
     try:
         with disk.create(path) as parity:
             at = 0

@@ -1,11 +1,13 @@
-"""Looks after the files that go with an archive: drops parity that no longer fits, and moves them all when
-their log has been renamed. The caller holds the folder's lock.
+"""Looks after the files that go with an archive, when the archive changes or its log is renamed.
 
-A small archive's parity can rebuild all of it. So parity goes, durably, before its archive is replaced, and
-is marked before that is appended to. Otherwise a later loss could be healed into an earlier state.
+A small archive's parity can rebuild all of it. So parity is deleted, durably, before its archive is replaced,
+and is marked before that is appended to. Otherwise a later loss could be healed into an earlier state.
 
-The archive goes last, so that the next change starts this again after a crash. Whatever stayed behind would
-be missed by `rm` and `redact`, and would count as part of the next log under the old name.
+When a log has been renamed, all of its stored files move. Whatever stayed behind would be missed by `rm` and
+`redact`, and would count as part of the next log under the old name. The archive moves last, so that after a
+crash the next change starts the move again.
+
+The caller must hold the folder's lock.
 """
 
 import errno
@@ -27,7 +29,10 @@ from rolloutd.platform.scratch import Scratch
 
 
 def drop_parity(names: Names, parts: Iterable[Part] = ()) -> bool:
-    """Of the archive's own file and of those parts, before they are replaced. Says whether there was any."""
+    """Delete the parity of the archive's own file and of those parts. Return whether there was any.
+
+    Call this before those files are replaced.
+    """
     found = [path for path in (names.parity, *map(names.part_parity, parts)) if os.path.lexists(path)]
     for path in found:
         disk.unlink(path)
@@ -46,7 +51,11 @@ def keep_unreadable_parity(names: Names, damaged_copy: Path) -> None:
 
 
 def before_appending(names: Names, archive: Archive) -> None:
-    """The parity stays good for its shards, but must stop saying where the archive ends."""
+    """Mark the parity of a sealed archive as no longer saying where the archive ends, ahead of a commit.
+
+    The parity stays good for the shards that it covers. If it cannot be marked, or covers more than the
+    archive now holds, it is deleted.
+    """
     if not (archive.state.sealed or archive.is_short):
         return  # that was done at the first commit since the sealing
     with suppress(OSError, RefusedError):
@@ -61,7 +70,10 @@ def before_appending(names: Names, archive: Archive) -> None:
 
 
 def copy_stored_files(old: Names, new: Names, parts: Sequence[Part]) -> None:
-    """Give a log an archive of its own, where another file may just as well be the one that was renamed."""
+    """Copy an archive, its parts and its pin to a new log's names.
+
+    This is done in place of a move where another file may just as well be the log that was renamed.
+    """
     if is_pinned(old):
         with suppress(FileExistsError):
             disk.create(new.pin).close()
@@ -98,7 +110,10 @@ def move_stored_files(old: Names, new: Names, parts: Sequence[Part]) -> None:
 
 
 def _move(path: Path, old: Names, new: Names) -> None:
-    """A temporary file stays: it is swept, or the archive names it."""
+    """Rename one of a log's stored files to go with the log's new name.
+
+    A temporary file stays where it is, since it will be swept away, or the archive names it.
+    """
     name, mark = path.name, ARCHIVE_CONFLICT.search(path.name)
     if name.startswith(old.damaged_prefix):
         disk.rename_new(path, new.next_damaged_copy(PARITY if name.endswith(PARITY) else ""))

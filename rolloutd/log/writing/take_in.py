@@ -28,15 +28,21 @@ Commit = Callable[[State, bytes], None]
 
 
 class Incoming(NamedTuple):
+    """Another machine's copy of a log, with the instructions for importing it."""
+
     log: Log
-    redactor: Redactor | None  # of what was redacted here
+    redactor: Redactor | None  # for the secrets that were redacted on this machine
     heals: bool
 
     def patches(self, text: Iterable[bytes]) -> list[Patch]:
         return self.redactor.patches_in(text) if self.redactor else []
 
     def beyond(self, ours: History | None, theirs: History) -> Iterator[bytes]:
-        """What their copy adds to ours. The plan is old by now, so the two are compared again."""
+        """Yield the bytes that their copy adds to ours, with known secrets redacted.
+
+        The plan is old by now, so the two are compared again. Raise BusyError if theirs no longer has all of
+        ours.
+        """
         start, skip = max(ours.first.size, theirs.first.size) if ours else 0, 0
         if ours:
             found = compare(lambda: ours.lines_to_merge(start), lambda: theirs.lines_to_merge(start))
@@ -50,7 +56,10 @@ class Incoming(NamedTuple):
 
 
 def _in_whole_lines(theirs: History, start: int) -> Iterator[bytes]:
-    """An agent here will append to them."""
+    """Yield their text so that a transcript ends with a whole line, since an agent here will append to it.
+
+    A half-written last line is dropped, and one that only lacks its newline is given one.
+    """
     if not (theirs.is_transcript and theirs.ends_mid_line()):
         yield from theirs.lines_to_merge(start)
         return
@@ -63,6 +72,7 @@ def _in_whole_lines(theirs: History, start: int) -> Iterator[bytes]:
 
 
 def take_in(edit: Edit, incoming: Incoming) -> None:
+    """Import their copy: as a new archive if ours is missing or damaged, and otherwise as further lines."""
     with incoming.log.history() as theirs:
         written = round(incoming.log.facts_of(theirs.view).last_written * 1e9)
         if incoming.heals or not edit.view.exists:
@@ -72,7 +82,10 @@ def take_in(edit: Edit, incoming: Incoming) -> None:
 
 
 def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
-    """The agent's own file stays as it is, until `restore` or a rotation."""
+    """Append to our archive the lines that only their copy has.
+
+    The agent's own file stays as it is, until `restore` or a rotation.
+    """
     edit.editor.method.archive(edit, to_end=True)
     if edit.state.swap or (edit.view.source and edit.state.mid_line):
         raise BusyError(f"{edit.names.source}: it is being written to. Import again when the agent is done.")
@@ -84,7 +97,10 @@ def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> No
 
 
 def _adopt(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
-    """The archive gets its name only when it is whole, and has given every byte back from the disk."""
+    """Write a new archive from their copy.
+
+    The archive gets its name only when it is whole, and has given every byte back from the disk.
+    """
     first = theirs.first.size
     patches = [Patch(first + at, data) for at, data in incoming.patches(theirs.chunks())]
     with Scratch(edit.names.scratch) as scratch:
@@ -125,7 +141,11 @@ def _their_blocks(edit: Edit, theirs: History, patches: list[Patch]) -> Iterator
 
 
 def _append(commit: Commit, state: State, text: Iterable[bytes], written: int, edges: Edges | None) -> None:
-    """With the `edges` of a log that has no source, each commit notes the file that `restore` would write."""
+    """Encode the text, and commit it as imported lines.
+
+    If the `edges` of a log that has no source are given, each commit also notes the file that `restore` would
+    write.
+    """
     frame, data = Frame(), b""
 
     def finish() -> None:
@@ -152,7 +172,10 @@ def _whole(state: State, edges: Edges) -> Cursor:
 
 
 def _accounting_for_source(edit: Edit, fresh: Archive, state: State) -> State:
-    """A source that is here belongs to the damaged archive, whose records had other numbers."""
+    """Return the state with a cursor that relates the local source, if any, to the new archive.
+
+    A source that is here belongs to the damaged archive, whose records had other numbers.
+    """
     source, whole, old = edit.view.source, _whole(state, edges_of(fresh)), edit.state.source
     if (
         source

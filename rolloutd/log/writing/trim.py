@@ -35,7 +35,10 @@ _LARGEST_WIDENED = 64 << 20
 
 
 def trim(edit: Edit, limit: int) -> Rewrite | None:
-    """None where nothing was deleted."""
+    """Delete the archive's oldest parts to bring it within `limit` bytes, cutting it into parts if need be.
+
+    Return the archive's disk space before and after, or None if nothing was deleted.
+    """
     _drop_stray_parts(edit)
     before = archive_facts(edit.view).allocated
     dropped = _drop_oldest(edit, limit)  # first, to make room
@@ -46,7 +49,10 @@ def trim(edit: Edit, limit: int) -> Rewrite | None:
 
 
 def _drop_stray_parts(edit: Edit) -> None:
-    """A trim that was killed leaves parts that no archive names. One may go if it has nothing of its own."""
+    """Delete the parts that no archive names, which a killed trim leaves behind.
+
+    A part is deleted only if it holds nothing that the archive lacks.
+    """
     names, first = edit.names, edit.state.first
     if edit.log.damaged_copies():
         return  # they may be the damaged archive's
@@ -87,7 +93,7 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
 
 
 def _cut(edit: Edit, limit: int) -> None:
-    """Move the records of the archive's own file to parts, but for a last few too small to be one."""
+    """Move the records of the archive's own file to parts, except for a last few too small to make a part."""
     edit.editor.encoder = None
     parts: list[Part] = []
     had_parity = os.path.lexists(edit.names.parity)
@@ -107,9 +113,9 @@ def _cut(edit: Edit, limit: int) -> None:
 
 
 def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
-    """Gives the frames that are left over.
+    """Write the records of the archive's own file as parts, add those to `parts`, and return the frames left.
 
-    A reader opens every part. So they are wider the further they lie beyond the limit, and stay few.
+    A reader opens every part. So parts are wider the further they lie beyond the limit, which keeps them few.
     """
     archive, start, part_size = edit.archive, edit.state.own_start, max(1, limit // PARTS_A_LIMIT)
     builder, blocks = _PartBuilder(start, part_size), {block.start: block for block in archive.own_blocks()}
@@ -136,7 +142,7 @@ def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
 
 
 class _PartBuilder:
-    """Frames of records that copy from nothing before `start`."""
+    """Collects the frames of one part, whose records must copy from nothing before `start`."""
 
     def __init__(self, start: Position, part_size: int) -> None:
         self.start, self.size = start, 0
@@ -145,11 +151,14 @@ class _PartBuilder:
         self._frame, self._blocks = Frame(), list[bytes]()
 
     def ends_at(self, end: Position) -> bool:
-        """No frame that was taken as it is reaches further."""
+        """Return whether the part may end here, because no frame that was copied whole reaches further."""
         return self._copied_until <= end.records
 
     def offer(self, archive: Archive, block: Block) -> None:
-        """A frame of a good size is taken as it is, since compressing it again is most of the work."""
+        """Copy a frame into the part unchanged, if it has a good size and needs no earlier part.
+
+        This saves compressing it again, which is most of the work.
+        """
         if not _WORTH_KEEPING <= block.label.compressed <= self._part_size // 2:
             return
         numbered = enumerate(archive.encoded_records(block)[0], block.start.records)
@@ -160,6 +169,10 @@ class _PartBuilder:
             self.size, self._copied_until = self.size + block.stop - block.at, block.end.records
 
     def add(self, archive: Archive, piece: Piece) -> None:
+        """Add a record, unless it came with a copied frame.
+
+        One that copies from before the part is stored whole.
+        """
         if piece.start.records < self._copied_until:
             return
         number, size, lines, _, base, *_ = piece.record
@@ -181,7 +194,10 @@ class _PartBuilder:
 
 
 def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> None:
-    """A part's name follows from its content, so one left by a crash is simply written again."""
+    """Write and verify a part, or the archive's own file if `part` is None, and give it its name.
+
+    A part's name follows from its content, so one left by a crash is simply written again.
+    """
     with Scratch(edit.names.scratch) as scratch:
         for _ in write_checked(scratch, blocks, state).pieces(state.own_start):
             edit.heartbeat(0)

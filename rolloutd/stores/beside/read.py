@@ -1,11 +1,9 @@
-"""Reads a log whose archive lies beside it, or in the one folder that stands in for that.
+"""Finds and reads a log whose archive lies beside it, or in the one folder that stands in for that.
 
-Says which folder holds the archives of a folder's logs. That is usually the folder itself.
-
-ZCode zips its `cli/rollout` for bug reports and empties it to free space, so those archives go to the sibling
-`cli/rollout.delta`. A watch's `archive_dir` can choose any other place. A reader may have no configuration,
-so such a choice is also noted on the disk: in the state folder, and by a file among the archives that leads
-back.
+A folder's archives are usually in the folder itself. But ZCode zips its `cli/rollout` for bug reports and
+empties it to free space, so those archives go to the sibling `cli/rollout.delta`. A watch's `archive_dir` can
+choose any other place. A reader may have no configuration, so such a choice is also noted on the disk: in the
+state folder, and by a file among the archives that leads back to the logs.
 """
 
 import os
@@ -85,6 +83,7 @@ def usual_archive_folder(folder: Path) -> Path:
 
 
 def usual_folders_of(folder: Path) -> ArchiveFolders:
+    """Return where a folder's archives belong and may still lie, going by its path alone."""
     usual = usual_archive_folder(folder)
     is_apart = usual != folder and usual.resolve() != folder.resolve()
     return ArchiveFolders(usual, (folder,)) if is_apart else ArchiveFolders(folder)
@@ -110,7 +109,7 @@ def archive_folders_of(folder: Path, watch: "Watch | None" = None) -> ArchiveFol
 
 
 def logs_folder_of(folder: Path) -> Path:
-    """Return the folder whose archives this one holds. Any other folder is its own."""
+    """Return the folder of logs whose archives this folder holds. Any other folder is returned as it is."""
     with suppress(OSError):
         logs = Path(os.fsdecode((folder / WAY_BACK).read_bytes()))
         if any(os.path.samefile(each, folder) for each in _noted_for(logs)):
@@ -119,6 +118,10 @@ def logs_folder_of(folder: Path) -> Path:
 
 
 def usual_logs_folder(folder: Path) -> Path:
+    """Return the folder of logs that an archive folder's name implies.
+
+    This reverses `usual_archive_folder`.
+    """
     return folder.with_name(_ZCODE_LOGS) if folder.name == _ZCODE_ARCHIVES else folder
 
 
@@ -126,7 +129,10 @@ _CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])  # all but white 
 
 
 def _is_text(file: File) -> bool:
-    """Going by its start, which a power cut may have left as zeros."""
+    """Return whether the file looks like text, going by its start.
+
+    Leading zeros are ignored, since a power cut may have left them.
+    """
     head = file.read(0, 4096).lstrip(b"\0").removeprefix(BOM)
     if head.lstrip().startswith((b'{"', b"{}", b"[")) and b"\0" not in head[:8]:
         return True
@@ -134,6 +140,8 @@ def _is_text(file: File) -> bool:
 
 
 class BesideLog(Log):
+    """A log whose archive lies beside it, or in the folder that stands in for that."""
+
     def __init__(self, names: Names, folders: ArchiveFolders, method: str | None) -> None:
         super().__init__(names, method)
         self._folders = folders

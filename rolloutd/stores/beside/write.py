@@ -36,7 +36,7 @@ class _Beside(Method):
 
 
 class Lean(_Beside):
-    """Leaves the agent's lean form, or else the last lines.
+    """The method that archives a log, and leaves the agent's lean form of it, or else its last lines.
 
     The lean file is made from the previous one and the records since, never from the whole session.
     """
@@ -63,7 +63,7 @@ class Lean(_Beside):
 
 
 class Empty(_Beside):
-    """Leaves an empty file once its session is idle.
+    """The method that archives a log, and leaves an empty file once its session is idle.
 
     A reader that keeps a byte offset sees nothing move during a live session. If it starts again at byte 0
     when the file shrinks, it also sees each line once after a resume, where a lean file's would count twice.
@@ -83,7 +83,10 @@ class Empty(_Beside):
 
 
 class AsItIs(Method):
-    """For redacting a log that is only observed. It leaves nothing in that folder, not even a lock."""
+    """A method that shrinks nothing, used to redact a log that is only observed.
+
+    It leaves nothing in the log's folder, not even a lock.
+    """
 
     name = "as it is"
 
@@ -99,14 +102,17 @@ class AsItIs(Method):
 
 
 def _require_unneeded(edit: Edit) -> None:
-    """The plan has looked at this too, but another file may have taken the name since."""
+    """Raise if another agent needs the source as it is.
+
+    The plan has checked this too, but another file may have taken the name since.
+    """
     if edit.view.source and (needer := other_agent_needing(edit.view.source, edit.watch.profile)):
         raise RefusedError(refusal(edit.names.source, needer))
 
 
 def _lean_form(edit: Edit, lines: Iterator[bytes]) -> Iterator[bytes]:
     assert edit.watch.profile.writing.lean
-    # In the same folder, since /tmp may be memory, or a less private disk.
+    # The spool lies beside the archive, since /tmp may be memory, or a less private disk.
     with FileSpool(edit.names.scratch.with_suffix(".spool.new")) as spool:
         form = edit.watch.profile.writing.lean(spool)
         at_start = True

@@ -29,6 +29,7 @@ _PATIENCE = 200  # tries, 10 ms apart. A Codex holds the coordination lock only 
 
 
 def home_of(folder: Path) -> Path:
+    """Return the Codex home that a folder of sessions belongs to. Raise if it is in none."""
     root = codex.AGENT.nearest_root(folder)
     if root is None:
         raise RefusedError(
@@ -39,7 +40,10 @@ def home_of(folder: Path) -> Path:
 
 
 def _lock_file(path: Path) -> Path:
-    """People link these, to share sessions between homes."""
+    """Return a lock file's real path, and make its folder.
+
+    People link these files, to share sessions between homes.
+    """
     real = Path(os.path.realpath(path))
     disk.make_folders(real.parent)
     return real
@@ -47,7 +51,10 @@ def _lock_file(path: Path) -> Path:
 
 @contextmanager
 def maintenance(folder: Path) -> Iterator[None]:
-    """Keeps Codex's own compression and migration away, and any other rolloutd. It never waits."""
+    """Hold Codex's maintenance lock, or raise BusyError at once if it is taken.
+
+    The lock keeps out Codex's own compression and migration, and any other rolloutd.
+    """
     path = _lock_file(home_of(folder) / ".tmp/rollout-maintenance.lock")
     with ExitStack() as held:
         try:
@@ -61,7 +68,10 @@ def maintenance(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def thread_closed(source: Path, thread: str) -> Iterator[None]:
-    """No Codex can open any thread meanwhile, and each gives up after 30 s. So be quick."""
+    """Hold Codex's coordination lock, so that the thread stays closed. Raise BusyError if it is open.
+
+    No Codex can open any thread meanwhile, and each gives up after 30 s. So the caller must be quick.
+    """
     locks = home_of(source.parent) / "thread-writer-locks"
     with ExitStack() as held:
         for _ in range(_PATIENCE):
@@ -77,18 +87,24 @@ def thread_closed(source: Path, thread: str) -> Iterator[None]:
         yield
 
 
-# Before 0.137 it cannot read them, before 0.147 a live thread takes no lock, and before this a fork fails.
+# Compressing is unsafe with an old Codex. Before 0.137 it cannot read compressed rollouts, before 0.147 a
+# live thread takes no lock, and before `OLDEST` a fork fails. Sessions begun within this many days show which
+# versions are in use.
 _LATELY_DAYS = 30
 _VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(-?)")
 
 
 def session_meta(rollout: File) -> dict[str, Any]:
+    """Return the payload of a rollout's first line if that is `session_meta`, or else an empty dict."""
     first = glance(next(split_lines(rollout.chunks(0, LONGEST_PARSED_LINE), LONGEST_PARSED_LINE), b""))
     return as_dict(first.get("payload")) if first.get("type") == "session_meta" else {}
 
 
 def _order(version: str) -> tuple[int, ...]:
-    """A pre-release comes before its release, and what cannot be read before everything."""
+    """Return a sort key for a version.
+
+    A pre-release sorts before its release, and an unreadable version before everything.
+    """
     match = _VERSION.search(version)
     return (*map(int, match.groups()[:3]), not match[4]) if match else ()
 
@@ -116,7 +132,7 @@ def _installed_version(program: str, _changed_ns: int) -> str:
     import subprocess  # slow to import, and every command that has a watch imports this module
     import tempfile
 
-    # In a home of its own, since even this writes to one.
+    # It runs in a temporary home, since even `--version` writes to its home.
     with suppress(OSError, subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as home:
         answer = subprocess.run(
             [program, "--version"],

@@ -1,6 +1,7 @@
-"""Reads a Codex rollout, plain or compressed. Where both forms exist the plain one wins, as for Codex.
+"""Reads a Codex rollout, whether it is plain or compressed.
 
-A rollout that Codex, rolloutd or the user has compressed as `.jsonl.zst`, read as if it were plain.
+A rollout that Codex, rolloutd or the user has compressed as `.jsonl.zst` is read as if it were plain. Where
+both forms exist the plain one wins, as it does for Codex.
 """
 
 import mmap
@@ -38,7 +39,10 @@ _sound: dict[tuple[Stamp, int], int] = {}  # the sizes of files that have passed
 
 
 def compress(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """One frame, with its size and checksum. Raises ZstdError unless the chunks add up to `size`."""
+    """Yield the chunks compressed as one zstd frame, with its content size and checksum.
+
+    Raise ZstdError unless the chunks add up to `size`.
+    """
     option = zstd.CompressionParameter
     compressor = zstd.ZstdCompressor(
         options={
@@ -54,7 +58,11 @@ def compress(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
 
 
 class Decompressed(File):
-    """`read`, `chunks` and `size` are of the content. All else is of the file, which it does not own."""
+    """A zstd file that is read as if it were plain.
+
+    `read`, `chunks` and `size` apply to the decompressed content. Everything else applies to the compressed
+    file, which this object does not own.
+    """
 
     def __init__(self, file: File) -> None:
         super().__init__(file.path, file.fd)
@@ -65,11 +73,13 @@ class Decompressed(File):
 
     @property
     def has_long_window(self) -> bool:
+        """Return whether the first frame's window covers its whole content, or reaches Codex's limit."""
         head = self._file.read(0, 6).ljust(6, b"\0")
         return head.startswith(_MAGIC) and bool(head[4] & _ONE_SEGMENT or (head[5] >> 3) + 10 >= WINDOW_LOG)
 
     @property
     def may_be_ours(self) -> bool:
+        """Return whether rolloutd may have compressed this file: it has a long window and a checksum."""
         return self.has_long_window and bool(self._file.read(4, 1)[0] & _HAS_CHECKSUM)
 
     @property
@@ -92,7 +102,10 @@ class Decompressed(File):
         return None
 
     def check(self) -> int:
-        """Returns the content's size. `read` alone may give bytes that the checksum then rejects."""
+        """Verify the file's checksum, and return the size of its content.
+
+        `read` alone may give bytes that the checksum then rejects. A file that has passed is not read again.
+        """
         status = self.stat()
         key = Stamp.of(status), status.st_ctime_ns
         if (size := _sound.get(key)) is None:
@@ -121,11 +134,12 @@ class Decompressed(File):
         return ((at, data) for at, data in self._recent if at - size < offset < at + len(data))
 
     def forget_content(self) -> None:
+        """Free the memory that decompression holds. The next read starts again from the beginning."""
         self._stream, self._reached = None, 0
         self._recent.clear()
 
     def decompress(self) -> Iterator[bytes]:
-        """All of it. What it gives is to be trusted only if it runs to its end."""
+        """Yield the whole content. What is yielded can be trusted only if the iterator runs to its end."""
         at, rest, length = 0, b"", self._file.size()
         while rest or at < length:
             frame = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
@@ -152,7 +166,7 @@ ROLLOUT = re.compile(r"rollout-.{,230}\.jsonl", re.DOTALL)  # only Codex reads i
 
 
 def plain_name(name: str) -> str:
-    """Of a compressed rollout. Any other name stays as it is."""
+    """Return a compressed rollout's name without `.zst`. Any other name is returned as it is."""
     plain = name.removesuffix(SUFFIX)
     return plain if plain != name and ROLLOUT.fullmatch(plain) else name
 
@@ -162,12 +176,17 @@ def compressed_path(names: Names) -> Path:
 
 
 def restored_marks(names: Names) -> tuple[Path, Path]:
-    """A restored rollout has no archive to note that in. Releases up to 0.1.0 left the second mark."""
+    """Return the two paths at which a marker file may say that this rollout was restored.
+
+    A rollout has no archive to note that in. Releases up to 0.1.0 left the marker at the second path.
+    """
     beside = names.scratch.with_suffix(".restored")
     return state_folder() / "restored" / names.source.name, beside
 
 
 class NativeView(View):
+    """A rollout's open files: the plain one, the compressed one, and a plain one that was set aside."""
+
     def __init__(self, names: Names) -> None:
         super().__init__(names)
         try:
@@ -201,7 +220,7 @@ class NativeView(View):
 
 
 class _SettledTail(Tail):
-    """Of a file that nobody writes to."""
+    """The tail of a file that nobody writes to, which therefore needs no check for an overwrite."""
 
     def read(self, at: int, size: int) -> bytes:
         if isinstance(self.file, Decompressed):
@@ -234,6 +253,8 @@ class _NativeHistory(History):
 
 
 class NativeLog(Log):
+    """A Codex rollout, which has no archive and is either plain or compressed as `.jsonl.zst`."""
+
     store = "native"
     refusal = "this is a compressed Codex rollout. Give it the codex profile."
 
@@ -253,7 +274,10 @@ class NativeLog(Log):
         return FullFile(history.size, history.chunks, not history.is_stored, [])
 
     def is_shrunk(self, history: History) -> bool:
-        """What Codex compressed by itself is its own affair."""
+        """Return whether rolloutd may have compressed the rollout.
+
+        What Codex compressed by itself does not count.
+        """
         original = history.view.original
         return original.may_be_ours if isinstance(original, Decompressed) else history.is_stored
 

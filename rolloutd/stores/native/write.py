@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 
 
 class Native(Method):
+    """The method that compresses an idle Codex rollout into the `.jsonl.zst` that Codex reads itself."""
+
     name = store = "native"
     may_delete = False
     largest_in_parallel = 32 << 20  # a window is as large as its rollout, up to 128 MiB
@@ -69,7 +71,8 @@ class Native(Method):
             obstacle = why_too_old(home_of(watch.path))
         except RefusedError as error:
             obstacle = str(error)
-        # It lists whole folders. Asking anew for each rollout of a large one would take quadratic time.
+        # The check lists whole folders, so a good result is remembered for a while. Checking anew for each
+        # rollout of a large folder would take quadratic time.
         now = clock.monotonic()
         self._new_enough_until[watch.path] = 0 if obstacle else now + min(100 * (now - began), 10)
         return obstacle
@@ -156,7 +159,10 @@ class Native(Method):
         return True
 
     def take_in(self, edit: Edit, incoming: "Incoming") -> None:
-        """As a plain rollout, which wins over a compressed one, and is compressed when it is due."""
+        """Import another machine's copy as a plain rollout.
+
+        That wins over a compressed one, and is compressed when it is due.
+        """
         names, old = edit.names, None if incoming.heals else edit.view.original
         status = old.stat() if old else None
         disk.make_folders(names.folder)
@@ -201,7 +207,10 @@ def _reopened(edit: Edit) -> NativeView:
 
 
 def _settle_aside(edit: Edit, aside: File) -> float:
-    """It goes if it has nothing of its own. Otherwise it is the rollout again."""
+    """Unlink the plain file that was set aside if it has nothing of its own, or else put it back.
+
+    Return the seconds to wait before trying again, or 0 when done.
+    """
     editor, current = edit.editor, edit.view.original
     if not writers.hold_on(aside):
         if wait := editor.quiet.remaining(aside):
@@ -229,7 +238,10 @@ def _both_stay(file: File) -> RefusedError:
 
 
 def _thread_of(rollout: File) -> str:
-    """From line 1, since the name of a reverted thread's file has two ids."""
+    """Return the id of the rollout's thread, or raise if it has none.
+
+    The id is read from line 1, since the name of a reverted thread's file has two ids.
+    """
     thread = as_text(session_meta(rollout).get("id"))
     if not re.fullmatch(r"[\w-]{1,200}", thread, re.ASCII):
         raise RefusedError(
@@ -250,7 +262,7 @@ def _content(edit: Edit, file: File) -> Iterator[bytes]:
 
 
 def _common_start(edit: Edit, chunks: Iterable[bytes], file: File) -> int | None:
-    """Their size, if the file starts with them."""
+    """Return the total size of the chunks if the file starts with them, and otherwise None."""
     offset = 0
     for chunk in chunks:
         if file.read(offset, len(chunk)) != chunk:
@@ -261,7 +273,10 @@ def _common_start(edit: Edit, chunks: Iterable[bytes], file: File) -> int | None
 
 
 def _verify(new: Scratch, old: File, are_equal: Callable[[], bool]) -> None:
-    """Gives the new file the old one's mode and mtime, and compares the two once it comes from the disk."""
+    """Give the new file the old one's mode and mtime, and raise unless `are_equal` confirms its content.
+
+    The new file is first synced and dropped from the cache, so that the comparison reads it from the disk.
+    """
     stamp = old.stamp()
     new.resemble(old)
     new.sync()

@@ -36,10 +36,12 @@ Block = dict[str, Any]
 
 
 def base64_in(line: bytes) -> int:
+    """Return the number of bytes in the line's runs of base64 that are long enough to offload."""
     return sum(match.end(1) - match.start(1) for match in _BASE64.finditer(line))
 
 
 def has_references(line: bytes) -> bool:
+    """Return whether the line may contain a reference to an offloaded image."""
     return _REFERENCE_KEY.encode() in line or b"[rolloutd-attachments/" in line
 
 
@@ -65,7 +67,7 @@ def _tag(call: Block) -> bytes:
 
 
 def _enclosing_object(line: bytes, at: int, key: str) -> tuple[int, int] | None:
-    """The span of the innermost object around offset `at` that has this key."""
+    """Return the start and end of the innermost JSON object around offset `at` that has this key, if any."""
     text = line.decode("latin-1")  # keeps offsets in bytes
     start = at
     for _ in range(1000):
@@ -82,7 +84,11 @@ def _enclosing_object(line: bytes, at: int, key: str) -> tuple[int, int] | None:
 
 
 class _Lightener:
-    """A short token stands in for each run of base64, which leaves a line that is cheap to parse."""
+    """Takes the images out of one line.
+
+    While it works, a short token stands in for each run of base64, which leaves a line that is cheap to
+    parse.
+    """
 
     def __init__(self, line: bytes, store: Store) -> None:
         self._store = store
@@ -106,7 +112,11 @@ class _Lightener:
         return self._line
 
     def _file(self, data: bytes, mime_type: str | None = None) -> tuple[str, str] | None:
-        """Without a type, it is stored only if it starts as a picture does."""
+        """Store the image that this base64 encodes, and return its file name and path.
+
+        Return None if it is not stored. Without a MIME type, it is stored only if it starts as a picture
+        does.
+        """
         if not self._stored.get(data) and (image := _decode(data)):
             known = next((each for start, each in _SIGNATURES.items() if image.startswith(start)), None)
             extension = known if mime_type is None else _EXTENSIONS.get(mime_type, "bin")
@@ -114,7 +124,10 @@ class _Lightener:
         return self._stored.get(data)
 
     def _encoding(self, text: bytes, block: Block) -> tuple[bytes, bytes, bytes] | None:
-        """Of an image block: what stands before its token, the token, and what stands after."""
+        """Split an image block's JSON in `text` into the part before its token, the token, and the rest.
+
+        Return None if the block is no image, or cannot be replaced on its own.
+        """
         token = as_text(block.get("data")).encode(errors="replace")
         if block.get("type") != "image" or token not in self._hidden:
             return None
@@ -163,11 +176,15 @@ def _type_beside(text: bytes, token: bytes) -> str | None:
 
 
 def take_out(line: bytes, store: Store) -> bytes:
+    """Return the line with its tools' large images replaced by references.
+
+    Each image is passed to `store`.
+    """
     return line if len(line) < SMALLEST_IMAGE or _OWN_TABLE in line else _Lightener(line, store).lightened()
 
 
 def _decode(data: bytes) -> bytes | None:
-    """The image, provided that encoding it gives these very bytes again."""
+    """Decode base64, or return None unless encoding the result gives these very bytes again."""
     try:
         image = binascii.a2b_base64(data, strict_mode=True)
     except binascii.Error:
@@ -176,7 +193,10 @@ def _decode(data: bytes) -> bytes | None:
 
 
 def put_back(line: bytes, fetch: Fetch) -> bytes:
-    """Raises ValueError for a reference that has been mangled."""
+    """Return the line with its references replaced by the images that `fetch` gives.
+
+    Raise ValueError for a reference that has been mangled.
+    """
     if not has_references(line):
         return line
     base64_of = cache(lambda name: binascii.b2a_base64(fetch(name), newline=False))
@@ -196,7 +216,7 @@ def put_back(line: bytes, fetch: Fetch) -> bytes:
 
 
 def _references(text: bytes, ours: list[Block]) -> Iterator[tuple[bytes, Block]]:
-    """Each of our text blocks in this JSON, as encoded, with its reference."""
+    """Yield each text block of `ours` that occurs in this JSON, as encoded there, with its reference."""
     for match in _REFERENCE.finditer(text):
         if span := _enclosing_object(text, match.start(), _REFERENCE_KEY):
             block = load_object(encoded := text[span[0] : span[1]], exact=False)

@@ -1,6 +1,7 @@
-"""Reads a transcript with its images put back. They are named by hash, and shared by a folder.
+"""Reads a transcript with its offloaded images put back, and finds the images that are no longer used.
 
-Finds the offloaded images that no transcript refers to any more. It only reads.
+The images are named by their hash, and shared by all the transcripts in a folder. Nothing here changes a
+file.
 """
 
 import os
@@ -29,6 +30,7 @@ def attachments_size(folder: Path) -> int:
 
 
 def attachments_of(transcript: Path) -> Path:
+    """Return the folder that holds a transcript's offloaded images. Raise if it is a symbolic link."""
     folder = transcript.parent / ATTACHMENTS
     if folder.is_symlink():
         raise RefusedError(f"{folder}: it is a symbolic link. Make it a real folder.")
@@ -36,13 +38,17 @@ def attachments_of(transcript: Path) -> Path:
 
 
 def stem_of_image(image: bytes) -> str:
+    """Return the name under which an image is stored, without its extension: the SHA-256 of its bytes."""
     import hashlib  # slow to import, and every command imports this module
 
     return hashlib.sha256(image).hexdigest()
 
 
 def fetch_image(folder: Path, name: str) -> bytes:
-    """From the disk rather than the cache, and checked against its name."""
+    """Return a stored image, read from the disk and not the cache.
+
+    Raise if it is missing, or does not match the hash in its name.
+    """
     if not IMAGE_NAME.fullmatch(name):
         raise ValueError("an image reference names something other than an attachment")
     path = folder / name
@@ -61,7 +67,10 @@ def fetch_image(folder: Path, name: str) -> bytes:
 
 
 def rewritten(transcript: Path, chunks: Iterable[bytes], change: Callable[[bytes], bytes]) -> Iterator[bytes]:
-    """Each line as `change` makes it. One that is too long to parse stays as it is."""
+    """Yield each line of a transcript as `change` rewrites it.
+
+    A line that is too long to parse stays as it is.
+    """
     number, at_start = 1, True
     for piece in split_lines(chunks, LONGEST_PARSED_LINE):
         try:
@@ -75,6 +84,8 @@ def rewritten(transcript: Path, chunks: Iterable[bytes], change: Callable[[bytes
 
 
 class OffloadedLog(Log):
+    """A PI-Desktop transcript whose images may have been moved to files beside it."""
+
     store = "offloaded"
 
     def method_in_use(self) -> str | None:

@@ -38,6 +38,8 @@ from rolloutd.stores.offloaded.read import (
 
 
 class Offload(Method):
+    """The method that moves a PI-Desktop transcript's images to files beside it. It runs only on request."""
+
     name = "offload"
     store = "offloaded"
     by_request_only = True
@@ -60,6 +62,7 @@ class Offload(Method):
 
 
 def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
+    """Return what offloading a transcript, or undoing that, would do, without changing any file."""
     _require_app_closed(transcript)
     with _existing(disk.open_file(transcript), transcript) as source:
         rewriter = _Rewriter(source, undo=undo, dry_run=True)
@@ -105,7 +108,7 @@ class _Rewriter:
         if light in (line, full):
             self.images = counted
             return line
-        # Proved from the attachments as they are on the disk, before the originals go.
+        # Prove that the attachments on the disk give the line back, before the original images go.
         if not self._dry_run and images.put_back(light, fetch) != full:
             raise ValueError("its images could not be put back exactly")
         return light
@@ -160,7 +163,11 @@ def _require_app_closed(transcript: Path) -> None:
 
 
 def _drop_layout_cache(transcript: Path) -> None:
-    """The app trusts its cached offsets when a file has grown. The cache's exact name is unconfirmed."""
+    """Delete the app's cache of offsets into a transcript.
+
+    The app trusts those offsets when a file has grown. The cache's exact name is unconfirmed, so each likely
+    name is tried.
+    """
     for name in (transcript.stem, transcript.name):
         for ending in (".layout", ".layout.json"):
             disk.unlink(transcript.with_name(name + ending))

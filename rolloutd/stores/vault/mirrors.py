@@ -1,4 +1,4 @@
-"""Where the vault keeps a folder's archives, out of reach of the agent's own cleanup.
+"""Says where the vault keeps a folder's archives, out of reach of the agent's own cleanup.
 
 Each folder at the vault's top mirrors one tree, and its name holds that tree's path. So the vault alone says
 which logs are kept in it, whatever the configuration says now. A path in the home folder is written from
@@ -35,6 +35,7 @@ def existing_vaults() -> Iterator[str]:
 
 
 def vault_folder() -> str:
+    """Return the path of the vault in use, or the path where one would be made."""
     return next(existing_vaults(), f"{data_folder()}/vault")
 
 
@@ -76,6 +77,7 @@ def why_vault_is_missing() -> str:
 
 
 def require_vault() -> None:
+    """Raise VaultMissingError if a vault has been in use and is not there now."""
     if why := why_vault_is_missing():
         raise VaultMissingError(why)
 
@@ -91,7 +93,7 @@ def lock_folder_of(mirror: Path) -> Path:
 
 
 def mirror_for(root: Path) -> Path:
-    """The top folder that would hold this tree."""
+    """Return the vault's top folder that would mirror this tree, whether or not it exists yet."""
     require_vault()
     home = Path.home()
     written = _HOME / root.relative_to(home) if root.is_relative_to(home) else root
@@ -104,7 +106,7 @@ def _root_of(name: str) -> Path:
 
 
 class Mirrors:
-    """The vault's top folders as they are now. A walk through many folders looks at them once."""
+    """A snapshot of the vault's top folders, so that a walk through many folders lists them only once."""
 
     def __init__(self) -> None:
         self._vault = next(existing_vaults(), "")
@@ -116,10 +118,15 @@ class Mirrors:
 
     @property
     def roots(self) -> list[Path]:
+        """Return the root of each tree that the vault mirrors."""
         return [Path(each) for each in self._written.values()]
 
     def of(self, folder: Path, real: str = "") -> Path | None:
-        """The folder that holds this one's archives. A link may lead out of the mirrored tree."""
+        """Return the vault's folder for this folder's archives, or None if the folder is in no mirrored tree.
+
+        The folder is looked up by its `real` path and then as it is written, since a link may lead out of the
+        mirrored tree. Raise VaultMissingError if the vault is missing and might hold this folder.
+        """
         if self._why_missing and _may_be_mirrored(folder):
             raise VaultMissingError(self._why_missing)
         if self._real:
@@ -142,6 +149,7 @@ def _may_be_mirrored(folder: Path) -> bool:
 
 
 def mirror_of(folder: Path) -> Path | None:
+    """Return the vault's folder for this folder's archives, or None if the folder is in no mirrored tree."""
     return Mirrors().of(folder)
 
 
@@ -151,7 +159,7 @@ def is_in_vault(path: Path) -> bool:
 
 
 def original_of(path: Path) -> Path:
-    """What a path in the vault mirrors. Any other path is its own original."""
+    """Return the path that a path in the vault mirrors. Any other path is returned as it is."""
     if not is_in_vault(path):
         return path
     parts = Path(os.path.realpath(path)).relative_to(os.path.realpath(vault_folder())).parts

@@ -1,8 +1,7 @@
-"""Reads a file that is kept in the vault. Its history is all that it ever held.
+"""Reads a file that is kept in the vault, and works out which of its lines make the session.
 
-Works out which lines make a kept transcript, from all the generations that its file has had.
-
-A generation that does not continue the one before is one of three things:
+The file's history is all that it ever held, so a transcript is put together from all of its generations. A
+generation that does not continue the one before is one of three things:
 
 - cut short, as by a sync tool: the longer transcript stays the session;
 - begun anew, after a deletion or a cut: its new lines continue the old;
@@ -32,6 +31,8 @@ Read = Callable[[int, int], Iterator[bytes]]  # the bytes between two offsets
 
 
 class Line(NamedTuple):
+    """One line of a transcript: where it lies in the history, and what is needed to compare it."""
+
     start: int
     stop: int
     digest: int
@@ -43,11 +44,17 @@ class Line(NamedTuple):
 
 
 class Version(NamedTuple):
+    """The lines that make a transcript now, chosen from all of its generations."""
+
     lines: list[Line]
     replaces_text: bool  # an edit took out lines that the archive still has
 
 
 def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
+    """Describe each line of the text, which begins at offset `start`.
+
+    The pattern `turn_id` finds a turn's id.
+    """
     lines = []
     for line in split_lines(chunks, LONGEST_PARSED_LINE):
         turn = re.search(turn_id, line)
@@ -60,6 +67,11 @@ def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
 def latest_version(
     generations: Iterable[list[Line]], read: Read, *, cuts_are_meant: bool, was_freed: bool
 ) -> Version:
+    """Merge a transcript's generations, oldest first, into the lines that make the session now.
+
+    `cuts_are_meant` says that the agent rewinds by cutting its file short. `was_freed` says that rolloutd has
+    taken the file away, so that a generation with no line in common continues the old one and is no edit.
+    """
     lines, replaced = list[Line](), set[int]()
     for generation in generations:
         if is_foreign(generation) and lines and not is_foreign(lines):
@@ -81,12 +93,15 @@ def latest_version(
 
 
 def is_foreign(lines: list[Line]) -> bool:
-    """Something other than a transcript, such as the zeros that a power cut leaves."""
+    """Return whether these lines are no transcript at all, like the zeros that a power cut leaves."""
     return bool(lines) and not any(each.is_json for each in lines)
 
 
 def _is_edit(old: list[Line], new: list[Line]) -> bool:
-    """Both start at the first line in which they differ."""
+    """Return whether the new lines are an edit of the old ones, and not a continuation of them.
+
+    Both lists start at the first line in which the two generations differ.
+    """
     old_turns, new_turns = ([each.turn for each in lines if each.turn] for lines in (old, new))
     if not old_turns:
         return len(new) >= len(old) or new[0].digest in {each.digest for each in old}
@@ -108,7 +123,10 @@ OLDER_VERSION = (
 
 class _VaultView(View):
     def _open_source(self) -> File | None:
-        """A side file that has given way to a folder of its name is gone, like any that was deleted."""
+        """Open the source, if it exists.
+
+        A side file that has given way to a folder of its name counts as deleted.
+        """
         return super()._open_source() if self.names.has_source() else None
 
     @property
@@ -117,18 +135,23 @@ class _VaultView(View):
 
 
 class VaultHistory(History):
+    """The history of a file in the vault, whose conversation is put together from all of its generations."""
+
     @property
     def is_transcript(self) -> bool:
         return self._agent.appends_to(self.view.names.source)
 
     @property
     def _agent(self) -> "Agent":
-        """Not by `profile()`, which may read the very lines that this is needed for."""
+        """Return the agent that the archive names.
+
+        This avoids `profile()`, which may read the very lines that the agent is needed to choose.
+        """
         return recorded_author(self.state)
 
     @cached_property
     def _edited_source(self) -> File | None:
-        """The source, if it was edited between its edges since it was archived."""
+        """Return the source if it was edited between its edges since it was archived, and otherwise None."""
         view = self.view
         if view.archive and view.source and self.tails[-1].continues and view.has_new_mtime():
             return (
@@ -137,7 +160,10 @@ class VaultHistory(History):
         return None
 
     def _read(self, start: int, stop: int) -> Iterator[bytes]:
-        """An edited source counts as one more generation, after the end of the history."""
+        """Return the bytes between two offsets.
+
+        An edited source counts as one more generation, after the end of the history.
+        """
         if self._edited_source and start >= self.size:
             return self._edited_source.chunks(start - self.size, stop - self.size)
         return self.chunks(start, stop)
@@ -157,7 +183,10 @@ class VaultHistory(History):
 
     @cached_property
     def _version(self) -> Version | None:
-        """None where that is simply the whole history."""
+        """Return the lines that make the session, or None if no generations need merging.
+
+        That is so with a single generation, a file that is no transcript, or a damaged archive.
+        """
         if not self.is_transcript or self.view.damage or len(generations := self._generations()) == 1:
             return None
         lines = (lines_of(self._read(*each), each[0], self._agent.turn_id) for each in generations)
@@ -181,6 +210,10 @@ class VaultHistory(History):
         return {start for start, _ in self._generations()}
 
     def full_chunks(self, *, keep_line_numbers: bool = False) -> Iterator[bytes]:
+        """Yield the bytes of the file as `restore` would write it.
+
+        With `keep_line_numbers`, each line of the history that is skipped is yielded as a blank line.
+        """
         reached, chunk = 0, b"\n"
         for start, stop in self._ranges:
             if not chunk.endswith(b"\n"):
@@ -229,6 +262,8 @@ class VaultHistory(History):
 
 
 class VaultLog(Log):
+    """A file whose archive is kept in the vault."""
+
     store = "vault"
     refusal = 'its folder is kept in the vault. Give its watch method = "vault".'
 

@@ -34,6 +34,8 @@ _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file
 
 
 class Vault(Method):
+    """The method that copies each of a session's files to the vault, and does not shrink the source."""
+
     name = store = "vault"
 
     def suits(self, profile: Agent) -> bool:
@@ -124,7 +126,10 @@ class Vault(Method):
         return wait
 
     def _take_in_restored(self, edit: Edit) -> None:
-        """With its old mtime, the agent's next cleanup would take the file again."""
+        """Record a restored file as the source, and give it a new mtime.
+
+        With its old mtime, the agent's next cleanup would take the file again.
+        """
         last_written, date = max(edit.state.mtime_ns, edit.state.newest_ns), _restored_mtime_ns(edit)
         edit.reopen()
         disk.unlink(edit.names.freed_mark)
@@ -136,7 +141,7 @@ class Vault(Method):
 
 
 def _is_restored(state: State) -> bool:
-    """The source is the file that `undo` put together, and is yet to be archived as that."""
+    """Return whether the source is the file that `undo` put together, and is yet to be archived as that."""
     return state.source.lean_size > 0 and state.source.covers is not None
 
 
