@@ -1,1 +1,4 @@
-"""One module a use case. Each returns a typed report, which lists its own JSON, and prints nothing."""
+"""The use cases behind the commands, with one module for each.
+
+They print nothing. Each returns a typed report, which spells out its own JSON fields.
+"""

@@ -1,4 +1,4 @@
-"""What users are told about each method: before they choose it, while it runs, and when they leave it."""
+"""Words what users are told about each method: before they choose it, while it runs, and on leaving it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

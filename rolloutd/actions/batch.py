@@ -1,9 +1,10 @@
-"""Sees a command's actions through to the end, on all cores.
+"""Runs a command's actions to their end, in batches and on several cores.
 
 The locks of a batch's folders are held for that batch, and forked workers share them. Displaced files wait
 out their grace period while the next batch runs.
 
-Lets the changes to many logs wait out their grace periods at the same time.
+Changes that are not planned actions, such as imports and redactions, are written as tasks. `see_through`
+interleaves those, so that they too wait out their grace periods at the same time.
 """
 
 import heapq
@@ -37,13 +38,17 @@ _WORTH_FORKING = 32 << 20
 _LONGEST_TURN = 2.0  # seconds, after which a daemon that waits for the lock is let in
 _LETTING_IN = 0.3
 _MOST_WORKERS = 4
-_SMALL = 32 << 20  # with such logs a worker often waits for the disk, so there are two for each core
-_CHANGE_FORM = (Step.DELETE, Step.RESTORE)  # `compact` itself sees to the steps of its plan.
-_MOST_LOCKS = 100  # each takes a descriptor
+# With logs under this size a worker often waits for the disk, so twice as many are started.
+_SMALL = 32 << 20
+# After these steps, derived files such as token counts are updated. For other steps, `compact` does that.
+_CHANGE_FORM = (Step.DELETE, Step.RESTORE)
+_MOST_LOCKS = 100  # Each lock takes a file descriptor.
 
 
 @dataclass(eq=False)
 class Job:
+    """One action on one log, with its progress and, once it has run, its result or error."""
+
     editor: Editor
     action: Action
     along: Sequence["Job"] = ()  # the removals that happen together with this one, or not at all
@@ -61,12 +66,12 @@ class Job:
 
     @cached_property
     def folder(self) -> Path:
-        """The folder whose lock the job needs."""
+        """Return the folder whose lock the job needs."""
         return self.method.lock_folder(self.editor.names)
 
     @property
     def is_tailed_by_a_daemon(self) -> bool:
-        """If one is running."""
+        """Return whether a daemon, if one is running, archives this log as it grows."""
         return self.method.terms(self.editor.watch.profile).archives_live
 
     @property
@@ -78,11 +83,13 @@ class Job:
         return [Removal(each.editor, each.action) for each in self.along]
 
     def take(self, answer: Answer, error: Exception | None) -> None:
+        """Record the outcome of one step, and what is to be done next and when."""
         self.next, self.due = answer.then, clock.monotonic() + answer.wait
         self.result, self.error = self.result or answer.result, error
 
 
 def carry_out_one(editor: Editor, action: Action, heartbeat: Heartbeat = no_heartbeat) -> Rewrite | None:
+    """Run one action to its end, and return the rewrite that it made, if any. Raise if it fails."""
     carry_out([job := Job(editor, action)], heartbeat)
     if job.error:
         raise job.error
@@ -90,7 +97,10 @@ def carry_out_one(editor: Editor, action: Action, heartbeat: Heartbeat = no_hear
 
 
 def carry_out(jobs: Sequence[Job], heartbeat: Heartbeat = no_heartbeat) -> None:
-    """Fills in each job's outcome. One bad session does not stop the rest."""
+    """Run the jobs to their end, and store each one's result or error in it.
+
+    One job that fails does not stop the rest.
+    """
     removals = sorted((job for job in jobs if job.action.step in REMOVALS), key=lambda job: job.folder)
     with shared_scans():
         _run_lossless([job for job in jobs if job.action.step not in REMOVALS], heartbeat)
@@ -124,14 +134,15 @@ def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
         waiting = _advance_those_due([*waiting, *batch], heartbeat)
         for job in batch:
             if is_disk_full(job.error):
-                _drain(waiting, heartbeat)  # the displaced files hold the space that we have earned
+                # Free the space that the displaced files still hold, and try again.
+                _drain(waiting, heartbeat)
                 job.next = job.action
                 waiting = _advance_those_due([job], heartbeat)
     _drain(waiting, heartbeat)
 
 
 def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
-    """Those of one group wait out their grace periods together."""
+    """Yield the jobs in groups whose locks are held at once and whose grace periods pass together."""
     group, folders = list[Job](), set[Path]()
     for job in jobs:
         if len(folders) > _MOST_LOCKS or (len(group) >= _BATCH_SESSIONS and job.folder not in folders):
@@ -144,7 +155,10 @@ def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
 
 @contextmanager
 def _locked(jobs: list[Job]) -> Iterator[None]:
-    """Always in one order, so that no two commands wait for each other."""
+    """Hold the locks of all the jobs' folders.
+
+    They are always taken in the same order, so that no two commands wait for each other.
+    """
     by_folder = {each.folder: each.editor for job in jobs for each in (job, *job.along)}
     with ExitStack() as locks:
         for folder in sorted(by_folder):
@@ -173,9 +187,9 @@ def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Rotations come first, since their grace periods can then pass meanwhile.
+    """Yield the jobs in batches, with rotations first so that their grace periods pass while the rest run.
 
-    Within a folder, sessions of like size run together, so that no core waits long for another.
+    Within a folder, logs of like size run together, so that no core waits long for another.
     """
 
     def kind(job: Job) -> tuple[bool, Path, bool]:
@@ -223,7 +237,8 @@ def _run_batch(batch: list[Job], heartbeat: Heartbeat) -> None:
         try:
             held.enter_context(_locked(batch))
         except (OSError, RolloutdError):
-            _advance_those_due(batch, heartbeat)  # so that one folder's trouble is only its own jobs'
+            # Run them one by one, so that a folder that cannot be locked fails only its own jobs.
+            _advance_those_due(batch, heartbeat)
         else:
             _run_forked(batch, heartbeat)
 
@@ -243,7 +258,7 @@ def _run_forked(batch: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _advance_those_due(jobs: list[Job], heartbeat: Heartbeat) -> list[Job]:
-    """Returns those that must wait longer."""
+    """Take the next step of each job that is due, and return the jobs that are still unfinished."""
     for job in jobs:
         if job.next and clock.monotonic() >= job.due:
             job.take(*_attempt(job, heartbeat))
@@ -251,6 +266,7 @@ def _advance_those_due(jobs: list[Job], heartbeat: Heartbeat) -> list[Job]:
 
 
 def _drain(jobs: list[Job], heartbeat: Heartbeat) -> None:
+    """Advance the jobs, sleeping through their waits, until all have finished."""
     while jobs:
         pause(min(job.due for job in jobs) - clock.monotonic(), heartbeat)
         jobs = _advance_those_due(jobs, heartbeat)

@@ -1,6 +1,7 @@
-"""One pass of lossless steps. `scan` asks `plan_target` too, so that the two always agree.
+"""Plans and carries out `compact`, which is one pass of lossless steps over the logs.
 
-What to do on a disk too full to compact anything.
+`scan` uses `plan_target` too, so that the two commands always agree. If the disk is too full to compact
+anything, `way_out` tells the user how to get started.
 """
 
 import shlex
@@ -35,7 +36,10 @@ from rolloutd.watch import Mode, Watch
 
 
 def way_out(sessions: list[Facts], watch: Watch) -> str | None:
-    """Names the log that needs the least room, of those that would then make room for the next."""
+    """Return advice on how to start compacting on a full disk, or None if there is none to give.
+
+    It names the log that needs the least room, among those that would then free enough for the next.
+    """
     if not terms_for(watch).has_quotas:  # such files must not be moved away to be compacted
         return None
     findings = [Finding(each, Outlook.NOW, True) for each in sessions if not each.problem]
@@ -60,11 +64,16 @@ def way_out(sessions: list[Facts], watch: Watch) -> str | None:
 
 
 def _room_for(finding: Finding) -> int:
-    """Twice what stays, since a lean file is spooled before it is written."""
+    """Estimate the free space that compacting this log needs.
+
+    That is twice the size of what stays, since a lean file is spooled before it is written.
+    """
     return max(MiB, 2 * (finding.session.size - finding.frees))
 
 
 class TargetPlan(NamedTuple):
+    """The jobs that `compact` would run on one target, with a finding for each of its logs."""
+
     watch: Watch
     findings: list[Finding]
     jobs: list[Job]
@@ -77,6 +86,8 @@ class TargetPlan(NamedTuple):
 
 @dataclass
 class CompactReport:
+    """The plan of a `compact` run, to which the outcome is added when it is carried out."""
+
     plans: list[TargetPlan]
     dry_run: bool
     size_before: int
@@ -99,6 +110,7 @@ class CompactReport:
 
     @property
     def succeeded(self) -> int:
+        """Count the logs that were neither refused nor failed, including those that needed no work."""
         usable = sum(
             not (each.session.problem or each.session.needed_by or plan.obstacle)
             for plan in self.plans
@@ -135,6 +147,11 @@ class CompactReport:
 def plan_target(
     catalog: Catalog, target: Target, idle_after: Amount | None = None, *, named_ones_wait: bool = False
 ) -> TargetPlan:
+    """Plan the lossless steps for one target, without changing anything.
+
+    `idle_after` replaces the watch's limit. Files that were named one by one usually count as idle at once,
+    unless `named_ones_wait` is set.
+    """
     watch, named = target.watch, target.only is not None
     found = [each.listing for each in catalog.folders(watch)]
     terms, sessions = terms_for(watch), catalog.sessions([target])
@@ -183,7 +200,10 @@ def _job_for(action: Action, logs: dict[Path, Log], watch: Watch) -> Job:
 
 
 def preview(catalog: Catalog, target: Target) -> TargetPlan:
-    """With estimates. For a folder that is only observed, it is the plan once its user has opted in."""
+    """Return a target's plan, with estimates of what it would free.
+
+    For a folder that is only observed, this is the plan that would apply once its user had opted in.
+    """
     watch = target.watch
     if watch.method is None and method_of(watch).suits(watch.profile):
         idle_after = 0 if method_of(watch).by_request_only else watch.limits.idle_after
@@ -198,7 +218,10 @@ def preview(catalog: Catalog, target: Target) -> TargetPlan:
 def plan_compaction(
     catalog: Catalog, targets: Sequence[Target], idle_after: Amount | None, *, dry_run: bool
 ) -> CompactReport:
-    """It changes nothing. For a dry run, `size_after` is an estimate."""
+    """Plan `compact` for these targets, without changing anything.
+
+    For a dry run, the report's `size_after` is an estimate.
+    """
     plans = [plan_target(catalog, target, idle_after) for target in targets]
     findings = [each for plan in plans for each in plan.findings]
     if dry_run:
@@ -231,7 +254,7 @@ def plan_compaction(
 
 
 def carry_out_compaction(report: CompactReport, heartbeat: Heartbeat) -> None:
-    """Carries the plan out, and completes the report."""
+    """Carry out the report's plan, and add the resulting size, notes and errors to the report."""
     for plan in report.plans:
         for listing in plan.listings:
             try:

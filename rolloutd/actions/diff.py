@@ -1,4 +1,4 @@
-"""Compares what two requests of a session sent to the model. Read-only."""
+"""Compares what two requests of a session sent to the model. It changes nothing."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,16 +17,20 @@ from rolloutd.log.reading.reader import History
 
 
 class Sent(NamedTuple):
+    """What one request sent to the model, as far as the log has it."""
+
     system: str
     tools: dict[str, Any]
     model: str
-    offset: int  # ZCode may log only the messages from here on
+    offset: int  # how many earlier messages ZCode has left out of this line
     messages: list[Any]
-    is_delta: bool  # those before `offset` are the previous line's
+    is_delta: bool  # whether the messages before `offset` are those of the previous line
 
 
 @dataclass
 class Difference:
+    """What changed from request A to request B in the model, system prompt, tools and messages."""
+
     path: Path
     lines: tuple[int, int]
     models: tuple[str, str]
@@ -53,6 +57,7 @@ class Difference:
 
 
 def compare(log: Log, a: int, b: int) -> Difference:
+    """Return how the request on line `b` differs from the one on line `a`. Raise if either is no request."""
     with log.history() as history:
         old, new = _request_at(history, a), _request_at(history, b)
     system = unified_diff(old.system.splitlines(), new.system.splitlines(), n=1, lineterm="")
@@ -61,7 +66,7 @@ def compare(log: Log, a: int, b: int) -> Difference:
         "removed": [name for name in old.tools if name not in new.tools],
         "changed": [name for name, tool in new.tools.items() if old.tools.get(name, tool) != tool],
     }
-    # What lies before the other line's window was sent, though it was not logged.
+    # Skip the messages before the other line's offset: that request sent them too, but did not log them.
     added = _lacking(old.messages, new.messages[max(0, old.offset - new.offset) :], b)
     removed = _lacking(new.messages, old.messages[max(0, new.offset - old.offset) :], a)
     not_logged = max(0, new.offset - old.offset - len(old.messages))
@@ -72,8 +77,13 @@ def compare(log: Log, a: int, b: int) -> Difference:
 
 
 def _lacking(known: list[Any], messages: list[Any], line: int) -> list[Message]:
+    """Return those of `messages` that are not among the `known` ones."""
+
     def gist(message: Any) -> bytes:
-        """A cache marker turns a string into a block, and pi stamps old messages anew."""
+        """Return a message in a form that can be compared, with no timestamp and its text as a block.
+
+        A cache marker turns a string into a block, and pi gives old messages new timestamps.
+        """
         fields = as_dict(message) | {"timestamp": None}
         if isinstance(text := fields.get("content"), str):
             fields["content"] = [{"type": "text", "text": text}]

@@ -1,4 +1,4 @@
-"""Opts in to an agent's method, or out, by editing the configuration as its owner would."""
+"""Turns an agent's method on or off by editing the configuration file, as its owner would by hand."""
 
 import os
 import stat
@@ -28,8 +28,10 @@ from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch
 
 
 class Change(NamedTuple):
+    """A proposed edit of the configuration file, with what to tell the user about it."""
+
     path: Path
-    text: str | None  # None where it already says so
+    text: str | None  # the file's new content, or None if it needs no change
     explanation: list[str]
     obstacle: str = ""
 
@@ -41,7 +43,10 @@ def found_agents() -> list[Agent]:
 
 
 def plan_keeping(config_path: Path | None) -> Change:
-    """Turn the vault on for every agent that can have one and is not disabled, installed or not."""
+    """Work out the change that turns the vault on for every agent that can have one, installed or not.
+
+    Agents that the user has disabled are left out.
+    """
     before = load_config(config_path)
     document = _document(before)
     for agent in (each for each in AGENTS.values() if each.uses_vault):
@@ -156,7 +161,10 @@ def plan_enabling(config_path: Path | None, agent: Agent, limits: Mapping[str, s
 
 
 def _watch_in_the_way(config: Config, profile: Agent, folders: list[Path]) -> Watch | None:
-    """One from before the agent had a profile."""
+    """Return another profile's watch that lies in these folders of an agent that uses the vault, if any.
+
+    Such a watch dates from before the agent had a profile of its own.
+    """
     wanted = [Watch.with_defaults(each, profile) for each in folders if profile.uses_vault]
     others = (each for each in config.watches if each.profile is not profile)
     return next((other for other in others if any(each.reaches(other.path) for each in wanted)), None)
@@ -193,7 +201,7 @@ def plan_disabling(config_path: Path | None, agent: Agent) -> Change:
 
 
 def apply(change: Change, socket: Path) -> bool:
-    """Returns whether a daemon has taken it up."""
+    """Write the changed configuration and ask the daemon to reload. Return whether a daemon has loaded it."""
     assert change.text is not None
     path = Path(os.path.realpath(change.path))  # it may be a link into someone's dotfiles
     disk.make_folders(path.parent)
@@ -209,7 +217,7 @@ def apply(change: Change, socket: Path) -> bool:
 
 
 def _document(config: Config) -> Any:
-    """Return the file as a document to edit, which has at least one table."""
+    """Return the configuration file as a TOML document to edit, with at least one `[[watch]]` table."""
     text = config.text or ""
     document = tomlkit.parse(text if text.endswith("\n") or not text else f"{text}\n")
     if not document.get("watch"):  # Once there is a table, an agent with none is only observed.

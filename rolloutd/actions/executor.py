@@ -1,9 +1,10 @@
-"""Carries out one planned action. The daemon and the commands both do so by calling `advance`.
+"""Carries out one planned action at a time, for the daemon and the commands alike.
 
-A plan is old by the time that it is carried out, so the action's preconditions are checked again under the
-lock. `advance` never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
+A plan is old by the time that it is carried out, so `advance` checks the action's preconditions again under
+the lock. It never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
 
-Half-written files from a crash, and parity whose archive has gone. Neither is anyone's only copy.
+`sweep` tidies up between actions. It deletes half-written files from a crash, and parity whose archive has
+gone. Neither is the only copy of anything.
 """
 
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ _SEALED_IN_PASSING = MiB  # a larger archive waits for the plan
 
 
 class Answer(NamedTuple):
+    """The outcome of one step, which says either that the action is done or what to ask for after a wait."""
+
     then: Action | None = None  # None means "done"
     wait: float = 0  # seconds, before asking for `then`
     result: Rewrite | None = None
@@ -54,8 +57,9 @@ def advance(
     by_daemon: bool = False,
     along: Sequence[Removal] = (),
 ) -> Answer:
-    """The daemon never waits for the lock, and will be there to finish a rotation.
+    """Take the next step of an action under the folder's lock, and return whether more is to come.
 
+    With `by_daemon`, it never waits for the lock, and counts on the caller being there to finish a rotation.
     A removal happens only if those `along` with it do too.
     """
     method = method_of(editor.watch)
@@ -83,12 +87,16 @@ def advance(
 def abandon(
     editor: Editor, action: Action, *, by_daemon: bool = False, along: Sequence[Removal] = ()
 ) -> None:
-    """For a caller that was told to wait and will not be back. Anything but a removal can stay half done."""
+    """Give up an action, for a caller that was told to wait and will not be back.
+
+    The files that a removal has set aside are put back. Any other action can stay half done.
+    """
     if action.step in REMOVALS:
         remove.put_back([Removal(editor, action), *along], wait=not by_daemon)
 
 
 def still_in_use(editor: Editor) -> BusyError:
+    """Return the error for a log whose displaced file is still being written to, or is mounted."""
     return BusyError(
         f"{editor.names.source}: a process still writes to the file that was there before, or has it "
         "mounted. Nothing is lost; run `rolloutd compact` when the agent is done."
@@ -152,11 +160,12 @@ def _on_request(edit: Edit, method: Method, action: Action) -> Answer:
     if action.step == Step.ROTATE:
         result = method.shrink(edit, Pace.GIVE_WAY)
     elif action.step == Step.RESTORE or (edit.state.restored and edit.state.lacks_lines):
-        result = method.undo(edit)  # once more after a late write
+        result = method.undo(edit)  # A restore is repeated after a late write.
     return _to_be_finished(edit, method, action, result) if result else DONE
 
 
 def _as_planned(edit: Edit, method: Method, planned: Action, policy: Policy, by_daemon: bool) -> Answer:
+    """Do whatever is still due of a planned action, judging by the log as it is now."""
     source, facts = edit.view.source, edit.log.facts_of(edit.view)
     must_be_idle = not policy.terms.archives_live and planned.step in (Step.ARCHIVE, Step.ROTATE)
     if must_be_idle and source and (source.stamp() != planned.facts.stamp or writers.is_open(source)):
@@ -192,11 +201,15 @@ _ARRIVES_WITHIN = 600  # seconds
 
 
 def half_written(listing: Listing) -> list[Path]:
+    """Return the `.new` files in a listing, which a crash may have left and which are safe to delete."""
     return [path for path in listing.own if path.name.endswith(".new")]
 
 
 def stray_parity(listing: Listing) -> list[Path]:
-    """It may hold the text of an archive that was deleted by hand, or by an older release."""
+    """Return the parity files whose archive or part has gone.
+
+    Such a file may hold the text of an archive that was deleted by hand, or by an older release.
+    """
     names = listing.parity and listing.parity - set(map(parity_name, listing.archived))
     parts = (found[0] for path in listing.own if (found := PART.search(path.name)))
     tags = {each.removeprefix(".part-").removesuffix(ARCHIVE) for each in parts}
@@ -208,7 +221,11 @@ def stray_parity(listing: Listing) -> list[Path]:
 
 
 def sweep(listing: Listing, watch: Watch, *, wait: bool = True) -> None:
-    """Without `wait` it is the daemon, which may be looking at a backup that has only half arrived."""
+    """Delete a folder's half-written files and stray parity, or finish moving its archives if that is due.
+
+    The daemon calls this without `wait`. It then does not wait for the lock, and it spares recent parity,
+    which may belong to a backup that has only half arrived.
+    """
     for folder in listing.to_move_from:
         with folder_lock(folder, wait=wait):
             pass  # A lock in that folder is what tells the next change to move its files.
@@ -217,7 +234,7 @@ def sweep(listing: Listing, watch: Watch, *, wait: bool = True) -> None:
     strays = [path for path in stray_parity(listing) if wait or _has_settled(path)]
     if paths := half_written(listing) + strays:
         with _lock(listing, watch, wait):
-            if strays:  # the listing is from before the lock
+            if strays:  # List the folder again, since the listing is from before the lock.
                 still = stray_parity(
                     read_listing(listing.folder, listing.archive_folder, listing.other_folders)
                 )

@@ -1,4 +1,4 @@
-"""Merges other machines' sessions into this one's. It never writes where they lie."""
+"""Merges other machines' sessions into this one's. It never writes to the folders that it imports from."""
 
 import os
 from collections import Counter
@@ -28,6 +28,11 @@ _HEADROOM = 4 * MiB
 
 @dataclass
 class Import:
+    """The plan of an import, in which failures are noted when it is carried out.
+
+    `secrets` are those that were redacted here, and must be redacted in the new lines too.
+    """
+
     merges: list[Merge]
     passed_over: list[PassedOver]
     secrets: list[str]
@@ -42,7 +47,11 @@ class Import:
         return [*failed, *(each for each in self.passed_over if each.is_failure)]
 
     def sessions(self) -> Counter[Outcome]:
-        """Each counts once, by its own log. One that has only gained other files is extended."""
+        """Count the sessions by outcome.
+
+        Each counts once, with the outcome of its own log. One that has only gained other files counts as
+        extended.
+        """
         outcomes = {each.owner: each.outcome for each in self.merges if each.ours.source == each.owner}
         for each in self.to_write:
             if outcomes.get(each.owner) == Outcome.PRESENT:
@@ -69,7 +78,10 @@ class Import:
 def plan_import(
     catalog: Catalog, paths: Sequence[Path], progress: Progress, *, takes_removed: bool
 ) -> Import:
-    """It changes nothing, and raises if there is too little space."""
+    """Work out what to do with each log under these paths, without changing anything.
+
+    Raise if there is too little space. With `takes_removed`, sessions that were deleted here are taken too.
+    """
     stores.require_vault()  # Even what goes to no vault is kept on the same disk.
     tops = dict.fromkeys(map(_folder_at, paths))
     found = [each for top in tops for each in logs_under(top, catalog.watches)]
@@ -96,7 +108,10 @@ def _folder_at(path: Path) -> Path:
 
 
 def _longest_first(foreign: list[Foreign]) -> list[Foreign]:
-    """Only copies of one file need an order, so the others are not opened for it."""
+    """Sort the logs so that longer copies of a file come before shorter ones.
+
+    Only logs that share a name need an order, so the others are not opened.
+    """
     names = Counter(each.watch.profile.trunk_of(each.place).name for each in foreign)
 
     def size(each: Foreign) -> int:
@@ -122,7 +137,10 @@ def _require_space_for(merges: list[Merge]) -> None:
 
 
 def _repair_from_parity(merges: list[Merge]) -> None:
-    """That gives the very same bytes, and another machine's copy may lack some."""
+    """Heal our damaged archives from their own parity, and mark the merges for which that fails.
+
+    Parity gives back the very same bytes, whereas another machine's copy may lack some.
+    """
     for each in merges:
         try:
             heal(Editor(each.ours, each.watch, method_of(each.watch)), no_heartbeat)
@@ -151,6 +169,7 @@ def carry_out_import(plan: Import, progress: Progress) -> None:
 
 
 def _taking_in(editor: Editor, incoming: Incoming, heartbeat: Heartbeat) -> Task:
+    """Take in one log and seal its archive, yielding the seconds to wait whenever a change must settle."""
     method, is_taken = method_of(editor.watch), False
     disk.make_folders(editor.names.archive_folder)
     while True:

@@ -1,9 +1,9 @@
-"""Decides what becomes of each of another machine's logs. It changes nothing.
+"""Decides what an import should do with each of another machine's logs. It changes nothing.
 
-A log is compared with every side of its namesake here, in whichever project that lies. So the outcome does
-not depend on the order in which machines import from each other.
-
-What another machine's copy of a log means for one that is here. It changes nothing.
+"Theirs" is the other machine's copy of a log, and "ours" is one that is here. `verdict_on` compares one such
+pair. Where copies have diverged, each is kept as a *side* of the log. `Merger` compares theirs with every
+side here, in whichever project that lies, so the outcome does not depend on the order in which machines
+import from each other.
 """
 
 import os
@@ -48,16 +48,20 @@ from rolloutd.watch import Watch
 
 
 class Outcome(StrEnum):
+    """What importing one log means for this machine's copy of it."""
+
     PRESENT = "present"  # all of it is here already
     ADDED = "added"
     EXTENDED = "extended"
     DIVERGED = "diverged"
     HEALED = "healed"
-    REMOVED = "removed"  # here, so it stays out
+    REMOVED = "removed"  # it was deleted here, so it is not imported
     FAILED = "failed"
 
 
 class Verdict(NamedTuple):
+    """The result of comparing another machine's copy of a log with one copy here."""
+
     outcome: Outcome
     comparison: Comparison
     saw_all_of_ours: bool = True  # neither damage nor a trim has hidden any of it
@@ -66,11 +70,13 @@ class Verdict(NamedTuple):
 
 class _Damage(NamedTuple):
     size: int  # of the history, as far as that is known
-    state: State = NOTHING_ARCHIVED  # if its last one can be read
+    state: State = NOTHING_ARCHIVED  # the archive's last state, if that can be read
 
 
 def verdict_on(log: Log, theirs: History) -> Verdict:
-    with suppress(DamagedError), log.history() as ours:  # the commonest case, at the least cost
+    """Compare another machine's history with a log here, and return what importing it would mean."""
+    # Try the commonest case first, since it is the cheapest.
+    with suppress(DamagedError), log.history() as ours:
         ours.warns_of_healing = False
         if have_the_same_records(ours, theirs) and not (ours.view.archive and ours.view.archive.healed):
             return Verdict(Outcome.PRESENT, Comparison(ours.size))
@@ -100,13 +106,20 @@ def _against_sound(ours: History, theirs: History) -> Verdict:
 
 
 def _is_older_version(ours: History, theirs: Text) -> bool:
-    """Text that was edited out here is still kept, and must not come back."""
+    """Return whether all of their text is in our history, counting its earlier versions.
+
+    Text that was edited out here is still kept there, and must not come back.
+    """
     if not (ours.generation_start or ours.has_older_version):
         return False
     return compare(ours.chunks, theirs).has_all_of_theirs or lies_within(ours.chunks, theirs)
 
 
 def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
+    """Return what is known of a damaged log, or None if it is sound.
+
+    With `despite_parity`, only damage that its parity cannot heal counts.
+    """
     damage = _Damage(1)
     try:
         with log.view() as view:
@@ -117,7 +130,8 @@ def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
                 damage = _Damage(size, NOTHING_ARCHIVED if archive.is_short else view.state)
                 archive.check_frames()
             elif view.original and not view.source:
-                for _ in view.original.chunks(0, view.original.size() + 1):  # to its checksum
+                # Read to the end, so that its checksum is checked.
+                for _ in view.original.chunks(0, view.original.size() + 1):
                     pass
             return damage if view.damage else None
     except DamagedError:
@@ -125,7 +139,10 @@ def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
 
 
 def _against_damaged(log: Log, damage: _Damage, theirs: History) -> Verdict:
-    """Theirs heals it if it has what can still be read here, and all that is known of the rest fits."""
+    """Return the verdict on their copy of a log that is damaged here.
+
+    Theirs heals ours if it has all that can still be read here, and fits all that is known of the rest.
+    """
 
     def readable() -> Iterator[bytes]:
         with suppress(DamagedError), log.history() as ours:
@@ -141,7 +158,11 @@ def _against_damaged(log: Log, damage: _Damage, theirs: History) -> Verdict:
 
 
 def _has_the_rest(theirs: History, damage: _Damage) -> bool:
-    """The last state has a hash of the file's first and last bytes, unless that was a lean one."""
+    """Return whether their copy fits what is known of the unreadable part of ours.
+
+    The archive's last state has a hash of the file's first and last bytes, unless that was a lean file.
+    Without that hash, only the sizes are compared.
+    """
     state, cursor = damage.state, damage.state.source
     if cursor.offset and cursor.offset == state.end.size - state.start.size and not cursor.lean_size:
         edges = Edges()
@@ -152,20 +173,23 @@ def _has_the_rest(theirs: History, damage: _Damage) -> bool:
 
 
 def shows_a_redaction(history: History) -> bool:
+    """Return whether any line has a mask, which is what a redaction leaves in place of a secret."""
     return any(map(masks_in, history.lines()))
 
 
 @dataclass(eq=False)
 class Merge:
+    """The decision on one of another machine's logs, with the log here that it goes to."""
+
     theirs: Log
     outcome: Outcome
-    ours: Log  # where it is, or is to be
+    ours: Log  # the log here, which may not exist yet
     watch: Watch
     owner: Path  # its session's own log here
-    size: int = 0  # that it will take, roughly
+    size: int = 0  # roughly the disk space that it will take
     beside: Path | None = None  # the side that it has diverged from
     error: str = ""
-    needs_repair: bool = False  # from its own parity, before anything is added to it
+    needs_repair: bool = False  # whether ours must be healed from its parity before anything is added
 
 
 class _Identity(NamedTuple):
@@ -177,25 +201,31 @@ class _Identity(NamedTuple):
 
 
 class _Side(NamedTuple):
+    """One copy of a log that is here, or will be once the import is done."""
+
     log: Log
     watch: Watch
-    text: Log  # another machine's, if that is about to be taken in
+    text: Log  # what to compare with: `log`, or another machine's copy that it is about to take in
     is_superseded: bool = False  # it was left in a project that its session has moved from
 
 
 class Merger:
+    """Decides on other machines' logs one by one, allowing for those that it has already decided to take."""
+
     def __init__(self, catalog: Catalog, foreign: Sequence[Foreign], *, takes_removed: bool) -> None:
         self.secrets: set[str] = set()  # redacted here, and learnt from the copies that were not
         self._takes_removed = takes_removed
-        self._new_ids: dict[Path, str] = {}  # by their own log, of sessions that go by another id here
+        # This has the new id of each session that goes by another id here, by the path of its own log there.
+        self._new_ids: dict[Path, str] = {}
         self._paths = {each.place for each in foreign}
         self._sides = defaultdict[_Identity, list[_Side]](list)
-        self._folders: dict[tuple[str, str], Path] = {}  # of each session that is here
+        self._folders: dict[tuple[str, str], Path] = {}  # the folder of each session here, by agent and id
         self._removed, self._removed_logs = set[_Identity](), set[str]()
         for watch in dict.fromkeys(each.watch for each in foreign):
             self._look_around(catalog, watch)
 
     def _look_around(self, catalog: Catalog, watch: Watch) -> None:
+        """Note the logs that this watch's agent has here, and those that were deleted here."""
         agent = watch.profile
         has_siblings = watch.path.name in agent.folder_names()
         roots = agent.roots_with(watch.path) if has_siblings else [watch.path]
@@ -219,7 +249,7 @@ class Merger:
                     self._removed_logs.add(agent.resume_id(deletion.path))
 
     def _identify(self, watch: Watch, source: Path) -> tuple[_Identity, Path]:
-        """With its session's own log."""
+        """Return the identity of a file, and the path of its session's own log."""
         agent = watch.profile
         owner = belonging_of(watch, source, self._paths.__contains__).owner
         trunk = agent.trunk_of(owner)
@@ -227,12 +257,14 @@ class Merger:
         return _Identity(agent.name, agent.resume_id(trunk) or str(trunk), file), owner
 
     def is_own_log(self, foreign: Foreign) -> bool:
+        """Return whether this is a session's own log, as opposed to one of its side files."""
         return self._identify(foreign.watch, foreign.place)[1] == foreign.place
 
     def merge(self, foreign: Foreign) -> Merge:
-        """Sessions' own logs must come first, and longer copies before shorter ones.
+        """Decide what becomes of one log. An error is returned as a merge that has failed.
 
-        Then side files can follow their log, and one that is about to be added needs no extending.
+        Call this for sessions' own logs first, and for longer copies before shorter ones. Then side files can
+        follow their log, and a log that is about to be added needs no extending.
         """
         here, identity, owner = self._placed_here(foreign)
         try:
@@ -251,7 +283,10 @@ class Merger:
         return merge
 
     def _placed_here(self, foreign: Foreign) -> tuple[Foreign, _Identity, Path]:
-        """In the project where its session is here, and under the id that its side has here."""
+        """Return the log with the place that it belongs in here, its identity, and its session's own log.
+
+        The place is in the project where its session is here, and under the id that its side has here.
+        """
         watch, place = foreign.watch, foreign.place
         identity, owner = self._identify(watch, place)
         if NO_PROJECT in owner.parts:
@@ -337,11 +372,15 @@ class Merger:
         return merge
 
     def _was_removed(self, watch: Watch, owner: Path) -> bool:
-        """Then files that it has gained elsewhere stay out too."""
+        """Return whether the session with this own log was deleted here.
+
+        If so, the files that it has gained elsewhere stay out too.
+        """
         session = watch.profile.resume_id(owner)
         return bool(session) and session in self._removed_logs and not stores.log_for(owner).exists()
 
     def _free_place(self, foreign: Foreign, fork: bytes) -> tuple[Watch, Path]:
+        """Return the watch and path for a new log, under a name that none of its other sides has."""
         agent, sides = foreign.watch.profile, self._sides[self._identify(foreign.watch, foreign.place)[0]]
         taken, place = {each.log.source.name for each in sides}, foreign.place
         for attempt in count():
@@ -358,7 +397,7 @@ def _their_home(foreign: Foreign) -> Path:
 
 
 def _size_of(theirs: History) -> int:
-    """A plain log is taken to shrink to a third."""
+    """Estimate the disk space that a history will take here. Plain text is taken to shrink to a third."""
     archive = theirs.view.archive
     stored = sum(block.label.compressed for block in archive.blocks()) if archive else 0
     return stored + (theirs.size - theirs.state.end.size) // 3

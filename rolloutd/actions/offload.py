@@ -46,6 +46,7 @@ class OffloadReport(NamedTuple):
 
 
 def is_transcript(source: Path) -> bool:
+    """Return whether this is a PI-Desktop transcript whose images may be offloaded."""
     with log_at(source).history() as history:
         ours = owner_of(source.parent) in (None, pi_desktop.AGENT) and history.view.archive is None
         return ours and Offload().suits(history.profile())
@@ -60,6 +61,7 @@ def require_transcript(source: Path) -> Path:
 
 
 def offload_images(source: Path, progress: Progress, *, undo: bool, dry_run: bool) -> OffloadReport:
+    """Move one transcript's images to files, or with `undo` put them back, and report the sizes."""
     watch = replace(Watch.with_defaults(source.parent, pi_desktop.AGENT), method=Offload.name)
     editor = editor_of(log_at(source, watch), watch)
     facts = editor.log.facts() or Facts(source)
@@ -74,7 +76,10 @@ def offload_images(source: Path, progress: Progress, *, undo: bool, dry_run: boo
 
 
 def transcripts_in(folder: Path) -> list[Path]:
-    """The app's data folder stands for its `sessions`."""
+    """Return the PI-Desktop transcripts in a folder, and raise if there are none.
+
+    Given the app's data folder, it looks in the `sessions` folder inside that.
+    """
     profile, folder = pi_desktop.AGENT, Path(os.path.abspath(folder))
     folder = folder / profile.folder if (folder / profile.folder).is_dir() else folder
     logs = Catalog([]).logs(Target(Watch.with_defaults(folder, profile)))
@@ -87,12 +92,16 @@ def transcripts_in(folder: Path) -> list[Path]:
 
 
 def orphaned_images(paths: Sequence[Path], watches: Sequence[Watch]) -> dict[Path, list[Path]]:
-    """Return the images of deleted conversations, by folder, in those named or else those watched."""
+    """Return the offloaded images that no transcript refers to any more, by folder.
+
+    It looks in `paths`, or in the watched PI-Desktop folders if there are none.
+    """
     named = (each.absolute() / inner for each in paths for inner in ("", pi_desktop.AGENT.folder))
     folders = named if paths else (each.path for each in watches if each.profile is pi_desktop.AGENT)
     return {each: unused_images(each) for each in folders if (each / ATTACHMENTS).is_dir()}
 
 
 def delete_images(images: dict[Path, list[Path]]) -> None:
+    """Delete these offloaded images, except any that a transcript has come to refer to."""
     for folder, unused in images.items():
         delete_if_unused(folder, unused)

@@ -24,12 +24,17 @@ _READ_FOR_TURNS = 1 << 20
 
 
 def watch_of(place: Agent, folder: Path) -> Watch:
+    """Return a watch that only observes the files of this place in a folder."""
     plain = Watch.with_defaults(folder, GENERIC)
     return replace(plain, mode=Mode.OBSERVE, method=None, pattern=place.pattern, recursive=place.recursive)
 
 
 def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
-    """Its folders, as far as they lie within those that were named, or hold what was named."""
+    """Return targets for the folders of a place, narrowed to what the user has `named`, if anything.
+
+    A folder that lies within a named one is taken whole. Of one that holds something named, only that is
+    taken.
+    """
     found = []
     wholes = [watch_of(place, folder) for folder in existing_folders(place)]
     for file in filter(os.path.isfile, place.chosen_files()):
@@ -49,7 +54,7 @@ def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
 
 
 def measured(catalog: Catalog, targets: Sequence[Target]) -> list[Facts]:
-    """No file is opened."""
+    """Return the sizes and dates of the targets' logs, without opening any file."""
     return [log.outline() for target in targets for log in catalog.logs(target)]
 
 

@@ -15,6 +15,7 @@ from rolloutd.watch import Mode
 
 
 def passed_over_in_named_folders(catalog: Catalog, targets: Sequence[Target]) -> Iterator[str]:
+    """Yield notes on the files and subfolders that were left out of the folders that the user named."""
     for watch in (each.watch for each in targets if each.only is None):
         found, where = catalog.folders(watch), f"In {short_path(watch.path)}, passed over"
         if files := sum(
@@ -31,7 +32,10 @@ def passed_over_in_named_folders(catalog: Catalog, targets: Sequence[Target]) ->
 
 
 def passed_over_of_other_agents(catalog: Catalog, targets: Sequence[Target]) -> Iterator[str]:
-    """For a command that was given no PATH, and so reads only some of the agents' folders."""
+    """Yield a note that counts the agents' logs that were not read because they are not watched.
+
+    This is for a command that was given no PATH, and so reads only some of the agents' folders.
+    """
     files: dict[Path, str] = {}
     for watch in unwatched([each.watch for each in targets]):
         sessions = catalog.sessions_in([watch]) if watch.profile is not GENERIC else []
@@ -51,7 +55,7 @@ def passed_over_of_other_agents(catalog: Catalog, targets: Sequence[Target]) -> 
 
 
 def passed_over_as_unchanged(catalog: Catalog, targets: Sequence[Target], *, deleting: bool) -> Iterator[str]:
-    """For a command that was given no PATH: the watched sessions that it may not touch."""
+    """Yield notes on the watched sessions that a command with no PATH may not change, each saying why."""
     counts, taken = Counter[tuple[str, str]](), {each.watch.path for each in targets}
     for watch in (each for each in catalog.watches if each.path not in taken):
         agent = watch.profile

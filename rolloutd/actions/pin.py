@@ -12,7 +12,7 @@ from rolloutd.stores.methods import editor_on_request
 def pin(editor: Editor) -> None:
     lock = editor.lock()
     disk.make_folders(editor.names.archive_folder)
-    # Before taking the lock: a removal that holds it looks for the pin at its last moment.
+    # Create the pin before taking the lock, since a removal that holds it looks for a pin at its last moment.
     with suppress(FileExistsError):
         disk.create(editor.names.pin).close()
     with lock:

@@ -1,4 +1,4 @@
-"""Plans from the facts, and looks up the costly ones only where the plan turns on them."""
+"""Plans the work on a watch's logs, and looks up costly facts only where the plan depends on them."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -43,7 +43,10 @@ def make_plan(
     *,
     explain: bool = False,
 ) -> Plan:
-    """To `explain` why a session stays as it is, more of them are probed for writers."""
+    """Return the actions that are due for these logs, including any freeing, without changing anything.
+
+    With `explain`, more logs are probed for writers, so that the caller can say why one stays as it is.
+    """
     result = _plan_each_log(sessions, watch, policy, heartbeat, explain)
     if policy.free_after is None and policy.free_above is None:
         return result
@@ -82,6 +85,7 @@ def _side_files_in_use(
 def _plan_each_log(
     sessions: list[Facts], watch: Watch, policy: Policy, heartbeat: Heartbeat, explain: bool
 ) -> Plan:
+    """Draft a plan, look up the costly facts about the logs that it depends on, and plan again."""
     now = clock.now()
     ours = ("", watch.profile.name)
     sessions = [
@@ -119,7 +123,10 @@ def _plan_each_log(
 
 
 def _with_removals_examined(sessions: list[Facts], policy: Policy, now: float, heartbeat: Heartbeat) -> Plan:
-    """Reads only what the removals turn on, and plans again around any tie or damage that it finds."""
+    """Return a plan whose removals have been checked for damage and for ties in age.
+
+    It reads only the logs that the removals depend on, and plans again after any tie or damage that it finds.
+    """
     known = {each.path: each for each in sessions}
     by_second = defaultdict(list)
     for each in sessions:
@@ -149,7 +156,10 @@ def _log_of(facts: Facts) -> Log:
 
 
 def _times_inside(tied: list[Facts], heartbeat: Heartbeat) -> dict[Path, float]:
-    """A copy or a sync tool gives many files the same second. Empty, unless each of them holds a time."""
+    """Return the last time that is recorded inside each log, or nothing unless every one has such a time.
+
+    This breaks ties in age, since a copy or a sync tool gives many files an mtime in the same second.
+    """
     times = {}
     for each in tied:
         if not (time := last_time_in(_log_of(each))):

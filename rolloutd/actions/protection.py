@@ -33,6 +33,8 @@ class Standing(NamedTuple):
 
 
 class Protection(NamedTuple):
+    """Whether the daemon is running, and how well it keeps each installed agent's sessions."""
+
     is_running: bool
     standings: list[Standing]
     not_installed: list[Agent]
@@ -43,6 +45,7 @@ class Protection(NamedTuple):
 
     @property
     def answer(self) -> str:
+        """Return the sentence that tells the user whether their sessions are protected."""
         if not self.is_running:
             return "Not protected: the service is not running."
         if at_risk := [each.agent.label for each in self.standings if each.is_at_risk]:
@@ -53,6 +56,7 @@ class Protection(NamedTuple):
 
     @property
     def about_the_others(self) -> str:
+        """Return a sentence that lists the agents that are not installed, or "" if there are none."""
         return (
             f"Not installed: {listed([each.label for each in self.not_installed])}."
             if self.not_installed
@@ -74,7 +78,7 @@ class Protection(NamedTuple):
 
 
 def assess(status: dict[str, Any] | None) -> Protection:
-    """Work out the answer from the daemon's status, which is None if no daemon answers."""
+    """Work out which agents' sessions are protected. `status` is the daemon's, or None if none answers."""
     standings, not_installed = [], []
     for agent in (each for each in AGENTS.values() if each.home):
         watched = [each for each in status["folders"] if each["profile"] == agent.name] if status else []

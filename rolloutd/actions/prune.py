@@ -30,7 +30,7 @@ from rolloutd.watch import Watch
 
 
 class Rules(NamedTuple):
-    """What the user asked for. Any but `keep_last` replaces the configured limits."""
+    """The options given to `prune`. Any but `keep_last` replaces the configured limits."""
 
     older_than: Amount | None = None
     max_size: Amount | None = None
@@ -51,12 +51,15 @@ class Rules(NamedTuple):
 
 @dataclass
 class PruneReport:
+    """What `prune` plans to delete, and afterwards what came of it."""
+
     dry_run: bool
     jobs: list[Job] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # where the cut-offs lie
     warnings: list[str] = field(default_factory=list)
     titles: dict[Path, str] = field(default_factory=dict)
-    images: dict[Path, list[Path]] = field(default_factory=dict)  # that `offload` moved, by folder
+    # unused images that `offload` moved, by folder
+    images: dict[Path, list[Path]] = field(default_factory=dict)
     images_size: int = 0
 
     def add_images(self, images: dict[Path, list[Path]]) -> None:
@@ -107,7 +110,7 @@ def _freed_by(job: Job) -> int:
 
 
 def plan_pruning(catalog: Catalog, targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> PruneReport:
-    """It changes nothing."""
+    """Work out what these rules would delete from the targets, without changing anything."""
     report = PruneReport(dry_run)
     for target in targets:
         watch, limits = target.watch, rules.applied_to(target.watch.limits)
@@ -153,6 +156,7 @@ def _about_the_spared(target: Target, sessions: list[Facts], limits: Limits, mom
 
 
 def _marked(action: Action, watch: Watch) -> Action:
+    """Return the action, with a warning in its reason if it deletes a conversation that an app shows."""
     if action.step != Step.DELETE or action.facts.stamp is None:
         return action
     return action._replace(
@@ -175,7 +179,7 @@ def _about_the_cut_off(target: Target, sessions: list[Facts], policy: Policy, ch
 
 
 def carry_out_pruning(report: PruneReport) -> None:
-    """Carries the plan out, and completes the report."""
+    """Delete what the report lists, note each outcome in its job, and clear that text from the index."""
     delete_images(report.images)
     try:
         carry_out(report.jobs)

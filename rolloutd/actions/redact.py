@@ -1,6 +1,7 @@
-"""Takes secrets out of sessions, and then searches them again to say what is left.
+"""Finds given secrets in sessions and overwrites them.
 
-Where a session holds a secret, and the work that overwrites it there.
+`plan_redaction` finds every file that holds a secret, and changes nothing. `carry_out_redaction` overwrites
+the secrets, and then searches again to say what is left.
 """
 
 import os
@@ -36,11 +37,12 @@ from rolloutd.platform import disk, writers
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import method_for_redaction
 
-_CONTEXT = 48  # bytes before a secret. One that stands after the same ones again has the same effect.
+# Two matches have the same effect if this many bytes before them are the same, so only one is checked.
+_CONTEXT = 48
 
 
 class StructureError(UsageError):
-    """The secret is part of what makes a log readable."""
+    """Raised when a secret is part of what makes a log readable, so that it cannot be overwritten."""
 
     def __init__(self, path: Path, part: str, redactor: Redactor) -> None:
         super().__init__(
@@ -51,14 +53,17 @@ class StructureError(UsageError):
 
 @dataclass
 class Exposure:
+    """Where one session holds the secrets, and which of its files cannot be redacted."""
+
     session: Session
-    counts: dict[Path, int] = field(default_factory=dict)  # of occurrences, in each file that has any
-    members: list[Member] = field(default_factory=list)  # whose files those are
+    counts: dict[Path, int] = field(default_factory=dict)  # the number of matches in each file that has any
+    members: list[Member] = field(default_factory=list)  # the members that those files belong to
     is_in_signed_thinking: bool = False
     has_damaged_copy: bool = False
-    beyond_reach: dict[Path, str] = field(default_factory=dict)  # each with why
+    beyond_reach: dict[Path, str] = field(default_factory=dict)  # files to leave, each with the reason
 
     def why_open(self) -> str:
+        """Return a message that says how the session is in use, or "" if it is not."""
         agent, first = self.session.watch.profile, self.session.members[0]
         if agent.is_running(first.owner):
             return f"{agent.label} has this session open. Quit it, and run this again."
@@ -67,7 +72,11 @@ class Exposure:
 
 
 def search_session(session: Session, redactor: Redactor) -> Exposure:
-    """It changes nothing. A file that cannot be read is beyond reach, since nobody can vouch for it."""
+    """Return where a session holds the secrets, without changing anything.
+
+    A file that cannot be read counts as beyond reach, since nobody can vouch for it. Raise `StructureError`
+    if a secret is part of a file's name or of a log's structure.
+    """
     exposure = Exposure(session)
     for member in session.members:
         source, known = member.log.source, len(exposure.counts)
@@ -89,6 +98,7 @@ def search_session(session: Session, redactor: Redactor) -> Exposure:
 
 
 def may_hold(session: Session, redactor: Redactor) -> bool:
+    """Return whether a session holds a secret, or has a file that could not be searched."""
     try:
         exposure = search_session(session, redactor)
     except StructureError:
@@ -150,7 +160,7 @@ def _effects(
 
 
 def _is_streamed(history: History, redactor: Redactor) -> bool:
-    """Whether its messages would still hold the secret, once their fragments are put together."""
+    """Return whether redacted messages would still hold a secret once their streamed fragments are joined."""
     profile = history.profile()
     if profile.use == Use.RESUMED or history.view.names.source.suffix != ".jsonl":  # none are streamed
         return False
@@ -167,15 +177,19 @@ _HEAD = 8192
 
 @dataclass
 class Redaction:
+    """The plan of a redaction, to which the outcome is added when it is carried out."""
+
     redactor: Redactor
-    searched: int  # sessions
+    searched: int  # how many sessions
     exposures: list[Exposure]
-    records: list[Path]  # of deletions, that hold a secret
-    left: dict[Path, str] = field(default_factory=dict)  # each with why
-    other_files: dict[Path, int] = field(default_factory=dict)  # to overwrite, each with its matches
+    records: list[Path]  # the records of deletions that hold a secret
+    left: dict[Path, str] = field(default_factory=dict)  # files that may still hold a secret, and why
+    # files outside sessions to overwrite, each with its number of matches
+    other_files: dict[Path, int] = field(default_factory=dict)
     done: list[Exposure] = field(default_factory=list)
 
     def title_of(self, exposure: Exposure) -> str:
+        """Return the session's title, with the secrets hidden."""
         return self.redactor.hidden_in_title(exposure.session.title())
 
     def to_json(self) -> dict[str, object]:
@@ -202,7 +216,10 @@ class Redaction:
 
 
 def targets_to_search(catalog: Catalog, paths: Sequence[Path], *, recursive: bool) -> list[Target]:
-    """Return what was named, with the other sides that an import has put elsewhere, or else everything."""
+    """Return the targets for these paths, with any diverged copies that an import has put elsewhere.
+
+    With no paths, return the targets for every session, whether it is watched or not.
+    """
     targets = catalog.targets_to_read(paths, recursive=recursive, twins=Twins.NONE)
     if not paths:
         return merged(targets + unwatched_sessions(catalog.watches))
@@ -213,7 +230,10 @@ def targets_to_search(catalog: Catalog, paths: Sequence[Path], *, recursive: boo
 def plan_redaction(
     catalog: Catalog, targets: Sequence[Target], redactor: Redactor, progress: Progress
 ) -> Redaction:
-    """It changes nothing, and raises if a secret is part of a log's structure."""
+    """Search the targets and the agents' other files for the secrets, without changing anything.
+
+    Raise if a secret is part of a log's structure.
+    """
     sessions, searched = catalog.sessions(targets), []
     with progress("Searching", len(sessions)) as heartbeat:
         for session in sessions:
@@ -256,6 +276,7 @@ def _search_other_file(file: OtherFile, plan: Redaction) -> None:
 
 
 def _why_it_stays(file: OtherFile, real: Path, patches: Patches) -> str:
+    """Return why a file outside any session must not be overwritten, or "" if it may be."""
     label = file.agent.label
     with real.open("rb") as opened:
         if b"\0" in opened.read(_HEAD) or re.search(_NOT_TEXT, real.name):

@@ -1,6 +1,7 @@
-"""Remembers which logs a secret was taken out of, by a hash of the name alone.
+"""Remembers which logs a secret was taken out of, storing only a hash of each log's name.
 
-An import learns a secret by comparing lines. Where ours can no longer be read, only this can warn it.
+An import learns a redacted secret by comparing another machine's lines with ours. Where ours can no longer be
+read, only this record can warn it.
 """
 
 import os

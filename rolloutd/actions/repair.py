@@ -16,12 +16,18 @@ from rolloutd.stores.methods import editor_on_request
 
 
 class RepairReport(NamedTuple):
-    verdict: Verdict  # from before
+    """What was wrong with one log, and how it was repaired. `repair` is None if nothing was done."""
+
+    verdict: Verdict  # what `verify` found before the repair
     repair: Repair | None = None
 
 
 def repair_session(session: Session, progress: Progress, *, dry_run: bool) -> Iterator[RepairReport]:
-    """Repair each of the session's logs that needs it, and yield a report on each, or one on the session."""
+    """Repair each of the session's logs that needs it, and yield a report on each.
+
+    If none needs it, yield one report on the session's own log. Raise for a log that cannot be repaired, once
+    the others are done.
+    """
     verdicts = {log: verify(log, no_heartbeat) for log in session.logs}
     faulty = {log: each for log, each in verdicts.items() if not each.ok or each.parity_damaged}
     if not faulty:

@@ -1,7 +1,4 @@
-"""Brings sessions' full files back, in place or elsewhere.
-
-Brings back the files that a session would have without rolloutd.
-"""
+"""Brings back the full files that sessions would have without rolloutd, in place or as a copy elsewhere."""
 
 import os
 from collections import Counter, defaultdict
@@ -34,11 +31,13 @@ _LATEST_DATED_BACK = 7 * DAY
 
 @dataclass
 class Restoration:
+    """The plan for restoring one session, and afterwards its outcome."""
+
     session: Session
     size: int = 0
     was_whole: bool = True
     warnings: list[str] = field(default_factory=list)
-    job: Job | None = None  # for its own log
+    job: Job | None = None  # the job for the session's own log
     other_jobs: list[Job] = field(default_factory=list)
     refusal: Exception | None = None
 
@@ -54,7 +53,7 @@ class Restoration:
 
     @property
     def stays_whole(self) -> bool:
-        """Until `compact` names it."""
+        """Return whether the log would normally be shrunk, but now stays whole until `compact` names it."""
         return self.job is not None and policy_for(self.job.editor.watch).rotates
 
     def to_json(self) -> dict[str, object]:
@@ -69,7 +68,10 @@ class Restoration:
 
 
 def plan_restoration(session: Session, leaving_out: Collection[Log] = ()) -> Restoration:
-    """One file that cannot be restored does not hold back the rest."""
+    """Plan the jobs that bring back a session's files, and any side files that it borrows as a fork.
+
+    If one file cannot be restored, the error is noted in the plan, and the rest go ahead.
+    """
     plan, sizes = Restoration(session), dict[Log, int]()
     for log in (
         each for each in (*session.current_logs(), *_borrowed_by(session)) if each not in leaving_out
@@ -167,7 +169,10 @@ def _project_of(session: Session) -> tuple[Path, str]:
 
 
 def copies_with_other_lines(session: Session, copies: Iterable[Log]) -> dict[Path, str]:
-    """Those of them with lines that the file of that name, or else its own log, lacks. Each with why."""
+    """Return the copies that have lines which restoring the session leaves out, each with a message.
+
+    A copy is compared with the session's current file of the same name, or else with its own log.
+    """
     why = "this file of the session has lines that are not restored. Write it out with `restore -o FILE`"
     if not (copies := list(copies)):
         return {}
@@ -180,13 +185,20 @@ def copies_with_other_lines(session: Session, copies: Iterable[Log]) -> dict[Pat
 
 
 def was_deleted_in_the_app(session: Session) -> bool:
-    """Most likely so, if an app would show its log, and that is gone."""
+    """Return whether the user most likely deleted this session in its app.
+
+    That is assumed if the log is one that the app would show, and it is gone.
+    """
     facts = None if terms_for(session.watch).source_may_go else session.log.facts()
     return facts is not None and facts.condition == Condition.ORPHAN
 
 
 def is_shrunk(session: Session) -> bool:
-    """Whether `restore --all` takes it. An agent's single notes are missing only on purpose."""
+    """Return whether `restore --all` should take this session. One that cannot be read is taken.
+
+    Files that are no conversation, such as an agent's notes, are taken only if all are gone, since single
+    ones go missing only on purpose.
+    """
     if not session.is_conversation:
         return not any(os.path.lexists(log.source) for log in session.logs)
     with suppress(OSError, RolloutdError):  # one that cannot be read must be reported, not passed over
@@ -203,7 +215,8 @@ class RestoreReport:
     restorations: list[Restoration]
     output: Path | None
     dry_run: bool
-    passed_over: dict[Path, str] = field(default_factory=dict)  # each with why
+    # files that were not restored, each with the reason
+    passed_over: dict[Path, str] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, object]:
         sessions = [each.to_json() for each in self.restorations]
@@ -216,6 +229,7 @@ class RestoreReport:
 
 
 def copy_out(session: Session, output: Path, progress: Progress, *, dry_run: bool) -> RestoreReport:
+    """Write the full file of a session's own log to `output`. Raise if that name is taken."""
     require_real_place(output)
     if (taken := stores.log_for(output)).exists() or os.path.lexists(taken.names.pin):
         raise RefusedError(
@@ -237,7 +251,11 @@ def copy_out(session: Session, output: Path, progress: Progress, *, dry_run: boo
 def restore_sessions(
     catalog: Catalog, targets: Sequence[Target], progress: Progress, *, dry_run: bool
 ) -> RestoreReport:
-    """One session that cannot be restored does not stop the rest. Too little space for them all does."""
+    """Restore in place the targets' sessions that were named or are shrunk.
+
+    One session that cannot be restored does not stop the rest. If there is too little space for them all,
+    this raises before anything is changed.
+    """
     report = RestoreReport([], None, dry_run)
     named = {os.path.realpath(path) for target in targets for path in target.only or ()}
     for session in catalog.sessions(targets):

@@ -22,6 +22,8 @@ from rolloutd.watch import Watch
 
 @dataclass
 class Deletion:
+    """The plan for deleting one session. Its `job` holds the outcome afterwards."""
+
     session: Session
     title: str
     files: list[Path]
@@ -35,7 +37,7 @@ class Deletion:
 
 
 def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
-    """It changes nothing, and raises for a session that may not go."""
+    """Plan the deletion of one session, without changing anything. Raise if it may not be deleted."""
     source, watch = session.log.source, watch_on_request(session.log, session.watch)
     logs = [(log, facts) for log in session.logs if (facts := log.facts())]
     is_stored = any(facts.is_stored for _, facts in logs)
@@ -70,6 +72,7 @@ def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
 
 
 def _require_free(logs: list[Facts]) -> None:
+    """Raise if a log is open for writing or mounted, or has any problem other than damage."""
     for path, held in writers.held_among(each.path for each in logs).items():
         raise RefusedError(f"{path}: it is {held}. Quit the agent first.")
     for each in logs:
@@ -89,6 +92,7 @@ def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[
 
 
 def remove(deletions: Sequence[Deletion]) -> None:
+    """Carry out the deletions and clear the sessions from the index. A failure is noted in its job."""
     try:
         carry_out([each.job for each in deletions])
     finally:

@@ -1,4 +1,7 @@
-"""What takes the space in each folder, what `compact` would free, and what to type next. Read-only."""
+"""Reports what takes the space in each folder, what `compact` would free, and what to type next.
+
+It changes nothing.
+"""
 
 import os
 from collections.abc import Sequence
@@ -36,6 +39,8 @@ _LEFT_TO_ITS_AGENT = "This is not one of its sessions, so rolloutd leaves it alo
 
 @dataclass
 class FolderScan:
+    """What `scan` found in one folder, with the savings, advice and commands that follow from it."""
+
     target: Target
     is_watched: bool
     findings: list[Finding]  # largest first
@@ -46,7 +51,8 @@ class FolderScan:
     obstacle: str = ""
     needed: dict[Path, str] = field(default_factory=dict)  # logs of agents that resume from them
     ids: dict[Path, str] = field(default_factory=dict)
-    savings_if_freed: int | None = None  # with the suggested `free_after`, and net of the archives' growth
+    # This is what the suggested `free_after` would save, less the growth of the archives.
+    savings_if_freed: int | None = None
 
     @property
     def agent(self) -> str:
@@ -54,12 +60,15 @@ class FolderScan:
 
     @property
     def savings_if_enabled(self) -> int:
-        """By `enable` or `offload`, which only the user can decide on. Negative for growth."""
+        """Estimate the bytes that `enable` or `offload` would free, which only the user can decide on.
+
+        The result is negative if more space would be taken.
+        """
         return sum(each.frees_now for each in self.findings) if self.watch.method is None else 0
 
     @property
     def advice(self) -> str:
-        """Who can free the space, or what doing so would mean."""
+        """Return a note on who can free the space, or on what doing so would mean. It may be empty."""
         if self.obstacle:
             return self.obstacle
         if self.needed:
@@ -93,7 +102,7 @@ class FolderScan:
 
     @property
     def caution(self) -> str:
-        """What its command would leave in place."""
+        """Return a warning about how little the suggested command would leave in the logs, or ""."""
         shrinks = self.watch.method and self.commands
         return caution_about(self.watch) if shrinks else ""
 
@@ -124,6 +133,7 @@ class FolderScan:
 
     @property
     def commands(self) -> list[str]:
+        """Return the commands to suggest to the user for this folder."""
         target, watch = self.target, self.watch
         if watch.profile is pi_desktop.AGENT:
             heavy = [
@@ -202,6 +212,7 @@ class ScanReport:
 
     @property
     def folders(self) -> list[FolderScan]:
+        """Return the folders in which anything was found."""
         return [each for each in self.looked_in if each.findings]
 
     def to_json(self) -> dict[str, object]:
@@ -217,12 +228,16 @@ class ScanReport:
 
 
 def scan(catalog: Catalog, paths: Sequence[Path], socket: Path, *, recursive: bool) -> ScanReport:
+    """Measure the logs under these paths, or with none, in every watched folder and known agent's folder.
+
+    A daemon that answers on `socket` adds its counts of whole-file rewrites.
+    """
     watches = catalog.watches
     targets = catalog.targets_to_read(paths, recursive=recursive) if paths else list(map(Target, watches))
     roots = [os.path.realpath(each.watch.path) for each in targets if paths and not each.only]
 
     def is_wanted(folder: Path) -> bool:
-        """It lies under a folder that was named, and nothing else reports it."""
+        """Return whether no target covers this folder yet, and it lies under a named one if any was named."""
         named = not paths or any(Path(os.path.realpath(folder)).is_relative_to(each) for each in roots)
         covered = (each.watch for each in targets if not each.only and belongs_to(each.watch, folder))
         return named and not any(each.reaches(folder) for each in covered)
@@ -248,7 +263,10 @@ def scan(catalog: Catalog, paths: Sequence[Path], socket: Path, *, recursive: bo
 
 
 def _add_measured(catalog: Catalog, folders: list[FolderScan], place: Agent, targets: list[Target]) -> None:
-    """A file counts once: for a watch that has it, or else for the first of these places."""
+    """Add to `folders` an entry for a place whose files are only measured.
+
+    Each file counts once: for a watch that has it, or else for the first such place that does.
+    """
     taken = {
         each.session.path
         for folder in folders

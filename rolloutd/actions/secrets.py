@@ -21,11 +21,16 @@ _BODY_LINE = re.compile(r"^[A-Za-z0-9+/=]{16,}$", re.MULTILINE)
 
 
 def is_inside_a_block(text: str) -> bool:
+    """Return whether the text has the BEGIN line of a key whose END line is yet to come."""
     return text.count("-----BEGIN ") > text.count("-----END ")
 
 
 def secrets_in(data: bytes, where: str) -> list[str]:
-    """An error never quotes one."""
+    """Return the distinct secrets in the user's input: one a line, or a whole key from BEGIN to END.
+
+    Raise if the input or any secret is unfit. The error names the input as `where`, and never quotes a
+    secret.
+    """
     if len(data) > MOST_BYTES:
         raise UsageError(f"{where}: this is over 1 MiB. Give only the secrets, one a line.")
     try:
@@ -47,6 +52,7 @@ def secrets_in(data: bytes, where: str) -> list[str]:
 
 
 def why_unfit(secret: str) -> str:
+    """Return why this text cannot be redacted as a secret, or "" if it can."""
     if len(secret) < SHORTEST:
         return f"is shorter than {SHORTEST} characters, so other text would match it too. Give more of it"
     if len(secret) > LONGEST:
@@ -58,15 +64,20 @@ def why_unfit(secret: str) -> str:
 
 
 def redactor_for(secrets: list[str]) -> Redactor:
-    """A tool may print a key with its lines numbered or indented, so each of those counts on its own too."""
+    """Return a redactor for these secrets, and for each line in the body of a key of several lines.
+
+    Those lines count on their own because a tool may print a key with its lines numbered or indented.
+    """
     lines = (line for each in secrets if "\n" in each for line in _BODY_LINE.findall(each))
     return Redactor(list(dict.fromkeys([*secrets, *lines])))
 
 
 @dataclass
 class Findings:
+    """The likely secrets that a search found, each with the sessions that hold it."""
+
     searched: int
-    sessions: dict[Likely, list[Session]] = field(default_factory=dict)  # that hold each
+    sessions: dict[Likely, list[Session]] = field(default_factory=dict)  # the sessions that hold each secret
     errors: list[Exception] = field(default_factory=list)
 
     def to_json(self) -> list[dict[str, object]]:
@@ -77,11 +88,15 @@ class Findings:
 
 
 def likely_in(history: History, detector: Detector) -> list[Likely]:
+    """Return the distinct likely secrets in a log's history."""
     return _whole(each for batch in novel_text(history) for each in detector.find(batch))
 
 
 def _whole(found: Iterable[Likely]) -> list[Likely]:
-    """A key that is streamed, or that a batch has cut, also turns up in part."""
+    """Return the distinct secrets, without those that are only a part of another.
+
+    A key that was streamed, or that the end of a batch has cut, also turns up in part.
+    """
     distinct = {each.value: each for each in found}
     return [
         each for value, each in distinct.items() if not any(value in other != value for other in distinct)
@@ -89,11 +104,15 @@ def _whole(found: Iterable[Likely]) -> list[Likely]:
 
 
 def redactor_of(found: Iterable[Likely]) -> Redactor:
+    """Return a redactor for secrets that the detector has found."""
     return redactor_for([each.value for each in found])
 
 
 def redactor_for_history(history: History) -> Redactor | None:
-    """Its messages are searched too, since they join what was streamed in fragments."""
+    """Return a redactor for the likely secrets in a history, or None if it has none.
+
+    The parsed messages are searched too, since they join what was streamed in fragments.
+    """
     detector = Detector()
     said = (f"{each.text}\n{each.thinking}".encode(errors="replace") for each in history.messages())
     found = [*likely_in(history, detector), *(each for text in said for each in detector.find(text))]
@@ -101,8 +120,10 @@ def redactor_for_history(history: History) -> Redactor | None:
 
 
 def find_secrets(sessions: Sequence[Session], progress: Progress) -> Findings:
+    """Search the sessions for likely secrets. A log that cannot be read is noted in the result's errors."""
     detector, findings = Detector(), Findings(sum(each.is_conversation for each in sessions))
-    first_seen: dict[str, Likely] = {}  # its kind may depend on the words around it
+    # A secret's kind may depend on the words around it, so the first one that was seen is used.
+    first_seen: dict[str, Likely] = {}
     with progress("Searching", len(sessions)) as heartbeat:
         for session in sessions:
             found = []

@@ -23,13 +23,18 @@ _STARTS_WITHIN = 5.0  # seconds
 
 
 class Archived(NamedTuple):
+    """How many sessions of one watched folder are archived, and their size in full."""
+
     folder: Path
     sessions: int
     history_size: int
 
 
 def service_file(manager: ServiceManager, chosen: Mapping[str, Path | None], *operands: str) -> bytes:
-    """`chosen` has the --config and --socket that were given."""
+    """Return the content of the systemd unit or launchd agent that runs rolloutd.
+
+    `chosen` has the paths that were given for --config and --socket.
+    """
     return manager.render(_program(), _environment(chosen), *operands)
 
 
@@ -39,7 +44,7 @@ def write_service_file(manager: ServiceManager, content: bytes) -> None:
 
 
 def remove_service(manager: ServiceManager) -> bool:
-    """Returns whether it is known to have stopped."""
+    """Stop the service and delete its file. Return whether it is known to have stopped."""
     stopped = manager.stop()
     disk.unlink(manager.path)
     manager.removed()
@@ -47,6 +52,7 @@ def remove_service(manager: ServiceManager) -> bool:
 
 
 def still_archived(watches: Sequence[Watch]) -> list[Archived]:
+    """Return a summary for each watch that has archived sessions, which uninstalling leaves in place."""
     found = []
     for watch in watches:
         sessions = facts_about(
@@ -63,7 +69,10 @@ def _program() -> list[str]:
 
 
 def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
-    """The service gets no shell's variables, but must see the same folders as this command."""
+    """Return the environment variables to write into the service's file.
+
+    The service inherits no shell's variables, but must see the same folders as this command.
+    """
     names = [
         "XDG_CONFIG_HOME",
         "XDG_DATA_HOME",
@@ -76,12 +85,13 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
 
 
 def may_confuse_readers(watches: Sequence[Watch]) -> bool:
+    """Return whether any existing folder has its logs rotated while live, which can confuse other tools."""
     rotated = (each for each in watches if each.mode == Mode.MANAGE and terms_for(each).rotates_live)
     return any(each.path.is_dir() for each in rotated)
 
 
 def protection_once_started(socket: Callable[[], Path]) -> Protection:
-    """Wait a little for the daemon's first look at its folders, and say what it then protects."""
+    """Wait a little for the daemon's first scan of its folders, and return what it then protects."""
     stores.remember_vault()
     deadline = clock.monotonic() + _STARTS_WITHIN
     while True:

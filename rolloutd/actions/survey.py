@@ -1,6 +1,6 @@
-"""What takes the space, why, and about how much a plan would free. `scan` and `compact` both ask here.
+"""Works out which logs take the space, why, and about how much a plan would free.
 
-Measures the places of `agents/others.py`, and finds the logs that an agent needs, wherever they lie.
+`scan` and `compact` both get their figures here.
 """
 
 from contextlib import suppress
@@ -39,25 +39,28 @@ class Outlook(Enum):
 
 @dataclass
 class Finding:
+    """What a plan does with one log. `estimate` fills in why it is large and the bytes at stake."""
+
     session: Facts
     outlook: Outlook
     is_archived_now: bool = False  # by the plan, whether or not that rotates it
     cause: str = ""
-    adds: int = 0  # by archiving it
-    shrinks_by: int = 0  # if it is rotated
+    adds: int = 0  # the bytes that archiving it adds
+    shrinks_by: int = 0  # the bytes that rotating it frees
     is_freed_now: bool = False
     gets_parity: bool = False  # once it is archived and idle
     is_sealed_now: bool = False
 
     @property
     def frees_now(self) -> int:
-        """Negative for growth."""
+        """Return the bytes that the plan frees for this log, which is negative if it takes more space."""
         shrinks_by = self.shrinks_by if self.outlook == Outlook.NOW else 0
         gone = self.session.source_bytes if self.is_freed_now else shrinks_by
         return gone - (self.adds if self.is_archived_now or self.is_sealed_now else 0)
 
     @property
     def frees_later(self) -> int:
+        """Return the further bytes that would be freed once the log is idle and closed."""
         waits = self.outlook in (Outlook.NOT_IDLE, Outlook.HELD, Outlook.HELD_AND_DUE)
         return self.shrinks_by - (0 if self.is_archived_now else self.adds) if waits else 0
 
@@ -67,7 +70,7 @@ class Finding:
 
 
 def survey(plan: Plan, policy: Policy) -> list[Finding]:
-    """Largest first."""
+    """Return a finding for each log in the plan, largest first, with no estimates yet."""
     steps = {action.facts.path: action.step for action in plan.actions if action.step != Step.FREE}
     freeings = (action for action in plan.actions if action.step == Step.FREE)
     freed = {each.facts.path for action in freeings for each in (action, *action.along)}

@@ -13,6 +13,7 @@ from rolloutd.watch import Mode, refuse_guarded
 
 
 def targets_to_remove_from(catalog: Catalog, paths: Sequence[Path], profile: Agent | None) -> list[Target]:
+    """Return the targets that `prune` may delete from. Raise if a path names one that it may not."""
     targets = targets_to_change(catalog, paths, profile, destroys=True)
     for target in targets:
         if paths and not terms_for(target.watch).has_quotas:
@@ -37,7 +38,11 @@ def targets_to_change(
     recursive: bool = False,
     destroys: bool = False,
 ) -> list[Target]:
-    """A method leaves out the folders that it does not suit, so that a command need not name the others."""
+    """Return the targets that these paths name, or with no paths, every watch that may be changed.
+
+    Raise if a path names something that may not be changed. A `method` leaves out the folders that it does
+    not suit, so that a command need not name the others.
+    """
     usable = [_with_method(Target(each), method).watch for each in catalog.watches]
     changeable = [each for each in usable if each.mode != Mode.OBSERVE]
     targets = [] if paths else [Target(each) for each in changeable if profile in (None, each.profile)]
@@ -61,6 +66,7 @@ def _with_method(target: Target, method: str | None) -> Target:
 
 
 def require_changeable(path: Path, target: Target) -> None:
+    """Raise if the target's agent needs its files as they are, if it is only observed, or is unknown."""
     refuse_guarded(path, target.watch.path, target.watch)
     if target.watch.mode == Mode.OBSERVE:
         raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')

@@ -1,4 +1,4 @@
-"""Checks the archives of many sessions. Read-only."""
+"""Checks the archives of many sessions. It changes nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,6 +44,7 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
 
 
 def verify_all(catalog: Catalog, targets: Sequence[Target], progress: Progress) -> VerifyReport:
+    """Verify the targets' logs, and report on each that is archived, has a fault or a note, or was named."""
     named = {path for target in targets for path in target.only or ()}
     logs = {log.source: log for target in targets for log in catalog.logs(target)}
     sessions = [

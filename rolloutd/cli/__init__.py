@@ -67,7 +67,7 @@ def _load(name: str) -> click.Command:
 
 @contextmanager
 def _warning_of_healing() -> Iterator[None]:
-    """Once for each file, whichever command has read it."""
+    """Print a warning, once for each file, when a command has had to use parity to read it."""
     with warnings.catch_warnings(action="default", category=HealedWarning):
         warnings.showwarning = lambda message, *_: complain(message)
         yield
@@ -113,7 +113,8 @@ class _Commands(click.Group):
             finally:
                 sys.stdout.flush()
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
+            # Without this, Python complains at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)

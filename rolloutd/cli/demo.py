@@ -23,6 +23,7 @@ from rolloutd.units import format_size
 
 
 def show_finding_and_getting_back(home: Path) -> None:
+    """Archive made-up Claude Code sessions in `home`, delete them, and then find and restore one."""
     project, folder = home / "shop", home / ".claude/projects/-shop"
     for each in (project, folder):
         each.mkdir(parents=True)

@@ -1,3 +1,5 @@
+"""The commands that change how an agent's sessions are handled: `enable` and `disable`."""
+
 from enum import Enum, auto
 
 import click
@@ -64,11 +66,11 @@ class _Outcome(Enum):
     UNCHANGED = auto()
     REFUSED = auto()
     SET = auto()
-    TAKEN_UP = auto()  # by a running daemon
+    TAKEN_UP = auto()  # set, and loaded by a running daemon
 
 
 def _offer(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> _Outcome:
-    """One that is declined or refused does not stop the others."""
+    """Offer to enable one agent. A refusal or a "no" is returned, so that it does not stop the others."""
     say(agent.label, bold=True)
     try:
         return _enable(agent, freeing if agent.may_be_freed else {}, yes, dry_run)

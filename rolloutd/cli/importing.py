@@ -1,3 +1,5 @@
+"""The `import` command, which merges sessions from another machine or from a backup."""
+
 from pathlib import Path
 
 import click
@@ -60,7 +62,7 @@ def import_(paths: tuple[Path, ...], with_removed: bool, dry_run: bool, as_json:
 
 
 def _say_files(plan: Import) -> None:
-    """What needs the user's eye comes first."""
+    """Print a line for each file that is new or differs, with those that need attention first."""
     order = [Outcome.DIVERGED, Outcome.HEALED, Outcome.REMOVED, Outcome.EXTENDED, Outcome.ADDED]
     shown = sorted(
         (each for each in plan.merges if each.outcome in order), key=lambda e: order.index(e.outcome)

@@ -24,12 +24,13 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def _remember(ctx: click.Context, parameter: click.Parameter, value: str | None) -> None:
+    """Keep an option's value in the click context, where any code of the command can find it."""
     if value:
         ctx.meta[f"rolloutd.{parameter.name}"] = value
 
 
 def locations(command: _Command) -> _Command:
-    """--config and --socket, which work before or after the command's name."""
+    """Add --config and --socket to a command or group, so that they work before or after a command's name."""
     for name, what in (("socket", "The daemon's socket"), ("config", "The configuration file")):
         help_text = f"{what} (or ROLLOUTD_{name.upper()})."
         option = click.option(
@@ -49,12 +50,14 @@ show_all_option = click.option(
 
 
 def chosen_path(name: str) -> Path | None:
+    """Return the path given for "config" or "socket", by its option or else its variable, or None."""
     ctx = click.get_current_context(silent=True)
     value = (ctx and ctx.meta.get(f"rolloutd.{name}")) or os.environ.get(f"ROLLOUTD_{name.upper()}")
     return Path(os.path.abspath(os.path.expanduser(value))) if value else None
 
 
 def config() -> "Config":
+    """Load the configuration file that the user chose, or else the default one."""
     from rolloutd.config import load_config
 
     return load_config(chosen_path("config"))
@@ -67,6 +70,7 @@ def socket_path() -> Path:
 
 
 def catalog() -> "Catalog":
+    """Return a new catalog of the sessions in the configured watches."""
     from rolloutd.catalog.catalog import Catalog
 
     return Catalog(config().watches)

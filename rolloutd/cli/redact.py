@@ -1,3 +1,5 @@
+"""The `redact` command, which asks for secrets or finds them, and overwrites them."""
+
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -116,6 +118,7 @@ def _read_secrets(path: str | None) -> list[str]:
 
 
 def _choose(findings: Findings, *, yes: bool, dry_run: bool, as_json: bool) -> list[Likely]:
+    """Show the likely secrets, and return those to redact, asking the user where that is possible."""
     found = list(findings.sessions)
     if not as_json:
         _say_findings(findings)

@@ -1,3 +1,5 @@
+"""The `scan` command, which shows what takes the space and what could be freed."""
+
 from pathlib import Path
 
 import click

@@ -24,6 +24,7 @@ from rolloutd.units import format_duration, format_size
 
 
 def say_protection(protection: Protection) -> None:
+    """Print whether the user's sessions are protected, with a line for each installed agent."""
     say_paragraph(protection.answer, bold=True, fg="green" if protection.is_protected else "yellow")
     for each in protection.standings:
         line = f"{each.agent.label}: {each.finding}. {each.remedy}".rstrip()

@@ -59,6 +59,7 @@ def _size(action: Action) -> int:
 
 
 def say_actions(actions: Sequence[Action], title_of: Callable[[Action], str] | None = None) -> None:
+    """Print planned actions: in groups at a terminal, and otherwise one a line."""
     if sys.stdout.isatty():
         _say_in_groups(actions, title_of)
         return
@@ -69,7 +70,7 @@ def say_actions(actions: Sequence[Action], title_of: Callable[[Action], str] | N
 
 
 def _say_in_groups(actions: Sequence[Action], title_of: Callable[[Action], str] | None) -> None:
-    """A line for each step and reason, and then the files: the largest of them, if they do not all fit."""
+    """Print a line for each step and reason, and then the files, or the largest if they do not all fit."""
     from rolloutd.cli.output import say_table  # a hook has no terminal, and need not import rich
 
     groups = defaultdict(list)

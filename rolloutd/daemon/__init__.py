@@ -1,1 +1,1 @@
-"""The service: one worker thread that changes files, and a socket that answers from memory."""
+"""The background service, in which one thread changes files and another answers a socket from memory."""

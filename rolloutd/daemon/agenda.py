@@ -1,4 +1,7 @@
-"""A folder's planned actions. Each kind has a queue of its own, so that no kind can crowd out another."""
+"""Queues the actions that are planned for a folder.
+
+Each kind of action has a queue of its own, so that no kind can crowd out another.
+"""
 
 from collections import deque
 from collections.abc import Iterable
@@ -8,10 +11,12 @@ from pathlib import Path
 from rolloutd import clock
 from rolloutd.policy.actions import REMOVALS, Action, Step
 
-_REMOVALS_A_SCAN = 250  # so that none is carried out long after the folder was looked at
+_REMOVALS_A_SCAN = 250  # With this limit, no removal is carried out long after the scan that it rests on.
 
 
 class Queue(Enum):
+    """The kinds of action that take turns. `LIVE` and `IDLE` are lossless steps on live and idle logs."""
+
     LIVE = auto()
     IDLE = auto()
     TRIMS = auto()
@@ -27,6 +32,8 @@ def _queue_for(action: Action) -> Queue:
 
 
 class Agenda:
+    """The actions that are due in one watched folder and have not been started."""
+
     def __init__(self) -> None:
         self._queues: dict[Queue, deque[Action]] = {queue: deque() for queue in Queue}
         self._due_since: dict[tuple[Queue, Path], float] = {}
@@ -38,10 +45,14 @@ class Agenda:
         return bool(self._queues[queue])
 
     def waiting_since(self) -> float | None:
+        """Return the monotonic time at which the longest-waiting action became due, or None if none waits."""
         return min(list(self._due_since.values()), default=None)
 
     def renew(self, actions: Iterable[Action]) -> None:
-        """What has waited longest comes first. Removals that are under way stay as they were planned."""
+        """Replace the queued actions with these, putting first whatever has waited longest.
+
+        Removals that are already queued stay as they were planned.
+        """
         now, before = clock.monotonic(), self._due_since
         actions = [*self._queues[Queue.REMOVALS], *actions]
         self._queues, self._due_since = {queue: deque() for queue in Queue}, {}

@@ -1,7 +1,7 @@
 """Reads every archive back from the disk once a month, to find damage while parity can still heal it.
 
-It takes one archive at a time, when the worker has nothing else to do, and rests far longer than it reads.
-Its record outlives the daemon, so that a round goes on where a restart broke it off.
+The check takes one archive at a time, when the worker has nothing else to do, and rests far longer than it
+reads. Its progress is saved in a file, so that a round goes on where a restart broke it off.
 """
 
 import json
@@ -25,8 +25,9 @@ from rolloutd.platform.scratch import write_atomically
 from rolloutd.units import DAY
 
 _EVERY = 30 * DAY
-_AFTER_START = 600.0  # seconds, since the machine has other things to do then
-_REST = 20  # times as long as the last archive took
+# These seconds pass before the first check, since a machine is busy just after it starts.
+_AFTER_START = 600.0
+_REST = 20  # The check rests this many times as long as the last archive took.
 _LEAST_REST = 0.05
 _LOOK_EVERY = 60.0
 _LISTED = 20
@@ -34,11 +35,13 @@ _LISTED = 20
 
 @dataclass
 class _Record:
-    finished: float = 0  # the last round
-    archives: int = 0  # that it checked
-    reached: str = ""  # the last log of the round under way, which goes by path
-    checked: int = 0  # in the round under way
-    damaged: dict[str, dict[str, Any]] = field(default_factory=dict)  # by log
+    """The progress and findings of the monthly check, as saved in `check.json`."""
+
+    finished: float = 0  # when the last round ended
+    archives: int = 0  # how many archives the last round checked
+    reached: str = ""  # the last log checked in the current round, which goes in order of path
+    checked: int = 0  # how many archives the current round has checked
+    damaged: dict[str, dict[str, Any]] = field(default_factory=dict)  # the findings, by the log's path
 
 
 def _finding(path: str, healable: bool, error: str) -> dict[str, Any]:
@@ -63,14 +66,17 @@ def _load() -> _Record:
 
 
 class Checker:
+    """Runs the monthly check of every archive, in small steps between the worker's other tasks."""
+
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat, self._record = heartbeat, _load()
-        self._left: list[str] = []  # of the round, last first
-        self._seen: dict[str, disk.Stamp | None] = {}  # each damaged archive's folder, when it was checked
+        self._left: list[str] = []  # the logs that this round has yet to check, in reverse order
+        # This holds the stamp that each damaged archive's folder had when the archive was checked.
+        self._seen: dict[str, disk.Stamp | None] = {}
         self._next_check, self._next_look = clock.monotonic() + _AFTER_START, 0.0
 
     def status(self) -> dict[str, Any]:
-        """Any thread may ask."""
+        """Return the `check` part of the daemon's status. Any thread may call this."""
         record, damaged = self._record, list(self._record.damaged.values())
         return {
             "last": record.finished or None,
@@ -81,7 +87,7 @@ class Checker:
         }
 
     def step(self, folders: list[Folder]) -> float:
-        """Returns the seconds until it wants another turn."""
+        """Do the next piece of checking if one is due, and return the seconds until the next."""
         began = clock.monotonic()
         if not all(each.scanned or each.scan_error for each in folders):
             return _LOOK_EVERY
@@ -94,7 +100,10 @@ class Checker:
         return max(0.001, min(self._next_check, self._next_look) - clock.monotonic())
 
     def _go_on(self, folders: list[Folder]) -> bool:
-        """False while no round is due. One that finished in the future had a wrong clock."""
+        """Check the next archive, or finish the round. Return False if no round is due.
+
+        If the last round seems to have finished in the future, the clock was wrong, so a new one is due.
+        """
         record = self._record
         if not record.reached and 0 <= clock.now() - record.finished < _EVERY:
             return False
@@ -117,7 +126,10 @@ class Checker:
         return True
 
     def _look_again(self, folders: list[Folder]) -> None:
-        """A repair, a backup that is put back and a deletion all change the archive's folder."""
+        """Check each damaged archive again if its folder has changed, and save the progress.
+
+        A repair, a backup that is put back and a deletion all change the archive's folder.
+        """
         before = len(self._record.damaged)
         for path in list(self._record.damaged):
             with suppress(OSError):
@@ -142,7 +154,8 @@ class Checker:
         try:
             has_bad_parity = check_on_disk(stored, self._heartbeat)
         except RolloutdError:
-            has_bad_parity = check_on_disk(stored, self._heartbeat)  # a change may have overtaken it
+            # Try again, since the log may have changed during the first read.
+            has_bad_parity = check_on_disk(stored, self._heartbeat)
         del self._seen[path]
         if has_bad_parity and folder.policy.lossless and not folder.is_being_removed(path):
             try:
@@ -153,6 +166,6 @@ class Checker:
 
     def save(self) -> None:
         if self._record != _Record():
-            with suppress(OSError):  # then the round only starts over
+            with suppress(OSError):  # If this fails, the round merely starts over after a restart.
                 os.makedirs(state_folder(), 0o700, exist_ok=True)
                 write_atomically(_record_file(), [json.dumps(asdict(self._record)).encode()])

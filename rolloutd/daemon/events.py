@@ -1,4 +1,7 @@
-"""File events for one watch. They are hints: everything they say is checked, and rescans catch the rest."""
+"""Collects the file events of one watch.
+
+Events are only hints. Everything that they say is checked, and rescans catch what they miss.
+"""
 
 import os
 import threading
@@ -30,23 +33,27 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 
 
 class Events(events.FileSystemEventHandler):
+    """Listens for changes in a watched folder, notes which files they concern, and wakes the worker."""
+
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
         self._watch, self._wake = watch, wake
         self._observer: BaseObserver | None = None
         self._root = ""
-        self._takes_side_files = bool(watch.method and watch.profile.offered_method)  # whatever their names
+        # Where side files are archived, they count even if their names do not match the watch's pattern.
+        self._takes_side_files = bool(watch.method and watch.profile.offered_method)
         self._retry_at = 0.0
         self._identity: tuple[str, int, int] | None = None
         self._lock = threading.Lock()
         self._changed: Counter[str] = Counter()
         self.urgent: set[str] = set()  # logs that their agent will overwrite with its next line
-        self.changed_at: dict[str, float] = {}  # every file, until the index has taken it in
+        self.changed_at: dict[str, float] = {}  # when each file changed, until the index has read it
         self.blind_at = 0.0  # when files may last have changed without an event of their own
         self.needs_rescan = False
         self.failure = ""  # why the folder is being polled
 
     @property
     def method(self) -> str:
+        """Return how the folder is watched: "events", "polling", or "missing" if it does not exist."""
         return "missing" if self._identity is None else "events" if self._observer else "polling"
 
     @property
@@ -79,7 +86,7 @@ class Events(events.FileSystemEventHandler):
                     self, self._root, recursive=self._watch.recursive, event_filter=_WANTED
                 )
                 self._observer.start()
-            except (OSError, RecursionError) as error:  # inotify's limits, most often
+            except (OSError, RecursionError) as error:  # The usual cause is one of inotify's limits.
                 self.close()
                 cause = (error.strerror or error) if isinstance(error, OSError) else "the tree is too deep"
                 self.failure, self._retry_at = str(cause), clock.monotonic() + _RETRY_EVERY
@@ -87,6 +94,7 @@ class Events(events.FileSystemEventHandler):
 
     @property
     def has_backlog(self) -> bool:
+        """Return whether events have arrived that have not been handled yet."""
         observer = self._observer
         return bool(observer and observer.event_queue.unfinished_tasks)
 
@@ -97,7 +105,10 @@ class Events(events.FileSystemEventHandler):
                 observer.stop()
 
     def take(self) -> Counter[str]:
-        """The sources that may have changed, each with how often another file was renamed over it."""
+        """Return and forget the sources that may have changed.
+
+        Each one's count is how often another file was renamed over it.
+        """
         with self._lock:
             changed, self._changed = self._changed, Counter()
         return changed
@@ -121,9 +132,10 @@ class Events(events.FileSystemEventHandler):
                     self._note(source, replaced)
 
     def forget_changes(self, before: float) -> None:
+        """Drop from `changed_at` the files whose last change came before this monotonic time."""
         for path, moment in self.changed_at.copy().items():
             if moment < before and (latest := self.changed_at.pop(path)) >= before:
-                self.changed_at.setdefault(path, latest)  # an event came just now
+                self.changed_at.setdefault(path, latest)  # Keep it, since an event came just now.
 
     def _note(self, path: str, replaced: int) -> None:
         urgent = self._is_about_to_be_reset(path)
@@ -142,6 +154,7 @@ class Events(events.FileSystemEventHandler):
         return False
 
     def take_urgent(self) -> set[str]:
+        """Return and forget the logs that their agent will overwrite with its next line."""
         with self._lock:
             urgent, self.urgent = self.urgent, set()
         return urgent

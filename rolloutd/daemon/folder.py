@@ -1,4 +1,7 @@
-"""What the daemon knows about one watch. It is a cache of the disk, refreshed where timestamps differ."""
+"""Holds what the daemon knows about one watch.
+
+This is a cache of the disk, and a log is read again when its timestamps differ from the cached ones.
+"""
 
 import heapq
 import os
@@ -43,7 +46,7 @@ from rolloutd.units import HOUR, format_size
 from rolloutd.watch import Mode, Watch
 
 RESCAN_EVERY = 60
-DATED_BACK = 2.0  # seconds by which a copy's mtime lies before its arrival
+DATED_BACK = 2.0  # A file is taken for a copy if its mtime is over this many seconds before its arrival.
 _POLLED_SESSIONS = 16
 _DELETIONS_SHOWN = 10
 
@@ -52,14 +55,16 @@ Key = tuple[object, ...]
 
 @dataclass(slots=True)
 class Backoff:
+    """A step's repeated failure on one log, and the monotonic time until which it is not tried again."""
+
     failures: int
     until: float
     message: str
-    is_error: bool  # as opposed to a file that is merely in use
+    is_error: bool  # False if the file was merely in use
 
 
 class Waiting(NamedTuple):
-    """What the executor wants to be asked next."""
+    """An action to pass to the executor later, and the monotonic time at which to do so."""
 
     until: float
     action: Action
@@ -67,6 +72,8 @@ class Waiting(NamedTuple):
 
 @dataclass(slots=True)
 class Tracked:
+    """What the daemon remembers about one log. Its `facts` are read again when its `key` changes."""
+
     facts: Facts
     key: Key
     belonging: Belonging
@@ -77,9 +84,9 @@ class Tracked:
     tailed_at: Key = ()  # the key when it was last tailed
     attempted: tuple[object, ...] = ()  # the last step that succeeded, and the key before it
     backoffs: dict[Step, Backoff] = field(default_factory=dict)
-    arrived_at: float | None = None  # while it is a file that no archive accounts for
-    was_ours: bool = False  # its archive has borne this watch's profile
-    other_agent: Agent | None = None  # another's, which it has been given since
+    arrived_at: float | None = None  # when the file appeared, for as long as no archive accounts for it
+    was_ours: bool = False  # whether its archive has ever named this watch's profile
+    other_agent: Agent | None = None  # the profile that something else has given its archive since
     warned_at: int = 0
     rewrites: int = 0
     rewritten_bytes: int = 0
@@ -88,11 +95,15 @@ class Tracked:
         return step in self.backoffs and clock.monotonic() < self.backoffs[step].until
 
     def is_ready_for(self, action: Action) -> bool:
-        """Not after a recent failure, and not if the same step has just changed nothing."""
+        """Return whether the action may be tried now.
+
+        It may not if its step failed recently, or if the same step has just run and changed nothing.
+        """
         return not self.must_wait(action.step) and self.attempted != (action.step, action.idle, self.key)
 
     @property
     def cannot_settle(self) -> bool:
+        """Return whether an unfinished change has waited too often for a file that is still in use."""
         return self.facts.change is not None and self.editor is not None and self.editor.waits > PATIENCE
 
     @property
@@ -110,15 +121,18 @@ def _inode(key: Key) -> object:
 
 
 class Folder:
+    """The daemon's state for one watch: its logs, its file events, its planned work and its warnings."""
+
     def __init__(self, watch: Watch, wake: Callable[[], None]) -> None:
         self.watch, self.policy = watch, policy_for(watch, by_daemon=True)
         self.events = Events(watch, wake)
         self.sessions: dict[str, Tracked] = {}
         self.polled: list[str] = []
         self.agenda = Agenda()
-        self.to_tail: list[str] = []  # found lagging by a plan, not by an event
+        self.to_tail: list[str] = []  # logs in which a plan, and not an event, found new lines
         self.waiting: dict[str, Waiting] = {}
-        self.going_along: dict[str, Editor] = {}  # the files that are set aside with one that is waiting
+        # These logs are being removed together with one that is in `waiting`.
+        self.going_along: dict[str, Editor] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = self._has_links = False
         self.last_copy_at = 0.0  # when a file last arrived with an old date
@@ -137,7 +151,10 @@ class Folder:
 
     @property
     def is_fully_seen(self) -> bool:
-        """Any change to its logs comes with an event. Those do not cross a link."""
+        """Return whether every change to the folder's logs raises a file event.
+
+        That is not so if it has a link to another folder, since events do not cross links.
+        """
         has_events = has_complete_file_events() and self.events.method != "polling"
         return has_events and not (self._has_links or self.scan_error)
 
@@ -145,7 +162,7 @@ class Folder:
         self.next_scan = min(self.next_scan, max(self.earliest_plan, clock.monotonic()))
 
     def changed_among_polled(self) -> list[str]:
-        """Also those whose last change could not be tailed."""
+        """Return the polled logs that have changed, including those whose last change could not be tailed."""
         archives = self.watch.mode != Mode.OBSERVE
         return [
             path
@@ -159,14 +176,17 @@ class Folder:
         return path in self.going_along or bool(waiting and waiting.action.step in REMOVALS)
 
     def plan_soon(self, within: float = 0) -> None:
+        """Have the next plan made within this many seconds, but no sooner than `earliest_plan`."""
         self.next_plan = min(self.next_plan, max(self.earliest_plan, clock.monotonic() + within))
 
     def failed(self, event: str, error: Exception) -> str:
+        """Log an error, keep it as the folder's last error, and return its message."""
         message = log_failure(event, error)
         self.last_error = {"time": clock.now(), "message": message}
         return message
 
     def rescan(self, heartbeat: Heartbeat) -> list[Listing]:
+        """List the watch's folders again, update what is known of every log, and return the listings."""
         self.events.needs_rescan = False
         missing = set(self.sessions)
         folders = Catalog([self.watch]).folders(self.watch)
@@ -201,6 +221,11 @@ class Folder:
     def refresh(
         self, path: str, *, force: bool = False, finder: Finder | None = None, replaced: int = 0
     ) -> Tracked | None:
+        """Update and return what is known of one log. Return None if it is gone or is not this watch's.
+
+        With `force`, it is read even if it looks unchanged. `replaced` is how often another file was renamed
+        over it.
+        """
         try:
             if path not in self.sessions and not covers(self.watch, Path(path)):
                 return None
@@ -210,6 +235,7 @@ class Folder:
             return None
 
     def read_deletions_in(self, folder: Path, records: list[Path]) -> None:
+        """Read one folder's records of deletions again, and keep the latest deletions for `status`."""
         others = [each for each in self.deletions if each.path.parent != folder]
         self.deletions = sorted(others + read_deletions(folder, records), key=lambda each: each.time)[
             -_DELETIONS_SHOWN:
@@ -231,6 +257,7 @@ class Folder:
                 self.failed("the token counts could not be written", error)
 
     def poll_too(self, path: str) -> None:
+        """Add a log to those that are polled, and drop the last of them if there are too many."""
         if path not in self.polled:
             self.polled = [path, *self.polled[: _POLLED_SESSIONS - 1]]
 
@@ -257,7 +284,7 @@ class Folder:
         if self.watch.method is None:
             facts = stores.log_for(source).outline() if key[0] else None
         else:
-            # Reading every orphan is dear, and only a file that is new here can have been renamed.
+            # Reuse the finder, since reading every orphan is slow and only a new file can have been renamed.
             known = tracked.finder if tracked and _inode(tracked.key) == _inode(key) else None
             finder = known or finder or finder_for(source.parent)
             found = listed.log(source.name) if listed else log_at(source, self.watch, finder)
@@ -298,7 +325,11 @@ class Folder:
             )
 
     def _giving_way(self, tracked: Tracked, facts: Facts) -> Facts:
-        """A session is brought to this watch's profile once. Two daemons would do so in turn for ever."""
+        """Return the facts, with the archive's profile hidden if something else has changed it from ours.
+
+        A log is thus brought to this watch's profile only once. Otherwise two daemons would change it back
+        and forth for ever.
+        """
         ours = facts.archive.profile == self.watch.profile.name
         other_agent = AGENTS.get(facts.archive.profile) if tracked.was_ours and not ours else None
         if other_agent is not tracked.other_agent:
@@ -307,18 +338,19 @@ class Folder:
         return facts._replace(archive=facts.archive._replace(profile="")) if other_agent else facts
 
     def watch_for(self, tracked: Tracked) -> Watch:
+        """Return the watch to edit this log with, using any profile that something else has given it."""
         if tracked.other_agent is None:
             return self.watch
         return replace(self.watch, profile=tracked.other_agent, method=tracked.other_agent.default_method)
 
     def _store(self, tracked: Tracked, facts: Facts, key: Key, finder: Finder | None) -> None:
-        if facts.mtime < tracked.facts.mtime:  # another file, or one that is quiet after all
+        if facts.mtime < tracked.facts.mtime:  # It is another file, or it is quiet after all.
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if each.is_error}
         tracked.facts, tracked.key = facts, key
         tracked.finder = finder if not facts.archive.allocated else None
         if (
             facts.is_compacted and not facts.archive.unsealed and not is_parity_due(facts, self.policy)
-        ):  # whatever failed has been done since, perhaps by `compact`
+        ):  # Whatever failed has been done since, perhaps by `compact`.
             tracked.backoffs = {step: each for step, each in tracked.backoffs.items() if step in REMOVALS}
         tracked.lagging_since = (
             (tracked.lagging_since or clock.monotonic()) if facts.needs_archiving else None

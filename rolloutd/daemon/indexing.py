@@ -17,23 +17,28 @@ from rolloutd.platform.folders import index_file
 from rolloutd.watch import fingerprint
 
 _EVERY = 30.0  # seconds between runs, while logs change
-_REST = 10  # times as long as the last run took, if that is more: a changed log is read again whole
+# The pause is this many times as long as the last run took, if that is more than `_EVERY`. Runs can be slow,
+# since a changed log is read again whole.
+_REST = 10
 _LONGEST_PAUSE = 600.0
 _WHILE_IT_RUNS = 0.5
-_EVENTS_ARRIVE = 0.05  # for a write just before the query
+_EVENTS_ARRIVE = 0.05  # seconds to wait for the event of a write made just before the query
 _MOST_NAMED = 1000
 _UNKNOWN: dict[str, Any] = {"build": None, "watches": None, "paths": []}
 
 
 class Indexer:
+    """Runs `rolloutd index` in a child process when logs have changed, and tracks what it has yet to read."""
+
     def __init__(self) -> None:
         self.command = [sys.executable, "-P", "-m", "rolloutd", "index", "--for-daemon"]
         self._child: subprocess.Popen[bytes] | None = None
         self._begun_for = ""
-        self._build = self._watches = ""  # of the index that the last good run completed
+        self._build = self._watches = ""  # These identify the index that the last good run completed.
         self._complete_at = self._began = self._next_run = 0.0
 
     def use(self, config: Path | None, socket: Path) -> None:
+        """Pass this configuration file and socket to every later run of `rolloutd index`."""
         self.command += ["--socket", str(socket), *(["--config", str(config)] if config else [])]
 
     def _knows_every_change(self, folders: list[Folder]) -> bool:
@@ -43,7 +48,10 @@ class Indexer:
         )
 
     def changes(self, folders: list[Folder]) -> dict[str, Any]:
-        """The socket's reply. `build` is null where the query must look at every log itself."""
+        """Return the reply to the socket's `changes` command, which lists the logs that the index lags on.
+
+        `build` is None if the daemon cannot list them all. The query must then look at every log itself.
+        """
         clock.sleep(_EVENTS_ARRIVE)
         if any(each.events.has_backlog for each in folders) or not self._knows_every_change(folders):
             return _UNKNOWN
@@ -53,7 +61,7 @@ class Indexer:
         return {"build": self._build, "watches": self._watches, "paths": sorted(paths)}
 
     def step(self, folders: list[Folder]) -> float:
-        """Returns the seconds until it wants another turn."""
+        """Collect a finished run or start one that is due, and return the seconds until the next turn."""
         if self._child and self._child.poll() is not None:
             self._take_result(self._child, folders)
         if self._child:

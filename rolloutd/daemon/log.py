@@ -1,4 +1,4 @@
-"""The daemon's own log. It holds names, sizes and causes, and never anything from inside a log."""
+"""Writes the daemon's own log, which has names, sizes and causes, but never text from an agent's log."""
 
 import logging
 import os
@@ -35,6 +35,7 @@ def _as_json(_logger: object, _method: str, event: MutableMapping[str, Any]) -> 
 
 
 def configure_log(file: Path | None, as_json: bool) -> None:
+    """Send the daemon's log to this file, which is rotated by size, or else to standard error."""
     handler: logging.Handler = logging.StreamHandler()
     if file:
         from logging.handlers import RotatingFileHandler
@@ -51,7 +52,7 @@ def configure_log(file: Path | None, as_json: bool) -> None:
 
 
 def log_failure(event: str, error: Exception, **context: object) -> str:
-    """Log an error and return its wording."""
+    """Log an error, and return the message that was logged for it."""
     if isinstance(error, OSError | RolloutdError):
         message = explain(error)
     else:

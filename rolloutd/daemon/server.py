@@ -29,10 +29,12 @@ Commands = Mapping[str, Callable[[], dict[str, Any]]]
 
 
 def refusal(code: str, error: str) -> bytes:
+    """Return the line that tells a client that its request failed."""
     return to_json({"ok": False, "code": code, "error": error}).encode() + b"\n"
 
 
 def answer(line: bytes, commands: Commands) -> bytes:
+    """Run the command that a line of request names, and return the line to reply with."""
     command = (load_object(line, exact=False) or {}).get("command")
     if not isinstance(command, str):
         return refusal("bad_request", 'Send one JSON object a line, like {"command": "status"}.')
@@ -50,14 +52,19 @@ class AlreadyRunningError(RefusedError):
 
 
 class Endpoint:
+    """The socket's path, with the lock file that keeps a second daemon from using it."""
+
     def __init__(self, path: Path) -> None:
         self.path, self._lock_path = path, path.with_name(path.name + ".lock")
         self._lock = ExitStack()
-        self._ours: dict[Path, int] = {}  # by inode
+        self._ours: dict[Path, int] = {}  # the inode of each file that this daemon has claimed
 
     @property
     def is_intact(self) -> bool:
-        """Cleaners of temporary folders delete sockets and locks too."""
+        """Return whether the socket and its lock file are still the ones that this daemon claimed.
+
+        Programs that clean temporary folders delete sockets and locks too.
+        """
         return self._is_ours(self.path) and self._is_ours(self._lock_path)
 
     def _is_ours(self, path: Path) -> bool:
@@ -65,7 +72,11 @@ class Endpoint:
         return status is not None and status.st_ino == self._ours.get(path)
 
     def claim(self) -> socket.socket:
-        """A new listener, at the start or after the old one's name has gone."""
+        """Take the lock, bind the socket, and return the new listener.
+
+        This is called at the start, and again if the socket or its lock file has gone. It raises if another
+        daemon has the lock, if others could replace the socket, or if another kind of file is there.
+        """
         path, address = self.path, socket_address(self.path)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder = path.parent.stat()
@@ -119,6 +130,8 @@ class _Client:
 
 
 class Server(threading.Thread):
+    """The thread that answers requests on the socket, for many clients at once."""
+
     def __init__(self, listener: socket.socket, commands: Commands) -> None:
         super().__init__(name="socket", daemon=True)
         self._listener, self._commands = listener, commands
@@ -131,6 +144,7 @@ class Server(threading.Thread):
         self._selector.register(self._listener, selectors.EVENT_READ)
 
     def move_to(self, listener: socket.socket) -> None:
+        """Accept connections from this listener from now on, and close the old one."""
         old, self._listener = self._listener, listener
         self._listen()
         self._selector.unregister(old)
@@ -153,7 +167,7 @@ class Server(threading.Thread):
         try:
             connection, _ = self._listener.accept()
         except OSError:
-            time.sleep(0.05)  # out of descriptors, most likely
+            time.sleep(0.05)  # The process is most likely out of descriptors.
             return
         connection.setblocking(False)
         self._clients[connection] = _Client(time.monotonic())
@@ -165,7 +179,10 @@ class Server(threading.Thread):
         connection.close()
 
     def _serve(self, connection: socket.socket, client: _Client) -> None:
-        """One request at a turn, and none while its last reply is unread."""
+        """Read from or write to one client, without blocking.
+
+        At most one request is answered in each turn, and none while the last reply is not fully sent.
+        """
         try:
             with suppress(BlockingIOError):
                 if not (client.unsent or client.finished or b"\n" in client.received):

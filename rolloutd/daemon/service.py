@@ -1,6 +1,7 @@
-"""The daemon's life: start, signals, reloading, health, and a clean stop.
+"""Runs the daemon from its start to a clean stop, and handles signals, reloading and health.
 
-The `status` reply, built from memory alone. Its fields are a contract: they are only ever added to.
+The reply to `status` is also built here, from memory except for the size of offloaded images. Its fields are
+a contract: new ones may be added, but none is changed or removed.
 """
 
 import os
@@ -41,8 +42,9 @@ _LOCKED_OUT = (
 
 
 def folder_status(folder: Folder) -> dict[str, Any]:
+    """Return one watched folder's part of the `status` reply, without reading any log."""
     watch = folder.watch
-    sessions = folder.sessions.copy()  # one step, while the worker may be changing it
+    sessions = folder.sessions.copy()  # Copy it in one step, since the worker may be changing it.
     tracked, top = list(sessions.values()), str(watch.path)
     on_disk = sum(each.facts.disk_bytes for each in tracked)
     archiving = watch.mode != Mode.OBSERVE
@@ -116,7 +118,7 @@ def _too_large(folder: Folder, tracked: Tracked) -> str:
 
 _STALLED_AFTER = 60
 _EXIT_PATIENCE = 2.5
-_CHECK_SOCKET_EVERY = 0.9  # seconds: at every poll
+_CHECK_SOCKET_EVERY = 0.9  # seconds, so that the socket is checked at every poll
 
 
 class _Interrupt(BaseException):
@@ -124,6 +126,8 @@ class _Interrupt(BaseException):
 
 
 class Daemon:
+    """The running service, which ties together the worker, the socket, the indexer and the monthly check."""
+
     def __init__(self, config_path: Path | None) -> None:
         self._config_path = config_path
         self._config = load_config(config_path)
@@ -144,6 +148,7 @@ class Daemon:
         os.set_blocking(self._wake_write, False)
 
     def run(self, chosen_socket: Path | None) -> None:
+        """Claim the socket, and work until a signal stops the daemon. Raise if another one is running."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         lower_priority()
@@ -201,6 +206,7 @@ class Daemon:
             os.write(self._wake_write, b".")
 
     def _beat(self) -> None:
+        """Note progress, feed the watchdog and check the socket. Raise `_Interrupt` to stop or reload."""
         self._last_beat = now = clock.monotonic()
         if self._feed_every and now - self._last_fed >= self._feed_every:
             self._last_fed = now
@@ -311,5 +317,8 @@ def _mend_socket(endpoint: Endpoint, server: Server) -> None:
 
 
 def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
-    """The next poll notices a thread of file events that has died, and starts another or polls."""
+    """Log that a thread has died.
+
+    If it delivered file events, the next poll notices, and starts another or falls back to polling.
+    """
     log.warning("a thread has stopped", cause=failure.exc_type.__name__)

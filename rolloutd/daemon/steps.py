@@ -1,9 +1,10 @@
-"""Runs single steps for the worker: logs them, and makes a failing session wait while the rest go on.
+"""Runs single steps for the worker and logs them.
 
-Holds the daemon back from a log that may be part of a backup being copied in.
+A log whose step fails has to wait before the next try, while the others go on.
 
-An archive made too early is a stub, which `cp -u` or `cp -n` then keeps in place of the real one. And half
-of a log that is being copied next to its archive looks like a file that was started anew.
+A step is also held back if its log may be part of a backup that is being copied in. An archive made too early
+would be a stub, which `cp -u` or `cp -n` would then keep in place of the real one. And a log that is half
+copied next to its archive looks like a file that was started anew.
 """
 
 from collections.abc import Iterator
@@ -36,7 +37,10 @@ _MOST_READ = 32 << 20
 
 
 def hold_off(folder: Folder, tracked: Tracked) -> float:
-    """Seconds until it is worth asking again, or 0 to go ahead."""
+    """Return the seconds to wait in case a new log is still being copied in, or 0 to go ahead.
+
+    After that wait, the caller should ask again.
+    """
     if tracked.arrived_at is None or tracked.facts.change:
         return 0
     waited = clock.monotonic() - tracked.arrived_at
@@ -52,6 +56,7 @@ def hold_off(folder: Folder, tracked: Tracked) -> float:
 
 
 def _for_its_archive(folder: Folder, file: disk.File, waited: float) -> float:
+    """Return the seconds to wait in case this file's archive is yet to be copied in, or 0 to go ahead."""
     status = file.stat()
     copied = status.st_ctime - status.st_mtime > DATED_BACK
     if waited > _FOR_A_LEAN_FILE:
@@ -62,7 +67,10 @@ def _for_its_archive(folder: Folder, file: disk.File, waited: float) -> float:
 
 
 def _has_only_last_lines(file: disk.File, watch: Watch) -> bool:
-    """A generic lean file has no mark, and not every copy keeps its tag."""
+    """Return whether the file has exactly as many lines as a generic lean file keeps.
+
+    Such a file has no mark in its content, and not every copy keeps its extended attribute.
+    """
     return (
         not watch.profile.writing.lean
         and after_newlines(file.chunks(0, _MOST_READ), watch.keep_lines) == file.size()
@@ -77,6 +85,8 @@ _MOST_WARM_SESSIONS = 8
 
 
 class Steps:
+    """Passes the daemon's actions to the executor, and handles the waits and failures that come back."""
+
     def __init__(self) -> None:
         self.activity: dict[str, object] | None = None
         self.busy: set[str] = set()  # sessions that a step further up the stack has open
@@ -85,6 +95,7 @@ class Steps:
 
     @contextmanager
     def timed(self, operation: str, path: object, size: int) -> Iterator[None]:
+        """Show an operation as the daemon's current activity while it runs, and log it if it is slow."""
         outer, began = self.activity, clock.monotonic()
         self.activity = {"operation": operation, "path": str(path), "size": size}
         try:
@@ -97,9 +108,11 @@ class Steps:
                 )
 
     def tail(self, folder: Folder, path: str, heartbeat: Heartbeat) -> bool:
+        """Archive a log's new lines. Return False if that failed or had to be put off."""
         return self._run(folder, path, Action.tail(folder.sessions[path].facts), heartbeat)
 
     def resume(self, folder: Folder, path: str, heartbeat: Heartbeat) -> None:
+        """Carry on with the action that is waiting for this log."""
         action = folder.waiting.pop(path).action
         try:
             if path in folder.sessions:
@@ -112,6 +125,10 @@ class Steps:
         folder.plan_soon(_PLAN_WHILE_DIVERTED if routine else 0)
 
     def start(self, folder: Folder, action: Action, heartbeat: Heartbeat) -> None:
+        """Begin a planned action, unless its log is gone or another action is waiting on one of its logs.
+
+        A trim goes ahead even if another action is waiting.
+        """
         path = str(action.facts.path)
         paths = [str(each.facts.path) for each in (action, *action.along)]
         is_taken = any(each in folder.waiting or each in folder.going_along for each in paths)
@@ -123,10 +140,12 @@ class Steps:
             folder.plan_soon()
 
     def abandon(self, folder: Folder) -> None:
+        """Give up the folder's waiting actions, and put back any file that a removal has set aside."""
         for path, (_, action) in folder.waiting.items():
             abandon(editor_at(Path(path), folder.watch), action, by_daemon=True, along=_along(folder, action))
 
     def _run(self, folder: Folder, path: str, action: Action, heartbeat: Heartbeat) -> bool:
+        """Advance an action by one step. Return False if the step failed or had to be put off."""
         tracked = folder.sessions[path]
         stored = tracked.facts.archive.names
         stored_under = str(stored.folder / stored.stored_as) if stored and stored.stored_as else ""
@@ -175,7 +194,10 @@ class Steps:
             _let_go(self._warm.pop(0))
 
     def cool_down(self) -> None:
-        """Let go of quiet sessions' recent lines. They are folded out of the archive if needed again."""
+        """Free the recent lines that are held in memory for logs that have gone quiet.
+
+        They are rebuilt from the archive if they are needed again.
+        """
         while self._warm and clock.monotonic() - self._warm[0].used_at > _KEEP_LINES_FOR:
             _let_go(self._warm.pop(0))
             self._untidy = True
@@ -185,7 +207,10 @@ class Steps:
 
 
 def _along(folder: Folder, action: Action) -> list[Removal]:
-    """Their editors are kept until the removal is over, and meanwhile nothing else opens these logs."""
+    """Return the removals of the other logs that go with this action.
+
+    Their editors are kept until the removal is over, and meanwhile nothing else opens these logs.
+    """
     for path in (each.facts.path for each in action.along):
         if str(path) not in folder.going_along:
             folder.going_along[str(path)] = editor_at(path, folder.watch)
@@ -246,6 +271,6 @@ def _back_off(folder: Folder, tracked: Tracked, step: Step, error: Exception, se
 
 def _let_go(tracked: Tracked) -> None:
     if tracked.editor and tracked.facts.change:
-        tracked.editor.encoder = None  # but keep the count of its grace period
+        tracked.editor.encoder = None  # The editor stays, since it is timing the grace period.
     else:
         tracked.editor = None

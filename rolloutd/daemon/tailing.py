@@ -21,33 +21,42 @@ _PLAN_AFTER_CHANGE = 10.0
 
 @dataclass(slots=True)
 class _Ticket:
+    """A note that a log may have changed, and when to look at it."""
+
     due: float
     finder: Finder  # shared by the files that were noticed together, so that one listing serves them all
     replaced: int = 0
 
 
 class Tailer:
+    """Keeps a queue of the logs that may have changed, and archives their new lines."""
+
     def __init__(self, steps: Steps, beat: Callable[[], None]) -> None:
         self._steps, self._beat = steps, beat
         self._tickets: dict[tuple[Folder, str], _Ticket] = {}
         self._next_collect = self._next_poll = 0.0
 
     def next_due(self, folders: list[Folder]) -> float:
+        """Return the monotonic time at which `run` will next have something to do."""
         noticed = [self._next_collect for folder in folders if folder.events.pending or folder.to_tail]
         return min([self._next_poll, *noticed, *(each.due for each in self._tickets.values())])
 
     def waiting_since(self) -> float | None:
+        """Return the earliest monotonic time at which a queued log is due, or None if none is queued."""
         return min((each.due for each in list(self._tickets.values())), default=None)
 
     def run_urgent(self, folders: list[Folder]) -> None:
-        """These cannot wait for their turn: the agent's next request would take their last line away."""
+        """Tail at once the logs that their agent is about to overwrite.
+
+        They cannot wait for their turn, since the agent's next request would take their last line away.
+        """
         for folder in folders:
             if folder.events.urgent:
                 for path in folder.events.take_urgent():
                     self._look_at(folder, path, _Ticket(0, finder_for(Path(path).parent)))
 
     def run(self, folders: list[Folder], seconds: float) -> None:
-        """It stops after about that long, and the next run carries on."""
+        """Tail the logs that are due, for at most about `seconds`. The next run carries on with the rest."""
         began = clock.monotonic()
         if began >= self._next_collect:
             self._collect(folders, began)
@@ -91,11 +100,13 @@ class Tailer:
         if live and (wait := hold_off(folder, tracked)):
             ticket.due = clock.monotonic() + wait
         elif not live or self._steps.tail(folder, path, lambda _: self._beat()):
-            tracked.tailed_at = seen  # not the key after it, which may show a line that came too late
+            # Use the key from before tailing. A later one may include a line that came too late to be read.
+            tracked.tailed_at = seen
         _plan_for(folder, tracked, backlog=not live and tracked.facts.lag > 0)
 
 
 def _plan_for(folder: Folder, tracked: Tracked, backlog: bool) -> None:
+    """Bring the folder's next plan forward after a change, to at once if the log needs more than tailing."""
     facts, policy = tracked.facts, folder.policy
     idle_after = policy.limits.idle_after
     over = is_oversized(facts, policy) or is_due_for_trim(facts, policy)

@@ -1,10 +1,11 @@
-"""The daemon's one worker. It shares its time between tailing and everything else.
+"""Plans and schedules the daemon's work, sharing one thread's time between tailing and everything else.
+
+`replan` turns the plan, which is made as it is for commands, into a folder's agenda and warnings, and decides
+when to plan again. `Worker` then carries the agenda out.
 
 Long steps call `heartbeat` many times a second. That is where live sessions get tailed, where the watchdog is
 fed, and where a stop or a reload breaks in. Every step is safe to abandon there. After each turn at tailing,
 the other work has half as long to itself, and its kinds take turns.
-
-Turns the shared quota plan into a folder's agenda and warnings, and decides when to plan again.
 """
 
 import re
@@ -32,6 +33,10 @@ from rolloutd.watch import Mode
 
 
 def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
+    """Renew a folder's agenda and warnings from what is known of its logs, and set when to plan again.
+
+    Removals are queued only `after_scan`, when that knowledge is fresh.
+    """
     began, watch = clock.monotonic(), folder.watch
     warnings = []
     folder.next_plan = began + RESCAN_EVERY
@@ -70,6 +75,7 @@ def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
 
 
 def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list[str]:
+    """Plan the folder's work, queue the actions that are ready, and return the warnings."""
     tracked = {each.facts.path: each for each in folder.sessions.values()}
     sessions = [_with_failures(each) for each in tracked.values()]
     # Until a removal is over, its bytes would count against the sessions that are to stay.
@@ -86,20 +92,20 @@ def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list
             known.facts, known.lagging_since = (
                 facts._replace(held=None),
                 None,
-            )  # reading it again would tell the same
+            )  # Keep what the plan found, since reading the log again would give the same.
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
     if ready and (obstacle := method_of(folder.watch).obstacle(folder.watch)):
         folder.agenda.clear()
         return [obstacle]
     folder.to_tail += [str(each.facts.path) for each in ready if _is_tailing(each, folder)]
     if not after_scan and any(each.step in REMOVALS for each in ready):
-        folder.scan_soon()  # nothing is removed on the word of a cache
+        folder.scan_soon()  # Removals wait for a fresh scan, since cached facts may be stale.
         ready = [each for each in ready if each.step not in REMOVALS]
     folder.agenda.renew(each for each in ready if not _is_tailing(each, folder))
     if not ready:
         folder.locked_since = None
     if any(each.held for each in plan.sessions):
-        folder.plan_soon(5)  # closing a file changes nothing that we would notice
+        folder.plan_soon(5)  # Look again, since we would not notice when the file is closed.
     return [] if removing else plan.unmet
 
 
@@ -113,7 +119,7 @@ def _with_failures(tracked: Tracked) -> Facts:
 
 
 def _deadlines(folder: Folder) -> Iterator[float]:
-    """When a session turns idle, or a failed step may be tried again."""
+    """Yield the monotonic times at which a log turns idle or has paused, or a failed step may be retried."""
     now, wall, idle_after = clock.monotonic(), clock.now(), folder.watch.limits.idle_after
     for tracked in folder.sessions.values():
         if idle_after is not None and (left := tracked.facts.mtime + idle_after - wall) > 0:
@@ -124,7 +130,7 @@ def _deadlines(folder: Folder) -> Iterator[float]:
 
 
 def _gist(warning: str) -> str:
-    """A warning is not logged again merely because its figures moved."""
+    """Return a warning without its figures, so that it is not logged again merely because those moved."""
     return re.sub(r"[\d.]+ \w*B|\. (Largest:|That is).*", "", warning)
 
 
@@ -132,8 +138,10 @@ _TAILING_TURN = 0.2  # seconds
 
 
 class Worker:
+    """Takes turns among the scans, plans and actions of all folders, and tails live logs in between."""
+
     def __init__(self, beat: Callable[[], None]) -> None:
-        """`beat` reports progress, and raises when the work should stop."""
+        """Set up a worker with no folders. It calls `beat` to report progress, which raises to stop it."""
         self.folders: list[Folder] = []
         self.steps = Steps()
         self._beat = beat
@@ -142,7 +150,7 @@ class Worker:
         self._reserved_until = 0.0
 
     def step(self) -> float:
-        """Do the next piece of work. Returns how long there is nothing to do, events aside."""
+        """Do the next piece of work, and return the seconds to sleep unless a file event comes first."""
         self.heartbeat(0)
         chores = [chore for folder in self.folders for chore in self._chores(folder)]
         for _ in chores:
@@ -157,7 +165,7 @@ class Worker:
         return max(0.001, min(due) - clock.monotonic())
 
     def longest_wait(self) -> float:
-        """How long some work that is due has gone undone. Any thread may ask."""
+        """Return how many seconds the most overdue work has waited. Any thread may call this."""
         since = [self._tailer.waiting_since()]
         for folder in self.folders:
             since += (folder.agenda.waiting_since(), folder.next_scan, folder.next_plan)
@@ -166,7 +174,10 @@ class Worker:
         return now - min([now, *filter(None, since)])
 
     def finish_rotations(self, patience: float) -> None:
-        """Before a clean exit, so that no displaced file sits on its gigabytes until the next start."""
+        """Carry on with the waiting actions that fall due within `patience` seconds, and abandon the rest.
+
+        This runs before a clean exit, so that no displaced file holds its gigabytes until the next start.
+        """
         deadline = clock.monotonic() + patience
         for folder in self.folders:
             for path, (when, _) in sorted(folder.waiting.items(), key=lambda item: item[1].until):
@@ -176,6 +187,7 @@ class Worker:
             self.steps.abandon(folder)
 
     def heartbeat(self, _: int) -> None:
+        """Report progress, tail any urgent logs, and tail the others if it is their turn."""
         self._beat()
         self._tailer.run_urgent(self.folders)
         began = clock.monotonic()
@@ -185,7 +197,10 @@ class Worker:
             self._reserved_until = now + max(0.005, min(now - began, 1) / 2)
 
     def _chores(self, folder: Folder) -> Iterator[Callable[[], bool]]:
-        """Each does one piece of its kind of work if any is due, and says whether it did."""
+        """Yield a function for each kind of work in the folder.
+
+        Each does one piece of its work if any is due, and returns whether it did.
+        """
         yield partial(self._look_around, folder)
         yield partial(self._resume, folder)
         yield from (partial(self._start, folder, queue) for queue in Queue)
