@@ -15,6 +15,15 @@ EXIT_USAGE = 2
 EXIT_PARTIAL = 3
 EXIT_NO_DAEMON = 4
 _LISTED = 8
+_NEXT_STEPS = {
+    errno.ENOSPC: "Free a little space, then try again.",
+    errno.EDQUOT: "Free a little space, then try again.",
+    errno.EACCES: "Check the owner and permissions of the file and its folder.",
+    errno.EPERM: "Check the owner and permissions of the file and its folder.",
+    errno.EROFS: "Mount it for writing, or work on a copy.",
+    errno.ENOMEM: "Nothing is lost. Close other programs or raise the limit (ulimit -v), then try again.",
+    errno.EIO: "Check the disk, then run `rolloutd verify`.",
+}
 
 
 class RolloutdError(Exception):
@@ -143,17 +152,6 @@ class DamagedCompressedError(DamagedError):
 
 def is_disk_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-
-
-_NEXT_STEPS = {
-    errno.ENOSPC: "Free a little space, then try again.",
-    errno.EDQUOT: "Free a little space, then try again.",
-    errno.EACCES: "Check the owner and permissions of the file and its folder.",
-    errno.EPERM: "Check the owner and permissions of the file and its folder.",
-    errno.EROFS: "Mount it for writing, or work on a copy.",
-    errno.ENOMEM: "Nothing is lost. Close other programs or raise the limit (ulimit -v), then try again.",
-    errno.EIO: "Check the disk, then run `rolloutd verify`.",
-}
 
 
 @contextmanager

@@ -10,6 +10,20 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 EPOCH = datetime(2026, 10, 1, 9, tzinfo=UTC)
+CONVERSATIONS = {
+    "3f2a61c0-5b1e-4c7a-9d42-0a8e7f3b6c15": (
+        "Swiss invoices must be rounded to five centimes",
+        "I round the total once, after tax, so that the invoice lines still add up.",
+    ),
+    "9c1e07d4-2f68-4b3d-8e51-6d4c2a90b7f3": (
+        "The login test fails now and then",
+        "The session cookie expires between two requests. I gave the test a fixed clock.",
+    ),
+    "b87d45aa-c903-4e12-a6f7-31e5d8c40b29": (
+        "Send each invoice as a PDF",
+        "The mailer now attaches one, and retries if the printer service is down.",
+    ),
+}
 
 
 def dumps(value: object) -> str:
@@ -234,22 +248,6 @@ def zcode(prose: Prose, lines: int, messy: bool = False, bounded: bool = False) 
         if n % 25 == 24:
             turn = prose.id()
             main.user(prose.text(1500))
-
-
-CONVERSATIONS = {
-    "3f2a61c0-5b1e-4c7a-9d42-0a8e7f3b6c15": (
-        "Swiss invoices must be rounded to five centimes",
-        "I round the total once, after tax, so that the invoice lines still add up.",
-    ),
-    "9c1e07d4-2f68-4b3d-8e51-6d4c2a90b7f3": (
-        "The login test fails now and then",
-        "The session cookie expires between two requests. I gave the test a fixed clock.",
-    ),
-    "b87d45aa-c903-4e12-a6f7-31e5d8c40b29": (
-        "Send each invoice as a PDF",
-        "The mailer now attaches one, and retries if the printer service is down.",
-    ),
-}
 
 
 def transcript(session: str, project: Path) -> bytes:

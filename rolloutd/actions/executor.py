@@ -21,7 +21,7 @@ from rolloutd.log.reading.view import archive_facts
 from rolloutd.log.writing import remove
 from rolloutd.log.writing.edit import Edit, Editor
 from rolloutd.log.writing.exchange import Rewrite, is_diverted
-from rolloutd.log.writing.remove import Removal as Removal
+from rolloutd.log.writing.remove import Removal
 from rolloutd.log.writing.seal import archive_and_seal, seal
 from rolloutd.log.writing.trim import trim
 from rolloutd.platform import disk, writers
@@ -36,6 +36,7 @@ from rolloutd.watch import Watch
 
 PATIENCE = 5  # waits in a row, after which someone is evidently still using the displaced file
 _SEALED_IN_PASSING = MiB  # a larger archive waits for the plan
+_ARRIVES_WITHIN = 600  # seconds
 
 
 class Answer(NamedTuple):
@@ -195,9 +196,6 @@ def _pace(due: Action, policy: Policy, by_daemon: bool) -> Pace:
         return Pace.DIVERT
     pressing = is_oversized(due.facts, policy) and is_worth_rotating(due.facts)
     return Pace.INSIST if by_daemon and pressing else Pace.CARRY_OVER
-
-
-_ARRIVES_WITHIN = 600  # seconds
 
 
 def half_written(listing: Listing) -> list[Path]:

@@ -39,6 +39,9 @@ from rolloutd.stores.methods import method_for_redaction
 
 # Two matches have the same effect if this many bytes before them are the same, so only one is checked.
 _CONTEXT = 48
+REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
+_NOT_TEXT = r"\.(db|sqlite3?)(-\w+)?$|\.zst$"
+_HEAD = 8192
 
 
 class StructureError(UsageError):
@@ -167,12 +170,6 @@ def _is_streamed(history: History, redactor: Redactor) -> bool:
     lines = (patched(line, redactor.patches_in([line])) for line in history.lines())
     said = ([each.text, each.thinking, each.tool_calls] for each in profile.read_messages(lines))
     return bool(redactor.patches_in(map(dump, said)))
-
-
-REMINDER = "Your backups keep their copies, and so may whoever has seen the session. Revoke the key."
-
-_NOT_TEXT = r"\.(db|sqlite3?)(-\w+)?$|\.zst$"
-_HEAD = 8192
 
 
 @dataclass

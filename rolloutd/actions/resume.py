@@ -25,6 +25,8 @@ from rolloutd.search.entries import Summary
 from rolloutd.search.ranking import Match
 from rolloutd.text import plural, shell_word
 
+MOST_CHOICES = 9
+
 
 class Resumption(NamedTuple):
     folder: str  # where it was started, if its log says
@@ -60,9 +62,6 @@ def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
         agent.before_resuming(source, name),
         agent.command_for(source, name, head, folder),
     )
-
-
-MOST_CHOICES = 9
 
 
 def candidates(

@@ -41,6 +41,7 @@ _COUNTED = {
     "token_usage_record": shape("thread_id response_id model service_tier usage thread_token_usage"),
     "compacted": shape("compaction_response_id"),
 }
+OLDEST = "0.152.1"
 
 
 class Codex(Agent):
@@ -167,6 +168,3 @@ AGENT = Codex(
     quoted_in=("history.jsonl", _THREAD_NAMES, "log/*", "shell_snapshots/*", "memories/*.md", "*sessions/*"),
     how_to_delete="Its forks point into them, so let Codex do it: `codex delete ID`.",
 )
-
-
-OLDEST = "0.152.1"

@@ -25,6 +25,14 @@ _KEY = b',"snapshot":"'
 _ENDING = b'"}\n'
 _BATCH = 1 << 20
 _OPEN_ITEMS = 64
+_ROLES = {
+    "user": "user",
+    "text": "assistant",
+    "thinking": "assistant",
+    "tool_use": "assistant",
+    "tool_result": "tool",
+    "error": "error",
+}
 
 
 @dataclass(slots=True)
@@ -152,16 +160,6 @@ class MagicAgentLean:
 
 def _is_higher(revision: object, earlier: object) -> bool:
     return isinstance(revision, int) and isinstance(earlier, int) and revision > earlier
-
-
-_ROLES = {
-    "user": "user",
-    "text": "assistant",
-    "thinking": "assistant",
-    "tool_use": "assistant",
-    "tool_result": "tool",
-    "error": "error",
-}
 
 
 class MagicAgent(Agent):

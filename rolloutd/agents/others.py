@@ -18,6 +18,21 @@ from rolloutd.agents.places import Use
 from rolloutd.platform.folders import editor_settings
 from rolloutd.platform.macos import raises_privacy_prompt, temporary_folders
 
+_RESUMES = (
+    "It needs these files to resume, so only it can shrink them. Delete the sessions that you are done with."
+)
+_SECRETS = "These lines hold auth headers and cookies, and so would their archives."
+_OUTPUT = "Its tools' output, not sessions. Delete old files while it is not running."
+_DEBUG = "Plain-text debug logs, not sessions. Delete old files; resuming does not need them."
+_TASKS = "The output of background tasks, which can run away. End the task, then delete its file."
+_MOVED = "Since 2026.9.6 it keeps its sessions in SQLite, and these are older ones. Only it can shrink them."
+_DATABASE = "A database, which only it can shrink. Never compact or edit the file."
+_OPENCODE = f"{_DATABASE} `opencode session delete` removes a session."
+_CODEX_LOGS = f"Its own diagnostics, not sessions. {_DATABASE}"
+_OPENCLAW, _CLAUDE = (".openclaw", "OPENCLAW_STATE_DIR"), (".claude", "CLAUDE_CONFIG_DIR")
+_COPILOT = (".copilot", "COPILOT_HOME")
+_OUTPUT_FILES: dict[str, Any] = {"pattern": "*", "recursive": True, "use": Use.NOT_A_SESSION}
+
 
 class _InProjects(Agent):
     def homes(self) -> list[Path]:
@@ -76,23 +91,8 @@ class _BesideZCodeLogs(Agent):
         return [each.parent for each in zcode.AGENT.configured_folders()]
 
 
-_RESUMES = (
-    "It needs these files to resume, so only it can shrink them. Delete the sessions that you are done with."
-)
-_SECRETS = "These lines hold auth headers and cookies, and so would their archives."
-_OUTPUT = "Its tools' output, not sessions. Delete old files while it is not running."
-_DEBUG = "Plain-text debug logs, not sessions. Delete old files; resuming does not need them."
-_TASKS = "The output of background tasks, which can run away. End the task, then delete its file."
-_MOVED = "Since 2026.9.6 it keeps its sessions in SQLite, and these are older ones. Only it can shrink them."
-_DATABASE = "A database, which only it can shrink. Never compact or edit the file."
-_OPENCODE = f"{_DATABASE} `opencode session delete` removes a session."
-_CODEX_LOGS = f"Its own diagnostics, not sessions. {_DATABASE}"
-
-_OPENCLAW, _CLAUDE = (".openclaw", "OPENCLAW_STATE_DIR"), (".claude", "CLAUDE_CONFIG_DIR")
-_COPILOT = (".copilot", "COPILOT_HOME")
 _needed = partial(_Movable, "", pattern="*", recursive=True, remedy=_RESUMES, use=Use.RESUMED)
 _database = partial(_Movable, "", folder=".", remedy=_DATABASE, use=Use.NOT_A_SESSION)
-_OUTPUT_FILES: dict[str, Any] = {"pattern": "*", "recursive": True, "use": Use.NOT_A_SESSION}
 
 
 def _tasks_in_editors(label: str, extension: str) -> Agent:

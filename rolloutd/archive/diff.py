@@ -17,6 +17,16 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 _SLACK = 16 << 10
+PROBE = 48
+SHORTEST_COPY = 160  # anything shorter is likely boilerplate, which zstd stores more cheaply
+_NEAR = 16 << 10
+_FIRST_STEP, _LONGEST_STEP = 256, 128 << 10
+_CARRY_HEADS = (384, 1024, 8192)
+_CARRY_TAIL = 3
+LONG_LINE = 32 << 10
+MOST_LONG, _MOST_SHORT = 256, 2  # kept apart, so chatter cannot evict a conversation
+NEAREST = 6  # long lines that always stay in memory
+_MEMORY = 16 << 20  # bytes, for all long lines together
 
 
 def character_start(data: bytes, at: int, step: int) -> int:
@@ -106,14 +116,6 @@ def read_by_line(
                 data = data[: end + 1]
         start += len(data)
         yield data
-
-
-PROBE = 48
-SHORTEST_COPY = 160  # anything shorter is likely boilerplate, which zstd stores more cheaply
-_NEAR = 16 << 10
-_FIRST_STEP, _LONGEST_STEP = 256, 128 << 10
-_CARRY_HEADS = (384, 1024, 8192)
-_CARRY_TAIL = 3
 
 
 Probe = tuple[int, bytes]  # an offset in a line, and the bytes there
@@ -264,12 +266,6 @@ def has_more_to_give(probes: Sequence[Probe], size: int, line: bytes, copies: li
             if index < 0 or found >= copies[index].at + copies[index].length:
                 return True
     return False
-
-
-LONG_LINE = 32 << 10
-MOST_LONG, _MOST_SHORT = 256, 2  # kept apart, so chatter cannot evict a conversation
-NEAREST = 6  # long lines that always stay in memory
-_MEMORY = 16 << 20  # bytes, for all long lines together
 
 
 @dataclass(slots=True)

@@ -21,6 +21,9 @@ from rolloutd.synthetic import CONVERSATIONS, Prose, transcript, zcode
 from rolloutd.text import to_json
 from rolloutd.units import format_size
 
+_STAGES = 4
+_PATIENCE = 60
+
 
 def show_finding_and_getting_back(home: Path) -> None:
     """Archive made-up Claude Code sessions in `home`, delete them, and then find and restore one."""
@@ -69,10 +72,6 @@ def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
     for line in done.stdout.splitlines() if is_shown else ():
         say(f"  {line.replace(str(home), '~')}")
     sys.stdout.flush()
-
-
-_STAGES = 4
-_PATIENCE = 60
 
 
 @click.command()

@@ -48,6 +48,7 @@ from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_size
 
 _LONGEST_MATCH_SHOWN = 200
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
@@ -246,9 +247,6 @@ def _say_rows(report: UsageReport, *, are_all: bool) -> None:
         last=[cells("total", report.total, 0)],
     )
     say("CACHED was read from the cache, and STORED was written to it.", dim=True)
-
-
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()

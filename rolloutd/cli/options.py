@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rolloutd.config import Config
     from rolloutd.log.reading.log import Log
 
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 

@@ -26,6 +26,9 @@ from rolloutd.text import printable, printable_lines, quoted, to_json
 _Item = TypeVar("_Item")
 _QUICK = 0.2  # seconds, within which work needs no bar
 _AROUND_A_LIST = 10  # lines of headings, summary and prompt
+_GAP = 2
+_WANTED, _LEAST = 22, 13  # cells, for a column of names or titles
+_UUID = re.compile(r"(.*?)([0-9a-f]{8})(-[0-9a-f]{4})((?:-[0-9a-f]{4}){2}-[0-9a-f]{12})")
 
 
 def room_for_lines() -> int | None:
@@ -170,11 +173,6 @@ def require_consent(yes: bool) -> None:
 def exit_for(failed: int, done: int) -> None:
     if failed:
         click.get_current_context().exit(EXIT_PARTIAL if done else EXIT_FAILED)
-
-
-_GAP = 2
-_WANTED, _LEAST = 22, 13  # cells, for a column of names or titles
-_UUID = re.compile(r"(.*?)([0-9a-f]{8})(-[0-9a-f]{4})((?:-[0-9a-f]{4}){2}-[0-9a-f]{12})")
 
 
 def say_table(

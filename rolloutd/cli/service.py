@@ -22,6 +22,8 @@ from rolloutd.platform.sockets import ask
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_duration, format_size
 
+_COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
+
 
 def say_protection(protection: Protection) -> None:
     """Print whether the user's sessions are protected, with a line for each installed agent."""
@@ -239,9 +241,6 @@ def reload() -> None:
     """
     reply = ask(socket_path(), "reload")
     say(f"Reloaded {reply['config'] or 'the defaults'}: {plural(reply['watches'], 'folder')}.")
-
-
-_COLOURS = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
 
 
 @click.command()

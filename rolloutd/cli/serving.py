@@ -11,6 +11,9 @@ from rolloutd.cli.options import chosen_path, config
 from rolloutd.cli.output import say, say_table
 from rolloutd.text import short_path
 
+if TYPE_CHECKING:
+    from rolloutd.mount.tree import Tree
+
 
 @click.command()
 @click.option("--log-file", type=click.Path(path_type=Path), help="Log to this file, kept within 4 MiB.")
@@ -34,10 +37,6 @@ def run(log_file: Path | None, log_json: bool) -> None:
         if log_file:  # under launchd, nobody sees standard error
             log_failure("cannot run", error)
         raise
-
-
-if TYPE_CHECKING:
-    from rolloutd.mount.tree import Tree
 
 
 @click.command()

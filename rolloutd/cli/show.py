@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from rolloutd.log.redactor import Redactor
 
 
+_COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
+_FOLDED_WIDTH = 100
+_KINDS_NAMED = 5
+
+
 class Secrets:
     """The whole session is searched first, since a key may be known only by its label on a later line."""
 
@@ -51,10 +56,6 @@ class Secrets:
             yield self._unchecked
         elif self._messages:
             yield f"masked likely secrets in {count}. No rule knows every kind, so read it over"
-
-
-_COLOURS = {"user": "green", "assistant": "blue", "error": "red"}
-_FOLDED_WIDTH = 100
 
 
 def format_tokens(tokens: Tokens | None) -> str:
@@ -114,9 +115,6 @@ def say_markdown(message: Message, *, full: bool) -> None:
             if label:
                 emit(f"{as_plain_markdown(label)}\n")
             emit(f"{fence}\n{_lines(text)}\n{fence}\n")
-
-
-_KINDS_NAMED = 5
 
 
 @click.command()

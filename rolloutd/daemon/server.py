@@ -26,6 +26,8 @@ from rolloutd.text import to_json
 LONGEST_REQUEST = 16 << 10
 
 Commands = Mapping[str, Callable[[], dict[str, Any]]]
+_MOST_CLIENTS = 64
+_PATIENCE = 30  # seconds
 
 
 def refusal(code: str, error: str) -> bytes:
@@ -115,10 +117,6 @@ class Endpoint:
         if self.is_intact:
             disk.unlink(self.path)
         self._lock.close()
-
-
-_MOST_CLIENTS = 64
-_PATIENCE = 30  # seconds
 
 
 @dataclass

@@ -39,6 +39,9 @@ _LONGEST_LOCK = 60
 _LOCKED_OUT = (
     "Another rolloutd command has held the folder's lock for over a minute. Let it finish, or end it."
 )
+_STALLED_AFTER = 60
+_EXIT_PATIENCE = 2.5
+_CHECK_SOCKET_EVERY = 0.9  # seconds, so that the socket is checked at every poll
 
 
 def folder_status(folder: Folder) -> dict[str, Any]:
@@ -114,11 +117,6 @@ def _too_large(folder: Folder, tracked: Tracked) -> str:
         f"{facts.path.name} is {format_size(facts.size)}.{cost if tracked.rewrites else ''} "
         f"{folder.watch.profile.remedy}"
     ).strip()
-
-
-_STALLED_AFTER = 60
-_EXIT_PATIENCE = 2.5
-_CHECK_SOCKET_EVERY = 0.9  # seconds, so that the socket is checked at every poll
 
 
 class _Interrupt(BaseException):

@@ -34,6 +34,11 @@ _AFTER_THE_LAST_COPY = 5.0
 _WHILE_IT_IS_OPEN = 10.0
 _FOR_A_LEAN_FILE = 600.0
 _MOST_READ = 32 << 20
+_SLOW = 1.0
+_PLAN_WHILE_DIVERTED = 10.0
+_LOCK_RETRY = 0.25
+_KEEP_LINES_FOR = 20.0  # seconds
+_MOST_WARM_SESSIONS = 8
 
 
 def hold_off(folder: Folder, tracked: Tracked) -> float:
@@ -75,13 +80,6 @@ def _has_only_last_lines(file: disk.File, watch: Watch) -> bool:
         not watch.profile.writing.lean
         and after_newlines(file.chunks(0, _MOST_READ), watch.keep_lines) == file.size()
     )
-
-
-_SLOW = 1.0
-_PLAN_WHILE_DIVERTED = 10.0
-_LOCK_RETRY = 0.25
-_KEEP_LINES_FOR = 20.0  # seconds
-_MOST_WARM_SESSIONS = 8
 
 
 class Steps:

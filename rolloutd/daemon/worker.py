@@ -31,6 +31,8 @@ from rolloutd.stores.methods import method_of
 from rolloutd.units import format_size
 from rolloutd.watch import Mode
 
+_TAILING_TURN = 0.2  # seconds
+
 
 def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
     """Renew a folder's agenda and warnings from what is known of its logs, and set when to plan again.
@@ -132,9 +134,6 @@ def _deadlines(folder: Folder) -> Iterator[float]:
 def _gist(warning: str) -> str:
     """Return a warning without its figures, so that it is not logged again merely because those moved."""
     return re.sub(r"[\d.]+ \w*B|\. (Largest:|That is).*", "", warning)
-
-
-_TAILING_TURN = 0.2  # seconds
 
 
 class Worker:

@@ -27,6 +27,10 @@ _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[/bfnrt])")
 _LONGEST_ESCAPE = 6
 _BYTES_A_CHARACTER = 48  # at most: two escapes, at a depth of five
 _SEARCHED_AT_ONCE = 256 << 10
+# The levels are a line, its message, and a block of that. Deeper objects are a tool's own.
+_DEEPEST_FIELD = 3
+_FIELDS = {"type", "role", "kind", "timestamp", "id", "uuid", "parentUuid", "sessionId", "session_id"}
+_SEALS = ("signature", "thoughtSignature", "thinkingSignature", "encrypted_content")
 
 
 class Redactor:
@@ -155,11 +159,7 @@ def _masked(found: bytes) -> bytes:
     return _TOKEN.sub(mask, found)
 
 
-# The levels are a line, its message, and a block of that. Deeper objects are a tool's own.
-_DEEPEST_FIELD = 3
-_FIELDS = {"type", "role", "kind", "timestamp", "id", "uuid", "parentUuid", "sessionId", "session_id"}
 _FIELDS |= {"call_id", "tool_use_id", "parentId", "signature"}
-_SEALS = ("signature", "thoughtSignature", "thinkingSignature", "encrypted_content")
 
 
 class Effect(Enum):

@@ -38,6 +38,7 @@ _TRIED = 128 << 10  # bytes that are compressed, to see what new text comes to
 _SHORT_LINE = 16 << 10
 _DECODED = 0.75  # of base64
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=]+")
+HEAD = 64 << 10  # So many bytes from a log's start are enough to tell which agent wrote it.
 
 
 class Sample(NamedTuple):
@@ -145,9 +146,6 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
         in_images=sum(1 - novelty * kept for cause, novelty, kept in probes if cause == IMAGES) / len(probes),
         last_line=last_line,
     )
-
-
-HEAD = 64 << 10  # So many bytes from a log's start are enough to tell which agent wrote it.
 
 
 def with_restraints(log: Facts, watch: Watch) -> Facts:

@@ -21,6 +21,9 @@ from rolloutd.platform import disk
 
 _LONGEST_COPY = 16 << 20
 _BLANK_LINE = b" " * 4095 + b"\n"
+_MEMORY = 256 << 20
+_MOST_AT_HAND = 48  # each has a few files open
+_ATTEMPTS = 3
 
 
 @dataclass
@@ -196,11 +199,6 @@ def _blanks(left: int, size: int) -> bytes:
     """Return up to `size` bytes from a run of blank lines that ends, with a newline, `left` bytes on."""
     size, skip = min(size, left), -left % len(_BLANK_LINE)
     return (_BLANK_LINE * ((skip + size) // len(_BLANK_LINE) + 1))[skip : skip + size]
-
-
-_MEMORY = 256 << 20
-_MOST_AT_HAND = 48  # each has a few files open
-_ATTEMPTS = 3
 
 
 class _AtHand(NamedTuple):

@@ -25,6 +25,7 @@ _LIST_DESCRIPTORS = _VNODE_INFO = _VNODE = 1
 _FWRITE = 2
 _DESCRIPTOR = struct.Struct("=iI")  # proc_fdinfo: the number and the type
 _VNODE_FDINFO = struct.Struct("=I20xI4xQ136x")  # fi_openflags, vst_dev and vst_ino
+_FRESH_FOR = 1.0  # seconds; less than any grace period, so the last look always comes after the exchange
 
 
 class Opened(NamedTuple):
@@ -114,9 +115,6 @@ def _on_macos(libproc: Any) -> Iterator[Opened]:
             if kind == _VNODE and libproc.proc_pidfdinfo(process, number, _VNODE_INFO, info, len(info)) > 0:
                 flags, device, inode = _VNODE_FDINFO.unpack(info.raw)
                 yield Opened(process, _identity(device, inode), bool(flags & _FWRITE))
-
-
-_FRESH_FOR = 1.0  # seconds; less than any grace period, so the last look always comes after the exchange
 
 
 class _Mount(NamedTuple):

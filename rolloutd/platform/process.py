@@ -12,6 +12,8 @@ from functools import cache
 from rolloutd.errors import EXIT_USAGE
 
 UNDER_LAUNCHD = "ROLLOUTD_LAUNCHD"
+_REST_OF_A_PASTE = 0.1  # seconds
+_LOCAL_MODES = 3
 
 
 @cache
@@ -90,10 +92,6 @@ def tidy_termination() -> Iterator[None]:
         yield
     except _Terminated as terminated:
         signal.raise_signal(terminated.args[0])
-
-
-_REST_OF_A_PASTE = 0.1  # seconds
-_LOCAL_MODES = 3
 
 
 def read_unseen(prompt: str, is_unfinished: Callable[[str], bool]) -> bytes:

@@ -11,6 +11,8 @@ from rolloutd.errors import RefusedError, about
 from rolloutd.platform import disk
 from rolloutd.platform.disk import CHUNK, File
 
+_IN_MEMORY = 8 << 20
+
 
 class Scratch(File):
     """A file under construction. It is deleted at the end of its `with`, unless `publish` has moved it."""
@@ -79,9 +81,6 @@ def write_atomically(path: Path, pieces: Iterable[bytes]) -> None:
         scratch.extend(pieces)
         scratch.read_back()
         scratch.publish(path, replace=True)
-
-
-_IN_MEMORY = 8 << 20
 
 
 class FileSpool:

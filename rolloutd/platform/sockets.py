@@ -13,6 +13,7 @@ from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, UsageErro
 from rolloutd.platform.folders import read_signpost
 
 _LONGEST_ADDRESS = 103 if sys.platform == "darwin" else 107
+_TIMEOUT = 10
 
 
 def socket_address(path: Path) -> bytes:
@@ -36,9 +37,6 @@ def usual_socket() -> Path:
     """Return the socket on which a daemon listens if it was given no --socket."""
     chosen = read_signpost("socket")
     return chosen if chosen and os.path.exists(chosen) else default_socket()
-
-
-_TIMEOUT = 10
 
 
 def ask(path: Path, command: str) -> dict[str, Any]:

@@ -35,6 +35,9 @@ _RENAMEAT2 = {
     ("ppc64le", 64): 357,
     ("s390x", 64): 347,
 }
+_LARGEST = 64 << 10  # Linux allows no larger attribute, and no longer list of names.
+_F_PUNCHHOLE = 99
+_PUNCH_HOLE_KEEP_SIZE = 3
 
 
 class Flag(Enum):
@@ -75,9 +78,6 @@ def rename_with(old: Path, new: Path, flag: Flag) -> bool:
     return not failed
 
 
-_LARGEST = 64 << 10  # Linux allows no larger attribute, and no longer list of names.
-
-
 def attribute_names(fd: int) -> list[str]:
     if sys.platform == "linux" and not macos.IS_MACOS:
         return os.listxattr(fd)
@@ -113,10 +113,6 @@ def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
-
-
-_F_PUNCHHOLE = 99
-_PUNCH_HOLE_KEEP_SIZE = 3
 
 
 def punch_hole(fd: int, start: int, length: int, path: Path) -> None:

@@ -18,6 +18,8 @@ from rolloutd import clock
 from rolloutd.errors import RefusedError
 from rolloutd.platform import descriptors, disk
 
+_PLANS_TRUST = 30.0  # A plan trusts one look at the mounts for this many seconds.
+
 
 class Caution(NamedTuple):
     """How many seconds to wait around an exchange, so that no writer is missed."""
@@ -29,7 +31,6 @@ class Caution(NamedTuple):
 WITH_LEASES = Caution(quiet_before=0, grace=2)
 WITHOUT_LEASES = Caution(quiet_before=60, grace=10)
 
-_PLANS_TRUST = 30.0  # A plan trusts one look at the mounts for this many seconds.
 _leases_by_device: dict[int, bool] = {}
 
 

@@ -15,6 +15,7 @@ from rolloutd.errors import MissingExtraError
 if TYPE_CHECKING:
     from kingfisher_sdk import Finding
 
+
 _SHORTEST = 8
 _LONGEST_PEM = 8192
 _WINDOW = 65_536

@@ -28,6 +28,12 @@ _IN_ANY_ENCODING = re.compile(r"[ !#-%\'-;=?-\[\]-~]+")  # printable ASCII but f
 _SHORTEST = 2  # a shorter one is found everywhere
 # Python takes these for other cases of ASCII's letters.
 _OTHER_CASES = {"i": "\u0130\u0131", "s": "\u017f", "k": "\u212a"}
+_CONTEXT = 40  # characters on each side
+_CONTEXT_BYTES = 4 * _CONTEXT + 4
+_LONGEST_BATCH = 32 << 20
+_STRETCH = 1024  # after a clue, which is searched in one go
+_OVERLAP = 64 << 10
+_BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
 
 class Clue:
@@ -92,14 +98,6 @@ def _needed(parsed: Any, ignore_case: bool) -> list[str]:
 def _is_plain(letter: str, ignore_case: bool) -> bool:
     """U+FFFD stands for any bytes that are not UTF-8."""
     return letter.isprintable() and letter not in '"\\\ufffd' and (letter.isascii() or not ignore_case)
-
-
-_CONTEXT = 40  # characters on each side
-_CONTEXT_BYTES = 4 * _CONTEXT + 4
-_LONGEST_BATCH = 32 << 20
-_STRETCH = 1024  # after a clue, which is searched in one go
-_OVERLAP = 64 << 10
-_BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
 
 class Hit(NamedTuple):

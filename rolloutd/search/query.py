@@ -15,6 +15,9 @@ from rolloutd.errors import UsageError
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _LONGEST_WORD = 64
 _ONLY_WORDS = bytes(each if chr(each).isalnum() and each < 128 else 32 for each in range(256)).lower()
+MOST_WORDS = 64
+_LONGEST_UNSPACED_WORD = 3
+_FILLERS = "为什么|什么|怎么|怎样|如何|的"  # why, what, how, of
 
 
 def normalised(text: str) -> str:
@@ -51,11 +54,6 @@ def count_words(text: str) -> Counter[str]:
         for word in words_of(run):
             counts[word] += count
     return counts
-
-
-MOST_WORDS = 64
-_LONGEST_UNSPACED_WORD = 3
-_FILLERS = "为什么|什么|怎么|怎样|如何|的"  # why, what, how, of
 
 
 class Term(NamedTuple):

@@ -12,6 +12,13 @@ from rolloutd.agents.conversation import copilot
 from rolloutd.agents.conversation.messages import REPEATED, Message, each_line, first_of, left_out, to_message
 from rolloutd.jsonline import as_dict, as_list, as_text, glance, load_object
 
+_ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
+_ERRANDS = ("usage", "compaction", "branch_summary")  # lines of pi's with tokens, and no message
+_STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
+_SPEAKER_KEYS = ("role", "type", "kind", "speaker", "sender", "author", "from")
+_ASKING = {"user", "human", "user_message", "user.message"}
+_ANSWERING = {"assistant", "ai", "model", "agent", "bot", "gpt", "assistant_message", "assistant.message"}
+
 
 def _body(holder: dict[str, Any]) -> dict[str, Any]:
     body = first_of(holder, "body", "payload")
@@ -80,14 +87,6 @@ def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
                 for key in ("name", "arguments"):
                     grow(call.get("index"), "tool_call", key, as_dict(call.get("function")).get(key))
     return whole | {"content": list(blocks.values()), "usage": usage}
-
-
-_ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
-_ERRANDS = ("usage", "compaction", "branch_summary")  # lines of pi's with tokens, and no message
-_STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
-_SPEAKER_KEYS = ("role", "type", "kind", "speaker", "sender", "author", "from")
-_ASKING = {"user", "human", "user_message", "user.message"}
-_ANSWERING = {"assistant", "ai", "model", "agent", "bot", "gpt", "assistant_message", "assistant.message"}
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:

@@ -5,12 +5,31 @@ What a response cost, whichever provider's format its usage comes in. No I/O.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from rolloutd.jsonline import TOO_LONG_LINE, as_dict, as_list, as_text, load_object
 
-if TYPE_CHECKING:
-    pass
+# A reader accounts for a line that it does not show with a Message of this role, whose text says why.
+LEFT_OUT = "left out"
+TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "repeated"
+CALLS = {
+    "tool_use",
+    "server_tool_use",
+    "tool-call",
+    "tool_call",
+    "toolCall",
+    "function_call",
+    "custom_tool_call",
+}
+RESULTS = {
+    "tool_result",
+    "tool-result",
+    "function_call_output",
+    "custom_tool_call_output",
+    "tool_search_output",
+}
+_MOST_HELD = 200
+_ROLES = {"toolResult": "tool", "developer": "system"}
 
 
 class Tokens(NamedTuple):
@@ -69,29 +88,7 @@ def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Token
     return Tokens(fresh, output, read, written)
 
 
-# A reader accounts for a line that it does not show with a Message of this role, whose text says why.
-LEFT_OUT = "left out"
-TOO_LONG, NOT_JSON, REPEATED = "too long to parse", "not a JSON object", "repeated"
-
-CALLS = {
-    "tool_use",
-    "server_tool_use",
-    "tool-call",
-    "tool_call",
-    "toolCall",
-    "function_call",
-    "custom_tool_call",
-}
 CALLS |= {"local_shell_call", "web_search_call", "tool_search_call", "image_generation_call"}
-RESULTS = {
-    "tool_result",
-    "tool-result",
-    "function_call_output",
-    "custom_tool_call_output",
-    "tool_search_output",
-}
-_MOST_HELD = 200
-_ROLES = {"toolResult": "tool", "developer": "system"}
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from rolloutd.platform import disk
 
 _KEPT = 3
 _WORTH_READING_ON = 8 << 20  # bytes, rather than rebuilding a record from its chain
+_INTERVAL = 0.2
 
 
 class RandomAccess:
@@ -55,9 +56,6 @@ class RandomAccess:
                 self._kept.append((start, data))
                 return self.read(offset, size)
         return memoryview(b"")
-
-
-_INTERVAL = 0.2
 
 
 def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes]:

@@ -17,6 +17,9 @@ from rolloutd.zstd import reraise_if_out_of_memory, zstd
 
 _MAGIC = b"\x28\xb5\x2f\xfd"
 _STEP = 1024  # Input is decoded in small steps, since a call that meets damage loses all of its output.
+# So many bytes of repeated text are kept on each side of new text. That is more than a private key takes.
+_MARGIN = 8192
+_BATCH = 1 << 20
 
 
 class Content(NamedTuple):
@@ -81,11 +84,6 @@ def _decodable(file: File) -> Iterator[bytes]:
             except zstd.ZstdError as error:
                 reraise_if_out_of_memory(error)
             at = at - len(frame.unused_data) if frame.eof else start + 1
-
-
-# So many bytes of repeated text are kept on each side of new text. That is more than a private key takes.
-_MARGIN = 8192
-_BATCH = 1 << 20
 
 
 def novel_text(history: History) -> Iterator[bytes]:

@@ -26,6 +26,9 @@ RULES = 1  # an archive's title is read anew if it was made by earlier ones
 
 _FIRST_LOOK, _LAST_LOOK = 256 << 10, 8 << 20
 _END = 64 << 10
+_DATED_END = 64 << 10
+_TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
+_LONGEST_PATH = 4096
 
 
 def title_of(history: History) -> str:
@@ -79,10 +82,6 @@ def project_of(history: History) -> str:
     return folder if "\0" not in folder else ""
 
 
-_DATED_END = 64 << 10
-_TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
-
-
 def time_in(line: bytes) -> str:
     """The first that it names near one of its ends, or nothing."""
     found = _TIME.search(line, 0, _DATED_END) or _TIME.search(line, max(0, len(line) - _DATED_END))
@@ -101,9 +100,6 @@ def seconds_of(time: str) -> int | None:
     with suppress(ValueError, OverflowError, OSError):
         return int(datetime.fromisoformat(time).timestamp())
     return None
-
-
-_LONGEST_PATH = 4096
 
 
 def paths_under(root: Path, chunks: Iterable[bytes]) -> set[Path]:

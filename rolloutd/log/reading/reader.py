@@ -30,6 +30,14 @@ from rolloutd.platform.disk import CHUNK, File
 
 if TYPE_CHECKING:
     from rolloutd.agents.agent import Agent
+    from rolloutd.agents.conversation.messages import Message
+
+
+EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
+LEAN_EDITED = (
+    "its lean file was edited. The archive still holds the text as it was, and the edited lines after that"
+)
+_ATTEMPTS = 500
 
 
 def recorded_author(state: State) -> "Agent":
@@ -59,17 +67,6 @@ def _owner_for_reading(folder: Path) -> "Agent | None":
     from rolloutd.agents import owner_of
 
     return owner_of(folder)
-
-
-if TYPE_CHECKING:
-    from rolloutd.agents.agent import Agent
-    from rolloutd.agents.conversation.messages import Message
-
-EDITED = "the file was edited after it was archived; `rolloutd compact` adds its new content to the history"
-LEAN_EDITED = (
-    "its lean file was edited. The archive still holds the text as it was, and the edited lines after that"
-)
-_ATTEMPTS = 500
 
 
 def offset_after_newline(archive: Archive, count: int) -> int:

@@ -15,7 +15,12 @@ from rolloutd.log.reading.identity import Edges, has_mark
 from rolloutd.platform.disk import CHUNK, File
 from rolloutd.units import format_size
 
+if TYPE_CHECKING:
+    from rolloutd.agents.agent import Agent
+
+
 TAIL_CHUNK = 4 * CHUNK
+_LINE_END = 1024
 
 
 class Tail(NamedTuple):
@@ -56,12 +61,6 @@ class Tail(NamedTuple):
 
     def overwritten(self) -> BusyError:
         return BusyError(f"{self.file.path}: it was overwritten while being read. Try again.")
-
-
-if TYPE_CHECKING:
-    from rolloutd.agents.agent import Agent
-
-_LINE_END = 1024
 
 
 class Gaps(NamedTuple):

@@ -34,6 +34,9 @@ from rolloutd.policy.facts import (
     Unsealed,
 )
 
+# These bytes are the cost of a record's own frame, and of its keys, which one record alone cannot compress.
+_RECORD_OVERHEAD = 64
+
 
 class Rest(NamedTuple):
     """A file with the offset at which its unarchived part begins, and whether it continues the archive."""
@@ -292,10 +295,6 @@ def _may_have_repeated_itself(source: File, state: State) -> bool:
     """
     left_nothing = state.source.covers is not None and state.source.offset == 0
     return left_nothing and state.profile == "generic" and source.stamp().mtime_ns != state.mtime_ns
-
-
-# These bytes are the cost of a record's own frame, and of its keys, which one record alone cannot compress.
-_RECORD_OVERHEAD = 64
 
 
 def facts_of(view: View) -> Facts:

@@ -32,6 +32,11 @@ from rolloutd.platform.disk import File, Stamp
 from rolloutd.platform.scratch import Scratch
 from rolloutd.units import MiB
 
+_WHILE_WRITTEN = 0.25  # seconds between looks at a diverted writer
+_WHILE_SILENT = 1.5
+_PUNCH_WITHOUT_LIMIT = 16 * MiB
+_CHECKED_WHOLE = 4 * MiB  # an archive this small needs no anchor
+
 
 class Rewrite(NamedTuple):
     """The result of rewriting a log: its size before and after, and for an offload its counts of images."""
@@ -118,12 +123,6 @@ def try_exchange(source: File, new: Scratch, journal: Journal, may_go: Callable[
     else:
         journal.aborted()
     return exchanged
-
-
-_WHILE_WRITTEN = 0.25  # seconds between looks at a diverted writer
-_WHILE_SILENT = 1.5
-_PUNCH_WITHOUT_LIMIT = 16 * MiB
-_CHECKED_WHOLE = 4 * MiB  # an archive this small needs no anchor
 
 
 def settle(edit: Edit) -> float:

@@ -36,6 +36,7 @@ from rolloutd.units import format_size
 
 _ATTEMPTS, _POLITE_ATTEMPTS = 8, 2
 _MOST_CARRIED = 32 << 20
+_HEADROOM = 4 << 20
 
 
 class Replacement(Scratch):
@@ -274,9 +275,6 @@ def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
         edit.heartbeat(len(data))
         if number >= since or (number == LEAN_PART and cursor.covers is not None):
             yield data
-
-
-_HEADROOM = 4 << 20
 
 
 def require_space(target: Path, size: int, what: str = "the full file needs") -> None:

@@ -27,8 +27,10 @@ from rolloutd.policy.facts import Facts, Problem
 if TYPE_CHECKING:
     from rolloutd.watch import Watch
 
+
 WAY_BACK = ".rolloutd.logs"  # This file in a folder of archives holds the path of their logs' folder.
 _ZCODE_LOGS, _ZCODE_ARCHIVES = "rollout", "rollout.delta"
+_CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])  # all but white space, bell and escape
 
 
 class ArchiveFolders(NamedTuple):
@@ -123,9 +125,6 @@ def usual_logs_folder(folder: Path) -> Path:
     This reverses `usual_archive_folder`.
     """
     return folder.with_name(_ZCODE_LOGS) if folder.name == _ZCODE_ARCHIVES else folder
-
-
-_CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])  # all but white space, bell and escape
 
 
 def _is_text(file: File) -> bool:

@@ -26,6 +26,11 @@ from rolloutd.text import local_time
 from rolloutd.units import DAY
 
 _PATIENCE = 200  # tries, 10 ms apart. A Codex holds the coordination lock only while it opens a thread.
+# Compressing is unsafe with an old Codex. Before 0.137 it cannot read compressed rollouts, before 0.147 a
+# live thread takes no lock, and before `OLDEST` a fork fails. Sessions begun within this many days show which
+# versions are in use.
+_LATELY_DAYS = 30
+_VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(-?)")
 
 
 def home_of(folder: Path) -> Path:
@@ -85,13 +90,6 @@ def thread_closed(source: Path, thread: str) -> Iterator[None]:
         if is_locked(locks / f"{thread}.lock"):  # holding it ourselves would make a resume fail
             raise BusyError(f"{source}: Codex has this thread open, so it was left alone. Try again later.")
         yield
-
-
-# Compressing is unsafe with an old Codex. Before 0.137 it cannot read compressed rollouts, before 0.147 a
-# live thread takes no lock, and before `OLDEST` a fork fails. Sessions begun within this many days show which
-# versions are in use.
-_LATELY_DAYS = 30
-_VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(-?)")
 
 
 def session_meta(rollout: File) -> dict[str, Any]:

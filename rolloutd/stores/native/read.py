@@ -36,6 +36,8 @@ _ONE_SEGMENT, _HAS_CHECKSUM = 0x20, 0x04
 _REMEMBERED = 4096
 
 _sound: dict[tuple[Stamp, int], int] = {}  # the sizes of files that have passed their checksums
+SUFFIX = ".zst"
+ROLLOUT = re.compile(r"rollout-.{,230}\.jsonl", re.DOTALL)  # only Codex reads its logs compressed
 
 
 def compress(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
@@ -159,10 +161,6 @@ class Decompressed(File):
                 if content:
                     yield content
             rest = frame.unused_data
-
-
-SUFFIX = ".zst"
-ROLLOUT = re.compile(r"rollout-.{,230}\.jsonl", re.DOTALL)  # only Codex reads its logs compressed
 
 
 def plain_name(name: str) -> str:

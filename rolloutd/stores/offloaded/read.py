@@ -21,6 +21,8 @@ from rolloutd.platform import disk
 
 ATTACHMENTS = "rolloutd-attachments"
 IMAGE_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]{3,4}")
+_DIGEST = re.compile(rb"(?<=[/\"])[0-9a-f]{64}(?=\.)")
+_OVERLAP = 80
 
 
 def attachments_size(folder: Path) -> int:
@@ -109,10 +111,6 @@ class OffloadedLog(Log):
             return rewritten(self.source, history.chunks(), with_images)
 
         return FullFile(sum(map(len, chunks())), chunks, False, [])
-
-
-_DIGEST = re.compile(rb"(?<=[/\"])[0-9a-f]{64}(?=\.)")
-_OVERLAP = 80
 
 
 def unused_images(folder: Path) -> list[Path]:

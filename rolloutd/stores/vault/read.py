@@ -27,7 +27,15 @@ from rolloutd.log.reading.view import View
 from rolloutd.platform.disk import File
 from rolloutd.policy.facts import Condition, Continuity, Facts
 
+if TYPE_CHECKING:
+    from rolloutd.agents.agent import Agent
+
+
 Read = Callable[[int, int], Iterator[bytes]]  # the bytes between two offsets
+OLDER_VERSION = (
+    "it was edited, and the vault still keeps the older version. To be rid of that, save the transcript with "
+    "`rolloutd restore -o FILE`, run `rolloutd rm` on the session, and put the file back"
+)
 
 
 class Line(NamedTuple):
@@ -110,15 +118,6 @@ def _is_edit(old: list[Line], new: list[Line]) -> bool:
         return True
     # One turn alone may be half of the line at which it was cut, with the next one written straight after.
     return bool(kept) and new_turns[0] in kept and (len(kept) > 1 or old_turns[-1] in kept)
-
-
-if TYPE_CHECKING:
-    from rolloutd.agents.agent import Agent
-
-OLDER_VERSION = (
-    "it was edited, and the vault still keeps the older version. To be rid of that, save the transcript with "
-    "`rolloutd restore -o FILE`, run `rolloutd rm` on the session, and put the file back"
-)
 
 
 class _VaultView(View):
