@@ -19,7 +19,7 @@ MiB = 1 << 20
 
 _GENERATE = """
 import json, sys
-from rolloutd.synthetic import generate
+from tests.support.workloads import generate
 with open(sys.argv[1], "wb") as out:
     out.writelines(generate(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), **json.loads(sys.argv[5])))
 """

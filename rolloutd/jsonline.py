@@ -14,6 +14,7 @@ BOM = b"\xef\xbb\xbf"
 LEAN_MARK = b'{"rolloutd":"lean"'  # A line that rolloutd has made smaller starts with this.
 COUNTS = "rolloutd-usage"  # A file or folder whose name starts with this holds only token counts.
 MAX_DEPTH = 300
+_MOST_FALSE_STARTS = 50  # Each may cost a pass over the whole line.
 LONGEST_PARSED_LINE = 32 << 20
 TOO_LONG_LINE = b"\0too long\n"  # A reader gets this in place of a line over LONGEST_PARSED_LINE.
 
@@ -99,3 +100,24 @@ def as_list(value: object) -> list[Any]:
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
+
+
+def spliced_records(line: bytes) -> tuple[list[dict[str, Any]], bool]:
+    """Return the whole records on a line that is not one, and whether anything else stands on it.
+
+    A crash can leave a torn record, or a run of NULs, with the next record after it on the same line. Two
+    writers can leave two whole ones. An object within a torn record is followed by a comma or a bracket, and
+    so is not taken for a record.
+    """
+    text, records, at, misses, used = line.decode(errors="replace").strip(), [], 0, 0, 0
+    while misses < _MOST_FALSE_STARTS and (at := text.find('{"', at)) >= 0:
+        try:
+            record, end = json.JSONDecoder().raw_decode(text, at)
+        except (ValueError, RecursionError):
+            at, misses = at + 1, misses + 1
+            continue
+        if text[end : end + 1] in ("", "{", "\0") and not _is_too_deep(record):
+            records.append(record)
+            used += end - at
+        at = end
+    return records, used + text.count("\0") < len(text) or not records

@@ -89,3 +89,9 @@ def local_time(moment: float) -> str:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
     except (OverflowError, OSError, ValueError):
         return "?"
+
+
+def project_name(folder: str) -> str:
+    """Return a short name for a project's folder, which may be a path of Windows or an agent's worktree."""
+    project = re.sub(r"/\.\w+/worktrees/.*", "", folder.replace("\\", "/"))
+    return shorten(project.rstrip("/").rpartition("/")[2], 14) or "-"

@@ -1,21 +1,21 @@
-"""Checks the configuration, the service, the daemon and each watched folder.
-
-Checks a watched folder for whatever would keep rolloutd from working there.
-"""
+"""Checks the configuration, the service, the daemon and each watched folder."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import __version__, clock, stores
 from rolloutd.actions.executor import half_written
 from rolloutd.actions.protection import Protection, assess
+from rolloutd.agents.conversation.messages import LEFT_OUT, NOT_JSON, REPEATED, TOO_LONG
 from rolloutd.archive.names import DAMAGED_COPY, OFFLOAD, PART, PARTIAL, SWAP, Names
 from rolloutd.catalog.catalog import Catalog
-from rolloutd.catalog.folders import why_empty
+from rolloutd.catalog.folders import ListedFolder, why_empty
 from rolloutd.config import load_config
 from rolloutd.errors import ConfigError, NoDaemonError, RolloutdError, VaultMissingError, explain
 from rolloutd.log.reading.listing import Listing
@@ -32,6 +32,7 @@ from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, Watch
 
+_LATEST_LOGS, _MOST_MESSAGES = 20, 20_000  # So much is read for kinds of line that are new.
 _VAULT_LAG = 10  # The daemon may be so many seconds behind a live session.
 
 
@@ -75,6 +76,7 @@ def check_folder(watch: Watch) -> Iterator[Check]:
         else:
             yield from _check_space(watch.path)
             yield from _check_sessions(watch, sessions, logs)
+        yield from _check_format(watch, folders)
         if hint := why_empty(watch, folders):
             yield Check(WARNING, where, "no sessions", hint)
         yield from _check_leftovers(found, sessions, logs)
@@ -172,6 +174,37 @@ def _check_sessions(watch: Watch, sessions: list[Facts], logs: dict[Path, Log]) 
             )
     count = plural(len(sessions), "file")
     yield Check(OK, str(watch.path), f"{count}; {plural(good, 'archive')} with good checksums")
+
+
+def _check_format(watch: Watch, folders: list[ListedFolder]) -> Iterator[Check]:
+    """Count the kinds of line that rolloutd does not know in the latest logs, where a new format
+    shows first.
+    """
+    agent, unknown = watch.profile, Counter[str]()
+    if agent.silent_kinds is None:
+        return
+    logs = (log for each in folders for log in each.logs() if agent.appends_to(log.source))
+    dated = {
+        log: status.st_mtime
+        for log in logs
+        if agent.resume_id(log.source) and (status := disk.lstat(log.source))
+    }
+    for log in sorted(dated, key=dated.__getitem__)[-_LATEST_LOGS:]:
+        with suppress(OSError, RolloutdError), log.history() as history:
+            unknown.update(
+                each.text for each in islice(history.messages(), _MOST_MESSAGES) if each.role == LEFT_OUT
+            )
+    known = agent.silent_kinds | {REPEATED, TOO_LONG, NOT_JSON}
+    if found := [
+        (kind, count) for kind, count in unknown.most_common() if kind.partition(".")[0] not in known
+    ]:
+        yield Check(
+            WARNING,
+            str(watch.path),
+            f"its latest logs have {plural(len(found), 'kind')} of line that rolloutd does not know: "
+            + ", ".join(f"{count:,} {kind}" for kind, count in found[:10]),
+            "They are kept, and `grep` and `cat` see them. `show` and `search` may need a newer rolloutd.",
+        )
 
 
 def _check_leftovers(found: list[Listing], sessions: list[Facts], logs: dict[Path, Log]) -> Iterator[Check]:

@@ -1,4 +1,4 @@
-"""Lists sessions, and what has been deleted. Read-only."""
+"""Lists sessions, and what has been deleted."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rolloutd.catalog.targets import Target
 from rolloutd.heartbeat import Progress
 from rolloutd.log.reading.listing import Deletion, read_deletions
 from rolloutd.platform import disk
-from rolloutd.search.entries import Entry, Summary, entries_of, summarise
+from rolloutd.search.entries import Entry, Summary, entries_of
 from rolloutd.search.filters import Filter
 from rolloutd.search.index import using_index
 from rolloutd.search.tables import Index
@@ -44,8 +44,19 @@ class Row:
         return any(each.pinned for each in self.every)
 
     @property
+    def has_conversation(self) -> bool:
+        """Whether anyone would look for it.
+
+        Of a session whose own log is missing, a subagent's task counts.
+        """
+        is_only_subagents = self.session.members[0].is_side_file
+        return bool(self.own.title if is_only_subagents else self.own.has_conversation) or bool(
+            self.own.problem
+        )
+
+    @property
     def left_behind(self) -> bool:
-        """Its conversation was deleted in the app."""
+        """Whether its conversation was deleted in the app, so that only the archive is left."""
         agent = AGENTS.get(self.own.profile)
         return self.own.was_deleted and agent is not None and agent.use == Use.SHOWN
 
@@ -133,7 +144,10 @@ class DeletionList:
 def described(
     sessions: Sequence[Session], progress: Progress, *, are_all: bool, budget: float = 0
 ) -> list[Row]:
-    """The index serves if they `are_all` that are watched. Counting lines may read `budget` bytes."""
+    """Return a row for each session. The index serves if they `are_all` that are watched.
+
+    Counting lines may read `budget` bytes in all.
+    """
     entries = list(map(entries_of, sessions))
 
     def describe(summary_of: Callable[[Entry, float], Summary | None]) -> list[Row]:
@@ -153,9 +167,12 @@ def described(
     def from_index(index: Index) -> list[Row]:
         folders = {member.watch.path for each in sessions for member in each.members}
         index.forget_all_but((entry for each in entries for entry in each), index.watched_folders() - folders)
-        return describe(index.summary)
+        rows, titles = describe(index.summary), index.tell_titles_apart()
+        for row in rows if titles else ():
+            row.own = row.own._replace(title=titles.get(str(row.path), row.own.title))
+        return rows
 
-    rows = using_index(from_index) if are_all else describe(summarise)
+    rows = using_index(from_index, cached=are_all)
     ids = ids_of(row.session for row in rows)
     for row in rows:
         row.id = ids[row.path]

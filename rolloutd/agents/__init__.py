@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from rolloutd.agents import claude_code, codex, copilot, gemini, magic_agent, pi, pi_desktop, qwen, zcode
-from rolloutd.agents.agent import Agent, Limits, Writing
+from rolloutd.agents.agent import Agent, Limits
 from rolloutd.agents.places import Use
 from rolloutd.platform.folders import Place
 from rolloutd.units import MiB
 
 # Any JSONL log that the user names. No fields are known, so its lean file is its last lines, unchanged.
 GENERIC = Agent(
-    "generic", "Other", limits=Limits(max_file_size=256 * MiB), writing=Writing(is_titled_late=True)
+    "generic", "Other", limits=Limits(max_file_size=256 * MiB), title_marks=(b'"type":"session_info"',)
 )
 _MODULES = (zcode, magic_agent, pi_desktop, codex, claude_code, gemini, qwen, pi, copilot)
 AGENTS: dict[str, Agent] = {each.name: each for each in (*(module.AGENT for module in _MODULES), GENERIC)}

@@ -32,7 +32,6 @@ class Writing(NamedTuple):
     idle_only: bool = False  # it may rename or merge a file until that is idle and closed
     only_with: bytes = b""  # a file without these bytes has nothing to gain
     has_growing_text: bool = False  # each streamed event repeats its item's text so far
-    is_titled_late: bool = False  # so `title_of` is given the log's last lines too
     names_its_project: bool = True  # otherwise no line is read in search of one
     reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
     is_bounded: Callable[[bytes], bool] | None = None  # whether it does so to a log with this last line

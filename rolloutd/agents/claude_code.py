@@ -1,33 +1,28 @@
-"""Claude Code resumes from its transcripts, and deletes them after 30 days.
-
-A response has a line for each of its blocks, and each line has its usage. Lines can be appended again.
-"""
+"""Claude Code resumes from its transcripts, and deletes them after 30 days."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from rolloutd.agents.agent import Agent, Writing
-from rolloutd.agents.conversation.messages import (
-    REPEATED,
-    Message,
-    each_line,
-    joined,
-    left_out,
-    to_message,
-    tokens_in,
-)
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.conversation.messages import Message
+from rolloutd.agents.conversation.tokens import tokens_in
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.layout import UUID
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
+# When the request for a summary fails, Claude Code stores the error in its place.
+_FAILURE = re.compile(
+    r"^(API Error|Invalid API key|Credit balance|Prompt is too long|Request timed out)"
+    r"|^You.ve hit your|^No prompt$|Please run /login|limit reached ?[|∙·]"
+)
 _SET_ASIDE = rf"({UUID}).*\.jsonl|(.+)\.jsonl\.superseded-.*|(.+)\.orphaned-.*\.jsonl"
 _BRANCH = "-4b4a-9c41-"
 _PROJECTS, _NOTES, _DEEPEST_SIDE_FOLDER = "projects", "memory", 6
@@ -99,6 +94,11 @@ class ClaudeCode(Agent):
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
         return super().log_owning(folder, exists) or transcript_owning(folder, exists)
 
+    def parent_of(self, log: Path, head: bytes) -> Path | None:
+        """Older versions put a subagent's log beside the transcript, with that session's id on each line."""
+        found = re.search(rb'"sessionId": ?"(\w[\w-]*)"', head)
+        return log.with_name(f"{found[1].decode()}.jsonl") if found else None
+
     def is_running(self, log: Path) -> bool:
         root = self.nearest_root(log.parent)
         for path in root.parent.glob("sessions/*.json") if root else ():
@@ -136,34 +136,34 @@ class ClaudeCode(Agent):
         )
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        seen: set[str] = set()
+        from rolloutd.agents.conversation.claude_code import (
+            read_messages,  # Most commands read no conversation.
+        )
 
-        def read(number: int, line: dict[str, Any]) -> list[Message]:
-            said, uuid = as_dict(line.get("message")), as_text(line.get("uuid"))
-            if line.get("type") not in ("user", "assistant", None) or not said:
-                return [left_out(number, line.get("type"))]
-            if uuid and uuid in seen:
-                return [left_out(number, REPEATED)]
-            seen.add(uuid)
-            message = to_message(number, {"role": line.get("type")} | said, line.get("timestamp"))
-            if as_text(said.get("id")):
-                message.response = f"{said['id']} {as_text(line.get('requestId'))}"
-            if line.get("isSidechain"):
-                message.thread, message.is_aside = "subagent", True
-            if line.get("isMeta") and message.role == "user":
-                message.role = "system"
-            return [message]
+        return read_messages(lines)
 
-        return joined(each_line(lines, read), lambda held, part: held[0].response == part.response != "")
+    def title_lines(self, lines_with: Callable[[Sequence[bytes]], Iterator[bytes]]) -> list[bytes]:
+        """Leave out the summaries of other sessions, which name a last turn that is not in this file."""
+        found = super().title_lines(lines_with)
+        records = list(map(glance, found))
+        if any(as_text(each.get("type")).endswith("-title") for each in records):
+            return [line for line, each in zip(found, records, strict=True) if each.get("type") != "summary"]
+        leaves = {as_text(each.get("leafUuid")).encode(errors="replace") for each in records} - {b""}
+        marks = [b'"uuid":%b"%b"' % (space, leaf) for leaf in leaves for space in (b"", b" ")]
+        own = {"", *(as_text(glance(line).get("uuid")) for line in lines_with(marks))}
+        return [
+            line for line, each in zip(found, records, strict=True) if as_text(each.get("leafUuid")) in own
+        ]
 
-    def title_of(self, lines: list[bytes]) -> str:
-        short = (line for line in reversed(lines) if len(line) < 4096)
-        found = [glance(line) for line in short if b'-title"' in line or b'"summary"' in line]
-        for kind, key in _TITLES.items():
-            for line in found:
-                if line.get("type") == kind and (title := as_text(line.get(key)).strip()):
-                    return title
-        return super().title_of(lines)
+    def given_title(self, lines: list[bytes]) -> str:
+        records = list(map(glance, reversed(lines)))
+        titles = (
+            as_text(each.get(key)).strip()
+            for kind, key in _TITLES.items()
+            for each in records
+            if each.get("type") == kind
+        )
+        return next((each for each in titles if each and not _FAILURE.search(each)), "")
 
     def title_outside(self, log: str) -> str:
         with suppress(OSError), open(f"{log.removesuffix('.jsonl')}/custom-title.json", "rb") as file:
@@ -181,7 +181,14 @@ AGENT = ClaudeCode(
     signature=(b'"parentUuid":',),
     remedy="Claude Code needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(is_titled_late=True),
+    title_marks=(b'-title"', b'"summary"'),
+    tree_keys=("uuid", "parentUuid"),
+    silent_kinds=kinds(
+        "attachment system summary progress queue-operation last-prompt mode permission-mode ai-title "
+        "custom-title agent-name agent-color agent-setting tag pr-link frame-link bridge-session "
+        "worktree-state fork-context-ref file-history-snapshot file-history-delta content-replacement"
+    ),
+    child_pattern="agent-*.jsonl",
     side_folders=("file-history", "tasks", "uploads"),
     offered_method="vault",
     cleanup="deletes sessions after 30 days",

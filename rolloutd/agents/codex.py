@@ -1,8 +1,4 @@
-"""Codex resumes from its rollouts, and its forks point into them by byte offset.
-
-A response has a line for each of its items. Its usage follows in a `token_count` event, which comes again
-with the same running total when only the rate limits have changed.
-"""
+"""Codex resumes from its rollouts, and its forks point into them by byte offset."""
 
 import os
 import re
@@ -10,27 +6,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd.agents.agent import Agent, Limits
-from rolloutd.agents.conversation.messages import (
-    Message,
-    Tokens,
-    each_line,
-    joined,
-    left_out,
-    to_message,
-    tokens_in,
-)
+from rolloutd.agents.conversation.messages import Message
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
+from rolloutd.agents.layout import NO_PROJECT
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 from rolloutd.units import DAY
 
 # A thread that was reverted goes on in a new file, whose name has that file's own id after the thread's.
 _NAME = r"(rollout-[\dT-]{19}-([^_]+))(?:_.+)?\.jsonl"
+OLDEST = "0.152.1"  # This is the first version in which all works with compressed rollouts.
 _ARCHIVED, _THREAD_NAMES = "archived_sessions", "session_index.jsonl"
 _SPAWNED_BY = shape("", subagent=shape("", thread_spawn=shape("parent_thread_id")))
 _COUNTED = {
@@ -41,7 +31,6 @@ _COUNTED = {
     "token_usage_record": shape("thread_id response_id model service_tier usage thread_token_usage"),
     "compacted": shape("compaction_response_id"),
 }
-OLDEST = "0.152.1"
 
 
 class Codex(Agent):
@@ -56,6 +45,22 @@ class Codex(Agent):
 
     def resume_id(self, log: Path) -> str:
         return match[2] if (match := re.fullmatch(_NAME, log.name)) else ""
+
+    def parent_of(self, log: Path, head: bytes) -> Path | None:
+        """A subagent or a review names the thread that started it, and newer ones the first of the
+        family too.
+        """
+        header = head.partition(b"\n")[0]
+        if not re.search(rb'"(source": ?\{"subagent"|thread_source": ?"(subagent|guardian))', header):
+            return None
+        named = (
+            re.search(rb'"%b": ?"([\w-]+)"' % key, header) for key in (b"session_id", b"parent_thread_id")
+        )
+        parents = (each[1].decode() for each in named if each and each[1].decode() != self.resume_id(log))
+        root, parent = self.nearest_root(log.parent) or log.parent, next(parents, None)
+        return (
+            root / NO_PROJECT / f"{log.name[:28]}{parent}.jsonl" if parent and self.resume_id(log) else None
+        )
 
     def resume_command(self, session: str) -> list[str]:
         return ["codex", "resume", session]
@@ -83,12 +88,19 @@ class Codex(Agent):
         return super().looks_like(head.partition(b"\n")[0])
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        return joined(each_line(lines, _Reader().read), _belongs)
+        from rolloutd.agents.conversation.codex import read_messages  # Most commands read no conversation.
 
-    def title_of(self, lines: list[bytes]) -> str:
+        return read_messages(lines)
+
+    def abandoned_lines(self, lines: Iterable[bytes]) -> set[int]:
+        from rolloutd.agents.conversation.codex import lines_rolled_back
+
+        return lines_rolled_back(lines)
+
+    def given_title(self, lines: list[bytes]) -> str:
         events = (glance(line) for line in reversed(lines) if b'"thread_name_updated"' in line[:200])
         names = (as_text(as_dict(each.get("payload")).get("thread_name")) for each in events)
-        return next(filter(None, names), "") or super().title_of(lines)
+        return next(filter(None, names), "")
 
     def title_outside(self, log: str) -> str:
         """It keeps the names that a user has given in an index of their own."""
@@ -108,50 +120,6 @@ def _thread_names(index: str, _mtime_ns: int) -> dict[str, str]:
     return {as_text(each.get("id")): as_text(each.get("thread_name")) for each in entries}
 
 
-def _belongs(held: list[Message], part: Message) -> bool:
-    """The event ends a response. Old rollouts have none, and there a tool's result does."""
-    return not held[0].tokens and (len(held) == 1 or bool(part.tokens))
-
-
-class _Reader:
-    def __init__(self) -> None:
-        self._model = self._thread = ""
-        self._total = Tokens()
-
-    def read(self, number: int, line: dict[str, Any]) -> list[Message]:
-        kind, payload, time = line.get("type"), as_dict(line.get("payload")), as_text(line.get("timestamp"))
-        if kind == "session_meta":  # a fork that copies its parent's lines copies this one too
-            self._thread = as_text(payload.get("id"))
-        elif kind == "turn_context":
-            self._model = as_text(payload.get("model"))
-        elif kind == "event_msg" and payload.get("type") == "token_count":
-            return [self._cost(number, as_dict(payload.get("info")), time)]
-        elif kind in ("response_item", None) or not payload:  # the oldest rollouts have bare items
-            message = to_message(number, payload or line, time)
-            message.model = self._model if message.role == "assistant" else ""
-            if not message.is_empty or message.role == "tool":
-                return [message]
-            kind = payload.get("type", kind)
-        return [left_out(number, kind)]
-
-    def _cost(self, number: int, info: dict[str, Any], time: str) -> Message:
-        before, running = self._total, as_dict(info.get("total_token_usage"))
-        if running:
-            self._total = tokens_in(running, input_has_cached=True)
-        # A fork's total starts from its parent's, so the difference serves only where there is nothing else.
-        if usage := as_dict(info.get("last_token_usage")):
-            tokens = tokens_in(usage, input_has_cached=True)
-        else:
-            tokens = Tokens(*(max(0, now - then) for now, then in zip(self._total, before, strict=True)))
-        if not any(tokens) or (running and self._total == before):
-            return left_out(number, "event_msg")
-        response = f"{self._thread} {self._total} {tokens}" if self._thread and running else ""
-        usage = usage or tokens._asdict()
-        return Message(
-            number, "assistant", usage=usage, time=time, model=self._model, tokens=tokens, response=response
-        )
-
-
 AGENT = Codex(
     "codex",
     "Codex",
@@ -164,6 +132,12 @@ AGENT = Codex(
     limits=Limits(idle_after=7 * DAY),
     remedy="Codex needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
+    child_pattern="rollout-*.jsonl",
+    title_marks=(b'"thread_name_updated"',),
+    silent_kinds=kinds(
+        "session_meta turn_context event_msg compacted token_usage_record world_state message reasoning "
+        "compaction ghost_snapshot"
+    ),
     offered_method="native",
     quoted_in=("history.jsonl", _THREAD_NAMES, "log/*", "shell_snapshots/*", "memories/*.md", "*sessions/*"),
     how_to_delete="Its forks point into them, so let Codex do it: `codex delete ID`.",

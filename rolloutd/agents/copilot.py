@@ -14,6 +14,7 @@ from rolloutd.agents.agent import Agent
 from rolloutd.agents.counts import Record
 from rolloutd.agents.live import is_alive
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _LOG = "events.jsonl"
@@ -116,6 +117,9 @@ AGENT = Copilot(
     remedy="Copilot CLI needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
     turn_id=rb'"id": ?"([^"]+)", ?"timestamp"',
+    silent_kinds=kinds(
+        "session assistant tool hook permission subagent skill system model external_tool abort"
+    ),
     rewinds_by_cutting=True,
     offered_method="vault",
     may_be_freed=True,

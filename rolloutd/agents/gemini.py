@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Writing
+from rolloutd.agents.agent import Agent
 from rolloutd.agents.conversation.messages import Message
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.layout import UUID
 from rolloutd.agents.live import record_in
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
 _SANDBOX = ".cache"
@@ -146,9 +147,9 @@ class Gemini(Agent):
 
         return read_messages(lines)
 
-    def title_of(self, lines: list[bytes]) -> str:
+    def given_title(self, lines: list[bytes]) -> str:
         found = filter(None, (_SUMMARY.match(line) for line in reversed(lines) if b'"summary"' in line))
-        return next((_decoded(each[1]) for each in found), "") or super().title_of(lines)
+        return next((_decoded(each[1]) for each in found), "")
 
     def project_outside(self, log: Path) -> str:
         project = log.parent.parent
@@ -173,7 +174,8 @@ AGENT = Gemini(
     signature=(b'"sessionId":', b'"projectHash":'),
     remedy="Gemini CLI needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(is_titled_late=True),
+    title_marks=(b'"summary"',),
+    silent_kinds=kinds("metadata patch rewind"),
     # A reply is appended again whenever it changes, so only the user's turns can tell an edit.
     turn_id=rb'^\{"id": ?"([^"]+)",[^{]*"type": ?"user"',
     offered_method="vault",

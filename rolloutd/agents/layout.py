@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from rolloutd.agents.places import Places, Use
@@ -19,6 +19,9 @@ _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
 @dataclass(frozen=True, eq=False)
 class Layout(Places):
     """The part of an agent that the catalog uses. The defaults suit one that has one log for each session."""
+
+    _: KW_ONLY
+    child_pattern: str = ""  # A log with such a name may be a subagent's, which only `parent_of` can tell.
 
     def follows_link(self, link: Path) -> bool:
         """Return whether the agent writes its sessions through this link to a folder, so a watch must follow.
@@ -104,6 +107,13 @@ class Layout(Places):
         """The same for one side file, in a folder that holds other files too."""
         is_side_folder = folder.name in self.side_folders and self.side_folder_around(folder) == folder
         return self._log_named_by(folder, name) if is_side_folder else None
+
+    def parent_of(self, log: Path, head: bytes) -> Path | None:
+        """Return the log of the session that started this one as a subagent, given this one's first bytes.
+
+        Where those do not say which folder that log is in, it is a stand-in under NO_PROJECT.
+        """
+        return None
 
     def _log_named_by(self, side_folder: Path, entry: str) -> Path | None:
         """Return a stand-in for the log that an entry of a side folder is named after.

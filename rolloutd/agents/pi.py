@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rolloutd.agents.agent import Agent, Writing
+from rolloutd.agents.agent import Agent
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import setting_in
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS
 from rolloutd.platform.folders import Place
 
@@ -80,7 +81,12 @@ AGENT = Pi(
     signature=(b'"type":"session"', b'"cwd":'),
     remedy="pi needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(is_titled_late=True),
+    title_marks=(b'"type":"session_info"',),
+    tree_keys=("id", "parentId"),
+    silent_kinds=kinds(
+        "session session_info message model_change thinking_level_change compaction branch_summary "
+        "label custom custom_message usage"
+    ),
     turn_id=rb'^\{"type": ?"\w+",[^{]*?"id": ?"([^"]+)"',
     offered_method="vault",
     may_be_freed=True,

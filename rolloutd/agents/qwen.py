@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rolloutd.agents.agent import Agent, Writing
-from rolloutd.agents.conversation.messages import Message, Tokens, count_in, each_line, from_parts, left_out
+from rolloutd.agents.agent import Agent
+from rolloutd.agents.conversation.messages import Message, each_line, from_parts, left_out
+from rolloutd.agents.conversation.tokens import Tokens, count_in
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.live import is_alive, record_in, setting_in
 from rolloutd.agents.places import Use
+from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
 
 _RUNTIME_VARIABLE = "QWEN_RUNTIME_DIR"
@@ -114,10 +116,10 @@ class Qwen(Agent):
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
         return each_line(lines, _Reader().read)
 
-    def title_of(self, lines: list[bytes]) -> str:
+    def given_title(self, lines: list[bytes]) -> str:
         named = (glance(line) for line in reversed(lines) if b'"custom_title"' in line)
         titles = (as_text(as_dict(each.get("systemPayload")).get("customTitle")).strip() for each in named)
-        return next(filter(None, titles), "") or super().title_of(lines)
+        return next(filter(None, titles), "")
 
 
 def _tokens(usage: dict[str, Any], keys: tuple[str, ...]) -> Tokens:
@@ -136,18 +138,28 @@ class _Reader:
     def read(self, number: int, line: dict[str, Any]) -> list[Message]:
         kind, time = as_text(line.get("type")), as_text(line.get("timestamp"))
         uuid = as_text(as_dict(line.get("forkedFrom")).get("messageUuid")) or as_text(line.get("uuid"))
+        origin = as_text(as_dict(line.get("forkedFrom")).get("sessionId"))
         event = as_dict(as_dict(line.get("systemPayload")).get("uiEvent"))
         if as_text(event.get("event.name")).endswith(".api_response"):
             tokens, model = _tokens(event, _IN_EVENT), as_text(event.get("model"))
             response = self._next_round(event.get("subagent_id")) or uuid
             if response == uuid:
                 self._announced[tokens] = uuid
-            return [Message(number, "usage", time=time, model=model, tokens=tokens, response=response)]
+            return [
+                Message(
+                    number, "usage", time=time, model=model, tokens=tokens, response=response, origin=origin
+                )
+            ]
+        if (typed := as_dict(line.get("systemPayload"))).get("phase") == "invocation":
+            command = as_text(typed.get("rawCommand"))
+            if not typed.get("sentToModel"):  # Otherwise the next line has what the command stands for.
+                return [Message(number, "user", command, time=time)]
         if kind not in ("user", "assistant", "tool_result"):
             return [left_out(number, line.get("subtype") or kind)]
         role = "assistant" if kind == "assistant" else "user"
         message = from_parts(number, role, as_dict(line.get("message")).get("parts"), time)
         message.model = as_text(line.get("model"))
+        message.origin = origin
         if usage := as_dict(line.get("usageMetadata")):
             message.usage, message.tokens = usage, _tokens(usage, _IN_MESSAGE)
             announced = self._announced.pop(message.tokens, uuid)
@@ -173,7 +185,14 @@ AGENT = Qwen(
     signature=(b'"parentUuid":',),
     remedy="Qwen Code needs this file to resume; start a new session to stop it growing.",
     use=Use.RESUMED,
-    writing=Writing(is_titled_late=True),
+    title_marks=(b'"custom_title"',),
+    tree_keys=("uuid", "parentUuid"),
+    silent_kinds=kinds(
+        "custom_title session_source session_model file_history_snapshot user_text_elements ui_telemetry "
+        "turn_result slash_command at_command rewind parent_session chat_compression branch_checkpoint "
+        "attribution_snapshot session_sources_snapshot session_artifact_snapshot session_artifact_event "
+        "goal_state goal_runtime goal_turn_end background_task_completed"
+    ),
     side_folders=("file-history", "todos", "plans"),
     offered_method="vault",
     cleanup="deletes subagents' logs and checkpoints after 30 days",

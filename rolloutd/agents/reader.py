@@ -1,12 +1,12 @@
 """Says how to read an agent's logs: their messages, titles, projects and token counts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rolloutd.agents.counts import Record
-from rolloutd.jsonline import as_dict, as_text, glance
+from rolloutd.jsonline import as_dict, as_text, dump, glance
 
 if TYPE_CHECKING:
     from rolloutd.agents.conversation.messages import Message
@@ -18,6 +18,14 @@ class Reader:
 
     signature: tuple[bytes, ...] = ()  # All of these stand in one line near the start of its logs.
     shares_format: bool = False  # Another agent writes the same lines, so the signature does not settle it.
+    # A line with one of these may give the session a title, wherever in the log it stands.
+    title_marks: tuple[bytes, ...] = ()
+    tree_keys: tuple[str, str] | None = (
+        None  # These hold a record's id and its parent's, if turns can branch.
+    )
+    # These kinds of line are known to hold nothing that was said. `doctor` counts any other that is not
+    # shown.
+    silent_kinds: frozenset[str] | None = None
     turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # This finds the id in a line that an edit leaves as it is.
     title_file: str = ""  # This side file beside the log is the only place that has the session's title.
     shares_counts: bool = False  # ccusage counts the same if several logs' counts stand in one file.
@@ -42,10 +50,31 @@ class Reader:
 
         return read_messages(lines)
 
-    def title_of(self, lines: list[bytes]) -> str:
-        from rolloutd.agents.conversation.prompts import first_prompt, given_name
+    def given_title(self, lines: list[bytes]) -> str:
+        """Return the title that the user or the agent has given the session, from its `title_lines`."""
+        names = (each for each in map(glance, reversed(lines)) if each.get("type") == "session_info")
+        return next(filter(None, (as_text(each.get("name")).strip() for each in names)), "")
 
-        return given_name(lines) or first_prompt(self.read_messages(lines))
+    def opening_of(self, lines: list[bytes]) -> str:
+        """Return the user's first real words, given the log's first lines."""
+        from rolloutd.agents.conversation.prompts import first_prompt
+
+        return first_prompt(self.read_messages(lines))
+
+    def title_lines(self, lines_with: Callable[[Sequence[bytes]], Iterator[bytes]]) -> list[bytes]:
+        """Return the lines that may give the log a title. `lines_with` searches all of it for some marks."""
+        return [line for line in lines_with(self.title_marks) if len(line) < 4096]
+
+    def abandoned_lines(self, lines: Iterable[bytes]) -> set[int]:
+        """Return the numbers of the lines on branches that the agent has left, as after a rewind."""
+        from rolloutd.agents.conversation.branches import lines_left_in_tree
+
+        def is_prompt(record: Record) -> bool:
+            is_users = "user" in (record.get("type"), as_dict(record.get("message")).get("role"))
+            said = self.read_messages([dump(record)]) if is_users else ()
+            return any(each.role == "user" for each in said)
+
+        return lines_left_in_tree(lines, *self.tree_keys, is_prompt) if self.tree_keys else set()
 
     def project_in(self, line: bytes) -> str:
         """The folder that it was started in, if this line says."""
@@ -68,3 +97,8 @@ class Reader:
     def title_lists(self, root: Path) -> list[Path]:
         """Those of such files that lie outside this watched folder."""
         return []
+
+
+def kinds(names: str) -> frozenset[str]:
+    """Return a value for `silent_kinds`. The name `a` also covers kinds such as `a.b`."""
+    return frozenset(names.split())

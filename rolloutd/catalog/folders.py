@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +15,14 @@ from rolloutd.agents.others import NeededFolders, needed_by
 from rolloutd.agents.places import Use
 from rolloutd.archive.names import MOUNT_MARKER, is_in_own_mount
 from rolloutd.catalog.renames import Renames, heirs_of
+from rolloutd.errors import RolloutdError
 from rolloutd.log.reading.listing import Listing
 from rolloutd.log.reading.log import Log
+from rolloutd.platform import disk
 from rolloutd.watch import Watch
 
 _DEEPEST = 64
+_HEAD = 8192
 
 
 class Belonging(NamedTuple):
@@ -32,16 +37,33 @@ def belonging_of(watch: Watch, source: Path, exists: Callable[[Path], bool] | No
     """Return which session a single file belongs to. `exists` says which logs there are, if not the disk."""
     agent = watch.profile
     served = agent.log_owning(source.parent, exists or _exists)
-    return _belonging(agent, scope_of_ids(agent, watch.path), source, served)
+    return _belonging(agent, scope_of_ids(agent, watch.path), source, served, partial(stores.log_for, source))
 
 
-def _belonging(agent: Agent, scope: Path, source: Path, folders_owner: Path | None) -> Belonging:
+def _belonging(
+    agent: Agent, scope: Path, source: Path, folders_owner: Path | None, log: Callable[[], Log]
+) -> Belonging:
     served, name = folders_owner or agent.log_owning_file(source.parent, source.name), source.name
+    if served is None and agent.child_pattern and fnmatchcase(name, agent.child_pattern):
+        parent = agent.parent_of(source, _head_of(source, log))
+        served = parent if parent != source else None
     owner = served or (
         source if (original := agent.original_name(name)) == name else source.with_name(original)
     )
     key = agent.session_key(owner)
     return Belonging(f"{scope}\0{key}" if key else str(owner), owner, served is not None)
+
+
+def _head_of(source: Path, log: Callable[[], Log]) -> bytes:
+    """Return a log's first bytes. They are read straight from the agent's file where that is in place."""
+    with suppress(OSError, RolloutdError):
+        if file := disk.open_file(source):
+            with file:
+                if head := file.read(0, _HEAD):
+                    return head
+    with suppress(OSError, RolloutdError), log().history() as history:
+        return next(history.glimpse(), b"")[:_HEAD]
+    return b""
 
 
 def scope_of_ids(agent: Agent, folder: Path) -> Path:
@@ -98,7 +120,7 @@ class ListedFolder:
         return list(map(self.log, self.names))
 
     def belonging_of(self, source: Path) -> Belonging:
-        return _belonging(self.watch.profile, self._scope, source, self.owner)
+        return _belonging(self.watch.profile, self._scope, source, self.owner, partial(self.log, source.name))
 
 
 class Walker:

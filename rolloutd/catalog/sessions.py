@@ -14,7 +14,7 @@ from rolloutd.catalog.folders import ListedFolder
 from rolloutd.catalog.renames import heirs_of, rolled_files_of, stored_logs_of
 from rolloutd.errors import RolloutdError
 from rolloutd.log.reading.comparison import compare
-from rolloutd.log.reading.glance import title_of
+from rolloutd.log.reading.glance import has_messages, title_of
 from rolloutd.log.reading.log import Log
 from rolloutd.policy.facts import Condition
 from rolloutd.watch import Watch
@@ -167,8 +167,15 @@ def has_other_lines(copy: Log, log: Log) -> bool:
     return True
 
 
+def is_stub(log: Log) -> bool:
+    """Return whether a log can be read, and nothing was said in it."""
+    with suppress(OSError, RolloutdError), log.history() as history:
+        return not has_messages(history)
+    return False
+
+
 def _was_discarded(log: Log) -> bool:
-    """Of a second log, which the agent deleted before anything was said in it, and must not meet again."""
+    """Return whether the agent deleted this log while it was still empty. Such a log is never restored."""
     facts = log.facts()
     return facts is not None and facts.form == Condition.KEPT and not title_of_log(log)
 
@@ -206,10 +213,13 @@ def twins_left_by(named: Collection[Session]) -> list[Session]:
 
 
 def _session_of(group: list[Member]) -> Session:
-    """Of several logs with one id, the session is the one in place, or else the one written last."""
+    """Make a session of its files. Of several logs with its id, one with messages stands for it.
+
+    Among those, one that is in place comes first, and then the one that was written last.
+    """
 
     def rank(member: Member) -> tuple[object, ...]:
-        latest = recency_of(member.log) if member.is_own_log and owners > 1 else ()
+        latest = (not is_stub(member.log), recency_of(member.log)) if member.is_own_log and owners > 1 else ()
         return (
             member.is_own_log,
             latest,

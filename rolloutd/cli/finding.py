@@ -1,5 +1,6 @@
 """The commands that list and find sessions: `ls`, `search` and `index`."""
 
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,8 +35,10 @@ from rolloutd.platform.folders import index_file
 from rolloutd.policy.facts import Condition
 from rolloutd.search.filters import Filter
 from rolloutd.search.ranking import Match
-from rolloutd.text import local_time, plural, short_path
+from rolloutd.text import local_time, plural, project_name, short_path
 from rolloutd.units import format_duration, format_size
+
+_WIDE = 100  # A narrower terminal has no room to name each session's agent.
 
 
 @click.command()
@@ -45,6 +48,7 @@ from rolloutd.units import format_duration, format_size
 @filter_options
 @limit_option()
 @ids_option
+@click.option("-l", "--long", "is_long", is_flag=True, help="Show sizes and states, as a pipe gets them.")
 @click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
 @click.option("--deleted", is_flag=True, help="List what quotas, `prune` and `rm` have removed.")
 @json_option
@@ -56,12 +60,13 @@ def ls(
     wanted: Filter,
     limit: int | None,
     only_ids: bool,
+    is_long: bool,
     count: bool,
     deleted: bool,
     recursive: bool,
     as_json: bool,
 ) -> None:
-    """List sessions, with their titles and sizes.
+    """List sessions, newest first, with their projects and titles.
 
     \b
     Examples:
@@ -76,14 +81,18 @@ def ls(
         say_json(deletions.to_json()) if as_json else _say_deletions(deletions)
         return
     report = list_sessions(known, targets, wanted, progress_if_slow, are_all=not paths, count_all=count)
-    report.rows = sorted(report.rows, key=ORDERS[sort], reverse=reverse)[:limit]
+    is_long |= count or sort in ("size", "history", "lines") or not sys.stdout.isatty()
+    is_for_finding = not (is_long or only_ids or as_json) and any(row.has_conversation for row in report.rows)
+    wordless = [row for row in report.rows if is_for_finding and not row.has_conversation]
+    shown = (row for row in report.rows if row.has_conversation or not is_for_finding)
+    report.rows = sorted(shown, key=ORDERS[sort], reverse=reverse)[:limit]
     if only_ids:
         for row in report.rows:
             say(row.id)
     elif as_json:
         say_json(report.to_json())
     elif report.rows:
-        _say_sessions(report, are_all=not paths)
+        _say_sessions(report, len(wordless), is_long=not is_for_finding, are_all=not paths)
     else:
         whose = f" of {wanted.agent}" if wanted.agent else ""
         say(f"No sessions{whose}{' match' if any(wanted[1:]) else ''}. Looked in:")
@@ -103,10 +112,34 @@ def _state_of(row: Row) -> str:
     return ",".join([row.own.state, *(mark for mark, applies in marks.items() if applies)])
 
 
-def _say_sessions(report: SessionList, *, are_all: bool) -> None:
-    now, rows = clock.now(), report.rows
+def _say_sessions(report: SessionList, wordless: int, *, is_long: bool, are_all: bool) -> None:
     by_path = dict(zip(dict(report.all_ids), names_of(report.all_ids, are_all=are_all), strict=True))
-    names = [by_path[row.path] for row in rows]
+    names = [by_path[row.path] for row in report.rows]
+    _say_sizes(report, names) if is_long else _say_titles(report.rows, names)
+    if wordless:
+        say(f"And {plural(wordless, 'log')} with no conversation, which -l shows.", dim=True)
+    _say_notes(report.rows, names)
+
+
+def _say_titles(rows: list[Row], names: list[str]) -> None:
+    now, agents = clock.now(), {row.own.profile for row in rows}
+    cells = [
+        (
+            name,
+            format_duration(now - row.own.mtime),
+            row.own.profile,
+            project_name(row.own.project),
+            row.own.title,
+        )
+        for name, row in zip(names, rows, strict=True)
+    ]
+    hidden = [2] * (len(agents) == 1 or shutil.get_terminal_size().columns < _WIDE)
+    hidden += [3] * (not any(row.own.project for row in rows))
+    say_table(("SESSION", "AGE", "AGENT", "PROJECT", "TITLE"), cells, right=[1], hidden=hidden, is_long=True)
+
+
+def _say_sizes(report: SessionList, names: list[str]) -> None:
+    now, rows = clock.now(), report.rows
     cells = [
         (
             name,
@@ -128,6 +161,9 @@ def _say_sessions(report: SessionList, *, are_all: bool) -> None:
         say(f"Of that, {format_size(report.attachments_size)} are images that `offload` took out.")
     if any(row.own.lines is None and not row.own.problem for row in rows):
         say("Large files with no archive have their lines counted only with --count.")
+
+
+def _say_notes(rows: list[Row], names: list[str]) -> None:
     for name, row in zip(names, rows, strict=True):
         if row.own.missing_size:
             say(
@@ -213,20 +249,21 @@ def _say_what_was_passed_over(known: Catalog) -> None:
 
 
 def say_matches(matches: Sequence[Match], *, numbered: bool = False) -> None:
-    """A terminal gets each snippet on a line of its own."""
+    """Print a row for each match. A terminal gets each snippet on a line of its own."""
     for number, (name, each) in enumerate(
         zip(short_ids([each.id for each in matches]), matches, strict=True), 1
     ):
-        about = each.summary
+        about, is_terminal = each.summary, sys.stdout.isatty()
+        project = project_name(about.project) if is_terminal else short_path(about.project or "-")
         cells = [
             name,
             local_time(about.mtime)[:10],
             about.profile,
-            short_path(about.project) if about.project else "-",
+            project,
             about.title,
         ]
         row = "  ".join([f"{number}.", *cells] if numbered else cells)
-        if sys.stdout.isatty():
+        if is_terminal:
             say(fitted(row), bold=True)
             say(fitted(f"    {each.snippet}"))
         else:

@@ -35,6 +35,7 @@ from rolloutd.cli.output import (
     say_json,
     say_table,
     screenful,
+    short_ids,
     styled,
 )
 from rolloutd.cli.show import say_message
@@ -92,8 +93,8 @@ def grep(
     """Find text in sessions, each distinct match once.
 
     PATH is a folder or a session; by default, every watched folder. Exits 0 if something was found, 1 if
-    nothing was, and 2 after an error. Plain text is quicker, and is found however JSON has escaped it.
-    A regular expression sees the escapes.
+    nothing was, and 2 after an error. The pattern is matched against the text, however JSON has
+    escaped it.
 
     \b
     Examples:
@@ -133,16 +134,21 @@ def grep(
             say(each.id)
     else:
         _say_sessions(listed, count, as_json, are_all=not paths and wanted == Filter())
-    if not found and compiled.is_regular_expression and (not pattern.isascii() or {'"', "\\"} & set(pattern)):
-        complain("No match. A regular expression sees JSON's escapes as they are; -F looks through them.")
     ctx.exit(2 if errors else int(not found))
 
 
 def _say_hits(hits: dict[Session, Hits], ids: dict[Path, str], limit: int | None, as_json: bool) -> int:
-    """Returns their number. One in a side file goes by that file's name."""
+    """Print the hits, and return their number. One in a side file goes by that file's name."""
     others = distinct_ids(
         {log.source: log.source.name.removesuffix(".jsonl") for each in hits for log in each.logs[1:]}
     )
+    if sys.stdout.isatty() and not as_json:
+        ids = dict(zip(ids, short_ids(list(ids.values())), strict=True))
+        others = {
+            log.source: f"{ids[each.log.source]}/{others[log.source]}"
+            for each in hits
+            for log in each.logs[1:]
+        }
     number, room = 0, None if as_json else room_for_lines()
     for number, found in enumerate(islice(chain(*hits.values()), limit), 1):
         name = others.get(found.source) or ids[found.source]

@@ -1,7 +1,4 @@
-"""All that reaches the terminal goes through here, so that none of it can be a control sequence.
-
-Columns that line up in any script, and that fit the terminal.
-"""
+"""Prints text, tables and progress. All that reaches the terminal passes here, and so stays text."""
 
 import codecs
 import os
@@ -32,7 +29,7 @@ _UUID = re.compile(r"(.*?)([0-9a-f]{8})(-[0-9a-f]{4})((?:-[0-9a-f]{4}){2}-[0-9a-
 
 
 def room_for_lines() -> int | None:
-    """None into a pipe or a file, and where the user has asked for everything."""
+    """Return how many rows fit the screen, or None for a pipe, a file, or a user who wants them all."""
     if not sys.stdout.isatty() or click.get_current_context().meta.get("rolloutd.show_all"):
         return None
     import shutil  # it brings three compressors, which slow every start
@@ -46,7 +43,7 @@ def say_how_many_more(count: int) -> None:
 
 
 def screenful(items: Sequence[_Item]) -> Iterator[_Item]:
-    """As many as fit. Once they are used up, it says how many are left."""
+    """Yield as many items as fit the screen, and then say how many are left."""
     yield from (shown := items[: room_for_lines()])
     say_how_many_more(len(items) - len(shown))
 
@@ -77,7 +74,7 @@ def say(text: object = "", **style: Any) -> None:
 
 
 def say_paragraph(text: str, *, indent: str = "", **style: Any) -> None:
-    """Broken between words, on a terminal."""
+    """Print a paragraph, which on a terminal is broken between words."""
     width = os.get_terminal_size().columns if sys.stdout.isatty() else 0
     for line in click.wrap_text(text, width - 1 - len(indent)).splitlines() if width > 20 else [text]:
         say(indent + line, **style)
@@ -94,7 +91,7 @@ def say_json(value: object, *, one_line: bool = False) -> None:
 
 
 def write_bytes(chunks: Iterable[bytes], *, flush: bool = False) -> int:
-    """Exactly as they are into a pipe or a file. On a terminal, control characters are escaped."""
+    """Write bytes exactly as they are, except that control characters are escaped for a terminal."""
     out, size = sys.stdout.buffer, 0
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace") if sys.stdout.isatty() else None
     for chunk in chunks:
@@ -114,7 +111,7 @@ def bar(share: float, width: int = 12) -> str:
 
 @contextmanager
 def progress(label: str, total: int, *, at_once: bool = True) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each amount of work done. The bar shows on a terminal only."""
+    """Give a function to call with each amount of work done. The bar shows on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -185,7 +182,8 @@ def say_table(
     is_long: bool = False,
     last: Sequence[Sequence[object]] = (),
 ) -> None:
-    """On a narrow terminal the `optional` columns go, in that order, and then the widest are cut.
+    """Print a table. On a narrow terminal the `optional` columns go, in that order, and then the widest
+    are cut.
 
     A session's name never is, so that it can be pasted. One that `is_long` gets a screenful of rows.
     """
@@ -203,7 +201,7 @@ def say_table(
 
 
 def _width(text: str) -> int:
-    """Of text with no control characters."""
+    """Return the number of cells that a text with no control characters takes."""
     return len(text) if text.isascii() else cell_len(text)
 
 
@@ -234,16 +232,18 @@ def _cell(text: str, width: int, is_number: bool, is_prose: bool) -> str:
 
 
 def fitted(line: str) -> str:
-    """Cut to the terminal's width."""
+    """Return the line cut to the terminal's width."""
     return _cell(printable(line), shutil.get_terminal_size().columns - 1, False, True).rstrip()
 
 
 def short_ids(ids: Sequence[str]) -> list[str]:
-    """A random part of each, which names its session among those that are not listed too."""
+    """Return a random part of each id, by which every command shows the session, and finds it again."""
     choices: list[list[str]] = []
     for name in ids:
         match = _UUID.fullmatch(name)
-        if match is None or "/" in name:
+        if branch := re.search(r"\.import-conflict-(\w{12})$", name):
+            choices.append([branch[1]])
+        elif match is None or "/" in name:
             choices.append([])
         elif match[4].startswith("-7"):
             choices.append([name[-12:], match[2] + match[3], name[-36:]])  # these start with the time
@@ -258,7 +258,7 @@ def short_ids(ids: Sequence[str]) -> list[str]:
 
 
 def names_of(sessions: Sequence[tuple[Path, str]], *, are_all: bool) -> list[str]:
-    """What to print for sessions with these paths and ids: something that a later command takes.
+    """Return a name for each of these sessions, given by path and id, that a later command will take.
 
     Unless they `are_all` that are watched, an id may be unknown to that command, or another session's too.
     """

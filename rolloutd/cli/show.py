@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rolloutd.agents.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message, Responses, Tokens
+from rolloutd.agents.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message, Responses
+from rolloutd.agents.conversation.tokens import Tokens
 from rolloutd.cli.options import Range, lines_option, log_named, session_argument
 from rolloutd.cli.output import complain, emit, say, say_json, styled
 from rolloutd.errors import RefusedError
@@ -66,7 +67,16 @@ def format_tokens(tokens: Tokens | None) -> str:
 def _details(message: Message) -> str:
     thread = message.thread if message.thread != "main_turn" else ""
     return " · ".join(
-        filter(None, [f"line {message.line}", thread, message.time, format_tokens(message.tokens)])
+        filter(
+            None,
+            [
+                f"line {message.line}",
+                thread,
+                "abandoned branch" * message.is_abandoned,
+                message.time,
+                format_tokens(message.tokens),
+            ],
+        )
     )
 
 
@@ -185,9 +195,14 @@ def show(
 
 
 def _within(history: History, lines: Range | None) -> Iterator[Message]:
-    """From line 1 on, since only that tells what is new in a line."""
+    """Yield the messages on these lines.
+
+    It reads from line 1, since only that tells what is new in a line.
+    """
     first, last = lines or (1, None)
+    abandoned = history.profile().abandoned_lines(history.lines())
     for message in history.messages():
+        message.is_abandoned |= message.line - history.first.lines in abandoned
         if last is None or message.line <= last:
             if message.line >= first:
                 yield message

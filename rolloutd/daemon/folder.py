@@ -293,16 +293,17 @@ class Folder:
             self.sessions.pop(path, None)
             self.waiting.pop(path, None)
             return None
-        if tracked:
+        if tracked and tracked.facts.size:  # Only its first line says whose a subagent's log is.
             belonging = tracked.belonging
         else:
             belonging = listed.belonging_of(source) if listed else belonging_of(self.watch, source)
         if self.watch.frees:
-            owner = tracked.facts.owner if tracked else None
+            owner = tracked.facts.owner if tracked and tracked.belonging == belonging else None
             facts = facts._replace(owner=owner or freed_with(self.watch, source, belonging.owner))
         if facts.problem and not (tracked and tracked.facts.problem == facts.problem):
             log.warning("skipped", reason=facts.problem.message)
         if tracked:
+            tracked.belonging = belonging
             self._count_rewrites(tracked, facts, replaced)
         else:
             tracked = self.sessions[path] = Tracked(facts, key, belonging)

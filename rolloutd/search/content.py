@@ -31,12 +31,16 @@ class Content(NamedTuple):
     searches: list[str]  # the commands by which it has run rolloutd's own search
     responses: Responses
     warnings: list[str]
+    began: str  # This is the time of its first line that it has not copied from another session.
 
 
-def read_content(history: History, *, with_prose: bool) -> Content:
+def read_content(history: History, session: str, *, with_prose: bool) -> Content:
+    """Read a log of the session that its agent knows by this id."""
+    began = ""
     said, searches, responses, unread = dict[str, None](), list[str](), Responses(), Counter[str]()
     for message in history.messages():
         responses.add(message)
+        began = began or (message.time if message.origin in ("", session) else "")
         if message.role == LEFT_OUT and message.text in (TOO_LONG, NOT_JSON):
             unread[message.text] += 1
         for text in _said_in(message) if with_prose else ():
@@ -49,7 +53,11 @@ def read_content(history: History, *, with_prose: bool) -> Content:
                 searches.append(normalised(text))
     uncounted = [f"{plural(count, 'line')} not counted: {why}" for why, count in unread.items()]
     return Content(
-        normalised("\n".join(filter(None, said))), searches, responses, [*history.warnings(), *uncounted]
+        normalised("\n".join(filter(None, said))),
+        searches,
+        responses,
+        [*history.warnings(), *uncounted],
+        began,
     )
 
 

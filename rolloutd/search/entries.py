@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd import stores
+from rolloutd.agents.places import Use
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.folders import Belonging, ListedFolder, belonging_of, covers
 from rolloutd.catalog.paths import log_at
 from rolloutd.catalog.sessions import Session
 from rolloutd.errors import RolloutdError
-from rolloutd.log.reading.glance import project_of, title_of
+from rolloutd.log.reading.glance import has_messages, project_of, prompts_in, title_of
 from rolloutd.log.reading.log import Log
 from rolloutd.policy.facts import Facts
 from rolloutd.watch import Watch
 
 
 class Entry:
-    """Every query makes one for every file, so it avoids `Path`."""
+    """One log that the index is to cover. Every query makes one for every file, so it avoids `Path`."""
 
     __slots__ = ("_folder", "_key", "_log", "_owner", "is_conversation", "path", "watch")
 
@@ -30,6 +31,10 @@ class Entry:
         else:
             self._owner = found.owner if (found := self.belonging()).is_side_file else None
         self.is_conversation = self._owner is None or path.endswith(".jsonl")  # A tool's result is none.
+
+    @property
+    def is_side_file(self) -> bool:
+        return self._owner is not None
 
     @property
     def key(self) -> str:
@@ -74,6 +79,8 @@ def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry
 
 
 class Summary(NamedTuple):
+    """What a listing shows of one log."""
+
     state: str
     mtime: float
     history_size: int
@@ -98,15 +105,20 @@ class Summary(NamedTuple):
     missing_size: int = 0
     unexplained_lean: bool = False
     older_version: bool = False
+    has_messages: bool = True
+    has_conversation: bool = True  # The user asked something of the model, beyond a greeting.
 
     @property
     def may_be_cached(self) -> bool:
-        """Otherwise it depends on other files than the source and the archive."""
+        """Whether it depends only on the log and its archive, so that a change to it shows in the key."""
         return not (self.unfinished or self.problem or self.part_size)
 
 
 def summarise(entry: Entry, count_up_to: float) -> Summary | None:
-    """None where there is no such log. Lines are counted if that means reading no more than so much."""
+    """Describe a log, or return None if there is none.
+
+    Its lines are counted if few enough bytes need reading.
+    """
     log, summary = entry.log(), None
     if entry.is_conversation:
         with suppress(OSError, RolloutdError), log.history() as history:
@@ -126,6 +138,11 @@ def summarise(entry: Entry, count_up_to: float) -> Summary | None:
             summary = summary._replace(
                 title=title_of(history), project=project_of(history), older_version=history.has_older_version
             )
+            if entry.watch.profile.use == Use.RESUMED and not entry.is_side_file:
+                asked = any(prompts_in(history))
+                summary = summary._replace(
+                    has_conversation=asked, has_messages=asked or has_messages(history)
+                )
             if unarchived <= count_up_to and not facts.damaged:
                 summary = summary._replace(lines=history.count_lines() - history.first.lines)
     return summary or (_of_facts(found) if (found := log.facts()) else None)

@@ -12,6 +12,7 @@ from rolloutd.catalog.sessions import Session
 from rolloutd.errors import RolloutdError, about
 from rolloutd.log.reading.glance import time_in
 from rolloutd.log.reading.reader import History
+from rolloutd.search.expressions import TooSlowError
 from rolloutd.search.matches import Hit, Pattern, search, within_string
 
 _CONTEXT = 40  # characters on each side
@@ -29,7 +30,7 @@ class Quotation(NamedTuple):
 
 
 class Quoter:
-    """For the hits of one log, in their order."""
+    """Puts the hits of one log into words. It must be given them in their order."""
 
     def __init__(self, history: History) -> None:
         self._start = 0
@@ -80,7 +81,7 @@ class Found(NamedTuple):
     quoter: Quoter
 
     def quotation(self) -> Quotation:
-        """It is worked out only for a row that is shown."""
+        """Return who wrote the match and when. This is dear, so it is asked only for a row that is shown."""
         return self.quoter.quote(self.hit)
 
     def to_json(self, name: str) -> dict[str, object]:
@@ -102,13 +103,15 @@ Hits = Generator[Found, None, None]
 
 
 def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], None]) -> Hits:
-    """Each distinct match once. A file that cannot be read does not hide the others."""
+    """Yield each distinct match in a session once. A file that cannot be read does not hide the others."""
     seen: set[int] = set()
     for log in session.logs:
         try:
             with about(log.source), log.history() as history:
                 quoter = Quoter(history)
                 yield from (Found(log.source, hit, quoter) for hit in search(history, pattern, seen))
+        except TooSlowError:
+            raise
         except (OSError, RolloutdError) as error:
             on_error(error)
 
@@ -116,7 +119,10 @@ def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], 
 def matching_sessions(
     hits: dict[Session, Hits], ids: dict[Path, str], *, count: bool, are_all: bool
 ) -> list[MatchingSession]:
-    """The latest first. The index has their titles, if they `are_all` that are watched."""
+    """Return the sessions with a match, the latest first.
+
+    The index has their titles, if they `are_all` that are watched.
+    """
     from rolloutd.search.entries import Entry, Summary, entries_of, summarise
     from rolloutd.search.index import using_index  # a plain grep starts sooner without these
 

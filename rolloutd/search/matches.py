@@ -3,10 +3,6 @@
 Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
 string, what a delta merely copies was searched when it first appeared, so only the bytes around its
 new text and the seams between its copies are searched again.
-
-A clue is a piece of text that every match of a pattern holds. Where there is none, grep need not look.
-
-It has no character that JSON escapes, so it can be sought in an archive's records before they are decoded.
 """
 
 import json
@@ -22,6 +18,7 @@ from rolloutd.archive.diff import count_newlines
 from rolloutd.archive.record import Record
 from rolloutd.errors import UsageError
 from rolloutd.log.reading.reader import History
+from rolloutd.search.expressions import Expression, escaped, unescaped
 
 _UNESCAPED = re.compile(rb'[^"\\\x00-\x1f]+')
 _IN_ANY_ENCODING = re.compile(r"[ !#-%\'-;=?-\[\]-~]+")  # printable ASCII but for " & < > and the backslash
@@ -37,8 +34,13 @@ _BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
 
 class Clue:
+    """A piece of text that every match of a pattern holds. Where there is none, grep need not look.
+
+    It has no character that JSON must escape, so it can be sought in records before they are decoded.
+    """
+
     def __init__(self, alternatives: Iterable[bytes], ignore_case: bool) -> None:
-        """They are in RE2's syntax, which reads many times faster than Python's own."""
+        """The alternatives are in the syntax of RE2, which reads many times faster than Python's own."""
         options = re2.Options()
         options.encoding, options.case_sensitive = re2.Options.Encoding.LATIN1, not ignore_case
         self._compiled = re2.compile(b"|".join(sorted(set(alternatives))), options)
@@ -61,7 +63,7 @@ def clue_to_text(text: str, encodings: list[bytes], ignore_case: bool) -> Clue |
 
 
 def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
-    """It takes Python's own parser to know what Python means by a pattern."""
+    """Return a clue to a regular expression, if Python's own parser finds one in it."""
     ignore_case = bool(expression.flags & re.IGNORECASE)
     needed = _needed(import_module("re._parser").parse(expression.pattern, expression.flags), ignore_case)
     if not needed or min(map(len, needed)) < _SHORTEST or len(needed) > 100:
@@ -69,13 +71,16 @@ def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
 
     def encoded(letter: str) -> bytes:
         forms = letter + (_OTHER_CASES.get(letter.lower(), "") if ignore_case else "")
-        return b"(?:%b)" % b"|".join(_quoted(each.encode()) for each in forms)
+        spellings = {each for form in forms for each in _encodings(form)}
+        if not letter.isascii():
+            spellings |= {each.upper().replace(b"\\U", b"\\u") for each in spellings if b"\\u" in each}
+        return b"(?:%b)" % b"|".join(map(_quoted, sorted(spellings)))
 
     return Clue((b"".join(map(encoded, each[:32])) for each in needed), ignore_case)
 
 
 def _needed(parsed: Any, ignore_case: bool) -> list[str]:
-    """Every match holds one of these. Empty where nothing can be said."""
+    """Return some texts of which every match holds one. The list is empty where nothing can be said."""
     choices, run = list[list[str]](), ""
     for operation, value in parsed:
         if operation.name == "LITERAL" and _is_plain(chr(value), ignore_case):
@@ -96,7 +101,7 @@ def _needed(parsed: Any, ignore_case: bool) -> list[str]:
 
 
 def _is_plain(letter: str, ignore_case: bool) -> bool:
-    """U+FFFD stands for any bytes that are not UTF-8."""
+    """Return whether a clue may have this letter. U+FFFD stands for any bytes that are not UTF-8."""
     return letter.isprintable() and letter not in '"\\\ufffd' and (letter.isascii() or not ignore_case)
 
 
@@ -121,48 +126,39 @@ class Pattern:
             raise UsageError("The pattern is empty. Give some text to look for.")
         self._encodings: list[bytes] = []
         self._bytes: re.Pattern[bytes] | None = None
-        self._text: re.Pattern[str] | None = None
+        self._expression: Expression | None = None
         self.clue: Clue | None
         if not fixed and re.search(r"[\\.^$*+?{}\[\]|()]", pattern):
-            try:
-                self._text = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise UsageError(
-                    f"{pattern}: not a regular expression ({error}). Add -F for plain text."
-                ) from None
-            self.clue = clue_to_expression(self._text)
+            self._expression = Expression(pattern, ignore_case=ignore_case)
+            self.clue = clue_to_expression(self._expression.compiled)
             return
         self._encodings = _encodings(pattern)
         self.clue = clue_to_text(pattern, self._encodings, ignore_case)
         if ignore_case:
             self._bytes = re.compile(b"".join(map(_any_case, pattern)), re.IGNORECASE)
 
-    @property
-    def is_regular_expression(self) -> bool:
-        return self._text is not None
-
     def hits(self, batch: _Batch) -> Iterator[Hit]:
         data, number, counted = batch.data, batch.line, 0
-        found = self._matches(data, self._text) if self._text else self._occurrences(batch)
+        found = self._matches(data, self._expression) if self._expression else self._occurrences(batch)
         for at, before, match, after in found:
             if not (batch.record and batch.record.lines == 1):
                 number, counted = number + data.count(b"\n", counted, at), at
             context = within_string(before[-_CONTEXT:], after[:_CONTEXT])
             yield Hit(number, context[0], match, context[1], (before, after), (data, at))
 
-    def _matches(self, data: bytes, expression: re.Pattern[str]) -> Iterator[tuple[int, str, str, str]]:
+    def _matches(self, data: bytes, expression: Expression) -> Iterator[tuple[int, str, str, str]]:
+        """Yield each match with its context, as JSON would have them, and with a place in its line."""
         end = 0
         while end < len(data) and (at := self.clue.find(data, end) if self.clue else end) >= 0:
-            begin, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at) + 1 or len(data)
-            text = data[begin:end].decode(errors="replace").rstrip("\r\n")
-            for match in expression.finditer(text):
-                start, stop = match.span()
-                if start < stop:
-                    before, after = (
-                        text[max(0, start - _CONTEXT_BYTES) : start],
-                        text[stop : stop + _CONTEXT_BYTES],
-                    )
-                    yield begin + start, before, match[0], after
+            begin = data.rfind(b"\n", 0, at) + 1
+            end = (data.find(b"\n", at) + 1 if self.clue else 0) or len(data)
+            text, line = unescaped(data[begin:end]), 0
+            for start, stop in expression.spans_in(text):
+                while (newline := text.find(b"\n", line, start)) >= 0:
+                    line, begin = newline + 1, data.find(b"\n", begin) + 1
+                edges = (max(line, start - _CONTEXT_BYTES), start, stop, stop + _CONTEXT_BYTES)
+                before, match, after = (escaped(text[a:b]) for a, b in pairwise(edges))
+                yield begin + start - line, before, match, after
 
     def _occurrences(self, batch: _Batch) -> Iterator[tuple[int, str, str, str]]:
         for start, stop in sorted(set(self._spans(batch))):
@@ -171,7 +167,9 @@ class Pattern:
             yield start, before, found, after
 
     def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
-        """Stretches of its new text, with the margins that a match and its context may reach into."""
+        """Yield stretches of the batch's new text, with the margins that a match and its context
+        may reach into.
+        """
         margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
         for start, stop in _new_parts(batch):
             start, stop = max(0, start - margin), min(stop + margin, len(batch.data))
@@ -197,10 +195,13 @@ class Pattern:
 
 
 def _encodings(text: str) -> list[bytes]:
-    """As it is, and as JavaScript, Python or Go would escape it inside a JSON string."""
-    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
-    html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", escaped)
-    forms = dict.fromkeys([text, escaped, json.dumps(text)[1:-1], html_safe])
+    """Return a text as it is, as JavaScript, Python or Go would escape it in JSON, and as escaped twice."""
+    once = json.dumps(text, ensure_ascii=False)[1:-1]
+    html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", once)
+    spellings = (once, json.dumps(text)[1:-1], html_safe)
+    forms = dict.fromkeys(
+        [text, *spellings, *(json.dumps(each, ensure_ascii=False)[1:-1] for each in spellings)]
+    )
     return [form.encode(errors="surrogateescape") for form in forms]
 
 
@@ -211,7 +212,7 @@ def _any_case(character: str) -> bytes:
 
 
 def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
-    """The gaps between a delta's copies, empty ones included: they are the seams."""
+    """Yield the gaps between a delta's copies. Empty ones are included, since they are the seams."""
     at = 0
     copies = batch.record.copies if batch.record else []
     for copy in copies:
@@ -257,7 +258,7 @@ def _batches(history: History, clue: Clue | None) -> Iterator[_Batch]:
 
 
 def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
-    """`seen` has the matches that have been found in the session so far."""
+    """Yield the matches in a log that are not in `seen`, which has those found in its session so far."""
     latest: list[Hit] = []
     for batch in _batches(history, pattern.clue):
         for hit in pattern.hits(batch):

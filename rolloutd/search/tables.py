@@ -4,6 +4,8 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -11,16 +13,20 @@ from typing import Any
 import xxhash
 
 from rolloutd import __version__, clock
+from rolloutd.catalog.paths import log_at
 from rolloutd.errors import RolloutdError, about, explain
 from rolloutd.heartbeat import Progress
-from rolloutd.log.reading.glance import seconds_of
+from rolloutd.log.reading.glance import TITLE_WIDTH, prompts_in, seconds_of
 from rolloutd.search.entries import Entry, Summary, summarise
 from rolloutd.search.query import count_words, normalised
+from rolloutd.search.templates import FEWEST, SHARED_START, own_words
+from rolloutd.text import printable, shorten
 from rolloutd.zstd import zstd
 
-VERSION = f"3 {__version__}"  # the number rises with any change to the tables, or to how a log is read
+VERSION = f"4 {__version__}"  # the number rises with any change to the tables, or to how a log is read
 ROWS_PER_LOG = 8
 _LEVEL = 6  # of zstd. Higher ones gain about 1% each, for twice the time.
+_TEMPLATES_COMPARED = 20  # A new session is compared with so many earlier ones that start alike.
 _COMMIT_EVERY = 1.0  # seconds, which is all that an interrupted build loses
 _SCHEMA = """
 CREATE TABLE settings(name TEXT PRIMARY KEY, value TEXT);
@@ -31,6 +37,9 @@ CREATE TABLE logs(
     session BLOB, id BLOB,       -- logs with the same `session` make one, which has that id
     standing INTEGER,            -- the highest, and then the latest, stands for its session
     length INTEGER,              -- of its text
+    began INTEGER,               -- when it wrote its first line that is no copy of another session's
+    template TEXT,               -- its title, if that was cut short and others may start the same way
+    is_told_apart INTEGER,       -- whether the title in `summary` has been compared with those others
     summary TEXT, notes TEXT
 );
 CREATE INDEX logs_by_session ON logs(session);
@@ -43,6 +52,7 @@ CREATE VIRTUAL TABLE words USING fts5(
 CREATE TABLE texts(log INTEGER PRIMARY KEY, searches TEXT, compressed BLOB);
 CREATE TABLE responses(
     id INTEGER, log INTEGER, time INTEGER, model INTEGER, input, output, cache_read, cache_write,
+    original INTEGER,            -- the response that this one replays, if any log has it
     PRIMARY KEY(id, log)
 ) WITHOUT ROWID;
 CREATE TABLE models(number INTEGER PRIMARY KEY, name TEXT UNIQUE);
@@ -87,11 +97,15 @@ class Index:
             return None
         source, agent = Path(entry.path), entry.watch.profile
         session, owner, _ = entry.belonging()
-        standing = 2 + summary.is_in_place if source == owner else int(source.parent == owner.parent)
+        standing = int(source.parent == owner.parent)
+        if source == owner:
+            standing = 2 + summary.is_in_place + 2 * summary.has_messages
         self.rows(
-            "INSERT INTO logs(path, watch, key, session, id, standing, summary) VALUES (?, ?, ?, ?, ?, ?, ?) "
+            "INSERT INTO logs(path, watch, key, session, id, standing, summary, template) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT(path) DO UPDATE "
-            "SET watch = ?2, key = ?3, session = ?4, id = ?5, standing = ?6, summary = ?7",
+            "SET watch = ?2, key = ?3, session = ?4, id = ?5, standing = ?6, summary = ?7, template = ?8, "
+            "is_told_apart = NULL",
             path,
             os.fsencode(entry.watch.path),
             entry.key if summary.may_be_cached else None,
@@ -99,9 +113,30 @@ class Index:
             os.fsencode(agent.id_at(owner)),
             standing,
             json.dumps(summary),
+            summary.title if source == owner and summary.title.endswith("…") else None,
         )
         self._commit_now_and_then()
         return summary
+
+    def tell_titles_apart(self) -> dict[str, str]:
+        """Retitle sessions that open with one template by what the user added.
+
+        Return the new titles by path.
+        """
+        start, titles = f"substr(template, 1, {SHARED_START})", {}
+        groups = f"SELECT {start} FROM logs WHERE template IS NOT NULL GROUP BY 1"
+        for (shared,) in self.rows(
+            f"{groups} HAVING count(*) >= {FEWEST} AND count(*) > count(is_told_apart)"
+        ):
+            query = f"SELECT path, template, summary, is_told_apart FROM logs WHERE {start} = ? ORDER BY 4"
+            rows = self.rows(query, shared)
+            rows = rows[: sum(row[3] is None for row in rows) + _TEMPLATES_COMPARED]
+            prompts = [_prompts_behind(template, Path(os.fsdecode(path))) for path, template, _, _ in rows]
+            for (path, template, cached, _), added in zip(rows, own_words(prompts), strict=True):
+                title = titles[os.fsdecode(path)] = printable(shorten(added, TITLE_WIDTH)) or template
+                summary = json.dumps(Summary(*json.loads(cached))._replace(title=title))
+                self.rows("UPDATE logs SET summary = ?, is_told_apart = 1 WHERE path = ?", summary, path)
+        return titles
 
     def refresh(self, entries: Sequence[Entry], progress: Progress, *, with_words: bool = True) -> None:
         """Reads each log that is not cached as it stands."""
@@ -123,6 +158,7 @@ class Index:
                     self._read(entry, summary, with_words)
                 self._commit_now_and_then()
                 heartbeat(1)
+        self.tell_titles_apart()
 
     def _content_keys(self, entries: Sequence[Entry]) -> dict[bytes, str | None]:
         query = "SELECT path, content_key FROM logs WHERE notes IS NOT NULL"
@@ -144,7 +180,9 @@ class Index:
         ((number,),) = self.rows("SELECT number FROM logs WHERE path = ?", os.fsencode(entry.path))
         try:
             with about(Path(entry.path)), entry.log().history() as history:
-                content = read_content(history, with_prose=with_words)
+                content = read_content(
+                    history, entry.watch.profile.resume_id(entry.belonging().owner), with_prose=with_words
+                )
         except (OSError, RolloutdError) as error:
             self.errors[entry.path] = explain(error)
             self._replace_text(number, "", [])
@@ -157,7 +195,7 @@ class Index:
             for name in {each.model for each in content.responses.each.values()}
         }
         self.database.executemany(
-            "REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 (
                     _hash(key if isinstance(key, str) else f"{entry.path} {key}"),
@@ -165,14 +203,16 @@ class Index:
                     seconds_of(each.time),
                     models[each.model],
                     *each.tokens,
+                    _hash(each.original) if each.original else None,
                 )
                 for key, each in content.responses.each.items()
             ),
         )
         key = entry.key if summary.may_be_cached else None
         self.rows(
-            "UPDATE logs SET content_key = ?, notes = ? WHERE number = ?",
+            "UPDATE logs SET content_key = ?, began = ?, notes = ? WHERE number = ?",
             key,
+            seconds_of(content.began),
             json.dumps(content.warnings),
             number,
         )
@@ -268,3 +308,11 @@ def _word_rows(log: int, text: str) -> list[tuple[int, str]]:
 
 def _hash(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="replace")) >> 1
+
+
+def _prompts_behind(title: str, source: Path) -> list[str]:
+    """Return a log's first few prompts, if its title was cut from the first."""
+    with suppress(OSError, RolloutdError), log_at(source).history() as history:
+        prompts = list(islice(prompts_in(history), 4))
+        return prompts if prompts and printable(shorten(prompts[0], TITLE_WIDTH)) == title else []
+    return []

@@ -1,4 +1,4 @@
-"""Adds up tokens, each response once. Read-only."""
+"""Adds up tokens. Each response counts once, on the day and for the session that first spent them."""
 
 import json
 import os
@@ -6,10 +6,11 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rolloutd.agents.conversation.messages import Tokens
+from rolloutd.agents.conversation.tokens import Tokens
 from rolloutd.catalog.sessions import Session, ids_of
 from rolloutd.heartbeat import Progress
 from rolloutd.search.entries import Entry, Summary, entries_of
@@ -23,12 +24,13 @@ _DATES = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 _SLOT = 900  # seconds. Every time zone's days begin with one of these.
 
 # A fork, or a resumed session, may hold its parent's responses again. The one with most tokens counts, and of
-# equals the one in the oldest log. Beside `max`, SQLite takes the other columns from the row that has it.
+# equals the one in the log that began first. Beside `max`, SQLite takes the other columns from that row.
 _SUMS = """
-SELECT {group}, count(*), total(input), total(output), total(cache_read), total(cache_write) FROM (
+SELECT log, {group}, count(*), total(input), total(output), total(cache_read), total(cache_write) FROM (
     SELECT *, max(input + output + cache_read + cache_write - age_rank / 1e7)
-    FROM responses CROSS JOIN counted USING (log) GROUP BY id
-) WHERE (?1 IS NULL OR time >= ?1) AND (?2 IS NULL OR time < ?2) GROUP BY 1
+    FROM responses AS own CROSS JOIN counted USING (log)
+    WHERE original IS NULL OR NOT EXISTS (SELECT 1 FROM responses WHERE id = own.original) GROUP BY id
+) WHERE (?1 IS NULL OR time >= ?1) AND (?2 IS NULL OR time < ?2) GROUP BY 1, 2
 """
 _GROUPS = {
     "day": f"time / {_SLOT}",
@@ -76,7 +78,7 @@ class UsageReport:
 def add_up(
     sessions: Sequence[Session], by: str, wanted: Filter, progress: Progress, *, are_all: bool
 ) -> UsageReport:
-    """`--since` and `--until` go by each response's own time. A subagent counts towards its session."""
+    """Add up these sessions' tokens, with their subagents'. The filter's times apply to each response."""
     entries = {session: entries_of(session) for session in sessions}
     every = [entry for each in entries.values() for entry in each]
 
@@ -84,19 +86,20 @@ def add_up(
         index.forget_all_but(every)
         index.refresh(every, progress, with_words=are_all)
         report, owners = UsageReport(by), dict[int, tuple[Session, Summary]]()
-        rows = index.rows("SELECT path, number, summary, notes FROM logs")
+        rows = index.rows("SELECT path, number, summary, notes, began FROM logs")
         cached = {
-            os.fsdecode(path): (number, Summary(*json.loads(summary)), notes)
-            for path, number, summary, notes in rows
+            os.fsdecode(path): (number, Summary(*json.loads(summary)), notes, began)
+            for path, number, summary, notes, began in rows
         }
         ages = {}
         for session, found in entries.items():
             own = cached.get(found[0].path)
-            if own is None or not wanted._replace(since=None, until=None).takes(own[1]):
-                continue
             for path in filter(cached.__contains__, _counted(session, found)):
-                number, summary, notes = cached[path]
-                owners[number], ages[number] = (session, own[1]), (summary.mtime, path)
+                number, summary, notes, began = cached[path]
+                ages[number] = (began or inf, summary.mtime, path)
+                if own is None or not wanted._replace(since=None, until=None).takes(own[1]):
+                    continue  # It still keeps its forks from counting its responses.
+                owners[number] = session, own[1]
                 report.warnings += [f"{path}: {each}." for each in json.loads(notes or "[]")]
                 report.errors += filter(None, [index.errors.get(path)])
         index.rows("CREATE TEMP TABLE counted(log INTEGER PRIMARY KEY, age_rank)")
@@ -105,7 +108,7 @@ def add_up(
             ((log, rank) for rank, log in enumerate(sorted(ages, key=ages.__getitem__))),
         )
         sums = index.rows(_SUMS.format(group=_GROUPS.get(by, "log")), wanted.since, wanted.until)
-        report.rows = _rows(by, sums, owners, ids_of(sessions))
+        report.rows = _rows(by, [each[1:] for each in sums if each[0] in owners], owners, ids_of(sessions))
         return report
 
     return using_index(count, cached=are_all)

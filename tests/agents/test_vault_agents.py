@@ -207,6 +207,8 @@ def test_gemini_s_patches_and_rewinds_are_applied_and_their_tokens_count():
         ("user", QUESTION),
         ("assistant", "Ten"),
         ("tool", "9"),
+        ("user", "And the seals?"),
+        ("assistant", "None"),
         ("user", "Thank you"),
         ("user", "Bye"),
     ]

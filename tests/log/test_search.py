@@ -81,7 +81,6 @@ EXPRESSIONS = [
     r"数据.\s迁",
     r"u6570\\",
     "(?x) E CONN # note",
-    "caf\ufffd+",
     r'hi\\"',
 ]
 
@@ -104,9 +103,7 @@ def test_clues_never_hide_a_match(tmp_path, monkeypatch, ignore_case):
     found = everything()
     for expression, each in zip(EXPRESSIONS, found, strict=False):
         flags = re.IGNORECASE if ignore_case else 0
-        assert bool(each) == any(
-            re.search(expression, line.decode(errors="replace"), flags) for line in lines
-        )
+        assert bool(each) == any(re.search(expression, text, flags) for text in [*SAID, "a<b&c"]), expression
     assert all(found[len(EXPRESSIONS) :])
     monkeypatch.setattr(searching, "clue_to_text", lambda *_: None)
     monkeypatch.setattr(searching, "clue_to_expression", lambda *_: None)

@@ -210,11 +210,11 @@ def test_only_its_owner_can_read_it(chats):
 def test_an_interrupted_build_carries_on(chats, monkeypatch):
     read, real = [], content.read_content
 
-    def read_content(history, **options):
+    def read_content(history, session, **options):
         read.append(history.view.names.source)
         if len(read) == 3:
             raise KeyboardInterrupt
-        return real(history, **options)
+        return real(history, session, **options)
 
     monkeypatch.setattr(tables, "_COMMIT_EVERY", -1)
     monkeypatch.setattr(content, "read_content", read_content)

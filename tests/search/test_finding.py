@@ -69,13 +69,16 @@ def test_a_row_says_which_session_it_is(chats):
     assert found == {
         "path": str(chats[0]),
         "id": whole_id(1),
-        "title": "Hello",
+        "title": "The Swiss invoices need rounding",
         "profile": "claude-code",
         "project": str(project_folder("shop")),
         "mtime": cli_json("ls", whole_id(1))["sessions"][0]["mtime"],
         "snippet": "The Swiss invoices need rounding",
     }
-    assert "claude-code  ~/code/shop  Hello  The Swiss invoices" in cli("search", "rounding").stdout
+    assert (
+        "claude-code  ~/code/shop  The Swiss invoices need rounding  The Swiss invoices"
+        in cli("search", "rounding").stdout
+    )
 
 
 def test_no_words_and_no_match_get_a_way_on(chats):

@@ -1,7 +1,4 @@
-"""Reads a log with a message on each line, as pi's has, or all messages so far, as a proxy's has. No I/O.
-
-What a logged request sent to the model, and what came back. No I/O.
-"""
+"""Reads a log that has a message on each line, as pi's has, or all messages so far, as a proxy's has."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +6,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rolloutd.agents.conversation import copilot
-from rolloutd.agents.conversation.messages import REPEATED, Message, each_line, first_of, left_out, to_message
+from rolloutd.agents.conversation.messages import (
+    REPEATED,
+    Message,
+    each_line,
+    first_of,
+    left_out,
+    shell_command,
+    to_message,
+)
 from rolloutd.jsonline import as_dict, as_list, as_text, glance, load_object
 
 _ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
@@ -137,14 +142,17 @@ class _Reader:
             for each in found:
                 each.thread, each.is_aside = "side request", True
         found += self._copilot.read(number, line, time)
-        single = to_message(number, as_dict(first_of(line, "message", "payload")) or line, time)
+        said = as_dict(first_of(line, "message", "payload")) or line
+        single = to_message(number, said, time)
+        if single.role == "bashExecution" and line.get("type") not in _STREAMING:
+            found.append(shell_command(number, said.get("command"), time))
         if not single.role and single.tokens and line.get("type") in _ERRANDS:
             single.role = "usage"
         if single.role and line.get("type") not in _STREAMING and (single.tokens or not single.is_empty):
             # pi copies entries into a fork as they are.
             single.response = f"{line['id']} {time}" if time and as_text(line.get("id")) else ""
             found.append(single)
-        return found or [left_out(number, REPEATED if request else line.get("type"))]
+        return found or [left_out(number, REPEATED if request else line.get("type"), time)]
 
     def _news(self, number: int, listed: list[Any], time: str) -> Iterator[Message]:
         repeats = Counter[int]()  # a user may well say the same thing twice

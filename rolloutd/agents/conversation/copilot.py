@@ -8,7 +8,8 @@ on after a resume, and in others they start again.
 from collections import Counter
 from typing import Any
 
-from rolloutd.agents.conversation.messages import Message, Tokens, text_of, tokens_in, tool_call
+from rolloutd.agents.conversation.messages import Message, shell_command, text_of, tool_call
+from rolloutd.agents.conversation.tokens import Tokens, tokens_in
 from rolloutd.jsonline import as_dict, as_list, as_text
 
 _ROLES = {
@@ -39,6 +40,8 @@ class EventReader:
             ]
             self._output.clear()
             return found
+        if kind == "tool.user_requested" and (command := as_dict(data.get("arguments")).get("command")):
+            return [shell_command(number, command, time)]
         if kind not in _ROLES:
             return []
         text = text_of(data) or as_text(as_dict(data.get("error")).get("message"))

@@ -14,13 +14,12 @@ from typing import Any
 from rolloutd.agents.conversation.messages import (
     REPEATED,
     Message,
-    Tokens,
-    count_in,
     each_line,
     from_parts,
     left_out,
     tool_call,
 )
+from rolloutd.agents.conversation.tokens import Tokens, count_in
 from rolloutd.jsonline import as_dict, as_list, as_text, load_object
 
 _ROLES = {"user": "user", "gemini": "assistant", "error": "error"}
@@ -70,7 +69,7 @@ class _Chat:
             return [] if self.put(number, line) else [left_out(number, REPEATED)]
         listed = as_list((as_dict(line.get("$set")) or line).get("messages"))
         news = [self.put(number, as_dict(each)) for each in listed]
-        return [] if any(news) else [left_out(number, "metadata")]
+        return [] if any(news) else [left_out(number, line.get("type", "metadata"))]
 
     def put(self, number: int, record: dict[str, Any]) -> bool:
         """Returns whether it is a new message."""
@@ -95,16 +94,14 @@ class _Chat:
         answered = {as_text(as_dict(each.get("functionResponse")).get("id")) for each in parts} - {""}
         for name, record in self._records.items():
             message = _message(self._lines[name], record)
-            if name not in self._rewound:
-                yield message
-                for call in _calls_in(record):
-                    if call.get("result") and as_text(call.get("id")) not in answered:
-                        yield from_parts(message.line, "tool", call["result"], message.time)
-            elif message.tokens:  # those were spent all the same
-                message.role, message.text, message.thinking, message.tool_calls = "usage", "", "", []
-                yield message
-            else:
-                yield left_out(message.line, "rewound")
+            results = (
+                from_parts(message.line, "tool", call["result"], message.time)
+                for call in _calls_in(record)
+                if call.get("result") and as_text(call.get("id")) not in answered
+            )
+            for each in (message, *results):
+                each.is_abandoned = name in self._rewound
+                yield each
 
 
 def _calls_in(record: dict[str, Any]) -> list[dict[str, Any]]:

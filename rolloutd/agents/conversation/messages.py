@@ -1,13 +1,11 @@
-"""A conversation's messages, whichever provider's format they come in. No I/O.
-
-What a response cost, whichever provider's format its usage comes in. No I/O.
-"""
+"""Turns the records of a log into messages, whichever provider's format they come in."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from rolloutd.jsonline import TOO_LONG_LINE, as_dict, as_list, as_text, load_object
+from rolloutd.agents.conversation.tokens import Tokens, tokens_in
+from rolloutd.jsonline import TOO_LONG_LINE, as_dict, as_list, as_text, load_object, spliced_records
 
 # A reader accounts for a line that it does not show with a Message of this role, whose text says why.
 LEFT_OUT = "left out"
@@ -32,62 +30,6 @@ _MOST_HELD = 200
 _ROLES = {"toolResult": "tool", "developer": "system"}
 
 
-class Tokens(NamedTuple):
-    input: int = 0  # uncached
-    output: int = 0  # with reasoning
-    cache_read: int = 0
-    cache_write: int = 0
-
-    @classmethod
-    def total_of(cls, several: Iterable[Self]) -> Self:
-        return cls(*map(sum, zip(*several, strict=True)))
-
-
-class Response(NamedTuple):
-    time: str
-    model: str
-    tokens: Tokens
-
-
-class Responses:
-    """Each response once, by its id or else its number. A log may hold one again, with more of its tokens."""
-
-    def __init__(self) -> None:
-        self.each: dict[str | int, Response] = {}
-
-    def add(self, message: "Message") -> None:
-        if message.tokens and any(message.tokens):
-            key = message.response or len(self.each)
-            if key not in self.each or sum(message.tokens) > sum(self.each[key].tokens):
-                self.each[key] = Response(message.time, message.model, message.tokens)
-
-    @property
-    def total(self) -> Tokens:
-        return Tokens.total_of(each.tokens for each in self.each.values())
-
-
-def count_in(usage: dict[str, Any], *keys: str) -> int:
-    for key in keys:
-        if type(count := usage.get(key)) is int and 0 <= count < 1 << 62:
-            return count
-    return 0
-
-
-def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:
-    """OpenAI's formats count cached tokens in the input too. Anthropic's and pi's do not."""
-    details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    within = count_in(details, "cached_tokens") or count_in(usage, "cached_input_tokens", "cachedInputTokens")
-    read = within or count_in(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")
-    written = count_in(
-        usage, "cache_creation_input_tokens", "cache_write_input_tokens", "cacheWriteTokens", "cacheWrite"
-    )
-    fresh = count_in(usage, "input_tokens", "prompt_tokens", "inputTokens", "input")
-    if (input_has_cached or within or "prompt_tokens" in usage) and fresh >= read + written:
-        fresh -= read + written
-    output = count_in(usage, "output_tokens", "completion_tokens", "outputTokens", "output")
-    return Tokens(fresh, output, read, written)
-
-
 CALLS |= {"local_shell_call", "web_search_call", "tool_search_call", "image_generation_call"}
 
 
@@ -103,8 +45,11 @@ class Message:
     time: str = ""
     model: str = ""
     tokens: Tokens | None = None
-    response: str = ""  # an id, where another line or file may hold the same response
-    is_aside: bool = False  # of a subagent, or of a request for a title or a summary
+    response: str = ""  # This id is the same wherever another line or file holds this response.
+    original: str = ""  # If another log has a response with this id, then this one only replays it.
+    origin: str = ""  # This is the id of the session that first wrote it, where the line says.
+    is_aside: bool = False  # It is a subagent's, or part of a request for a title or a summary.
+    is_abandoned: bool = False  # It lies on a branch that the agent has left, as after a rewind.
 
     @property
     def is_empty(self) -> bool:
@@ -119,22 +64,57 @@ class Message:
             "tool_calls": self.tool_calls,
             "usage": self.usage,
             "thread": self.thread,
+            "abandoned": self.is_abandoned,
             "time": self.time,
             "model": self.model,
             "tokens": self.tokens and self.tokens._asdict(),
         }
 
     def add(self, more: "Message") -> None:
-        """Another part of the same response. Its usage grows as it streams, so the largest counts."""
+        """Add another part of the same response. Its usage grows as it streams, so the largest counts."""
         self.text = "\n".join(filter(None, (self.text, more.text)))
         self.thinking = "\n".join(filter(None, (self.thinking, more.thinking)))
         self.tool_calls += more.tool_calls
         if more.tokens and sum(more.tokens) >= sum(self.tokens or ()):
-            self.usage, self.tokens, self.response = more.usage, more.tokens, more.response
+            self.usage, self.tokens = more.usage, more.tokens
+            self.response, self.original = more.response, more.original
 
 
-def left_out(line: int, why: object) -> Message:
-    return Message(line, LEFT_OUT, as_text(why)[:40] or "of an unknown kind")
+class Response(NamedTuple):
+    time: str
+    model: str
+    tokens: Tokens
+    original: str
+
+
+class Responses:
+    """Holds each response once, by its id or else its number.
+
+    A log may repeat one with more of its tokens.
+    """
+
+    def __init__(self) -> None:
+        self.each: dict[str | int, Response] = {}
+
+    def add(self, message: Message) -> None:
+        if message.tokens and any(message.tokens):
+            key = message.response or len(self.each)
+            if key not in self.each or sum(message.tokens) > sum(self.each[key].tokens):
+                self.each[key] = Response(message.time, message.model, message.tokens, message.original)
+
+    @property
+    def total(self) -> Tokens:
+        return Tokens.total_of(each.tokens for each in self.each.values())
+
+
+def left_out(line: int, why: object, time: str = "") -> Message:
+    """Return the message that accounts for a line with nothing to show. `why` is mostly the line's kind."""
+    return Message(line, LEFT_OUT, as_text(why)[:40] or "of an unknown kind", time=time)
+
+
+def shell_command(line: int, command: object, time: str) -> Message:
+    """Return the message for a command that the user ran in the agent's shell mode, as they typed it."""
+    return Message(line, "user", f"!{as_text(command)}", time=time)
 
 
 def first_of(data: dict[str, Any], *keys: str) -> Any:
@@ -225,14 +205,20 @@ LineReader = Callable[[int, dict[str, Any]], Iterable[Message]]
 
 
 def each_line(lines: Iterable[bytes], read: LineReader) -> Iterator[Message]:
-    """Gives `read` each line's number and object, and accounts for the lines that have none."""
+    """Give `read` each record with its line's number, and account for whatever is not a record."""
     for number, line in enumerate(lines, 1):
-        data = load_object(line, exact=False)
-        yield from unreadable(number, line) if data is None else read(number, data)
+        if (data := load_object(line, exact=False)) is not None:
+            yield from read(number, data)
+            continue
+        records, has_rest = spliced_records(line)
+        if has_rest:
+            yield from unreadable(number, line)
+        for record in records:
+            yield from read(number, record)
 
 
 def joined(parts: Iterable[Message], belongs: Callable[[list[Message], Message], bool]) -> Iterator[Message]:
-    """Makes one message of a response that spans lines. Tool results may stand between those.
+    """Make one message of a response that spans lines, even if tool results stand between those.
 
     `belongs` is given the response so far, followed by those results, and the part in question.
     """
@@ -242,7 +228,7 @@ def joined(parts: Iterable[Message], belongs: Callable[[list[Message], Message],
             yield part
         elif held and part.role == "assistant" and belongs(held, part):
             held[0].add(part)
-        elif held and part.role == "tool" and len(held) < _MOST_HELD:
+        elif held and part.role in ("tool", "usage") and len(held) < _MOST_HELD:
             held.append(part)
         else:
             yield from held

@@ -40,7 +40,7 @@ class ZCode(Agent):
 
         return read_messages(lines)
 
-    def title_of(self, lines: list[bytes]) -> str:
+    def opening_of(self, lines: list[bytes]) -> str:
         from rolloutd.agents.zcode.conversation import read_title
 
         return read_title(lines)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rolloutd.agents.conversation.messages import Message, left_out, to_message, tokens_in, unreadable
+from rolloutd.agents.conversation.messages import Message, left_out, to_message, unreadable
 from rolloutd.agents.conversation.prompts import typed_in
+from rolloutd.agents.conversation.tokens import tokens_in
 from rolloutd.agents.zcode.dialect import LANES, Window, listing_of, thread_of
 from rolloutd.agents.zcode.parser import Parser
 from rolloutd.jsonline import as_dict, as_list, as_text, glance, load_object

@@ -6,10 +6,11 @@ goes on pointing into its parent's folder.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from rolloutd.archive.diff import split_lines
@@ -22,31 +23,30 @@ from rolloutd.log.reading.view import View
 from rolloutd.platform import disk
 from rolloutd.text import printable, shorten
 
-RULES = 1  # an archive's title is read anew if it was made by earlier ones
+RULES = 2  # The title in an archive is read anew if it was worked out by earlier rules.
 
+TITLE_WIDTH = 80
 _FIRST_LOOK, _LAST_LOOK = 256 << 10, 8 << 20
-_END = 64 << 10
 _DATED_END = 64 << 10
 _TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
 _LONGEST_PATH = 4096
 
 
 def title_of(history: History) -> str:
+    """Return a session's title. A sealed archive has it at hand, so that no line need be read."""
     state = history.state
     if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
-        return printable(shorten(given, 80))
+        return printable(shorten(given, TITLE_WIDTH))
     if history.has_older_version:
         return read_title(history)
-    may_be_outdated = history.profile().writing.is_titled_late and not (
-        state.sealed and history.size == state.end.size
-    )
+    may_be_outdated = history.profile().title_marks and not (state.sealed and history.size == state.end.size)
     has_none = state.sealed and state.profile == history.profile().name  # another profile may find one
     is_current = state.title_rules == RULES and (has_none or state.title) and not may_be_outdated
     return state.title if is_current or (state.title and state.first.lines) else read_title(history)
 
 
 def _kept_title(history: History) -> str:
-    """From the archive of the file that has the title, once that file is gone."""
+    """Return the title from the archive of the side file that had it, once that file is gone."""
     profile, own = history.profile(), history.view.names
     if not profile.title_file or os.path.lexists(source := own.source.with_name(profile.title_file)):
         return ""
@@ -57,22 +57,55 @@ def _kept_title(history: History) -> str:
 
 
 def read_title(history: History) -> str:
+    """Return the title that the session was given in any of its lines, or else the user's first
+    real words.
+    """
+    agent = history.profile()
+    given = agent.given_title(agent.title_lines(partial(_lines_with, history)))
+    return printable(shorten(given or opening_of(history), TITLE_WIDTH))
+
+
+def opening_of(history: History) -> str:
+    """Return the user's first real words, reading as few lines as will do."""
     profile, lines, size, enough = history.profile(), [], 0, _FIRST_LOOK
-    last_lines = []
-    if profile.writing.is_titled_late and history.size > _FIRST_LOOK:
-        last_lines = history.ending(_END).splitlines(keepends=True)[1:]
-    title = ""
     for line in split_lines(history.glimpse(), _LAST_LOOK):
         lines.append(line)
         if (size := size + len(line)) >= enough:
-            if (title := profile.title_of(lines + last_lines)) or size >= _LAST_LOOK:
-                break
+            if (opening := profile.opening_of(lines)) or size >= _LAST_LOOK:
+                return opening
             enough = 4 * size
-    return printable(shorten(title or profile.title_of(lines + last_lines), 80))
+    return profile.opening_of(lines)
+
+
+def _lines_with(history: History, marks: Sequence[bytes]) -> Iterator[bytes]:
+    """Yield the lines that have any of the marks, without cutting the rest of the log into lines."""
+    rest = b""
+    for chunk in chain(history.glimpse(), [b"\n"]) if marks else ():
+        data = rest + chunk
+        end, starts = data.rfind(b"\n") + 1, set[int]()
+        for mark in marks if end else ():
+            at = 0
+            while (at := data.find(mark, at, end)) >= 0:
+                starts.add(data.rfind(b"\n", 0, at) + 1)
+                at = data.find(b"\n", at)
+        yield from (data[start : data.find(b"\n", start) + 1] for start in sorted(starts))
+        rest = data[end:][-_LAST_LOOK:]
+
+
+def has_messages(history: History) -> bool:
+    """Return whether anything was said in a log. One with only the agent's own records is a stub."""
+    return any(each.role in ("user", "assistant") for each in history.messages())
+
+
+def prompts_in(history: History) -> Iterator[str]:
+    """Yield what the user has asked of the model, reading no further than the caller goes."""
+    from rolloutd.agents.conversation.prompts import real_prompts  # Most commands read no conversation.
+
+    return real_prompts(history.messages())
 
 
 def project_of(history: History) -> str:
-    """The folder that the agent was started in, where another file or one of the first lines says."""
+    """Return the folder that the agent was started in, where another file or one of the first lines says."""
     profile, size = history.profile(), 0
     folder = profile.project_outside(history.view.names.source)
     may_be_inside = profile.writing.names_its_project and not folder
@@ -83,13 +116,13 @@ def project_of(history: History) -> str:
 
 
 def time_in(line: bytes) -> str:
-    """The first that it names near one of its ends, or nothing."""
+    """Return the first time that a line names near one of its ends, or an empty string."""
     found = _TIME.search(line, 0, _DATED_END) or _TIME.search(line, max(0, len(line) - _DATED_END))
     return found[1].decode() if found else ""
 
 
 def last_time_in(log: Log) -> float:
-    """0 where they do not."""
+    """Return the last time that a log's final lines name, or 0 if they name none."""
     with suppress(OSError, RolloutdError, ValueError, OverflowError), log.history() as history:
         times = _TIME.findall(history.ending(_DATED_END))
         return datetime.fromisoformat(times[-1].decode()).timestamp() if times else 0
