@@ -15,6 +15,7 @@ from benchmarks import (
     merging,
     mount,
     ordinary,
+    packs,
     reading,
     redaction,
     scale,
@@ -28,6 +29,7 @@ PARTS = {
     for module in (
         compaction,
         ordinary,
+        packs,
         shapes,
         reading,
         finding,
@@ -56,6 +58,13 @@ def main():
     parser.add_argument("--logs", type=Path, nargs="+", default=[], help="real logs to compare on as well")
     parser.add_argument(
         "--history", metavar="SCRIPT", help="writes a home, given that and a number of sessions"
+    )
+    parser.add_argument(
+        "--home",
+        type=Path,
+        action="append",
+        metavar="DIR",
+        help="a real history: the folder that has its .claude",
     )
     parser.add_argument("--cache", type=Path, help="keep the generated files here for next time")
     options = parser.parse_args()

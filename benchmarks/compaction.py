@@ -24,7 +24,6 @@ CASES = [
     ("magic-agent", "magic-agent"),
     ("interleaved", "generic"),
     ("re-appended", "generic"),
-    ("compactions", "generic"),
 ]
 
 

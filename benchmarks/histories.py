@@ -123,9 +123,26 @@ class Writer:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text("".join(json.dumps(each, separators=(",", ":")) + "\n" for each in lines))
             os.utime(path, (moment, moment))
+        return next(iter(files))
 
 
 def write_history(home, sessions, turns=40, seed=1):
     writer = Writer(home, seed)
     for number in range(sessions):
         writer.session(number, turns)
+
+
+def write_real_shape(home, sessions, turns):
+    """Write Claude Code sessions as real ones are: with tiny subagent logs, and reading the same
+    files again.
+    """
+    writer = Writer(home, 1)
+    writer.code = writer.excerpt(writer.code, 1 << 20)
+    for number in range(sessions):
+        transcript = writer.session(3 * number + 1, turns)
+        about = {"isSidechain": True, "sessionId": transcript.stem, "type": "user"}
+        for _ in range(2):
+            warm_up = about | {"message": {"role": "user", "content": "Warmup"}, "uuid": writer.new_id()}
+            path = transcript.with_name(f"agent-{writer.new_id()[:8]}.jsonl")
+            path.write_text(json.dumps(warm_up, separators=(",", ":")) + "\n")
+            os.utime(path, (transcript.stat().st_mtime,) * 2)

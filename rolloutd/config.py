@@ -210,6 +210,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "recursive": _flag,
     "keep_lines": _count,
     "warn_at": _sizes,
+    "pack_after": _duration,
     "free_after": _duration,
     "free_above": _size,
     "parity": _flag,

@@ -150,6 +150,21 @@ class DamagedCompressedError(DamagedError):
         )
 
 
+class DamagedPackError(DamagedError):
+    """A pack is damaged beyond what its parity heals. `cause` names the sessions that cannot be read."""
+
+    def __str__(self) -> str:
+        loss = (
+            f"These sessions cannot be read: {self.cause}."
+            if self.cause
+            else "Its sessions can still be read."
+        )
+        return (
+            f"{self.path}: this pack is damaged. {loss} Run `rolloutd import` on a backup if you have one, "
+            "and then `rolloutd repair` on one of its sessions."
+        )
+
+
 def is_disk_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from rolloutd.agents import guardian_of
 from rolloutd.agents.agent import Agent, Limits
 from rolloutd.errors import RefusedError
+from rolloutd.units import DAY
 
 SUGGESTED_FREE_AFTER = "14d"
 
@@ -53,6 +54,7 @@ class Watch:
     held_open: HeldOpen = HeldOpen.WAIT
     free_after: float | None = None
     free_above: int | None = None
+    pack_after: float | None = 2 * DAY
     parity: bool = True
     archive_dir: ArchiveDir | None = None
 
@@ -78,6 +80,11 @@ class Watch:
         """Return whether sessions are removed from the folder once they are archived."""
         is_asked = self.free_after is not None or self.free_above is not None
         return is_asked and self.mode == Mode.MANAGE and self.method is not None and self.profile.may_be_freed
+
+    @property
+    def packs(self) -> bool:
+        """Whether its idle sessions move into the vault's packs."""
+        return self.method == "vault" and self.mode != Mode.OBSERVE and self.pack_after is not None
 
     @property
     def how_to_delete(self) -> str:

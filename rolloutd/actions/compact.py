@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rolloutd import stores
+from rolloutd import clock, stores
 from rolloutd.actions.advice import caution_about
 from rolloutd.actions.batch import Job, carry_out
 from rolloutd.actions.executor import half_written, stray_parity, sweep
@@ -19,19 +19,30 @@ from rolloutd.actions.survey import Finding, Outlook, estimate, survey
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.folders import freed_with
 from rolloutd.catalog.paths import log_at
+from rolloutd.catalog.sessions import Session
 from rolloutd.catalog.targets import Target
 from rolloutd.errors import RolloutdError, explain, is_disk_full
-from rolloutd.heartbeat import Heartbeat
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.log.reading.listing import Listing
 from rolloutd.log.reading.log import Log, facts_about
 from rolloutd.log.sampling import refusal
 from rolloutd.platform.writers import Hold
-from rolloutd.policy.actions import Action, Step
+from rolloutd.policy.actions import Action, Rule, Step
 from rolloutd.policy.facts import Condition, Facts
+from rolloutd.policy.packing import due_for_packing, is_packable
 from rolloutd.stores.counts import needs_counts, update_counts
 from rolloutd.stores.methods import editor_of, method_of, policy_for, terms_for
+from rolloutd.stores.packing import (
+    Candidate,
+    candidates_among,
+    estimate_packs,
+    pack_files,
+    packs_lock,
+    start_mirrors,
+    tidy,
+)
 from rolloutd.text import plural, quoted, short_path
-from rolloutd.units import Amount, MiB, format_size
+from rolloutd.units import Amount, MiB, format_duration, format_size
 from rolloutd.watch import Mode, Watch
 
 
@@ -81,6 +92,7 @@ class TargetPlan(NamedTuple):
     obstacle: str = ""  # why there are no jobs
     unmet: Sequence[str] = ()
     listings: Sequence[Listing] = ()  # of the folders that have files of ours to tidy
+    to_pack: Sequence[Candidate] = ()
     counts: Sequence[Path] = ()  # the files and folders of token counts that are there
 
 
@@ -102,7 +114,13 @@ class CompactReport:
 
     @property
     def actions(self) -> list[Action]:
-        return [job.action for job in self.jobs]
+        packings = (
+            Action(Step.PACK, each.facts, Rule.PACK_AFTER, reason)
+            for plan in self.plans
+            for reason in [f"its session is unchanged for over {format_duration(plan.watch.pack_after or 0)}"]
+            for each in plan.to_pack
+        )
+        return [*packings, *(job.action for job in self.jobs)]
 
     @property
     def sessions(self) -> int:
@@ -189,9 +207,64 @@ def plan_target(
     plan = plan._replace(
         actions=[each for each in plan.actions if not each.facts.needed_by or each.facts.is_stored]
     )
+    to_pack = _due_for_packing(sessions, plan.sessions, watch)
+    packed = {each.facts.path for each in to_pack}
+    plan = plan._replace(
+        actions=[each for each in plan.actions if each.step == Step.FREE or each.facts.path not in packed]
+    )
     jobs = [_job_for(each, logs, watch) for each in plan.actions]
     unmet = plan.unmet if watch.frees and not named else []
-    return TargetPlan(watch, survey(plan, policy), jobs, count, unmet=unmet, listings=untidy, counts=counts)
+    return TargetPlan(
+        watch,
+        survey(plan, policy, packed),
+        jobs,
+        count,
+        unmet=unmet,
+        listings=untidy,
+        to_pack=to_pack,
+        counts=counts,
+    )
+
+
+def _due_for_packing(sessions: list[Session], logs: list[Facts], watch: Watch) -> list[Candidate]:
+    """Return the files of the idle sessions, by project and then by age, since neighbours repeat
+    each other.
+    """
+    if not (watch.packs and any(map(is_packable, logs))):
+        return []
+    known, now, found = {each.path: each for each in logs}, clock.now(), []
+    for session in sessions:
+        own = [known[log.source] for log in session.logs if log.source in known]
+        if due := due_for_packing(own, watch.pack_after, now):
+            order = session.members[0].owner.parent.parts, own[0].last_written
+            found.append((order, candidates_among(session.logs, due, session.resume_id, watch.profile.name)))
+    return [each for _, candidates in sorted(found, key=lambda each: each[0]) for each in candidates]
+
+
+def pack_idle_sessions(plan: TargetPlan, heartbeat: Heartbeat) -> list[str]:
+    """Pack what the plan has found due, tidy the packs, and return any errors.
+
+    A file that could not be packed is archived as usual, so that it is kept either way.
+    """
+    errors, packed = list[Exception](), set[Path]()
+    try:
+        start_mirrors(plan.to_pack)
+        with packs_lock():
+            packed = pack_files(plan.to_pack, heartbeat, parity=plan.watch.parity)
+            errors += tidy(heartbeat, parity=plan.watch.parity)
+    except (OSError, RolloutdError) as error:
+        errors.append(error)
+    left = (each for each in plan.to_pack if each.facts.path not in packed and each.facts.needs_archiving)
+    plan.jobs.extend(
+        Job(editor_of(each.log, plan.watch), Action.tail(each.facts)._replace(idle=True)) for each in left
+    )
+    return list(map(explain, errors))
+
+
+def pack_all(catalog: Catalog) -> list[str]:
+    """Pack the idle sessions of every watch, take no other step, and return any errors."""
+    plans = (plan_target(catalog, Target(each)) for each in catalog.watches if each.packs)
+    return list(dict.fromkeys(error for each in plans for error in pack_idle_sessions(each, no_heartbeat)))
 
 
 def _job_for(action: Action, logs: dict[Path, Log], watch: Watch) -> Job:
@@ -211,8 +284,19 @@ def preview(catalog: Catalog, target: Target) -> TargetPlan:
             watch.with_method(method_of(watch).name), limits=replace(watch.limits, idle_after=idle_after)
         )
     plan = plan_target(catalog, target._replace(watch=watch), named_ones_wait=watch is not target.watch)
-    estimate(plan.findings, watch)
+    _estimate(plan)
     return plan
+
+
+def _estimate(plan: TargetPlan) -> None:
+    """Fill in what each of the plan's logs would add to the disk, or free."""
+    estimate([each for each in plan.findings if not each.is_packed_now], plan.watch)
+    if plan.to_pack:
+        share = estimate_packs(plan.to_pack, parity=plan.watch.parity) / sum(
+            each.facts.history_size + 1 for each in plan.to_pack
+        )
+        for each in (each for each in plan.findings if each.is_packed_now):
+            each.adds = round(share * (each.session.history_size + 1)) - each.session.archive.allocated
 
 
 def plan_compaction(
@@ -226,7 +310,7 @@ def plan_compaction(
     findings = [each for plan in plans for each in plan.findings]
     if dry_run:
         for plan in plans:
-            estimate(plan.findings, plan.watch)
+            _estimate(plan)
     before = sum(each.session.disk_bytes for each in findings)
     freed = sum(each.frees_now for each in findings) if dry_run else 0
     report = CompactReport(plans, dry_run, before, before - freed)
@@ -261,6 +345,8 @@ def carry_out_compaction(report: CompactReport, heartbeat: Heartbeat) -> None:
                 sweep(listing, plan.watch)
             except (OSError, RolloutdError) as error:
                 report.errors += [explain(error)] if listing.to_move_from else []
+    for plan in (each for each in report.plans if each.watch.packs):
+        report.errors += (each for each in pack_idle_sessions(plan, heartbeat) if each not in report.errors)
     jobs = report.jobs
     carry_out(jobs, heartbeat)
     report.errors += dict.fromkeys(explain(job.error) for job in jobs if job.error)
@@ -273,11 +359,9 @@ def carry_out_compaction(report: CompactReport, heartbeat: Heartbeat) -> None:
             f"{plural(futile, 'session')} not rotated: "
             "that would free under a quarter of the file, or the session has changed since the plan."
         )
-    by_log = {each.action.facts.path: each for job in jobs for each in (job, *job.along)}
-    changed = {path: job.editor.log.facts() or Facts(path) for path, job in by_log.items()}
-    report.size_after += sum(
-        each.disk_bytes - by_log[path].action.facts.disk_bytes for path, each in changed.items()
-    )
+    by_log = {each.action.facts.path: each.editor.log for job in jobs for each in (job, *job.along)}
+    changed = {path: log.facts() or Facts(path) for path, log in by_log.items()}
+    report.size_after += _growth(report, changed)
     for plan in report.plans:
         logs = [changed.get(each.session.path, each.session) for each in plan.findings]
         try:
@@ -285,6 +369,19 @@ def carry_out_compaction(report: CompactReport, heartbeat: Heartbeat) -> None:
                 update_counts(plan.watch.profile, logs, log_at, heartbeat, found=plan.counts)
         except (OSError, RolloutdError) as error:
             report.errors.append(explain(error))
+
+
+def _growth(report: CompactReport, changed: dict[Path, Facts]) -> int:
+    """Return how much more disk the logs take now."""
+    growth = 0
+    for plan in report.plans:
+        to_pack = {each.log.source: each.log for each in plan.to_pack}
+        for before in (each.session for each in plan.findings):
+            if after := changed.get(before.path):
+                growth += after.disk_bytes - before.disk_bytes
+            elif (log := to_pack.get(before.path)) and (packed := log.packed()):
+                growth += packed.allocated - before.archive.allocated
+    return growth
 
 
 def _errors(plan: TargetPlan) -> Iterator[str]:
@@ -314,7 +411,8 @@ def _notes(plan: TargetPlan) -> Iterator[str]:
         yield f"{len(restored):,} sessions were restored, and stay so until `compact` names them: {folders}"
     if not terms_for(watch).rotates:
         place, agent = short_path(stores.vault_folder()), watch.profile.label
-        if kept := sum(each.action.facts.lag for each in plan.jobs if each.action.step != Step.FREE):
+        taken = (each.action.facts for each in plan.jobs if each.action.step != Step.FREE)
+        if kept := sum(each.lag for each in (*taken, *(each.facts for each in plan.to_pack))):
             stay = "" if watch.frees else f", and {agent}'s own files stay as they are"
             yield f"{place} takes in {format_size(kept)}{stay}."
         if any(each.is_freed_now for each in plan.findings):

@@ -28,6 +28,7 @@ from rolloutd.platform.sockets import ask, status_of
 from rolloutd.policy.facts import Facts
 from rolloutd.stores import archive_folder_of
 from rolloutd.stores.methods import method_of, terms_for
+from rolloutd.stores.packing import damaged_packs, problems_with_packs
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, Watch
@@ -291,6 +292,11 @@ def _check_vault() -> Iterator[Check]:
         stores.require_vault()
     except VaultMissingError as error:
         yield Check(ERROR, "vault", "missing", str(error))
+    for path in damaged_packs():
+        remedy = "`tar -xf` gives what can still be read of it. Then delete it."
+        yield Check(WARNING, str(path), "a damaged pack that `repair` has set aside", remedy)
+    for problem in problems_with_packs():
+        yield Check(ERROR, "vault", "a pack cannot be relied on", explain(problem))
 
 
 def _check_service() -> Check:

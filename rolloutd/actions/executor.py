@@ -70,7 +70,10 @@ def advance(
             for each in removals:
                 locks.enter_context(each.editor.lock(wait=not by_daemon))
             return _remove(removals, heartbeat)
-    with editor.edit(heartbeat, wait=not by_daemon) as edit:
+    is_wanted_now = action.rule == Rule.REQUEST or action.step == Step.RESTORE
+    with editor.edit(heartbeat, wait=not by_daemon, unpacks=is_wanted_now) as edit:
+        if edit.view.is_packed:  # That has happened since the plan, and leaves nothing to do.
+            return DONE
         policy = Policy.of(edit.watch, method.terms(edit.watch.profile), by_daemon=by_daemon)
         edit.only_new, edit.may_divert = by_daemon and not action.idle, policy.diverts
         # These two wait for no displaced file, since a busy log always has one.
@@ -113,7 +116,7 @@ def _remove(removals: list[Removal], heartbeat: Heartbeat) -> Answer:
             return Answer(first, wait)
     try:
         for editor, action in () if first.begun else removals:
-            with editor.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST) as edit:
+            with editor.edit(heartbeat, damaged_too=action.rule == Rule.REQUEST, unpacks=False) as edit:
                 wait = max(wait, remove.set_aside(edit, action))
         if wait:
             return Answer(first._replace(begun=True), wait)

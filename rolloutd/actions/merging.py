@@ -129,6 +129,10 @@ def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
                 size = max(1, view.state.end.size, archive.head.history_size if archive.head else 0)
                 damage = _Damage(size, NOTHING_ARCHIVED if archive.is_short else view.state)
                 archive.check_frames()
+            elif view.is_packed:
+                damage = _Damage(max(1, log.facts_of(view).history_size))
+                for _ in log.texts_in_packs():
+                    pass
             elif view.original and not view.source:
                 # Read to the end, so that its checksum is checked.
                 for _ in view.original.chunks(0, view.original.size() + 1):

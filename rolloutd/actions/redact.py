@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from rolloutd import stores
@@ -27,7 +28,7 @@ from rolloutd.errors import RolloutdError, UsageError, about, explain
 from rolloutd.heartbeat import Heartbeat, Progress
 from rolloutd.jsonline import LONGEST_PARSED_LINE, dump
 from rolloutd.log.reading.contents import Content, contents_of, text_in
-from rolloutd.log.reading.log import list_again
+from rolloutd.log.reading.log import Log, list_again
 from rolloutd.log.reading.reader import History
 from rolloutd.log.redactor import Effect, Redactor, effects_on
 from rolloutd.log.writing.edit import Editor
@@ -36,6 +37,7 @@ from rolloutd.log.writing.seal import seal
 from rolloutd.platform import disk, writers
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import method_for_redaction
+from rolloutd.stores.packing import damaged_packs, packs_lock, require_rewritable, take_out_of_packs
 
 # Two matches have the same effect if this many bytes before them are the same, so only one is checked.
 _CONTEXT = 48
@@ -61,6 +63,7 @@ class Exposure:
     session: Session
     counts: dict[Path, int] = field(default_factory=dict)  # the number of matches in each file that has any
     members: list[Member] = field(default_factory=list)  # the members that those files belong to
+    packed: list[Log] = field(default_factory=list)  # A pack has a secret in its copy of these logs.
     is_in_signed_thinking: bool = False
     has_damaged_copy: bool = False
     beyond_reach: dict[Path, str] = field(default_factory=dict)  # files to leave, each with the reason
@@ -82,7 +85,7 @@ def search_session(session: Session, redactor: Redactor) -> Exposure:
     """
     exposure = Exposure(session)
     for member in session.members:
-        source, known = member.log.source, len(exposure.counts)
+        source, known = member.log.source, sum(exposure.counts.values())
         if redactor.is_in(source.name):
             raise StructureError(source, "a session's id, or a file's name", redactor)
         try:
@@ -95,7 +98,7 @@ def search_session(session: Session, redactor: Redactor) -> Exposure:
             raise
         except (OSError, RolloutdError) as error:
             exposure.beyond_reach[source] = f"it could not be searched: {explain(error)}"
-        if len(exposure.counts) > known:
+        if sum(exposure.counts.values()) > known:
             exposure.members.append(member)
     return exposure
 
@@ -128,9 +131,15 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
             if patches := redactor.patches_in(content.read()):
                 exposure.counts[content.path] = len(patches)
                 effects = set(_effects(member, history, content, patches, redactor))
-                exposure.is_in_signed_thinking |= Effect.SIGNED_THINKING in effects
-                for effect in effects - {Effect.SIGNED_THINKING}:
-                    raise StructureError(log.source, effect.value, redactor)
+                _note_effects(exposure, log, effects, redactor)
+        for pack, text in log.texts_in_packs():
+            if patches := redactor.patches_in([text]):
+                exposure.counts[pack] = exposure.counts.get(pack, 0) + len(patches)
+                exposure.packed.append(log)
+                effects = set(
+                    _effects(member, history, Content(pack, partial(iter, [text])), patches, redactor)
+                )
+                _note_effects(exposure, log, effects, redactor)
         if history.first.lines and redactor.may_be_cut_short_in(history.state.title):
             exposure.counts.setdefault(log.names.archive, 1)
         for copy in copies:
@@ -142,6 +151,13 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
             exposure.beyond_reach[log.source] = (
                 "the secret is split across streamed fragments. Only `rolloutd rm` gets rid of those."
             )
+
+
+def _note_effects(exposure: Exposure, log: Log, effects: set[Effect], redactor: Redactor) -> None:
+    """Note that a secret lies in signed thinking, and raise if overwriting it would break the log."""
+    exposure.is_in_signed_thinking |= Effect.SIGNED_THINKING in effects
+    for effect in effects - {Effect.SIGNED_THINKING}:
+        raise StructureError(log.source, effect.value, redactor)
 
 
 def _effects(
@@ -249,6 +265,9 @@ def plan_redaction(
     for other, why in related_to(sessions):
         if may_hold(other, redactor):
             plan.left[other.log.source] = f"{why}. Name it too."
+    require_rewritable(log for each in plan.exposures for log in each.packed)
+    for path in (each for each in damaged_packs() if _holds(each, redactor)):
+        plan.left[path] = "it is a damaged pack that `repair` has set aside. Delete it yourself."
     own = {log.source for each in sessions for log in each.logs}
     others = [
         each for each in other_files_of(catalog, (each.watch for each in targets)) if each.path not in own
@@ -304,9 +323,13 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
         note_as_redacted(each.log.source)
         size += facts.history_size if (facts := each.log.facts()) else 0
     try:
-        with progress("Redacting", size) as heartbeat:
+        with progress("Redacting", size) as heartbeat, packs_lock():
             failures = see_through(
                 [_redacting(each, plan.redactor, heartbeat) for each in members], heartbeat
+            )
+            # Each now has an archive of its own, so its copy in a pack can go.
+            take_out_of_packs(
+                [each.log for each in members if os.path.lexists(each.log.names.archive)], heartbeat
             )
         for path in plan.records:
             redact_record(path, stores.lock_folder_of(path.parent), plan.redactor)

@@ -13,6 +13,7 @@ from rolloutd.log.writing.edit import Editor
 from rolloutd.log.writing.repair import HEALED, Repair, heal, start_anew
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import editor_on_request
+from rolloutd.stores.packing import Mending, mend, needs_mending, packs_holding, packs_lock
 
 
 class RepairReport(NamedTuple):
@@ -20,6 +21,14 @@ class RepairReport(NamedTuple):
 
     verdict: Verdict  # what `verify` found before the repair
     repair: Repair | None = None
+
+
+def repair_packs(session: Session, progress: Progress, *, dry_run: bool) -> list[Mending]:
+    """Repair each damaged pack that has any of the session's files, and return what came of it."""
+    with packs_lock():
+        damaged = [each for each in packs_holding(session.logs) if needs_mending(each)]
+        with progress("Repairing", len(damaged)) as heartbeat:
+            return [mend(each, heartbeat, dry_run=dry_run) for each in damaged]
 
 
 def repair_session(session: Session, progress: Progress, *, dry_run: bool) -> Iterator[RepairReport]:

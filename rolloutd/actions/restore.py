@@ -122,7 +122,7 @@ def _borrowed_by(session: Session) -> list[Log]:
         for each in sorted(paths)
         if not os.path.lexists(each) and belonging_of(session.watch, each).is_side_file
     )
-    return [log for each in gone if os.path.lexists((log := log_at(each, session.watch)).names.archive)]
+    return [log for each in gone if (log := log_at(each, session.watch)).has_archive()]
 
 
 def deleted_on_purpose(session: Session) -> list[Log]:

@@ -11,11 +11,13 @@ from rolloutd.catalog.paths import log_at
 from rolloutd.catalog.sessions import Session
 from rolloutd.catalog.targets import target_for
 from rolloutd.errors import RefusedError, RolloutdError, explain
+from rolloutd.heartbeat import no_heartbeat
 from rolloutd.platform import disk, writers
 from rolloutd.policy.actions import Action, Step
 from rolloutd.policy.facts import Facts
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import editor_on_request, method_of, watch_on_request
+from rolloutd.stores.packing import damaged_packs_naming, packs_lock, require_rewritable, take_out_of_packs
 from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
@@ -62,12 +64,17 @@ def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
             "`rolloutd cat` gives them. Delete or move that file first."
         )
     _require_free([facts for _, facts in logs])
+    in_packs = sum(facts.archive.allocated for _, facts in logs if facts.archive.is_packed)
     first, *others = (
         Job(editor_on_request(log, watch), Action.requested(Step.DELETE, facts)) for log, facts in logs
     )
     first.along, files = others, session.files()
     return Deletion(
-        session, session.title(), files, sum(disk.allocated(disk.lstat(each)) for each in files), first
+        session,
+        session.title(),
+        files,
+        in_packs + sum(disk.allocated(disk.lstat(each)) for each in files),
+        first,
     )
 
 
@@ -88,16 +95,26 @@ def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[
             taken.update(log.source for log in session.logs)
             is_watched = target_for(source, watches).known and covers(session.watch, source)
             deletions.append(plan_deletion(session, is_watched=is_watched))
+    require_rewritable(log for each in deletions for log in each.session.logs)
     return deletions
 
 
 def remove(deletions: Sequence[Deletion]) -> None:
     """Carry out the deletions and clear the sessions from the index. A failure is noted in its job."""
     try:
-        carry_out([each.job for each in deletions])
+        with packs_lock():  # Otherwise a session could be packed just as it is deleted.
+            require_rewritable(log for each in deletions for log in each.session.logs)
+            carry_out([each.job for each in deletions])
+            take_out_of_packs(
+                [log for each in deletions if not each.job.error for log in each.session.logs], no_heartbeat
+            )
     finally:
         forget(log.source for each in deletions for log in each.session.logs)
     for each in (each for each in deletions if not each.job.error):
+        for pack in damaged_packs_naming(each.session.logs):
+            each.job.error = RolloutdError(
+                f"{pack}: this damaged pack may still hold its text. Delete it yourself."
+            )
         for log, source in ((log, log.source) for log in each.session.logs):
             # One store hides another's archive, for as long as it has one itself.
             if log.store == "beside" and not os.path.lexists(source) and log_at(source).exists():

@@ -3,9 +3,11 @@
 `scan` and `compact` both get their figures here.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.archive.parity import parity_size
@@ -50,6 +52,7 @@ class Finding:
     is_freed_now: bool = False
     gets_parity: bool = False  # once it is archived and idle
     is_sealed_now: bool = False
+    is_packed_now: bool = False
 
     @property
     def frees_now(self) -> int:
@@ -69,7 +72,7 @@ class Finding:
         return self.frees_now + self.frees_later
 
 
-def survey(plan: Plan, policy: Policy) -> list[Finding]:
+def survey(plan: Plan, policy: Policy, to_pack: Collection[Path] = ()) -> list[Finding]:
     """Return a finding for each log in the plan, largest first, with no estimates yet."""
     steps = {action.facts.path: action.step for action in plan.actions if action.step != Step.FREE}
     freeings = (action for action in plan.actions if action.step == Step.FREE)
@@ -78,10 +81,11 @@ def survey(plan: Plan, policy: Policy) -> list[Finding]:
         Finding(
             each,
             Outlook.NOW if steps.get(each.path) == Step.ROTATE else _obstacle(each, policy),
-            steps.get(each.path) in (Step.ARCHIVE, Step.ROTATE),
+            steps.get(each.path) in (Step.ARCHIVE, Step.ROTATE) or each.path in to_pack,
             is_freed_now=each.path in freed,
             gets_parity=policy.parity and each.archive.parity in (None, Coverage.NONE),
             is_sealed_now=steps.get(each.path) == Step.SEAL,
+            is_packed_now=each.path in to_pack,
         )
         for each in sorted(plan.sessions, key=lambda each: -each.disk_bytes)
     ]

@@ -7,7 +7,7 @@ may be stale, so it is used only where nothing that is intact in the file speaks
 import errno
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -130,6 +130,31 @@ def _read_around_errors(file: File, offset: int, size: int) -> bytes:
     return _read_around_errors(file, offset, middle - offset) + _read_around_errors(
         file, middle, stop - middle
     )
+
+
+def rebuilt_by_parity(path: Path, parity_path: Path) -> bytes | None:
+    """Return a file that never changes with all that its parity can rebuild, or None if it has no parity."""
+    with suppress(OSError, RolloutdError), ExitStack() as files:
+        file, stored = (
+            each and files.enter_context(each) for each in map(disk.open_file, (path, parity_path))
+        )
+        if (
+            file
+            and stored
+            and (parity := Parity.read(stored))
+            and parity.length <= file.size() + stored.size() * 64
+        ):
+            data = bytearray(parity.header)
+            for stripe in stripes(parity.length):
+                found = _read_around_errors(file, stripe.start, stripe.stop - stripe.start)
+                data += found.ljust(stripe.stop - stripe.start, b"\0")
+                rebuilt, _ = stripe.decode(
+                    parity.code, found, _read_around_errors(stored, stripe.at, stripe.size)
+                )
+                for at, shard in rebuilt.items():
+                    data[at : at + len(shard)] = shard
+            return bytes(data)
+    return None
 
 
 def _patches_for(file: File, parity: Parity) -> Patches | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from rolloutd.archive.pack import Member
 from rolloutd.archive.state import (
     Chain,
     Cursor,
@@ -395,3 +396,24 @@ def lines_lost(
             state, swap=Swap(stage, displaced.name, displaced.cursor, diverted=displaced.diverted)
         )
     return replace(state, start=state.end, generation=2) if has_source or displaced else state
+
+
+# A file is kept in a pack.
+
+
+def packed(member: Member) -> State:
+    """Return what is known of a file in a pack, as the state of a log of which nothing is archived."""
+    return State(
+        mtime_ns=member.mtime_ns,
+        newest_ns=member.newest_ns,
+        restored_ns=member.restored_ns,
+        mode=0 if member.mode == 0o600 else member.mode & 0o777,
+        imported=member.imported,
+        profile=member.profile,
+    )
+
+
+def unpacked(member: Member, end: Position, edges: int, *, mid_line: bool) -> State:
+    """Return the state of an archive that holds just this member of a pack."""
+    cursor = Cursor(end.size, edges, spans=((0, end.records),) if end.records else ())
+    return replace(packed(member), end=end, source=cursor, mid_line=mid_line)

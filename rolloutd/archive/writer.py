@@ -82,6 +82,14 @@ def write_archive(scratch: Scratch, blocks: Iterable[bytes], state: State) -> No
     _write_head(scratch, scratch.length, len(ending), state)
 
 
+def archive_in_memory(blocks: Iterable[bytes], state: State) -> bytes:
+    """Return the bytes of a whole archive with a single commit."""
+    body, ending = b"".join(blocks), _state_block(state)
+    last = frames.FIRST_LABEL + len(body)
+    head = Head(last + len(ending), last, state.end.size, state.epoch)
+    return b"".join([frames.PREAMBLES[_version_for(state)], frames.encode_head(head), body, ending])
+
+
 def write_and_reopen(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Archive:
     """Write a whole archive, and return it as the disk gives it back, with every frame checked."""
     write_archive(scratch, blocks, state)

@@ -56,7 +56,8 @@ class Catalog:
     def logs(self, target: Target) -> list[Log]:
         """Return a target's logs. Of a session that was named, that leaves out the copies beside its log."""
         if target.only is None:
-            return [log for folder in self._walker.walk(target.watch) for log in folder.logs()]
+            logs = (log for folder in self._walker.walk(target.watch) for log in folder.logs())
+            return sorted(logs, key=lambda log: log.reading_order())
         members = (each for session in self.sessions([target]) for each in session.members)
         wanted = (
             each for each in members if each.is_own_log or each.is_side_file or each.log.source in target.only

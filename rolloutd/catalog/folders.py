@@ -45,7 +45,8 @@ def _belonging(
 ) -> Belonging:
     served, name = folders_owner or agent.log_owning_file(source.parent, source.name), source.name
     if served is None and agent.child_pattern and fnmatchcase(name, agent.child_pattern):
-        parent = agent.parent_of(source, _head_of(source, log))
+        known = (found := log()).recorded_session()
+        parent = agent.log_in(source.parent, known) if known else agent.parent_of(source, _head_of(found))
         served = parent if parent != source else None
     owner = served or (
         source if (original := agent.original_name(name)) == name else source.with_name(original)
@@ -54,14 +55,14 @@ def _belonging(
     return Belonging(f"{scope}\0{key}" if key else str(owner), owner, served is not None)
 
 
-def _head_of(source: Path, log: Callable[[], Log]) -> bytes:
+def _head_of(log: Log) -> bytes:
     """Return a log's first bytes. They are read straight from the agent's file where that is in place."""
     with suppress(OSError, RolloutdError):
-        if file := disk.open_file(source):
+        if file := disk.open_file(log.source):
             with file:
                 if head := file.read(0, _HEAD):
                     return head
-    with suppress(OSError, RolloutdError), log().history() as history:
+    with suppress(OSError, RolloutdError), log.history() as history:
         return next(history.glimpse(), b"")[:_HEAD]
     return b""
 

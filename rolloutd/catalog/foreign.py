@@ -62,7 +62,7 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
             continue
         seen.add(folder)
         try:
-            listing = read_listing(folder, *stores.usual_folders_of(folder))
+            listing = stores.with_packed(read_listing(folder, *stores.usual_folders_of(folder)))
         except OSError as error:
             yield PassedOver(folder, explain(error).removeprefix(f"{folder}: "), True)
             continue
@@ -75,7 +75,8 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
         for copy in chain(*listing.conflict_copies.values()):
             yield PassedOver(copy, "it is a sync tool's copy. Under its archive's name, it can be imported.")
         here = next((where for _, where in found if where and where.agent.recursive), above)
-        for name in sorted(listing.subfolders, reverse=True):
+        is_vault = any("%2F" in each for each in listing.subfolders)
+        for name in sorted(listing.subfolders - ({stores.PACKS} if is_vault else set()), reverse=True):
             if len(folder.parts) - len(top.parts) < _DEEPEST and is_source_name(name):
                 waiting.append((folder / name, here and here._replace(within=here.within / name)))
             else:

@@ -43,7 +43,7 @@ def is_own_file(path: Path) -> bool:
     In a folder that the vault keeps, an agent may use any name.
     """
     return not is_source_name(path.name) and not (
-        (log := stores.log_for(path)).store == "vault" and os.path.lexists(log.names.archive)
+        (log := stores.log_for(path)).store == "vault" and log.has_archive()
     )
 
 

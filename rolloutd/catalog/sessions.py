@@ -192,7 +192,7 @@ def sessions_among(folders: Iterable[ListedFolder]) -> list[Session]:
         for log in folder.logs():
             session, owner, is_side_file = folder.belonging_of(log.source)
             groups[session].append(Member(log, owner, folder.watch, is_side_file, folder))
-    return [_session_of(group) for group in groups.values()]
+    return sorted(map(_session_of, groups.values()), key=lambda each: each.log.reading_order())
 
 
 def link_twins(sessions: Collection[Session]) -> None:

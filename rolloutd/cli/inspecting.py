@@ -322,7 +322,7 @@ def _say_verdicts(report: VerifyReport) -> None:
         size = f"{plural(each.lines, 'line')}, {format_size(each.history_size)}"
         details = [size if each.archived else "no archive yet", *each.notes]
         say(f"{'gap' if each.may_lack_lines else 'ok '} {short_path(each.path)}  ({'; '.join(details)})")
-    complain_of(each.error for each in report.verdicts if not each.ok)
+    complain_of(dict.fromkeys(each.error for each in report.verdicts if not each.ok))
     summary = f"{plural(report.checked, 'archive')} checked: {_outcome(report)}."
     say(summary if report.checked else "No archives to check.", bold=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.actions.repair import RepairReport, repair_session
+from rolloutd.actions.repair import RepairReport, repair_packs, repair_session
 from rolloutd.actions.restore import RestoreReport, copy_out, restore_sessions
 from rolloutd.actions.resume import Resumption, candidates, make_ready, plan_resuming, resumption_of
 from rolloutd.cli.finding import say_matches
@@ -34,6 +34,7 @@ from rolloutd.cli.output import (
 from rolloutd.errors import AmbiguousError, RolloutdError, explain
 from rolloutd.platform.process import replace_this_process
 from rolloutd.search.ranking import Match
+from rolloutd.stores.packing import Mending
 from rolloutd.text import local_time, plural, short_path
 from rolloutd.units import format_size
 
@@ -189,8 +190,27 @@ def repair(session: str, dry_run: bool) -> None:
     Example:
       rolloutd repair 3f2a
     """
-    for report in repair_session(catalog().find(session), progress, dry_run=dry_run):
+    found = catalog().find(session)
+    if packs := repair_packs(found, progress, dry_run=dry_run):
+        for each in packs:
+            _say_mending(each, dry_run=dry_run)
+        return
+    for report in repair_session(found, progress, dry_run=dry_run):
         _say_report(report)
+
+
+def _say_mending(mending: Mending, *, dry_run: bool) -> None:
+    name, will = short_path(mending.pack), "would be" if dry_run else "was"
+    if mending.is_only_parity:
+        say(f"{name} is not damaged, but its parity {will} written anew.")
+    elif mending.mended is None:
+        say(f"{name} {will} healed from its parity. No line is lost.")
+    else:
+        say(f"{name} {will} written anew, with {plural(mending.mended, 'file')} from copies elsewhere.")
+    if mending.lost:
+        say(f"These files are lost, and the damaged pack {will} kept as {name}.damaged:")
+        for each in screenful(mending.lost):
+            say(f"  {each}")
 
 
 def _say_report(report: RepairReport) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from rolloutd.actions.compact import CompactReport, carry_out_compaction, plan_compaction
+from rolloutd.actions.compact import CompactReport, carry_out_compaction, pack_all, plan_compaction
 from rolloutd.actions.offload import (
     OffloadReport,
     offload_images,
@@ -47,7 +47,7 @@ from rolloutd.cli.output import (
     say_json,
     say_paragraph,
 )
-from rolloutd.errors import EXIT_PARTIAL, RolloutdError, explain
+from rolloutd.errors import EXIT_FAILED, EXIT_PARTIAL, RolloutdError, explain
 from rolloutd.policy.actions import Action, Step
 from rolloutd.stores import shared_size
 from rolloutd.text import local_time, plural, short_path
@@ -110,6 +110,7 @@ def _say_in_groups(actions: Sequence[Action], title_of: Callable[[Action], str] 
     help="Shrink by this method instead of the configured one: lean, empty, native or vault.",
 )
 @duration_option("--idle-after", "Rotate files unchanged for this long, such as 10min or 0s.")
+@click.option("--for-daemon", is_flag=True, hidden=True)
 @recursive_option
 @dry_run_option
 @json_option
@@ -118,6 +119,7 @@ def compact(
     profile: Agent | None,
     method: str | None,
     idle_after: Amount | None,
+    for_daemon: bool,
     recursive: bool,
     dry_run: bool,
     as_json: bool,
@@ -125,7 +127,7 @@ def compact(
     """Archive, verify and shrink logs, once. Never deletes.
 
     A file that you name is rotated now. In a folder, files are rotated if they are idle or over a limit,
-    and otherwise only archived. Sessions in the vault are freed as their watch says.
+    and otherwise only archived. Idle sessions in the vault are packed, and freed if their watch says so.
     Without PATH, it works on every watched folder.
 
     \b
@@ -135,6 +137,9 @@ def compact(
       rolloutd compact trace.jsonl --profile generic
     """
     known = catalog()
+    if for_daemon:  # It takes every other step itself.
+        complain_of(errors := pack_all(known))
+        click.get_current_context().exit(EXIT_FAILED if errors else 0)
     targets = targets_to_change(known, paths, profile, method=method, recursive=recursive)
     report = plan_compaction(known, targets, idle_after, dry_run=dry_run)
     left_out = list(
@@ -178,7 +183,7 @@ def _say_summary(report: CompactReport, *, has_left_out: bool) -> None:
         say("No sessions. Looked for:" if report.plans else "No watched folder may be changed. Name a PATH.")
         for plan in report.plans:
             say(f"  {short_path(plan.watch.path / plan.watch.pattern)}")
-    elif not report.jobs:
+    elif not report.actions:
         say(f"Nothing to do: {count} in {format_size(before)}.")
     elif report.dry_run:
         say_paragraph(

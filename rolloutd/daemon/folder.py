@@ -37,6 +37,7 @@ from rolloutd.platform import disk
 from rolloutd.platform.macos import has_complete_file_events
 from rolloutd.policy.actions import REMOVALS, Action, Step
 from rolloutd.policy.facts import Continuity, Facts
+from rolloutd.policy.packing import due_for_packing
 from rolloutd.policy.plan import is_parity_due
 from rolloutd.stores import change_key
 from rolloutd.stores.counts import needs_counts, update_counts
@@ -135,6 +136,8 @@ class Folder:
         self.going_along: dict[str, Editor] = {}
         self.next_scan = self.next_plan = self.earliest_plan = 0.0
         self.scanned = self._has_links = False
+        # Until packing has had its turn, old files are not given archives that it would only replace.
+        self.awaits_packing = False
         self.last_copy_at = 0.0  # when a file last arrived with an old date
         self.warnings: list[str] = []
         self.scan_error = ""
@@ -170,6 +173,10 @@ class Folder:
             if not (tracked := self.sessions.get(path))
             or change_key(path, self.watch) != (tracked.tailed_at if archives else tracked.key)
         ]
+
+    def is_left_to_packing(self, facts: Facts) -> bool:
+        """Return whether a log is about to be packed, so that any other step would be wasted."""
+        return self.awaits_packing and bool(due_for_packing([facts], self.watch.pack_after, clock.now()))
 
     def is_being_removed(self, path: str) -> bool:
         waiting = self.waiting.get(path)

@@ -14,10 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rolloutd import __version__, clock
+from rolloutd import __version__, clock, stores
 from rolloutd.actions.executor import still_in_use
 from rolloutd.config import Config, load_config
 from rolloutd.daemon.checking import Checker
+from rolloutd.daemon.errands import Packer
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.indexing import Indexer
 from rolloutd.daemon.log import log, log_failure
@@ -39,6 +40,7 @@ _LONGEST_LOCK = 60
 _LOCKED_OUT = (
     "Another rolloutd command has held the folder's lock for over a minute. Let it finish, or end it."
 )
+_LONG_WAIT = 0.5  # Before sleeping for so many seconds, the daemon frees the memory of packs' frames.
 _STALLED_AFTER = 60
 _EXIT_PATIENCE = 2.5
 _CHECK_SOCKET_EVERY = 0.9  # seconds, so that the socket is checked at every poll
@@ -132,7 +134,8 @@ class Daemon:
         self._next_config: Config | None = self._config
         self._config_error = ""
         self._worker = Worker(self._beat)
-        self._indexer = Indexer()
+        self._indexer, self._packer = Indexer(), Packer()
+        self._chores = (self._indexer, self._packer)
         self._checker = Checker(self._worker.heartbeat)
         self._stopping = self._hung_up = False
         self._mend_socket: Callable[[], None] = lambda: None
@@ -161,7 +164,8 @@ class Daemon:
                 "ping": dict,
             }
             server = Server(endpoint.claim(), commands)
-            self._indexer.use(self._config_path, endpoint.path)
+            for each in self._chores:
+                each.errand.use(self._config_path, endpoint.path)
             if chosen_socket is None:
                 leave_signpost("socket", endpoint.path)
             log.info("started", version=__version__, pid=os.getpid(), socket=endpoint.path)
@@ -173,7 +177,8 @@ class Daemon:
                 self._work()
             finally:
                 notify("STOPPING=1")
-                self._indexer.stop()
+                for each in self._chores:
+                    each.errand.stop()
                 self._checker.save()
                 self._worker.finish_rotations(_EXIT_PATIENCE)
         log.info("stopped")
@@ -183,10 +188,11 @@ class Daemon:
             self._follow_agents()
             self._apply_config()
             with suppress(_Interrupt):
-                wait = min(
-                    self._worker.step(), self._indexer.step(self._worker.folders), self._feed_every or 60
-                )
+                wait = min(self._worker.step(), self._feed_every or 60)
+                wait = min(wait, *(each.step(self._worker.folders) for each in self._chores))
                 wait = wait and min(wait, self._checker.step(self._worker.folders))
+                if wait > _LONG_WAIT:
+                    stores.forget_frames()
                 if wait and select.select([self._wake_read], [], [], wait)[0]:
                     os.read(self._wake_read, 4096)
         if self._displaced_by:
@@ -261,7 +267,7 @@ class Daemon:
             self._worker.steps.abandon(folder)
             folder.events.close()
         for folder in self._worker.folders:
-            folder.next_scan = 0
+            folder.next_scan, folder.awaits_packing = 0, folder.watch.packs
             folder.events.rearm()
             watch = folder.watch
             log.info(
@@ -293,8 +299,8 @@ class Daemon:
                 "None of the watched folders exists, so there is nothing to do. Check the configuration."
             )
         check = self._checker.status()
-        problems += (each["error"] for each in check["damaged"])
-        problems += filter(None, [self._config_error])
+        problems += dict.fromkeys(each["error"] for each in check["damaged"])
+        problems += filter(None, [self._config_error, self._packer.problem])
         return {
             "version": __version__,
             "pid": os.getpid(),

@@ -96,6 +96,7 @@ def _fill_agenda(folder: Folder, heartbeat: Heartbeat, after_scan: bool) -> list
                 None,
             )  # Keep what the plan found, since reading the log again would give the same.
     ready = [action for action in plan.actions if tracked[action.facts.path].is_ready_for(action)]
+    ready = [each for each in ready if not folder.is_left_to_packing(each.facts)]
     if ready and (obstacle := method_of(folder.watch).obstacle(folder.watch)):
         folder.agenda.clear()
         return [obstacle]

@@ -1,7 +1,8 @@
 """Scratch files, in which a new file is built so that its real name never shows half of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -117,3 +118,28 @@ class FileSpool:
 
     def size(self, key: int) -> int:
         return self._ends[key + 1] - self._ends[key]
+
+
+class MemoryFile(File):
+    """Bytes in memory that are read like a file. Its status is that of the file that they came from."""
+
+    def __init__(self, path: Path, status: os.stat_result, load: Callable[[], bytes] = bytes) -> None:
+        """`load` gives the bytes when they are first needed."""
+        super().__init__(path, -1)
+        self._status, self._load = status, load
+
+    @cached_property
+    def data(self) -> bytes:
+        return self._load()
+
+    def stat(self) -> os.stat_result:
+        return self._status
+
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.data[offset : offset + size]
+
+    def forget(self) -> None:
+        """It has no cache to drop."""

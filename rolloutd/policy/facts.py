@@ -77,6 +77,7 @@ class ArchiveFacts(NamedTuple):
     profile: str = ""  # the one that last changed it
     generation: int = 1
     imported: bool = False  # Its file has only ever been on another machine.
+    is_packed: bool = False  # It has no archive of its own, and `allocated` is its share of a pack.
     names: Names | None = None  # These say where it was found.
     parity: Coverage | None = None  # None where there is no archive
 

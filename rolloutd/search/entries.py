@@ -124,7 +124,7 @@ def summarise(entry: Entry, count_up_to: float) -> Summary | None:
         with suppress(OSError, RolloutdError), log.history() as history:
             facts, gaps = log.facts_of(history.view), history.gaps()
             unarchived, unexplained_lean = (
-                sum(tail.size for tail in history.tails),
+                0 if facts.archive.is_packed else sum(tail.size for tail in history.tails),
                 history.has_unexplained_lean(),
             )
             summary = _of_facts(facts)._replace(

@@ -153,7 +153,7 @@ class Index:
             for (number,) in self.rows("SELECT number FROM logs WHERE path = ?", path)
         )
         with progress("Indexing", len(stale)) as heartbeat:
-            for entry in stale:
+            for entry in sorted(stale, key=lambda each: each.log().reading_order()):
                 if summary := self.summary(entry, count_up_to=inf):
                     self._read(entry, summary, with_words)
                 self._commit_now_and_then()

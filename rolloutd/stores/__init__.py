@@ -9,7 +9,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rolloutd.archive.names import ARCHIVE, PART, PIN, Names, names_beside, source_name, stem_for
+from rolloutd.archive.names import ARCHIVE, ASIDE, PART, PIN, Names, names_beside, source_name, stem_for
+from rolloutd.archive.pack import forget_frames
 from rolloutd.errors import VaultMissingError
 from rolloutd.log.reading.listing import RECORD_NAME, Listing, read_listing
 from rolloutd.log.reading.log import Log
@@ -38,16 +39,19 @@ from rolloutd.stores.vault.mirrors import (
     vault_folder,
 )
 from rolloutd.stores.vault.mirrors import original_of as original_in_vault
+from rolloutd.stores.vault.packs import PACKS, Packed, packed_in
 from rolloutd.stores.vault.read import VaultLog
 
 if TYPE_CHECKING:
     from rolloutd.watch import Watch
 
 __all__ = [
+    "PACKS",
     "ArchiveFolders",
     "Mirrors",
     "archive_folders_of",
     "existing_vaults",
+    "forget_frames",
     "is_own_folder",
     "lock_folder_of",
     "original_of",
@@ -111,7 +115,7 @@ def foreign_log(source: Path, method: str | None) -> Log:
 
     There, all of a log's files are in one folder, whichever store kept it.
     """
-    if method == "vault":
+    if method == "vault" or source.name in packed_in(source.parent)[0]:
         return VaultLog(names_beside(source))
     is_rollout = ROLLOUT.fullmatch(source.name) and not os.path.lexists(names_beside(source).archive)
     return (
@@ -140,7 +144,9 @@ def archive_folder_of(folder: Path) -> Path:
 
 def is_folder(path: Path) -> bool:
     """Return whether the path is a folder, or was one that the agent has deleted and a store still has."""
-    return os.path.isdir(path) or os.path.isdir(archive_folder_of(Path(os.path.abspath(path))))
+    if os.path.isdir(path) or os.path.isdir(stored := archive_folder_of(Path(os.path.abspath(path)))):
+        return True
+    return any(packed_in(stored))
 
 
 def is_own_folder(path: Path) -> bool:
@@ -174,12 +180,25 @@ def list_folder(
     path, without links.
     """
     if mirror := (mirrors or Mirrors()).of(folder, real):
-        listing = read_listing(folder, mirror, is_agents=True)
+        listing = with_packed(read_listing(folder, mirror, is_agents=True))
     elif watch and not watch.profile.default_method:
         listing = read_listing(folder, is_agents=watch.profile.uses_vault)
     else:
         listing = read_listing(folder, *archive_folders_of(folder, watch))
     listing.logs = set(map(plain_name, listing.logs))
+    return listing
+
+
+def with_packed(listing: Listing) -> Listing:
+    """Add to the listing of a folder in a vault the files and subfolders that the vault's packs
+    have of it.
+    """
+    listing.packed, subfolders = packed_in(listing.archive_folder)
+    set_aside = {
+        name for name in listing.logs if name.endswith(ASIDE) and name.removesuffix(ASIDE) in listing.packed
+    }
+    listing.logs = (listing.logs - set_aside).union(listing.packed)
+    listing.subfolders.update(subfolders.difference(listing.entries))
     return listing
 
 
@@ -189,7 +208,7 @@ def source_of(path: Path) -> Path:
     The path may be the source, a file that a store keeps of it, or a link to either.
     """
     path = Path(os.path.abspath(path))
-    if path.is_symlink() and not os.path.lexists(log_for(path).names.archive):
+    if path.is_symlink() and not log_for(path).has_archive():
         path = Path(os.path.realpath(path))
     stem = PART.sub("", plain_name(path.name).removesuffix(ARCHIVE))
     return original_of(path.with_name(source_name(path.parent, stem)) if stem and stem != path.name else path)
@@ -201,7 +220,7 @@ def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> t
     The daemon calls this often, so it avoids `Path`.
     """
     folder, name = os.path.split(source)
-    stem = stem_for(name)
+    stem, packed = stem_for(name), None
     try:
         beside = folder
         if listing and (watch.method == "vault" or listing.other_folders):
@@ -213,6 +232,8 @@ def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> t
         plain, stored = disk.lstat(source), disk.lstat(f"{folder}/{stem}{ARCHIVE}")
         if stored is None and folder != beside and watch.method != "vault":
             stored = disk.lstat(f"{beside}/{stem}{ARCHIVE}")
+        if stored is None and watch.profile.uses_vault:
+            packed = (listing.packed if listing else packed_in(Path(folder))[0]).get(name)
         if stored is None and ROLLOUT.fullmatch(name):
             stored = disk.lstat(source + SUFFIX)
             plain = plain or stored
@@ -222,6 +243,8 @@ def change_key(source: str, watch: "Watch", listing: Listing | None = None) -> t
         return (errno.ENODEV,)
     return (
         plain and (plain.st_ino, plain.st_size, plain.st_ctime_ns),
-        stored and (stored.st_ino, stored.st_size, stored.st_ctime_ns),
+        (packed.member.sum, packed.member.size, packed.member.mtime_ns)
+        if isinstance(packed, Packed)
+        else stored and (stored.st_ino, stored.st_size, stored.st_ctime_ns),
         stem + PIN in listing.pins if listing else os.path.lexists(f"{folder}/{stem}{PIN}"),
     )

@@ -491,7 +491,7 @@ def test_restoring_names_the_other_side_that_it_cannot_put_in_place(here, there)
 
 @pytest.mark.parametrize("backed_up", [50, 30], ids=["all", "some"])
 def test_lines_that_a_repair_had_lost_are_no_gap_once_imported(here, there, backed_up):
-    write_log(ours := here.path(), turns(*range(backed_up)), 2 * DAY)
+    write_log(ours := here.path(), turns(*range(backed_up)), 1.5 * DAY)
     here.run("compact")
     backup = shutil.copytree(here.vault, there.vault)
     if backed_up < 50:

@@ -134,6 +134,7 @@ def test_a_terminal_gets_the_conversations_and_one_line_for_the_rest():
     assert "ON DISK" not in heading and "3 logs with no conversation" in rest
     assert row.split(maxsplit=3) == [ID[:8], "24h", "billing", "round the Swiss invoices"]
     assert "ON DISK" in at_a_terminal("ls", "-l")[0] and "4 sessions" in cli("ls").stdout
+    cli("enable", "claude-code", "--yes")
     for command in (["search", "swiss"], ["grep", "Swiss"], ["grep", "-l", "Swiss"], ["rm", "-n", ID]):
         assert ID[:8] in (said := "".join(at_a_terminal(*command))) and ID not in said
 

@@ -1,7 +1,6 @@
 """Costs under load, counted in calls and bytes. `benchmarks/load.py` has the times."""
 
 import os
-from contextlib import contextmanager
 
 import pytest
 
@@ -14,7 +13,7 @@ from rolloutd.platform.disk import has_settled
 from rolloutd.policy.actions import Action, Rule, Step
 from tests.support import acts
 from tests.support.acts import archive_of, cli, facts_for, history
-from tests.support.faults import intercepted
+from tests.support.faults import counting, intercepted
 from tests.support.logs import DAY, append, noise, write_log
 from tests.support.waiting import eventually
 from tests.support.worker import noticed, run_for, working
@@ -22,14 +21,6 @@ from tests.support.worker import noticed, run_for, working
 
 def heartbeat(number):
     return b'{"ts":%d,"level":"info","msg":"heartbeat ok","n":%d}\n' % (1790000000000 + 251 * number, number)
-
-
-@contextmanager
-def counting(owner, name, measure=lambda *_: 1):
-    counts, real = [], getattr(owner, name)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, lambda *arguments: counts.append(measure(*arguments)) or real(*arguments))
-        yield counts
 
 
 def tail_as_the_daemon(source):

@@ -1,17 +1,20 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
+from rolloutd.archive.pack import Pack
 from tests.support.acts import cli, cli_json
+from tests.support.packs import keep, packs
 from tests.support.real_programs import ClaudeCode
 from tests.support.waiting import eventually
 
 PROMPT = "Count.\nshell: seq 1 40000\ndelegate: Say hello."
 
 
-@pytest.mark.parametrize("is_freed", [False, True])
-def test_a_session_that_is_gone_is_restored_and_resumes_with_the_same_request(model, is_freed):
+@pytest.mark.parametrize(("is_freed", "pack_after"), [(False, "off"), (True, "off"), (True, "0s")])
+def test_a_session_that_is_gone_is_restored_and_resumes_with_the_same_request(model, is_freed, pack_after):
     claude = ClaudeCode(model)
     session = claude.say(PROMPT)
     assert {"subagents", "tool-results"} <= {
@@ -23,8 +26,7 @@ def test_a_session_that_is_gone_is_restored_and_resumes_with_the_same_request(mo
     with claude.undone():
         claude.say("And now?", "--resume", session)
     before = model.heard[-1]
-    cli("enable", "claude-code", "--yes", "--free-after", "0s" if is_freed else "off")
-    cli("compact")
+    keep(free_after="0s" if is_freed else "off", pack_after=pack_after)
     if not is_freed:
         shutil.rmtree(claude.home / "projects")
     assert not list(claude.home.glob(f"projects/*/{session}*"))
@@ -32,6 +34,12 @@ def test_a_session_that_is_gone_is_restored_and_resumes_with_the_same_request(mo
     assert {each: each.read_bytes() for each in files} == files
     claude.say("And now?", "--resume", session)
     assert model.heard[-1] == before and "seq 1 40000" in str(before)
+    if pack_after != "off":
+        cli("compact")
+        cli("compact")
+        names = [each.name for pack in packs() for each in Pack(pack).members]
+        assert len(names) == len(set(names)) > 2 and not list(Path.home().rglob("*.delta.zst"))
+        assert "And now?" in cli("show", session).stdout
 
 
 def test_the_title_and_the_tokens_are_what_the_model_saw(model):

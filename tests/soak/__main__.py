@@ -16,7 +16,7 @@ from pathlib import Path
 from threading import Event
 
 from .lane import DIVERT, Lane
-from .other_methods import Freeing, Native, Offload, Vault
+from .other_methods import Freeing, Native, Offload, Packing, Vault
 
 KINDS = [
     (Lane, "zcode"),
@@ -27,6 +27,7 @@ KINDS = [
     (Native, "codex", 'method = "native"'),
     (Vault, "claude-code", 'method = "vault"'),
     (Freeing, "claude-code", 'method = "vault"\nfree_after = "1s"'),
+    (Packing, "claude-code", 'method = "vault"\npack_after = "1s"\nfree_after = "3s"'),
     (Offload, "pi-desktop"),
 ]
 

@@ -1,11 +1,16 @@
 """Folders for the methods that leave no lean file."""
 
+import itertools
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
+from rolloutd.catalog.paths import log_at
+from rolloutd.stores.vault.mirrors import vault_folder
 from tests.support.acts import COMMAND, history, state_of
-from tests.support.logs import temporaries
+from tests.support.logs import temporaries, write_log
 from tests.support.workloads import generate
 
 from .agents import (
@@ -112,6 +117,39 @@ class Freeing(OtherLane):
         for session, count in self.counts().items():
             assert (self.folder / f"{session}.jsonl").read_bytes() == turns(session, 0, count), session
             self.tally.update(sessions=1, lines=count)
+        super().finish()
+
+
+class Packing(Freeing):
+    """Its sessions are packed as soon as they pause, beside others that are redacted, removed and read."""
+
+    def run_commands(self, stop):
+        self.removed = []
+        for number in itertools.count():
+            if stop.wait(self.rng.uniform(1, 3)):
+                return
+            doomed, secret = self.folder / f"doomed-{number}.jsonl", f"secret-{number}-of-the-soak"
+            data = write_log(doomed, turns("doomed", 0, 3).replace(b"doomed", secret.encode()), 60)
+            with ThreadPoolExecutor() as pool:
+                packing = pool.submit(self.killed, "compact", within=3)
+                while not packing.done():
+                    assert history(doomed) == data
+                packing.result()
+            (key := self.folder.parent.parent / "key").write_text(secret)
+            change = (
+                ("rm", str(doomed)) if number % 2 else ("redact", str(doomed), "--secrets-from", str(key))
+            )
+            self.killed(*change, "--yes", within=3)
+            self.removed.append((change, secret))
+            self.tally["changes to packs"] += 1
+
+    def finish(self):
+        for change, _ in self.removed:
+            if log_at(Path(change[1])).exists():
+                self.command(*change, "--yes", allowed=(0, 3))
+        for pack in Path(vault_folder()).glob("packs/*.tar.zst"):
+            content = subprocess.run(["zstd", "-dc", pack], capture_output=True).stdout
+            assert not any(secret.encode() in content for _, secret in self.removed), pack
         super().finish()
 
 

@@ -94,7 +94,7 @@ def test_damage_is_reported_and_never_restored(home, tmp_path, case):
 @every_case
 def test_every_archive_gets_parity_that_heals_it_and_no_other_file_does(home, tmp_path, case):
     log, files = case.kept()
-    archives = {path: path.read_bytes() for path in home.rglob("*.delta.zst")}
+    archives = {path: path.read_bytes() for kind in ("delta", "tar") for path in home.rglob(f"*.{kind}.zst")}
     assert len(parity_files(home)) == len(archives) and not parity_files(home / ".codex")
     for path in archives:
         flip(path, path.stat().st_size // 2)

@@ -68,7 +68,8 @@ def test_an_idle_session_goes_whole_with_its_folders_and_comes_back_exactly():
     assert "picker" in cli("enable", "claude-code", "--free-after", "14d", "--yes").output
     assert [each["action"] for each in cli_json("compact", "--dry-run")["actions"]].count("free") == 1
     assert in_place() == files | recent | notes
-    assert cli_json("compact")["size_after"] == cli_json("ls")["totals"]["disk_size"] + 3 * 4096  # the notes
+    size_after, (note,) = cli_json("compact")["size_after"], notes
+    assert size_after == cli_json("ls")["totals"]["disk_size"] + log_at(note).facts().disk_bytes
     assert in_place() == recent | notes and not transcript.with_suffix("").exists()
     assert {each["id"]: each["state"] for each in cli_json("ls")["sessions"]} == {
         "c1": "freed",
@@ -251,13 +252,13 @@ def test_a_session_that_turns_live_during_the_grace_period_is_put_back(fast_cloc
 @pytest.mark.parametrize("which", range(3))
 def test_a_damaged_copy_of_any_file_keeps_the_session_in_place(which):
     _, files = start_again()
-    watch(parity=False)
+    watch(parity=False, pack_after="off")
     cli("compact")
     archive = log_at(list(files)[which]).names.archive
     data = bytearray(archive.read_bytes())
     data[data.index(b"\x28\xb5\x2f\xfd") + 12] ^= 1
     archive.write_bytes(data)
-    watch(free_after="14d", parity=False)
+    watch(free_after="14d", parity=False, pack_after="off")
     assert "damaged" in cli("compact", expect=3).output and in_place() == files
 
 
@@ -304,7 +305,7 @@ def test_the_vault_may_lie_on_another_filesystem(monkeypatch):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
         monkeypatch.setenv("XDG_DATA_HOME", elsewhere)
         cli("compact")
-        assert in_place() == {} and list(Path(elsewhere).rglob("c1.jsonl.delta.zst"))
+        assert in_place() == {} and list(Path(elsewhere).rglob("*.tar.zst"))
         cli("restore", "c1")
     assert in_place() == files
 

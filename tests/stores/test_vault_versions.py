@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rolloutd.agents import AGENTS, GENERIC
-from rolloutd.stores.vault.read import latest_version, lines_of
+from rolloutd.stores.vault.versions import latest_version, lines_of
 from tests.support.acts import cli, cli_json, history, json_lines
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl
 from tests.support.damage import without_parity

@@ -57,6 +57,7 @@ def _in_vault(agent, folder, phrase, first_step):
     return Case(agent, "vault", SESSIONS[agent], phrase, afterwards=remove_all(folder), steps=steps)
 
 
+_idle_enough_to_pack = partial(claude_session, idle_for=3 * DAY)
 _zcode = one_file(".zcode/cli/rollout/model-io-a.jsonl", lambda: conversation(12))
 _generic = one_file("logs/a.jsonl", lambda: conversation(12))
 _magic_agent = one_file(".magic-agent/sessions/a.jsonl", lambda: workload("magic-agent", 300))
@@ -68,6 +69,7 @@ CASES = [
     Case("magic-agent", "lean", _magic_agent, "item_revision"),
     Case("codex", "native", lambda: dict([rollout()]), "question 7", may_delete=False),
     Case("claude-code", "vault", claude_session, "output with no newline", afterwards=clean_up),
+    Case("claude-code", "vault", _idle_enough_to_pack, "output with no newline", afterwards=clean_up),
     _in_vault("gemini", ".gemini", "9 herd.txt", 0),
     _in_vault("qwen", ".qwen", "depth", 2),
     _in_vault("pi", ".pi", ANSWER, 4),

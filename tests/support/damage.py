@@ -18,7 +18,7 @@ BLOCK = 4096
 
 
 def parity_files(folder):
-    return entries(folder, "**/.rolloutd-*.parity")
+    return entries(folder, "**/*.parity")
 
 
 def without_parity(folder):

@@ -162,3 +162,11 @@ class LateWriter:
     def write(self, data, mode="ab"):
         with self.open(mode) as file:
             file.write(data)
+
+
+@contextmanager
+def counting(owner, name, measure=lambda *_: 1):
+    counts, real = [], getattr(owner, name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, lambda *arguments: counts.append(measure(*arguments)) or real(*arguments))
+        yield counts

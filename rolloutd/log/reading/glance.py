@@ -14,12 +14,10 @@ from itertools import chain
 from pathlib import Path
 
 from rolloutd.archive.diff import split_lines
-from rolloutd.archive.names import Names
 from rolloutd.errors import RolloutdError
 from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
-from rolloutd.log.reading.view import View
 from rolloutd.platform import disk
 from rolloutd.text import printable, shorten
 
@@ -48,10 +46,9 @@ def title_of(history: History) -> str:
 def _kept_title(history: History) -> str:
     """Return the title from the archive of the side file that had it, once that file is gone."""
     profile, own = history.profile(), history.view.names
-    if not profile.title_file or os.path.lexists(source := own.source.with_name(profile.title_file)):
+    if not profile.title_file or os.path.lexists(own.source.with_name(profile.title_file)):
         return ""
-    names = Names(source, own.archive_folder)
-    with suppress(OSError, RolloutdError), History(names, partial(View, names)) as kept:
+    with suppress(OSError, RolloutdError), history.sibling(profile.title_file) as kept:
         return profile.title_in_file(b"".join(kept.chunks(kept.generation_start)))
     return ""
 

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -106,6 +106,7 @@ class Listing:
     logs: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
     entries: set[str] = field(default_factory=set)  # of `folder` itself
     archived: set[str] = field(default_factory=set)  # the logs that have an archive
+    packed: Mapping[str, object] = field(default_factory=dict)  # The vault's packs have these logs.
     pins: set[str] = field(default_factory=set)
     parity: set[str] = field(default_factory=set)  # of archives; a part's is among `own`
     own: list[Path] = field(default_factory=list)  # parts, damaged copies, temporary files and records

@@ -1,7 +1,7 @@
 """Defines `Log`, the interface for reading a log. Each store's reading half has a subclass of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from pathlib import Path
@@ -54,6 +54,22 @@ class Log:
     def exists(self) -> bool:
         others = (each for each in self.main_files()[1:] if each is not self.names.parity)
         return self.names.has_source() or any(map(os.path.lexists, others))
+
+    def has_archive(self) -> bool:
+        """Return whether an archive or a pack holds the log."""
+        return os.path.lexists(self.names.archive)
+
+    def recorded_session(self) -> str:
+        """Return the id of its session, where a store has recorded that."""
+        return ""
+
+    def reading_order(self) -> tuple[str, int, int]:
+        """Return a key by which to sort logs, so that reading them all decompresses nothing twice."""
+        return "", 0, 0
+
+    def texts_in_packs(self) -> Iterator[tuple[Path, bytes]]:
+        """Yield each pack that has a copy of the log, even an outdated one, with that copy."""
+        yield from ()
 
     def other_files(self) -> list[Path]:
         """Return its files that have no fixed name, and that only a listing of its folder shows."""
@@ -146,6 +162,10 @@ class Log:
             problem = Problem(explain(error), isinstance(error, DamagedError), unreadable)
             return self.outline()._replace(problem=problem)
 
+    def listed_facts(self) -> Facts | None:
+        """Return the same for a plan, which may go by what was there when the log's folder was listed."""
+        return self.facts()
+
     def outline(self) -> Facts:
         """Return rough facts about the log from its files' sizes and times, without opening any of them."""
         try:
@@ -193,4 +213,4 @@ def list_again(logs: Iterable[Log]) -> None:
 
 def facts_about(logs: Iterable[Log]) -> list[Facts]:
     """Return the facts about those of the logs that exist."""
-    return [facts for log in logs if (facts := log.facts())]
+    return [facts for log in logs if (facts := log.listed_facts())]

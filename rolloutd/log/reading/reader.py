@@ -248,6 +248,11 @@ class History:
         """Return the agent whose profile this log should be read with."""
         return self._profile
 
+    def sibling(self, name: str) -> "History":
+        """Open the history of another file in the log's folder."""
+        names = self.view.names.of(self.view.names.source.with_name(name))
+        return History(names, partial(View, names))
+
     @cached_property
     def _profile(self) -> "Agent":
         return likely_author(

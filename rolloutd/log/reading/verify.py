@@ -57,6 +57,7 @@ def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
         with log.view() as view:
             if view.damage:
                 raise view.damage_error()
+            view.check_pack()
             for file in view.healable_files:
                 file.forget()
             if view.archive:
@@ -101,6 +102,7 @@ def _check(history: History, verdict: Verdict, heartbeat: Heartbeat) -> None:
     gaps = history.gaps()
     verdict.may_lack_lines, verdict.missing_size = gaps.any or history.has_unexplained_lean(), gaps.missing
     verdict.archived = history.is_stored
+    view.check_pack()
     if archive is None:
         if history.is_stored:  # Its store has no archive, but a form that is checked as it is read.
             verdict.history_size, verdict.lines = history.size, history.count_lines()

@@ -49,6 +49,8 @@ class Rest(NamedTuple):
 class View:
     """A log's open files, with the state that they would have after recovery from any interrupted change."""
 
+    is_packed = False  # A pack holds the log as it stands, and it has no archive of its own.
+
     def __init__(self, names: Names, *, write: bool = False) -> None:
         self.names = names
         self.archive: Archive | None = None
@@ -134,6 +136,17 @@ class View:
         """Open the archive that has just been started."""
         file = self._open(self.names.archive, write=True)
         self.archive = Archive(file) if file else None
+
+    def check_pack(self) -> None:
+        """Raise if the log is kept in a pack, and that does not give it back from the disk."""
+
+    def is_reproduced_by_pack(self) -> bool:
+        """Return whether a sound pack holds the source as it is, to the byte."""
+        return False
+
+    def unpacked(self) -> bytes | None:
+        """Return an archive of what a pack holds of the log, unless it has an archive or is in no pack."""
+        return None
 
     def _open(self, path: Path, write: bool = False) -> File | None:
         file = disk.open_file(path, write=write)

@@ -15,7 +15,7 @@ from rolloutd.archive import transitions, writer
 from rolloutd.archive.encoder import Encoder
 from rolloutd.archive.names import NOTHING_STORED, Names
 from rolloutd.archive.reader import Archive
-from rolloutd.archive.state import State
+from rolloutd.archive.state import ORIGIN, State
 from rolloutd.errors import BusyError, DamagedError, RefusedError
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.log.reading.log import Log, list_again
@@ -108,7 +108,12 @@ class Editor:
 
     @contextmanager
     def edit(
-        self, heartbeat: Heartbeat = no_heartbeat, *, wait: bool = True, damaged_too: bool = False
+        self,
+        heartbeat: Heartbeat = no_heartbeat,
+        *,
+        wait: bool = True,
+        damaged_too: bool = False,
+        unpacks: bool = True,
     ) -> Iterator["Edit"]:
         """Lock and open the log, recover from any interrupted change, and yield it as an `Edit`.
 
@@ -119,6 +124,9 @@ class Editor:
             edit = Edit(self, heartbeat)
             try:
                 edit.follow_renames()
+                with suppress(*[DamagedError] * damaged_too):
+                    if unpacks or not edit.view.is_packed:
+                        edit.unpack()
                 if not edit.view.damage:
                     edit.recover()
                 elif not damaged_too:
@@ -168,6 +176,18 @@ class Edit:
         if self.view.archive and not self.view.damage:
             self.recover()
             self.commit(self.state)  # The state has the log's name, if that is too long for the archive's.
+
+    def unpack(self) -> None:
+        """Give a log that only a pack holds an archive of its own, which takes precedence from now on."""
+        if (archive := self.view.unpacked()) is not None:
+            drop_parity(self.names)
+            with Scratch(self.names.scratch) as scratch:
+                scratch.append(archive)
+                scratch.read_back()
+                for _ in Archive(scratch).pieces(ORIGIN):  # Each record has a checksum of the packed bytes.
+                    self.heartbeat(0)
+                scratch.publish(self.names.archive)
+            self.reopen()
 
     @property
     def state(self) -> State:

@@ -82,9 +82,14 @@ def set_aside(edit: Edit, action: Action) -> float:
         raise _resumed(editor)
     if view.archive and not requested:
         edit.archive.check_frames()
-    if source and action.step != Step.DELETE:
-        if reason := disk.why_not_ours(source.stat()):
-            raise RefusedError(f"{source.path}: {reason}.")
+    if source and action.step != Step.DELETE and (reason := disk.why_not_ours(source.stat())):
+        raise RefusedError(f"{source.path}: {reason}.")
+    if source and action.step != Step.DELETE and view.is_packed:
+        if not view.is_reproduced_by_pack():  # It was edited, and has kept its size and date.
+            edit.unpack()
+            start_generation(edit, edit.view.source or source)
+            raise _resumed(editor)
+    elif source and action.step != Step.DELETE:
         editor.method.archive(edit, to_end=True)
         if not reproduces(edit, source, edit.state.source):
             start_generation(edit, source)  # it was edited between its edges, and is archived next time
@@ -94,6 +99,8 @@ def set_aside(edit: Edit, action: Action) -> float:
         if action.step == Step.FREE:
             _require_restored_alike(edit)
     if source and names.is_shortened and view.archive is None:
+        edit.unpack()
+        source = edit.view.source
         edit.commit(edit.state)  # after a crash, only an archive could tell the source's name
     editor.checked = {names.archive: disk.stamp(names.archive), names.aside: now.stamp}
     if view.displaced:

@@ -121,7 +121,7 @@ def _adopt(edit: Edit, incoming: Incoming, theirs: History, written: int) -> Non
         state = _accounting_for_source(edit, fresh, transitions.touched(fresh.state, written))
         if state != fresh.state or edit.signed(state, 0).long_name != state.long_name or not state.sealed:
             commit(state)
-        if incoming.heals:
+        if incoming.heals and edit.view.archive:
             keep_damaged_copy(edit.names)
         drop_parity(edit.names, edit.state.parts)
         scratch.publish(edit.names.archive, replace=incoming.heals)

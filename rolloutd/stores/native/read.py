@@ -217,7 +217,7 @@ class NativeView(View):
         return bool(self.set_aside or (self.source and self.compressed))
 
 
-class _SettledTail(Tail):
+class _CheckedTail(Tail):
     """The tail of a file that nobody writes to, which therefore needs no check for an overwrite."""
 
     def read(self, at: int, size: int) -> bytes:
@@ -236,7 +236,7 @@ class _NativeHistory(History):
             except BaseException:
                 self.close()
                 raise
-            self.tails = [_SettledTail(original, 0, self.size, Edges(), True, self._later)]
+            self.tails = [_CheckedTail(original, 0, self.size, Edges(), True, self._later)]
 
     @property
     def is_stored(self) -> bool:

@@ -1,140 +1,166 @@
-"""Reads a file that is kept in the vault, and works out which of its lines make the session.
+"""Reads a file that is kept in the vault, in an archive of its own or in a pack."""
 
-The file's history is all that it ever held, so a transcript is put together from all of its generations. A
-generation that does not continue the one before is one of three things:
-
-- cut short, as by a sync tool: the longer transcript stays the session;
-- begun anew, after a deletion or a cut: its new lines continue the old;
-- edited: it replaces the old. So does what an agent that rewinds by cutting has left of it.
-"""
-
-import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rolloutd.archive import transitions
 from rolloutd.archive.diff import count_newlines, split_lines
-from rolloutd.archive.names import Names
-from rolloutd.jsonline import BOM, LONGEST_PARSED_LINE
-from rolloutd.log.masks import starts_with
+from rolloutd.archive.frames import Frame
+from rolloutd.archive.names import ASIDE, PIN, Names, is_pinned
+from rolloutd.archive.pack import VERSION, Health, Member
+from rolloutd.archive.record import MAX_SIZE
+from rolloutd.archive.state import Position, State
+from rolloutd.errors import DamagedError, RolloutdError, explain
 from rolloutd.log.reading.full_file import FullFile, lost_lines
-from rolloutd.log.reading.identity import matches
+from rolloutd.log.reading.identity import Edges, matches
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import EDITED, History, recorded_author
-from rolloutd.log.reading.tail import Gaps
+from rolloutd.log.reading.tail import Gaps, Tail
 from rolloutd.log.reading.view import View
+from rolloutd.platform import disk
 from rolloutd.platform.disk import File
-from rolloutd.policy.facts import Condition, Continuity, Facts
+from rolloutd.platform.scratch import MemoryFile
+from rolloutd.policy.facts import ArchiveFacts, Condition, Continuity, Facts, Problem
+from rolloutd.stores.vault.packs import Packed, Packs, packs_in, place_in_packs
+from rolloutd.stores.vault.versions import Version, is_foreign, latest_version, lines_of
 
 if TYPE_CHECKING:
     from rolloutd.agents.agent import Agent
 
 
-Read = Callable[[int, int], Iterator[bytes]]  # the bytes between two offsets
 OLDER_VERSION = (
     "it was edited, and the vault still keeps the older version. To be rid of that, save the transcript with "
     "`rolloutd restore -o FILE`, run `rolloutd rm` on the session, and put the file back"
 )
 
 
-class Line(NamedTuple):
-    """One line of a transcript: where it lies in the history, and what is needed to compare it."""
-
-    start: int
-    stop: int
-    digest: int
-    turn: bytes  # its id, which an edit leaves as it is. Empty for a line of bookkeeping.
-    is_json: bool
-
-    def bytes_in(self, read: Read) -> bytes:
-        return b"".join(read(self.start, self.stop))
-
-
-class Version(NamedTuple):
-    """The lines that make a transcript now, chosen from all of its generations."""
-
-    lines: list[Line]
-    replaces_text: bool  # an edit took out lines that the archive still has
-
-
-def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
-    """Describe each line of the text, which begins at offset `start`.
-
-    The pattern `turn_id` finds a turn's id.
-    """
-    lines = []
-    for line in split_lines(chunks, LONGEST_PARSED_LINE):
-        turn = re.search(turn_id, line)
-        stop, digest = start + len(line), hash(line.rstrip(b"\n"))
-        lines.append(Line(start, stop, digest, turn[1] if turn else b"", line.startswith((b"{", BOM))))
-        start = stop
-    return lines
-
-
-def latest_version(
-    generations: Iterable[list[Line]], read: Read, *, cuts_are_meant: bool, was_freed: bool
-) -> Version:
-    """Merge a transcript's generations, oldest first, into the lines that make the session now.
-
-    `cuts_are_meant` says that the agent rewinds by cutting its file short. `was_freed` says that rolloutd has
-    taken the file away, so that a generation with no line in common continues the old one and is no edit.
-    """
-    lines, replaced = list[Line](), set[int]()
-    for generation in generations:
-        if is_foreign(generation) and lines and not is_foreign(lines):
-            continue
-        pairs = enumerate(zip(lines, generation, strict=False))
-        shared = next((at for at, (a, b) in pairs if a.digest != b.digest), min(len(lines), len(generation)))
-        old, new = lines[shared:], generation[shared:]
-        if old and len(new) == 1 and starts_with(old[0].bytes_in(read), new[0].bytes_in(read)):
-            continue  # it was cut in the middle of a line
-        is_anew = was_freed and {each.digest for each in lines}.isdisjoint(each.digest for each in generation)
-        if not old or (cuts_are_meant and shared) or (new and not is_anew and _is_edit(old, new)):
-            # Half a line that has been completed since was not edited out.
-            if not (len(old) == 1 and new and starts_with(new[0].bytes_in(read), old[0].bytes_in(read))):
-                replaced.update(each.digest for each in old)
-            lines = generation
-        else:
-            lines = lines + new
-    return Version(lines, bool(replaced.difference(each.digest for each in lines)))
-
-
-def is_foreign(lines: list[Line]) -> bool:
-    """Return whether these lines are no transcript at all, like the zeros that a power cut leaves."""
-    return bool(lines) and not any(each.is_json for each in lines)
-
-
-def _is_edit(old: list[Line], new: list[Line]) -> bool:
-    """Return whether the new lines are an edit of the old ones, and not a continuation of them.
-
-    Both lists start at the first line in which the two generations differ.
-    """
-    old_turns, new_turns = ([each.turn for each in lines if each.turn] for lines in (old, new))
-    if not old_turns:
-        return len(new) >= len(old) or new[0].digest in {each.digest for each in old}
-    kept = set(old_turns) & set(new_turns)
-    if kept == set(old_turns):
-        return True
-    # One turn alone may be half of the line at which it was cut, with the next one written straight after.
-    return bool(kept) and new_turns[0] in kept and (len(kept) > 1 or old_turns[-1] in kept)
-
-
 class _VaultView(View):
-    def _open_source(self) -> File | None:
-        """Open the source, if it exists.
+    """The open files of a log in the vault.
 
-        A side file that has given way to a folder of its name counts as deleted.
-        """
+    Where a pack holds the log and the agent's file has changed since, a reader is given an archive of the
+    packed bytes in memory. So all that follows is the same as for a log that was never packed.
+    """
+
+    def __init__(self, log: "VaultLog", *, write: bool) -> None:
+        self._log = log
+        self.packed: Packed | None = None
+        super().__init__(log.names, write=write)
+
+    def _open_source(self) -> File | None:
+        """Open the source, if it exists. A side file that has given way to a folder counts as deleted."""
         return super()._open_source() if self.names.has_source() else None
+
+    def _interpret(self, file: File | None) -> None:
+        self.packed = None if file else self._log.packed()
+        if self.packed:
+            status = self.source.stat() if self.source else None
+            self.is_packed = _is_as_packed(status, self.packed.member) and not os.path.lexists(
+                self.names.aside
+            )
+        if self.packed and not (self.is_packed or self._write):
+            file = MemoryFile(
+                self.packed.pack.path, _status_of(self.packed), partial(_archive_of, self.packed)
+            )
+        super()._interpret(file)
+
+    @property
+    def recorded(self) -> State:
+        return transitions.packed(self.packed.member) if self.packed and self.is_packed else super().recorded
+
+    @property
+    def exists(self) -> bool:
+        return super().exists or self.packed is not None
 
     @property
     def alterable(self) -> list[File]:
-        return [self.archive.file] if self.archive else []
+        return [self.archive.file] if self.archive and not self.packed else []
+
+    def check_pack(self) -> None:
+        if self.packed:
+            pack = self.packed.pack
+            self.packed.read()
+            with suppress(FileNotFoundError):  # It has been merged into a pack that was checked then.
+                health = packs_in(pack.path.parent).health_of(pack)
+                if health != Health.DAMAGED or not pack.lost_members():
+                    pack.require_sound(health)
+
+    def is_reproduced_by_pack(self) -> bool:
+        """Return whether a sound pack holds the source as it is, to the byte."""
+        if not (self.packed and self.is_packed and self.source):
+            return False
+        pack, data = self.packed.pack, self.packed.read()
+        pack.require_sound(packs_in(pack.path.parent).health_of(pack))
+        return self.source.read(0, len(data) + 1) == data
+
+    def unpacked(self) -> bytes | None:
+        return self.packed and _archive_of(self.packed)
+
+
+def _is_as_packed(source: os.stat_result | None, member: Member) -> bool:
+    """Return whether the agent's file is gone, or has the size and the date that it was packed with."""
+    return source is None or (
+        source.st_size == member.size and source.st_mtime_ns in (member.mtime_ns, member.restored_ns)
+    )
+
+
+def _status_of(packed: Packed) -> os.stat_result:
+    return os.stat(packed.pack.path.parent)
+
+
+def _archive_of(packed: Packed) -> bytes:
+    """Return the bytes of an archive that holds a pack's member."""
+    from rolloutd.archive.encoder import Encoder  # Only a session that is resumed or changed needs these.
+    from rolloutd.archive.writer import archive_in_memory
+
+    data, frame, blocks, end = packed.read(), Frame(), [], Position()
+    for encoded, piece, lines in Encoder(end).encode(split_lines([data], MAX_SIZE)):
+        frame.add(encoded, len(piece), lines)
+        end = end.plus(1, lines, len(piece))
+        if frame.full or end.size == len(data):
+            blocks.append(frame.finish())
+            frame = Frame()
+    state = transitions.unpacked(
+        packed.member, end, Edges().then(data).digest, mid_line=data[-1:] not in (b"", b"\n")
+    )
+    return archive_in_memory(blocks, state)
+
+
+class _PackedTail(Tail):
+    """The bytes of a pack's member, which cannot be overwritten while they are read."""
+
+    def read(self, at: int, size: int) -> bytes:
+        return self.file.read(at, size)
 
 
 class VaultHistory(History):
     """The history of a file in the vault, whose conversation is put together from all of its generations."""
+
+    def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
+        super().__init__(names, open_view)
+        assert isinstance(self.view, _VaultView)
+        if (packed := self.view.packed) and self.view.is_packed and not self.view.source:
+            member, self.size = (
+                MemoryFile(packed.pack.path, _status_of(packed), packed.read),
+                packed.member.size,
+            )
+            self.tails = [_PackedTail(member, 0, self.size, Edges(), True, self._later)]
+
+    @property
+    def is_stored(self) -> bool:
+        return super().is_stored or self.view.is_packed
+
+    @property
+    def memory(self) -> int:
+        return self.size if self.view.is_packed and not self.view.source else super().memory
+
+    def sibling(self, name: str) -> History:
+        return VaultLog(self.view.names.of(self.view.names.source.with_name(name))).history()
 
     @property
     def is_transcript(self) -> bool:
@@ -269,8 +295,104 @@ class VaultLog(Log):
     def method_in_use(self) -> str | None:
         return "vault"
 
+    @property
+    def name_in_packs(self) -> str:
+        return f"{place_in_packs(self.names.archive_folder)[1]}/{self.source.name}"
+
+    def _packs(self) -> Packs:
+        return packs_in(place_in_packs(self.names.archive_folder)[0])
+
+    def packed(self) -> Packed | None:
+        """Return the latest copy of it that a pack has now."""
+        return self._packs().find(self.name_in_packs)
+
+    def packed_copies(self) -> list[Packed]:
+        return self._packs().copies_of(self.name_in_packs)
+
+    def _as_listed(self) -> Packed | None:
+        """Return the copy in a pack that stood for the log when its folder was listed."""
+        listing = self.listing
+        if listing is None:
+            return None if os.path.lexists(self.names.archive) else self.packed()
+        found = None if self.source.name in listing.archived else listing.packed.get(self.source.name)
+        return found if isinstance(found, Packed) else None
+
+    def exists(self) -> bool:
+        return super().exists() or self.packed() is not None
+
+    def has_archive(self) -> bool:
+        return super().has_archive() or self.packed() is not None
+
+    def recorded_session(self) -> str:
+        return packed.member.session if (packed := self._as_listed()) else ""
+
+    def reading_order(self) -> tuple[str, int, int]:
+        packed = self._as_listed()
+        return (
+            (packed.pack.path.name, packed.member.frame, packed.member.at)
+            if packed
+            else super().reading_order()
+        )
+
+    def texts_in_packs(self) -> Iterator[tuple[Path, bytes]]:
+        return ((each.pack.path, each.read()) for each in self.packed_copies())
+
     def _open(self, names: Names, write: bool) -> View:
-        return _VaultView(names, write=write)
+        return _VaultView(self if names is self.names else self.under(names), write=write)
+
+    def listed_facts(self) -> Facts | None:
+        """Return the facts about a log that is packed or has never been kept, with no file opened."""
+        listing, name = self.listing, self.source.name
+        if (
+            listing is None
+            or name in listing.archived
+            or f"{name}{ASIDE}" in listing.entries
+            or len(name) > 100
+        ):
+            return self.facts()
+        packed, status = self._as_listed(), disk.lstat(self.source) if name in listing.entries else None
+        if (status and not stat.S_ISREG(status.st_mode)) or not (status or packed):
+            return self.facts()
+        pinned = name + PIN in listing.pins
+        if packed:
+            is_freed = not status and any(listing.own_starting_with(self.names.freed_mark.name))
+            is_same = _is_as_packed(status, packed.member)
+            return self._packed_facts(packed, status, pinned, is_freed) if is_same else self.facts()
+        assert status
+        size, stamp, allocated = status.st_size, disk.Stamp.of(status), disk.allocated(status)
+        facts = Facts(
+            self.source, status.st_mtime, stamp, source_bytes=allocated, history_size=size, lag=size
+        )
+        return facts._replace(continuity=Continuity.REPLACED, pinned=pinned)
+
+    def _packed_facts(
+        self, packed: Packed, status: os.stat_result | None, pinned: bool, is_freed: bool
+    ) -> Facts:
+        pack, member, allocated = packed
+        newest = max(member.mtime_ns, member.newest_ns) / 1e9
+        is_as_restored = status is not None and status.st_mtime_ns == member.restored_ns
+        is_cut = pack.is_cut_before(member)
+        return Facts(
+            self.source,
+            member.mtime_ns / 1e9,
+            status and disk.Stamp.of(status),
+            Condition.ARCHIVED if status else Condition.FREED if is_freed else Condition.KEPT,
+            disk.allocated(status),
+            ArchiveFacts(
+                allocated,
+                newest_mtime=newest,
+                profile=member.profile,
+                imported=member.imported,
+                is_packed=True,
+                names=self.names,
+            ),
+            member.size,
+            pinned=pinned,
+            restored_at=max(member.restored_ns, status.st_ctime_ns if is_as_restored else 0) / 1e9
+            if status
+            else 0,
+            problem=_problem_with(packed) if is_cut or pack.version != VERSION else None,
+        )
 
     def history(self) -> VaultHistory:
         return VaultHistory(self.names, self.view)
@@ -280,7 +402,14 @@ class VaultLog(Log):
         return history.full_file()
 
     def facts_of(self, view: View) -> Facts:
+        assert isinstance(view, _VaultView)
+        if view.packed and view.is_packed:
+            status, is_freed = view.source.stat() if view.source else None, self.names.freed_mark.exists()
+            return self._packed_facts(view.packed, status, is_pinned(self.names), is_freed)
         facts = super().facts_of(view)._replace(unexamined=0, restored=False)
+        if view.packed:  # Its archive is only in memory, until the next change writes that.
+            archive = facts.archive._replace(allocated=view.packed.allocated, unsealed=None, parity=None)
+            facts = facts._replace(archive=archive)
         if view.archive is None:  # even an empty file belongs to its session
             return facts._replace(continuity=Continuity.REPLACED)
         if view.source:
@@ -293,3 +422,12 @@ class VaultLog(Log):
                 lacks_lines=facts.lacks_lines or (is_anew and self.names.freed_mark.exists()),
             )
         return facts._replace(form=Condition.FREED if self.names.freed_mark.exists() else Condition.KEPT)
+
+
+def _problem_with(packed: Packed) -> Problem | None:
+    """Describe why a member of a pack that is cut short, or of a later version, cannot be relied on."""
+    try:
+        packed.pack.require_sound(packs_in(packed.pack.path.parent).health_of(packed.pack))
+    except (OSError, RolloutdError) as error:
+        return Problem(explain(error), isinstance(error, DamagedError), not isinstance(error, DamagedError))
+    return None

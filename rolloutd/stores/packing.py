@@ -1,0 +1,429 @@
+"""Writes packs, merges small ones, and takes files out of them.
+
+A pack never changes. A new one is written, read back and compared before anything else is unlinked, so a kill
+at any point leaves at worst a second copy. Every function here needs the lock that `packs_lock` takes, which
+comes before the lock of any project.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from rolloutd.archive.names import Names
+from rolloutd.archive.pack import FRAME_SIZE, NAME, VERSION, Builder, Health, Member, Pack, forget_frames
+from rolloutd.archive.parity import Parity, encode_parity, parity_size
+from rolloutd.errors import RefusedError, RolloutdError, about
+from rolloutd.heartbeat import Heartbeat, no_heartbeat
+from rolloutd.log.reading.log import Log
+from rolloutd.platform import disk
+from rolloutd.platform.lock import LOCK_NAME, folder_lock
+from rolloutd.platform.scratch import Scratch, write_atomically
+from rolloutd.policy.facts import Facts
+from rolloutd.policy.packing import is_packable
+from rolloutd.stores.vault.mirrors import (
+    lock_folder_of,
+    mirror_of,
+    remember_vault,
+    require_vault,
+    vault_folder,
+)
+from rolloutd.stores.vault.packs import PACKS, Packs, packs_in
+from rolloutd.stores.vault.read import VaultLog
+from rolloutd.units import MiB, format_size, in_blocks
+
+DAMAGED = ".damaged"  # `repair` adds this to the name of a pack that has lost a file for good.
+_SCRATCH = ".rolloutd-pack.new"
+_MERGED_AT_ONCE = 4  # So many packs of like size make one, and so each byte is rewritten only a few times.
+_FRAMES_TRIED = 3
+_SMALLEST_TIER = 1 << 20
+
+
+class Candidate(NamedTuple):
+    """A file that is due to be packed, with what the plan knew of it."""
+
+    log: VaultLog
+    facts: Facts
+    session: str
+    profile: str
+
+
+def candidates_among(
+    logs: Sequence[Log], facts: Sequence[Facts], session: str, profile: str
+) -> list[Candidate]:
+    """Return a candidate for each of a session's logs that is among these facts, and belongs in the vault."""
+    due = {each.path: each for each in facts}
+    return [
+        Candidate(log, due[log.source], session, profile)
+        for log in logs
+        if isinstance(log, VaultLog) and log.source in due
+    ]
+
+
+def packs_folder() -> Path:
+    return Path(vault_folder(), PACKS)
+
+
+def packs_lock(*, wait: bool = True) -> AbstractContextManager[None]:
+    """Take the lock on the vault's packs, if there is a vault."""
+    return folder_lock(Path(vault_folder()), wait=wait) if os.path.isdir(vault_folder()) else nullcontext()
+
+
+def start_mirrors(candidates: Iterable[Candidate]) -> None:
+    """Make the vault's top folders for these files. Each gets a file, or a backup might leave it out."""
+    require_vault()
+    for folder in {each.log.names.archive_folder for each in candidates}:
+        top = next(each for each in (folder, *folder.parents) if each.parent == Path(vault_folder()))
+        if not os.path.lexists(top / LOCK_NAME):
+            disk.make_folders(top)
+            with folder_lock(top):
+                disk.sync_folder(top)
+    remember_vault()
+
+
+def pack_files(candidates: Iterable[Candidate], heartbeat: Heartbeat, *, parity: bool) -> set[Path]:
+    """Pack these files in their order, one pack at a time, and return the paths of the files that are
+    now in one.
+
+    A file that has changed since the plan, or that cannot be read, is left as it is.
+    """
+    builder, taken, done = Builder(), list[tuple[Candidate, disk.Stamp | None]](), set[Path]()
+
+    def finish() -> None:
+        _publish(builder, heartbeat, parity=parity)
+        _drop_archives(taken)
+        done.update(each.log.source for each, _ in taken)
+
+    for each in candidates:
+        with suppress(OSError, RolloutdError):
+            stamp = disk.stamp(each.log.names.archive) if each.facts.is_stored else None
+            if found := _with_archive(each) if stamp else _without_archive(each):
+                builder.add(*found)
+                taken.append((each, stamp))
+        heartbeat(each.facts.lag)
+        if builder.is_full:
+            finish()
+            builder, taken = Builder(), []
+    if taken:
+        finish()
+    return done
+
+
+def estimate_packs(candidates: Sequence[Candidate], *, parity: bool) -> int:
+    """Estimate the disk space of packs with these files, by packing a few runs of neighbours in memory."""
+    total, tried, size = sum(each.facts.history_size + 1 for each in candidates), 0, 0
+    step, reached = (
+        max(FRAME_SIZE, total // _FRAMES_TRIED + 1),
+        accumulate(each.facts.history_size + 1 for each in candidates),
+    )
+    builder = Builder()
+    for each, end in zip(candidates, reached, strict=True):
+        if (end - each.facts.history_size - 1) % step < FRAME_SIZE:
+            with suppress(OSError, RolloutdError):
+                if found := _with_archive(each) if each.facts.is_stored else _without_archive(each):
+                    builder.add(*found)
+                    tried += len(found[1]) + 1
+    if tried:
+        size = sum(map(len, builder.finish())) * total // tried
+    return in_blocks(size) + parity * in_blocks(parity_size(size))
+
+
+def _member(candidate: Candidate) -> Member:
+    return Member(candidate.log.name_in_packs, candidate.session, candidate.profile)
+
+
+def _without_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
+    """Read a file straight from the agent's folder."""
+    if candidate.facts.is_stored or not (file := disk.open_file(candidate.log.source)):
+        return None
+    with file:
+        data, status = file.read(0, candidate.facts.size + 1), file.stat()
+    if (
+        disk.Stamp.of(status) != candidate.facts.stamp
+        or len(data) != status.st_size
+        or candidate.log.packed()
+    ):
+        return None
+    return _member(candidate)._replace(
+        mtime_ns=disk.Stamp.of(status).mtime_ns, mode=status.st_mode & 0o777
+    ), data
+
+
+def _with_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
+    """Read a file from its archive, if that holds just one version and the agent's file is the same."""
+    with candidate.log.history() as history:
+        state, source, archive = history.state, history.view.source, history.view.archive
+        facts = candidate.log.facts_of(history.view)
+        if archive is None or not is_packable(facts) or facts.stamp != candidate.facts.stamp:
+            return None
+        archive.check_frames()
+        archive.require_unhealed()
+        data = b"".join(history.chunks())
+        if history.gaps().any or (source and source.read(0, len(data) + 1) != data):
+            return None
+    dates = state.mtime_ns, state.newest_ns, state.restored_ns
+    return Member(*_member(candidate)[:3], *dates, state.mode or 0o600, state.imported), data
+
+
+def _drop_archives(taken: list[tuple[Candidate, disk.Stamp | None]]) -> None:
+    """Unlink the archives that a pack has reproduced.
+
+    One that has gained lines stays, and takes precedence.
+    """
+    archived = ((each.log.names, stamp) for each, stamp in taken if stamp)
+    for project, group in groupby(archived, lambda each: lock_folder_of(each[0].archive_folder)):
+        with folder_lock(project):
+            for names, stamp in group:
+                if disk.stamp(names.archive) == stamp and not os.path.lexists(names.aside):
+                    disk.unlink(names.parity)
+                    disk.unlink(names.archive)
+                folder = names.archive_folder
+                with suppress(OSError):
+                    while folder != project:
+                        folder.rmdir()
+                        folder = folder.parent
+
+
+def _publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
+    """Write a pack, and give it its name only once the disk has given every member back."""
+    disk.make_folders(folder := packs_folder())
+    with about(folder), Scratch(folder / _SCRATCH) as scratch:
+        scratch.extend(builder.finish())
+        scratch.read_back()
+        forget_frames()
+        written = Pack(scratch.path)
+        if written.members != builder.members:
+            raise RefusedError(f"{folder}: a new pack read back wrongly, so it was not used. Check the disk.")
+        for member in written.members:
+            written.read(member)
+            heartbeat(0)
+        forget_frames()
+        last = max((int(found[1]) for found in map(NAME.match, os.listdir(folder)) if found), default=0)
+        path = folder / f"{last + 1:08}-{scratch.sum:016x}.tar.zst"
+        if parity:
+            _write_parity(scratch, path)
+        scratch.publish(path)
+
+
+def _write_parity(file: disk.File, pack: Path) -> None:
+    write_atomically(pack.with_name(f"{pack.name}.parity"), encode_parity(file, file.size()))
+
+
+def _unlink(pack: Pack) -> None:
+    """Unlink a pack, its parity first, since that of a small pack can rebuild all of it."""
+    disk.unlink(pack.parity)
+    disk.unlink(pack.path)
+    disk.sync_folder(pack.path.parent)
+
+
+def _rewrite(pack: Pack, is_kept: Callable[[Member], bool], heartbeat: Heartbeat) -> None:
+    """Replace a sound pack by one with only some of its members.
+
+    A frame that loses none is copied as it is.
+    """
+    pack.require_sound()
+    builder, packs = Builder(), packs_in(pack.path.parent)
+    for number, group in groupby(pack.members, lambda each: each.frame):
+        members = list(group)
+        kept = [each for each in members if is_kept(each) and _is_latest(packs, pack, each)]
+        if kept == members:
+            builder.add_frame(pack.compressed(number), members)
+        for each in kept if kept != members else ():
+            builder.add(each, pack.read(each))
+            heartbeat(0)
+    if builder.members:
+        _publish(builder, heartbeat, parity=pack.parity.exists())
+    _unlink(pack)
+
+
+def _is_latest(packs: Packs, pack: Pack, member: Member) -> bool:
+    found = packs.find(member.name)
+    return found is not None and found.pack.path == pack.path
+
+
+def packs_holding(logs: Iterable[Log]) -> list[Pack]:
+    """Return the packs that have a copy of any of these logs, the oldest first."""
+    found = {each.pack for log in logs if isinstance(log, VaultLog) for each in log.packed_copies()}
+    return sorted(found, key=lambda each: each.path)
+
+
+def require_rewritable(logs: Iterable[Log]) -> None:
+    """Raise unless these logs can be taken out of their packs, which must be sound and fit the disk again."""
+    for pack in packs_holding(logs):
+        pack.require_sound()
+        if (free := disk.free_space(pack.path.parent)) < (
+            needed := pack.length + parity_size(pack.length) + MiB
+        ):
+            raise RefusedError(
+                f"{pack.path}: writing this pack anew needs {format_size(needed)}, and only "
+                f"{format_size(free)} is free. Nothing was changed. Make room, and run this again."
+            )
+
+
+def take_out_of_packs(logs: Collection[Log], heartbeat: Heartbeat) -> None:
+    """Write the packs that have any of these logs again, without them."""
+    names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
+    for pack in packs_holding(logs):
+        _rewrite(pack, lambda each: each.name not in names, heartbeat)
+    _sweep()
+
+
+def _sweep() -> None:
+    """Unlink what a kill has left: half-written files, and the parity of a pack that never got its name."""
+    with suppress(FileNotFoundError):
+        names = set(os.listdir(packs_folder()))
+        for name in names:
+            if name.endswith(".new") or (
+                name.endswith(".parity") and name.removesuffix(".parity") not in names
+            ):
+                disk.unlink(packs_folder() / name)
+
+
+def tidy(heartbeat: Heartbeat, *, parity: bool) -> Iterator[Exception]:
+    """Drop second copies, merge small packs, and add missing parity.
+
+    Yield the error of each pack that fails.
+    """
+    _sweep()
+    failed = set[Path]()
+    while chosen := _due_for_rewriting(packs := packs_in(packs_folder()), failed):
+        try:
+            for pack in chosen:
+                failed.add(pack.path)
+                pack.require_sound()
+                failed.remove(pack.path)
+        except RolloutdError as error:
+            yield error
+            continue
+        _merge(packs, chosen, heartbeat, parity=parity) if chosen[1:] else _rewrite(
+            chosen[0], bool, heartbeat
+        )
+    for pack in packs.packs:
+        if parity and pack.version == VERSION and not pack.parity.exists() and pack.health() == Health.SOUND:
+            renew_parity(pack)
+
+
+def _due_for_rewriting(packs: Packs, failed: set[Path]) -> list[Pack]:
+    """Return several small packs of like size, or else one that has a copy of a file that a later
+    pack has.
+    """
+    usable, tiers = (
+        [each for each in packs.packs if each.path not in failed],
+        defaultdict[int, list[Pack]](list),
+    )
+    for pack in (each for each in usable if not each.is_full and each.version == VERSION):
+        (alike := tiers[((pack.size // _SMALLEST_TIER).bit_length() + 1) // 2]).append(pack)
+        if len(alike) == _MERGED_AT_ONCE:
+            return alike
+    return [each for each in usable if each.path in packs.with_second_copies][:1]
+
+
+def _merge(packs: Packs, chosen: list[Pack], heartbeat: Heartbeat, *, parity: bool) -> None:
+    """Replace several packs by as few as will do, in their order, which keeps each frame read only once."""
+    builder = Builder()
+    for pack in chosen:
+        for _, session in groupby(pack.members, lambda each: each.session):
+            for member in (each for each in session if _is_latest(packs, pack, each)):
+                builder.add(member, pack.read(member))
+                heartbeat(0)
+            if builder.is_full:
+                _publish(builder, heartbeat, parity=parity)
+                builder = Builder()
+    if builder.members:
+        _publish(builder, heartbeat, parity=parity)
+    for pack in chosen:
+        _unlink(pack)
+
+
+def renew_parity(pack: Pack) -> None:
+    with disk.File(pack.path, os.open(pack.path, os.O_RDONLY)) as file:
+        _write_parity(file, pack.path)
+
+
+class Mending(NamedTuple):
+    """What the repair of a pack has come to, or would."""
+
+    pack: Path
+    is_only_parity: bool = False
+    mended: int | None = None  # So many unreadable files were found elsewhere, unless parity has healed all.
+    lost: Sequence[str] = ()  # These are the names of the others.
+
+
+def needs_mending(pack: Pack) -> bool:
+    """Return whether a pack or its parity is damaged."""
+    if pack.health() != Health.SOUND:
+        return True
+    with ExitStack() as files:
+        file, stored = (
+            each and files.enter_context(each) for each in map(disk.open_file, (pack.path, pack.parity))
+        )
+        parity = stored and Parity.read(stored)
+        return bool(file and stored) and not (file and parity and parity.is_sound_for(file, no_heartbeat))
+
+
+def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
+    """Heal a pack from its parity, or write a new one with all that it and the agents' files still have.
+
+    A pack that has lost a file for good is kept under another name.
+    """
+    pack.require_known_version()
+    if (health := pack.health()) != Health.DAMAGED:
+        if health == Health.HEALABLE and not dry_run:
+            write_atomically(pack.path, [pack.healed_bytes()])
+        if not dry_run and pack.parity.exists():
+            renew_parity(pack)
+        return Mending(pack.path, health == Health.SOUND)
+    packs, unreadable, builder, lost = packs_in(pack.path.parent), set(pack.lost_members()), Builder(), []
+    for member in (each for each in pack.members if _is_latest(packs, pack, each)):
+        if (data := _found_elsewhere(member) if member in unreadable else pack.read(member)) is None:
+            lost.append(member.name)
+        else:
+            builder.add(member, data)
+    if not dry_run:
+        if builder.members:
+            _publish(builder, heartbeat, parity=True)
+        if lost or not pack.has_its_list:
+            for path in filter(os.path.lexists, (pack.path, pack.parity)):
+                disk.rename(path, path.with_name(path.name.replace(".tar.zst", f".tar.zst{DAMAGED}")))
+        _unlink(pack)
+    return Mending(pack.path, False, len(unreadable) - len(lost), lost)
+
+
+def _found_elsewhere(member: Member) -> bytes | None:
+    """Return a lost member's bytes from the start of the agent's file, or of an archive that an
+    import made.
+    """
+    top, _, rest = member.name.partition("/")
+    source = Path.home() / rest if top == "home" else Path("/", rest)
+    with (
+        suppress(OSError, RolloutdError),
+        Log(Names(source, mirror_of(source.parent) or source.parent)).history() as history,
+    ):
+        data = b"".join(history.chunks(0, member.size))
+        return data if xxhash.xxh3_64_intdigest(data) == member.sum else None
+    return None
+
+
+def damaged_packs() -> list[Path]:
+    """Return the packs that `repair` has set aside."""
+    return sorted(packs_folder().glob(f"*{DAMAGED}"))
+
+
+def damaged_packs_naming(logs: Iterable[Log]) -> list[Path]:
+    """Return those of the packs that were set aside which list any of these logs."""
+    names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
+    return [path for path in damaged_packs() if any(each.name in names for each in Pack(path).members)]
+
+
+def problems_with_packs() -> Iterator[Exception]:
+    """Read every pack from the disk, and yield an error for each that is damaged or of a later version."""
+    for pack in packs_in(packs_folder()).packs:
+        try:
+            pack.require_sound()
+        except (OSError, RolloutdError) as error:
+            yield error
