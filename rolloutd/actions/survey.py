@@ -39,7 +39,7 @@ class Outlook(Enum):
     NOT_IDLE = auto()
 
 
-@dataclass
+@dataclass(slots=True)
 class Finding:
     """What a plan does with one log. `estimate` fills in why it is large and the bytes at stake."""
 

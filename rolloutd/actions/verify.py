@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.targets import Target
 from rolloutd.heartbeat import Progress
-from rolloutd.log.reading.log import facts_about
 from rolloutd.log.reading.verify import Verdict, verify
 
 
@@ -47,11 +46,13 @@ def verify_all(catalog: Catalog, targets: Sequence[Target], progress: Progress) 
     """Verify the targets' logs, and report on each that is archived, has a fault or a note, or was named."""
     named = {path for target in targets for path in target.only or ()}
     logs = {log.source: log for target in targets for log in catalog.logs(target)}
-    sessions = [
-        each for each in facts_about(logs.values()) if each.is_stored or each.is_failing or not each.problem
-    ]
-    with progress("Verifying", sum(each.history_size for each in sessions if each.is_stored)) as heartbeat:
-        verdicts = [verify(logs[each.path], heartbeat) for each in sessions]
+    sizes = {
+        facts.path: facts.history_size if facts.is_stored else 0
+        for log in logs.values()
+        if (facts := log.listed_facts()) and (facts.is_stored or facts.is_failing or not facts.problem)
+    }
+    with progress("Verifying", sum(sizes.values())) as heartbeat:
+        verdicts = [verify(logs.pop(each), heartbeat) for each in sizes]
     return VerifyReport(
         [each for each in verdicts if each.archived or each.notes or not each.ok or each.path in named]
     )

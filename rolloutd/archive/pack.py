@@ -9,6 +9,7 @@ import io
 import os
 import re
 import struct
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -215,6 +216,7 @@ def _parse_list(data: bytes) -> _Contents | None:
         columns["name"] = [
             each if each.isascii() else os.fsdecode(each.encode("latin-1")) for each in columns["name"]
         ]
+        columns |= {key: list(map(sys.intern, columns[key])) for key in ("session", "profile")}
         frames, members, end, frame = [], [], 0, 0
         for size in columns["frames"]:
             frames.append((at, int(size)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,14 +14,11 @@ from rolloutd.agents.others import NeededFolders, needed_by
 from rolloutd.agents.places import Use
 from rolloutd.archive.names import MOUNT_MARKER, is_in_own_mount
 from rolloutd.catalog.renames import Renames, heirs_of
-from rolloutd.errors import RolloutdError
 from rolloutd.log.reading.listing import Listing
 from rolloutd.log.reading.log import Log
-from rolloutd.platform import disk
 from rolloutd.watch import Watch
 
 _DEEPEST = 64
-_HEAD = 8192
 
 
 class Belonging(NamedTuple):
@@ -46,25 +42,13 @@ def _belonging(
     served, name = folders_owner or agent.log_owning_file(source.parent, source.name), source.name
     if served is None and agent.child_pattern and fnmatchcase(name, agent.child_pattern):
         known = (found := log()).recorded_session()
-        parent = agent.log_in(source.parent, known) if known else agent.parent_of(source, _head_of(found))
+        parent = agent.log_in(source.parent, known) if known else agent.parent_of(source, found.head())
         served = parent if parent != source else None
     owner = served or (
         source if (original := agent.original_name(name)) == name else source.with_name(original)
     )
     key = agent.session_key(owner)
     return Belonging(f"{scope}\0{key}" if key else str(owner), owner, served is not None)
-
-
-def _head_of(log: Log) -> bytes:
-    """Return a log's first bytes. They are read straight from the agent's file where that is in place."""
-    with suppress(OSError, RolloutdError):
-        if file := disk.open_file(log.source):
-            with file:
-                if head := file.read(0, _HEAD):
-                    return head
-    with suppress(OSError, RolloutdError), log.history() as history:
-        return next(history.glimpse(), b"")[:_HEAD]
-    return b""
 
 
 def scope_of_ids(agent: Agent, folder: Path) -> Path:

@@ -191,7 +191,11 @@ def sessions_among(folders: Iterable[ListedFolder]) -> list[Session]:
     for folder in folders:
         for log in folder.logs():
             session, owner, is_side_file = folder.belonging_of(log.source)
-            groups[session].append(Member(log, owner, folder.watch, is_side_file, folder))
+            known = groups[session]
+            owner = (
+                known[-1].owner if known and is_side_file and known[-1].owner == owner else owner
+            )  # It saves memory.
+            known.append(Member(log, owner, folder.watch, is_side_file, folder))
     return sorted(map(_session_of, groups.values()), key=lambda each: each.log.reading_order())
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import copy
 from pathlib import Path
 from typing import Protocol, Self
@@ -16,6 +16,8 @@ from rolloutd.log.reading.view import View, damage_report, facts_of
 from rolloutd.platform import disk
 from rolloutd.platform.disk import Stamp
 from rolloutd.policy.facts import ArchiveFacts, Condition, Facts, Problem
+
+HEAD = 8192
 
 
 class Finder(Protocol):
@@ -138,6 +140,21 @@ class Log:
 
     def history(self) -> History:
         return History(self.names, self.view)
+
+    def head(self) -> bytes:
+        """Return its first bytes, straight from the agent's file where that is in place, or else nothing."""
+        with suppress(OSError, RolloutdError):
+            if file := disk.open_file(self.source):
+                with file:
+                    if head := file.read(0, HEAD):
+                        return head
+        with suppress(OSError, RolloutdError):
+            return self._stored_head()
+        return b""
+
+    def _stored_head(self) -> bytes:
+        with self.history() as history:
+            return next(history.glimpse(), b"")[:HEAD]
 
     def full_file(self, history: History) -> FullFile:
         return full_file(history)

@@ -16,7 +16,7 @@ from rolloutd.platform import disk
 from rolloutd.platform.disk import File
 
 
-@dataclass
+@dataclass(slots=True)
 class Verdict:
     """The result of verifying one log."""
 

@@ -9,16 +9,16 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
-from rolloutd.archive.names import Names
+from rolloutd.archive.names import ASIDE, PIN, Names
 from rolloutd.archive.state import State
-from rolloutd.errors import DamagedCompressedError
+from rolloutd.errors import DamagedCompressedError, RolloutdError
 from rolloutd.log.reading.full_file import FullFile
 from rolloutd.log.reading.identity import Edges
-from rolloutd.log.reading.log import Log
+from rolloutd.log.reading.log import HEAD, Log
 from rolloutd.log.reading.reader import History
 from rolloutd.log.reading.tail import Tail
 from rolloutd.log.reading.view import View
@@ -268,6 +268,18 @@ class NativeLog(Log):
     def history(self) -> History:
         return _NativeHistory(self.names, self.view)
 
+    def _stored_head(self) -> bytes:
+        """Decompress only the first block, since a listing asks this of every rollout."""
+        with (
+            suppress(zstd.ZstdError, FileNotFoundError),
+            open(f"{self.source}{SUFFIX}", "rb", buffering=0) as file,
+        ):
+            frame, head = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}), b""
+            while not (head or frame.eof) and (data := file.read(32 << 10)):
+                head = frame.decompress(data, HEAD)
+            return head
+        return super()._stored_head()
+
     def full_file(self, history: History) -> FullFile:
         return FullFile(history.size, history.chunks, not history.is_stored, [])
 
@@ -285,17 +297,41 @@ class NativeLog(Log):
         files = filter(None, (view.source, view.compressed, view.set_aside))
         facts = facts._replace(source_bytes=sum(disk.allocated(each.stat()) for each in files), lag=0)
         if original and not view.source:
-            status, can_gain = original.stat(), view.compressed and not view.compressed.has_long_window
-            return facts._replace(
-                mtime=status.st_mtime,
-                stamp=disk.Stamp.of(status),
-                form=Condition.COMPRESSED,
-                history_size=original.size(),
-                unexamined=status.st_size if can_gain else 0,
-            )
+            return _compressed_facts(facts, original, view.compressed)
         if any(map(os.path.lexists, restored_marks(self.names))):
             return facts._replace(form=Condition.RESTORED, restored=True)
         return facts
 
+    def listed_facts(self) -> Facts | None:
+        """Answer quickly for a rollout that is compressed as one frame, which is how most of a
+        history lies.
+        """
+        name, entries = self.source.name, self.listing.entries if self.listing else ()
+        if name + SUFFIX not in entries or name in entries or name + ASIDE in entries:
+            return self.facts()
+        with (
+            suppress(OSError, RolloutdError),
+            disk.open_file(compressed_path(self.names)) or nullcontext() as file,
+        ):
+            if file and not disk.why_not_ours(status := file.stat()) and name + PIN not in entries:
+                return _compressed_facts(
+                    Facts(self.source, source_bytes=disk.allocated(status)),
+                    found := Decompressed(file),
+                    found,
+                )
+        return self.facts()
+
     def _source_status(self) -> os.stat_result | None:
         return disk.lstat(self.source) or disk.lstat(compressed_path(self.names))
+
+
+def _compressed_facts(facts: Facts, original: File, compressed: Decompressed | None) -> Facts:
+    """Complete the facts about a rollout whose plain file is gone, or is about to go."""
+    status, can_gain = original.stat(), compressed and not compressed.has_long_window
+    return facts._replace(
+        mtime=status.st_mtime,
+        stamp=disk.Stamp.of(status),
+        form=Condition.COMPRESSED,
+        history_size=original.size(),
+        unexamined=status.st_size if can_gain else 0,
+    )

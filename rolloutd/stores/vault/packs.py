@@ -152,10 +152,15 @@ def place_in_packs(mirror: Path) -> tuple[Path, str]:
     for at in reversed(range(1, len(parts))):
         if parts[at].startswith(("home%2F", "%2F")):
             top = unquote(parts[at], errors="surrogateescape")
-            return Path(*parts[:at], PACKS), "/".join(
+            return _packs_under(parts[:at]), "/".join(
                 [top if top[0] != "/" else f"root{top}", *parts[at + 1 :]]
             )
     return mirror / PACKS, ""
+
+
+@lru_cache(4)
+def _packs_under(vault: tuple[str, ...]) -> Path:
+    return Path(*vault, PACKS)
 
 
 def packed_in(mirror: Path) -> tuple[dict[str, Packed], set[str]]:
