@@ -63,6 +63,10 @@ class NotFoundError(RolloutdError, FileNotFoundError):
     """There is no such session. Scripts that catch what the built-in `open` raises catch this too."""
 
 
+class NoSuchNameError(NotFoundError):
+    """No session has that name, and none that is gone had it."""
+
+
 class RefusedError(RolloutdError):
     """The operation was refused because it would be unsafe. Nothing was changed."""
 

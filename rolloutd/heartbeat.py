@@ -1,7 +1,7 @@
 """Defines the callbacks through which long work reports progress and lets itself be interrupted."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from rolloutd import clock
 
@@ -13,6 +13,10 @@ Progress = Callable[[str, int], AbstractContextManager[Heartbeat]]
 
 def no_heartbeat(_: int) -> None:
     return None
+
+
+def no_progress(_label: str, _total: int) -> AbstractContextManager[Heartbeat]:
+    return nullcontext(no_heartbeat)
 
 
 def beating(chunks: Iterable[bytes], heartbeat: Heartbeat, *, counted: bool = False) -> Iterator[bytes]:

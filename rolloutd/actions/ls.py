@@ -1,6 +1,7 @@
 """Lists sessions, and what has been deleted."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -150,7 +151,11 @@ def described(
     """
     entries = list(map(entries_of, sessions))
 
-    def describe(summary_of: Callable[[Entry, float], Summary | None]) -> list[Row]:
+    def describe(index: Index) -> list[Row]:
+        def summary_of(entry: Entry, count_up_to: float, *, only_facts: bool = False) -> Summary | None:
+            with closing(entry):
+                return index.summary(entry, count_up_to, only_facts=only_facts)
+
         rows, left = [], budget
         with progress("Listing", len(sessions)) as heartbeat:
             for session, (first, *rest) in zip(sessions, entries, strict=True):
@@ -159,15 +164,17 @@ def described(
                         left -= own.unarchived
                     else:
                         own = own._replace(lines=None)  # as it would be with no index
-                    others = {each.path: found for each in rest if (found := summary_of(each, 0))}
+                    others = {
+                        each.path: found for each in rest if (found := summary_of(each, 0, only_facts=True))
+                    }
                     rows.append(Row(session, own, others))
                 heartbeat(1)
         return rows
 
     def from_index(index: Index) -> list[Row]:
         folders = {member.watch.path for each in sessions for member in each.members}
-        index.forget_all_but((entry for each in entries for entry in each), index.watched_folders() - folders)
-        rows, titles = describe(index.summary), index.tell_titles_apart()
+        index.forget_all_but((entry for each in entries for entry in each), only_in=folders)
+        rows, titles = describe(index), index.tell_titles_apart()
         for row in rows if titles else ():
             row.own = row.own._replace(title=titles.get(str(row.path), row.own.title))
         return rows

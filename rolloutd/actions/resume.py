@@ -1,31 +1,26 @@
-"""Finds a session, and makes it ready for its agent to resume.
-
-The commands by which an agent takes a session up again.
-"""
+"""Works out the command by which an agent takes a session up again, and makes the session ready for it."""
 
 import os
 import re
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rolloutd.actions.batch import carry_out
 from rolloutd.actions.restore import copies_with_other_lines, deleted_on_purpose, plan_restoration
-from rolloutd.actions.search import search
 from rolloutd.agents import AGENTS
-from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.sessions import Session
-from rolloutd.errors import NotFoundError, RefusedError, RolloutdError, explain
+from rolloutd.errors import RefusedError, RolloutdError, explain
 from rolloutd.heartbeat import Progress
+from rolloutd.jsonline import as_text, dump, glance
 from rolloutd.log.reading.glance import project_of
+from rolloutd.platform import disk
+from rolloutd.platform.folders import state_folder
+from rolloutd.platform.scratch import write_atomically
 from rolloutd.policy.facts import Condition
 from rolloutd.search.entries import Summary
-from rolloutd.search.ranking import Match
 from rolloutd.text import plural, shell_word
-
-MOST_CHOICES = 9
 
 
 class Resumption(NamedTuple):
@@ -45,14 +40,16 @@ class Resumption(NamedTuple):
 
 
 def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
-    """None where its agent has no such command. The id is from a file's name, and must not be an option."""
+    """Return how to resume a session, or None if its agent has no command for that or its id reads
+    as an option.
+    """
     session = session.whole or session
     agent, source, name = session.watch.profile, session.log.source, session.resume_id
     if not (name and agent.resume_command(name)) or name.startswith("-"):
         return None
     folder, head = moved_to, b""
     with suppress(OSError, RolloutdError), session.log.history() as history:
-        folder, head = folder or project_of(history), next(history.glimpse(), b"")
+        folder, head = folder or _where_it_is_now(project_of(history)), next(history.glimpse(), b"")
     root, variables = agent.nearest_root(source.parent), {}
     if root and agent.variables_for(root.parent.resolve()) != agent.variables_for(agent.homes()[0].resolve()):
         variables = agent.variables_for(root.parent)
@@ -64,35 +61,12 @@ def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
     )
 
 
-def candidates(
-    catalog: Catalog, words: Sequence[str], socket: Path, progress: Progress
-) -> Session | list[Match]:
-    """The one log that is meant, or else the best few. A single word may be an id or a path."""
-    one = words[0] if len(words) == 1 else ""
-    if re.search(r"[0-9a-f]{8}|\.jsonl", one):
-        with suppress(NotFoundError):
-            return catalog.find(one, by_title=False)
-    found = search(catalog, words, _can_resume, MOST_CHOICES, socket, progress).matches
-    found = [each for each in found if not each.is_the_searcher] or found
-    if len(found) > 1:
-        return found
-    if found:
-        return catalog.session_at(found[0].path)
-    with suppress(NotFoundError):
-        if one and not os.path.isdir(one):
-            return catalog.find(one, by_title=False)
-    raise NotFoundError(
-        f"{' '.join(words)}: no session of an agent that can resume has that id, or all those words. "
-        "Try fewer with `rolloutd search`, or `rolloutd grep` for tools' output."
-    )
-
-
-def _can_resume(summary: Summary) -> bool:
+def can_resume(summary: Summary) -> bool:
     return summary.profile in AGENTS and bool(AGENTS[summary.profile].resume_command("id"))
 
 
 def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> Resumption:
-    """It changes nothing, and raises if the session cannot be resumed there."""
+    """Return how to resume a session in its project or in that folder, and raise if that cannot be done."""
     source, agent = session.log.source, session.watch.profile
     way = resumption_of(session, os.path.abspath(folder) if folder else "")
     if way is None:
@@ -112,7 +86,7 @@ def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> R
 
 
 def make_ready(session: Session, progress: Progress) -> list[str]:
-    """Restores it, unless its agent reads it as it is. Returns any warnings."""
+    """Restore a session, unless its agent reads it as it is, and return any warnings."""
     session = session.whole or session
     if (facts := session.log.facts()) and facts.form == Condition.COMPRESSED:
         return []
@@ -131,3 +105,30 @@ def make_ready(session: Session, progress: Progress) -> list[str]:
     others = copies_with_other_lines(session, session.superseded_logs())
     passed_over = (f"{path} was passed over, since {why}" for path, why in others.items())
     return [*plan.warnings, *passed_over, *([explain(plan.error).removesuffix(".")] if plan.error else [])]
+
+
+def _moved_projects() -> Path:
+    return state_folder() / "projects.json"
+
+
+def _read_moves() -> dict[str, Any]:
+    with suppress(OSError):
+        return glance(_moved_projects().read_bytes())
+    return {}
+
+
+def _where_it_is_now(project: str) -> str:
+    """Return the folder of a project that is not where it was: as `--in` has said, or under this home."""
+    if not project or os.path.isdir(project):
+        return project
+    within = re.fullmatch(r"(?:/home/[^/]+|(?:\w:)?/Users/[^/]+|/root)(/.*)?", project.replace("\\", "/"))
+    likely = (as_text(_read_moves().get(project)), f"{Path.home()}{within[1] or ''}" if within else "")
+    return next(filter(os.path.isdir, likely), project)
+
+
+def remember_project(session: Session, folder: str) -> None:
+    """Note where a session's project is now, for every session that was begun in it."""
+    with suppress(OSError, RolloutdError), (session.whole or session).log.history() as history:
+        if (project := project_of(history)) and not os.path.isdir(project):
+            disk.make_folders(state_folder())
+            write_atomically(_moved_projects(), [dump(_read_moves() | {project: folder})])

@@ -1,38 +1,53 @@
-"""Finds sessions by the words in them. Read-only, but for the index."""
+"""Finds sessions by the words in them. It changes nothing but the index."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.sessions import Session
+from rolloutd.errors import NoSuchNameError, NotFoundError
 from rolloutd.heartbeat import Progress
 from rolloutd.search.entries import Summary
-from rolloutd.search.index import bring_up_to_date, using_index
+from rolloutd.search.index import bring_up_to_date, detached, using_index
 from rolloutd.search.query import parse_query
-from rolloutd.search.ranking import Match, find
+from rolloutd.search.ranking import Match, Searcher, Wanted
 from rolloutd.search.tables import Index
 from rolloutd.watch import fingerprint
 
+_MOST_CHOICES = 9
+
 
 class SearchReport(NamedTuple):
-    matches: list[Match]  # best first
+    matches: list[Match]  # These hold all of the query, and the best comes first.
+    near: list[Match]
     has_more: bool
     errors: list[str]
 
     def to_json(self) -> dict[str, object]:
-        sessions = [
-            {
-                "path": each.path,
-                "id": each.id,
-                "title": each.summary.title,
-                "profile": each.summary.profile,
-                "project": each.summary.project or None,
-                "mtime": each.summary.mtime,
-                "snippet": each.snippet,
-            }
-            for each in self.matches
-        ]
-        return {"sessions": sessions, "has_more": self.has_more, "errors": self.errors}
+        return {
+            "sessions": list(map(_match_json, self.matches)),
+            "near": [_match_json(each) | {"missing": each.missing} for each in self.near],
+            "has_more": self.has_more,
+            "errors": self.errors,
+        }
+
+
+def _match_json(match: Match) -> dict[str, object]:
+    return {
+        "path": match.path,
+        "id": match.id,
+        "title": match.summary.title,
+        "profile": match.summary.profile,
+        "project": match.summary.project or None,
+        "mtime": match.summary.mtime,
+        "snippet": match.snippet,
+        "file": match.file,
+        "line": match.line,
+    }
 
 
 def search(
@@ -47,13 +62,16 @@ def search(
 
     def answer(index: Index) -> SearchReport:
         bring_up_to_date(index, catalog, socket, progress)
-        return SearchReport(*find(index, terms, wanted, limit), sorted(index.errors.values()))
+        return SearchReport(*Searcher(index).find(terms, wanted, limit), sorted(index.errors.values()))
 
     return using_index(answer)
 
 
 def update_index(catalog: Catalog, socket: Path, progress: Progress, *, only_if_ours: bool) -> str | None:
-    """Returns the index's own id. With `only_if_ours`, one made for other watches is left as it is."""
+    """Bring the index up to date, and return its own id.
+
+    With `only_if_ours`, one made for other watches is left as it is.
+    """
 
     def update(index: Index) -> str | None:
         if only_if_ours and (
@@ -64,3 +82,36 @@ def update_index(catalog: Catalog, socket: Path, progress: Progress, *, only_if_
         return index.setting("build") if index.is_on_disk else None
 
     return using_index(update)
+
+
+def open_searcher(catalog: Catalog, socket: Path, progress: Progress) -> Searcher:
+    """Bring the index up to date, and return a searcher that can answer many queries while holding
+    no lock.
+    """
+
+    def update(index: Index) -> Index:
+        bring_up_to_date(index, catalog, socket, progress)
+        return detached(index)
+
+    return Searcher(using_index(update))
+
+
+def session_meant(
+    catalog: Catalog, words: Sequence[str], wanted: Wanted, socket: Path, progress: Progress
+) -> Session | list[Match]:
+    """Return the one session that these words mean, or else the best few that have them all, if any do.
+
+    A single word may be an id or a path.
+    """
+    one = words[0] if len(words) == 1 else ""
+    if re.search(r"[0-9a-f]{8}|\.jsonl", one):
+        with suppress(NoSuchNameError):
+            return catalog.find(one, by_title=False)
+    found = search(catalog, words, wanted, _MOST_CHOICES, socket, progress).matches
+    found = [each for each in found if not each.is_the_searcher] or found
+    if len(found) == 1:
+        return catalog.session_at(found[0].path)
+    with suppress(NotFoundError):
+        if one and not found and not os.path.isdir(one):
+            return catalog.find(one, by_title=False)
+    return found

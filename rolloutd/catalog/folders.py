@@ -104,8 +104,8 @@ class ListedFolder:
     def logs(self) -> list[Log]:
         return list(map(self.log, self.names))
 
-    def belonging_of(self, source: Path) -> Belonging:
-        return _belonging(self.watch.profile, self._scope, source, self.owner, partial(self.log, source.name))
+    def belonging_of(self, log: Log) -> Belonging:
+        return _belonging(self.watch.profile, self._scope, log.source, self.owner, lambda: log)
 
 
 class Walker:

@@ -25,7 +25,7 @@ from rolloutd.catalog.sessions import (
     recency_of,
     sessions_among,
 )
-from rolloutd.errors import AmbiguousError, NotFoundError, RolloutdError
+from rolloutd.errors import AmbiguousError, NoSuchNameError, NotFoundError, RolloutdError
 from rolloutd.log.reading.listing import read_deletions, read_renames
 from rolloutd.log.reading.log import Log
 
@@ -73,7 +73,7 @@ def find_by_name(
     )
     found = next(filter(None, matches), None)
     if found is None:
-        raise NotFoundError(
+        raise NoSuchNameError(
             f"{argument}: no such file or folder, and no session's {'id or title' if by_title else 'id'} "
             "contains it. See `rolloutd ls`, or `rolloutd ls --deleted`."
         )
@@ -129,7 +129,9 @@ class Known:
         if gone and destroys:
             raise gone.error(argument)
         yield [each for each in self._single_files(argument) if each.watch.matches(each.log.source.name)]
-        if by_title and not (is_path or gone):
+        if gone:
+            raise gone.error(argument)
+        if by_title and not is_path:
             yield [each for each in self._sessions if argument.casefold() in each.title().casefold()]
 
     def _single_files(self, part: str) -> list[Session]:

@@ -190,7 +190,7 @@ def sessions_among(folders: Iterable[ListedFolder]) -> list[Session]:
     groups: dict[str, list[Member]] = defaultdict(list)
     for folder in folders:
         for log in folder.logs():
-            session, owner, is_side_file = folder.belonging_of(log.source)
+            session, owner, is_side_file = folder.belonging_of(log)
             known = groups[session]
             owner = (
                 known[-1].owner if known and is_side_file and known[-1].owner == owner else owner

@@ -21,7 +21,7 @@ from rolloutd.platform.process import exit_status, reuse_large_buffers
 
 _SECTIONS = {
     "Every day": ("scan", "enable", "search", "resume", "ls"),
-    "Read": ("show", "grep", "usage", "diff", "cat", "tail", "mount"),
+    "Read": ("show", "grep", "usage", "diff", "cat", "tail", "mount", "mcp"),
     "Free space": ("compact", "offload", "prune", "rm", "pin", "unpin"),
     "Look after the data": ("restore", "redact", "import", "verify", "repair"),
     "Run as a service": ("service", "status", "reload", "run"),

@@ -209,8 +209,9 @@ def _say_deletions(report: DeletionList) -> None:
 def search(words: tuple[str, ...], wanted: Filter, limit: int | None, only_ids: bool, as_json: bool) -> None:
     """Find sessions by the words in them, best first.
 
-    It covers titles, what was said, and the commands and file names of tool calls; `grep` covers tools'
-    output. The words may come in any order and form. Quote a phrase. Exits 1 if no session has them all.
+    It covers titles, what was said, the commands and file names of tool calls, and errors that tools
+    reported. Sessions with all the words come first, and then close matches, as for a misspelt word or a
+    whole sentence. Quote a phrase. Exits 1 if no session has all the words.
 
     \b
     Examples:
@@ -228,14 +229,20 @@ def search(words: tuple[str, ...], wanted: Filter, limit: int | None, only_ids: 
         room = room_for_lines()
         say_matches(shown := report.matches[: room and (room + 6) // 2])
         say_how_many_more(len(report.matches) - len(shown))
+        if near := report.near[: room and max(0, (room + 4) // 2 - len(shown))]:
+            say("Close matches:", dim=True)
+            say_matches(near)
     complain_of(report.errors)
     if report.has_more:
         complain(f"These are the best {limit}. --limit 0 gives every one.")
     if not report.matches:
-        which = "No session" if wanted == Filter() else "No session that passes the filters"
-        complain(
-            f"{which} has all those words. Try fewer, or `rolloutd grep`, which also sees tools' output."
+        advice = (
+            ""
+            if report.near
+            else ", and none comes close. Try `rolloutd grep`, which sees all of tools' output"
         )
+        which = "No session" if wanted == Filter() else "No session that passes the filters"
+        complain(f"{which} has all those words{advice}.")
         _say_what_was_passed_over(known)
         click.get_current_context().exit(EXIT_FAILED)
 
@@ -248,26 +255,18 @@ def _say_what_was_passed_over(known: Catalog) -> None:
     )
 
 
-def say_matches(matches: Sequence[Match], *, numbered: bool = False) -> None:
+def say_matches(matches: Sequence[Match]) -> None:
     """Print a row for each match. A terminal gets each snippet on a line of its own."""
-    for number, (name, each) in enumerate(
-        zip(short_ids([each.id for each in matches]), matches, strict=True), 1
-    ):
+    for name, each in zip(short_ids([each.id for each in matches]), matches, strict=True):
         about, is_terminal = each.summary, sys.stdout.isatty()
         project = project_name(about.project) if is_terminal else short_path(about.project or "-")
-        cells = [
-            name,
-            local_time(about.mtime)[:10],
-            about.profile,
-            project,
-            about.title,
-        ]
-        row = "  ".join([f"{number}.", *cells] if numbered else cells)
+        row = "  ".join([name, local_time(about.mtime)[:10], about.profile, project, about.title])
+        missing = f"(no {', '.join(each.missing)}) " if each.missing else ""
         if is_terminal:
             say(fitted(row), bold=True)
-            say(fitted(f"    {each.snippet}"))
+            say(fitted(f"    {missing}{each.snippet}"))
         else:
-            say(f"{row}  {each.snippet}")
+            say(f"{row}  {missing}{each.snippet}")
 
 
 @click.command()

@@ -84,7 +84,7 @@ def log_named(session: str) -> "Log":
     return log_with_path(session) or catalog().find(session).log
 
 
-def _complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
+def complete_session(_ctx: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
     from rolloutd.catalog.sessions import ids_of
@@ -138,10 +138,10 @@ def profile_option(command: _Command) -> _Command:
 
 def _several(name: str, metavar: str) -> Callable[[Any], Any]:
     path = click.Path(path_type=Path, readable=False)
-    return click.argument(name, metavar=metavar, nargs=-1, type=path, shell_complete=_complete_session)
+    return click.argument(name, metavar=metavar, nargs=-1, type=path, shell_complete=complete_session)
 
 
-session_argument = click.argument("session", shell_complete=_complete_session)
+session_argument = click.argument("session", shell_complete=complete_session)
 sessions_argument = _several("session", "[SESSION]...")
 paths_argument = _several("paths", "[PATH]...")
 recursive_option = click.option("--recursive", is_flag=True, help="Also look in each PATH's subfolders.")

@@ -1,14 +1,16 @@
 """Prints text, tables and progress. All that reaches the terminal passes here, and so stays text."""
 
 import codecs
+import io
 import os
 import re
 import shutil
+import signal
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -272,3 +274,38 @@ def names_of(sessions: Sequence[tuple[Path, str]], *, are_all: bool) -> list[str
         name if are_all or (_UUID.fullmatch(whole) and is_watched(path.parent)) else quoted(path)
         for name, (path, whole) in zip(short_ids([name for _, name in sessions]), sessions, strict=True)
     ]
+
+
+class _ToPager(io.TextIOWrapper):
+    """A pipe that counts as a terminal, since the pager shows it on one."""
+
+    def isatty(self) -> bool:
+        return True
+
+
+@contextmanager
+def paged() -> Iterator[None]:
+    """Send standard output through the user's pager meanwhile, if it would go to a terminal."""
+    import shutil  # It brings three compressors, which slow every start.
+    import subprocess
+
+    command = os.environ.get("PAGER", "less" if shutil.which("less") else "")
+    if not (command and sys.stdout.isatty() and sys.stdin.isatty()):
+        yield
+        return
+    sys.stdout.flush()
+    with subprocess.Popen(
+        command, shell=True, stdin=subprocess.PIPE, env={"LESS": "FRX"} | os.environ
+    ) as pager:
+        assert pager.stdin
+        interrupted = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the pager's to handle.
+        try:
+            with (
+                suppress(BrokenPipeError),
+                _ToPager(pager.stdin, sys.stdout.encoding) as pipe,
+                redirect_stdout(pipe),
+            ):
+                yield
+            pager.wait()
+        finally:
+            signal.signal(signal.SIGINT, interrupted)

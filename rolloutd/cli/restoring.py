@@ -2,16 +2,22 @@
 
 import os
 import subprocess
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 
 from rolloutd.actions.repair import RepairReport, repair_packs, repair_session
 from rolloutd.actions.restore import RestoreReport, copy_out, restore_sessions
-from rolloutd.actions.resume import Resumption, candidates, make_ready, plan_resuming, resumption_of
-from rolloutd.cli.finding import say_matches
+from rolloutd.actions.resume import (
+    Resumption,
+    can_resume,
+    make_ready,
+    plan_resuming,
+    remember_project,
+    resumption_of,
+)
+from rolloutd.cli.choosing import choose_session
+from rolloutd.cli.filters import filter_options
 from rolloutd.cli.options import (
     catalog,
     dry_run_option,
@@ -19,7 +25,6 @@ from rolloutd.cli.options import (
     recursive_option,
     session_argument,
     sessions_argument,
-    socket_path,
 )
 from rolloutd.cli.output import (
     complain,
@@ -31,11 +36,11 @@ from rolloutd.cli.output import (
     say_json,
     screenful,
 )
-from rolloutd.errors import AmbiguousError, RolloutdError, explain
+from rolloutd.errors import RolloutdError, explain
 from rolloutd.platform.process import replace_this_process
-from rolloutd.search.ranking import Match
+from rolloutd.search.filters import Filter
 from rolloutd.stores.packing import Mending
-from rolloutd.text import local_time, plural, short_path
+from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 
 
@@ -117,7 +122,7 @@ def _say_restored(report: RestoreReport) -> None:
 
 
 class _PassingOn(click.Command):
-    """click would take what follows `--` for more of the words."""
+    """A command that keeps what follows `--` for the agent, where click would take it for more words."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
@@ -126,24 +131,34 @@ class _PassingOn(click.Command):
 
 
 @click.command(cls=_PassingOn)
-@click.argument("words", nargs=-1, metavar="WORDS... | ID [-- AGENT'S ARGUMENTS]")
+@click.argument("words", nargs=-1, metavar="[WORDS... | ID] [-- AGENT'S ARGUMENTS]")
 @click.option("--print", "only_print", is_flag=True, help="Restore it, and print the shell command instead.")
 @click.option(
-    "--in", "folder", metavar="DIR", type=click.Path(path_type=Path), help="Where its project is now."
+    "--in",
+    "folder",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Where its project is now. That is remembered.",
 )
+@filter_options
 @click.pass_context
-def resume(ctx: click.Context, words: tuple[str, ...], only_print: bool, folder: Path | None) -> None:
+def resume(
+    ctx: click.Context, words: tuple[str, ...], only_print: bool, folder: Path | None, wanted: Filter
+) -> None:
     """Find a session, restore it, and go on with it in its agent.
+
+    With no words, or if several sessions have them, a terminal gets a list to choose from.
 
     \b
     Examples:
-      rolloutd resume swiss invoice
+      rolloutd resume
+      rolloutd resume swiss invoice --since 30d
       rolloutd resume 3f2a1111 --in ~/code/shop -- --model opus
     """
-    known = catalog()
-    found = candidates(known, words, socket_path(), progress_if_slow)
-    session = known.session_at(_choose(words, found)) if isinstance(found, list) else found
+    session = choose_session(catalog(), words, lambda each: can_resume(each) and wanted.takes(each), "resume")
     way = plan_resuming(session, folder, must_run=not only_print)
+    if folder:
+        remember_project(session, way.folder)
     way = way._replace(command=[*way.command, *ctx.meta["rolloutd.for_the_agent"]])
     for warning in make_ready(session, progress_if_slow):
         complain(f"{session.log.source}: {warning}.")
@@ -151,19 +166,6 @@ def resume(ctx: click.Context, words: tuple[str, ...], only_print: bool, folder:
         say(way.for_shell())
     else:
         _run(way)
-
-
-def _choose(words: tuple[str, ...], matches: list[Match]) -> Path:
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        rows = [f"{each.id}  {local_time(each.summary.mtime)}  {each.summary.title}" for each in matches]
-        raise AmbiguousError(" ".join(words), rows, len(rows), "Give more words, or one of these ids:")
-    with redirect_stdout(sys.stderr):  # the output of --print may be captured
-        say_matches(matches, numbered=True)
-    try:
-        number: int = click.prompt("Which one?", default=1, type=click.IntRange(1, len(matches)), err=True)
-    except click.Abort:
-        raise RolloutdError("Nothing was changed.") from None
-    return matches[number - 1].path
 
 
 def _run(way: Resumption) -> None:

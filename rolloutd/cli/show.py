@@ -3,16 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import click
 
+from rolloutd.actions.show import around, as_dialogue, messages_of
 from rolloutd.agents.conversation.messages import LEFT_OUT, NOT_JSON, TOO_LONG, Message, Responses
 from rolloutd.agents.conversation.tokens import Tokens
-from rolloutd.cli.options import Range, lines_option, log_named, session_argument
-from rolloutd.cli.output import complain, emit, say, say_json, styled
-from rolloutd.errors import RefusedError
+from rolloutd.cli.options import Range, catalog, complete_session, lines_option, log_named
+from rolloutd.cli.output import complain, emit, paged, say, say_json, styled
+from rolloutd.errors import NoSuchNameError, RefusedError
 from rolloutd.log.reading.glance import title_of
+from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
 from rolloutd.text import plural, printable, printable_lines, shorten, to_json
 
@@ -26,7 +29,7 @@ _KINDS_NAMED = 5
 
 
 class Secrets:
-    """The whole session is searched first, since a key may be known only by its label on a later line."""
+    """Masks likely secrets. It searches the whole session first, since only a later line may label a key."""
 
     def __init__(self, history: History, *, masks: bool, is_required: bool) -> None:
         """Unless masking `is_required`, a missing detector only gives a note."""
@@ -81,7 +84,7 @@ def _details(message: Message) -> str:
 
 
 def _parts(message: Message) -> list[tuple[str | None, str]]:
-    """Each with the label that it is folded under, or None for what is never folded."""
+    """Return a message's texts, each with the label that it is folded under, or None if it never is."""
     calls: list[tuple[str | None, str]] = [
         (f"→ {each['name']}", each["input"] if isinstance(each["input"], str) else to_json(each["input"]))
         for each in message.tool_calls
@@ -109,7 +112,7 @@ def say_message(message: Message, *, full: bool, prefix: str = "") -> None:
 
 
 def as_plain_markdown(text: str) -> str:
-    """For a title or a name, in which nothing is markup."""
+    """Escape a title or a name, so that nothing in it is read as Markdown."""
     return re.sub(r"[\\`*<>\[\]&#~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", printable(text))
 
 
@@ -128,8 +131,12 @@ def say_markdown(message: Message, *, full: bool) -> None:
 
 
 @click.command()
-@session_argument
+@click.argument("words", nargs=-1, metavar="[SESSION | WORDS...]", shell_complete=complete_session)
 @lines_option
+@click.option(
+    "--around", "near", type=click.IntRange(1), metavar="LINE", help="Only the turns near this line."
+)
+@click.option("--dialogue", is_flag=True, help="Only what was typed and answered, with no tools or thinking.")
 @click.option("--main", "only_main", is_flag=True, help="Leave out subagents, and requests for titles.")
 @click.option("--full", is_flag=True, help="Unfold thinking, tool calls and tool results.")
 @click.option("--markdown", is_flag=True, help="Print Markdown. --full adds the system prompts.")
@@ -140,8 +147,10 @@ def say_markdown(message: Message, *, full: bool) -> None:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 def show(
-    session: str,
+    words: tuple[str, ...],
     lines: Range | None,
+    near: int | None,
+    dialogue: bool,
     only_main: bool,
     full: bool,
     markdown: bool,
@@ -150,27 +159,34 @@ def show(
 ) -> None:
     """Print the conversation, each message once.
 
+    Name a session, or give some words as for `resume`. A terminal gets it through the pager.
+
     \b
     Examples:
-      rolloutd show 3f2a | less
+      rolloutd show swiss invoice --dialogue
+      rolloutd show 3f2a --around 120
       rolloutd show 'login bug' --main --markdown > login.md
       rolloutd show 3f2a --json | jq -r 'select(.role == "user").text'
     """
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     shown, responses, omissions = 0, Responses(), _Omissions()
-    with log_named(session).history() as history:
+    notes: list[str] = []
+    with _log_meant(words).history() as history, nullcontext() if as_json else paged():
         source = history.view.names.source
         secrets = Secrets(history, masks=markdown if redact is None else redact, is_required=bool(redact))
         if markdown:
             say(f"# {as_plain_markdown(secrets.in_title(title_of(history)) or source.name)}")
             say()
-        for message in _within(history, lines):
+        chosen = _within(messages_of(history), lines)
+        for message in around(chosen, near) if near else chosen:
             if message.role == LEFT_OUT or (only_main and message.is_aside):
                 omissions.add(message)
                 continue
-            shown += 1
             responses.add(message)
+            if not (said := as_dialogue(message) if dialogue else message):
+                continue
+            shown, message = shown + 1, said
             secrets.look_at(message)
             if as_json:
                 say_json(message.to_json(), one_line=True)
@@ -194,15 +210,24 @@ def show(
         complain(f"{source}: {note}.")
 
 
-def _within(history: History, lines: Range | None) -> Iterator[Message]:
+def _log_meant(words: tuple[str, ...]) -> Log:
+    """Return the log of a session that is named by its path, id or title, or else found by its words."""
+    if len(words) == 1:
+        is_path = "/" in words[0] or ".jsonl" in words[0]
+        with suppress(*[NoSuchNameError] * (not is_path)):
+            return log_named(words[0])
+    from rolloutd.cli.choosing import choose_session  # A session that is named needs no index.
+
+    return choose_session(catalog(), words, lambda _: True, "show").log
+
+
+def _within(messages: Iterator[Message], lines: Range | None) -> Iterator[Message]:
     """Yield the messages on these lines.
 
     It reads from line 1, since only that tells what is new in a line.
     """
     first, last = lines or (1, None)
-    abandoned = history.profile().abandoned_lines(history.lines())
-    for message in history.messages():
-        message.is_abandoned |= message.line - history.first.lines in abandoned
+    for message in messages:
         if last is None or message.line <= last:
             if message.line >= first:
                 yield message

@@ -303,7 +303,9 @@ class Folder:
         if tracked and tracked.facts.size:  # Only its first line says whose a subagent's log is.
             belonging = tracked.belonging
         else:
-            belonging = listed.belonging_of(source) if listed else belonging_of(self.watch, source)
+            belonging = (
+                listed.belonging_of(listed.log(source.name)) if listed else belonging_of(self.watch, source)
+            )
         if self.watch.frees:
             owner = tracked.facts.owner if tracked and tracked.belonging == belonging else None
             facts = facts._replace(owner=owner or freed_with(self.watch, source, belonging.owner))

@@ -1,64 +1,106 @@
 """Lists the logs that the index is to cover, and says what a listing shows of each."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import xxhash
 
 from rolloutd import stores
 from rolloutd.agents.places import Use
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.folders import Belonging, ListedFolder, belonging_of, covers
 from rolloutd.catalog.paths import log_at
-from rolloutd.catalog.sessions import Session
+from rolloutd.catalog.sessions import Member, Session
 from rolloutd.errors import RolloutdError
 from rolloutd.log.reading.glance import has_messages, project_of, prompts_in, title_of
 from rolloutd.log.reading.log import Log
+from rolloutd.log.reading.reader import History
 from rolloutd.policy.facts import Facts
 from rolloutd.watch import Watch
+
+
+def hash_of(text: str | bytes) -> int:
+    """Return the number by which the index knows a path, a session or a state of a log's files."""
+    return xxhash.xxh3_64_intdigest(os.fsdecode(text).encode(errors="surrogatepass")) >> 1
 
 
 class Entry:
     """One log that the index is to cover. Every query makes one for every file, so it avoids `Path`."""
 
-    __slots__ = ("_folder", "_key", "_log", "_owner", "is_conversation", "path", "watch")
+    __slots__ = (
+        "_belonging",
+        "_folder",
+        "_history",
+        "_key",
+        "_log",
+        "_owner",
+        "is_conversation",
+        "path",
+        "watch",
+    )
 
-    def __init__(self, path: str, watch: Watch, folder: ListedFolder | None, log: Log | None = None) -> None:
-        self.path, self.watch, self._folder, self._log, self._key = path, watch, folder, log, ""
+    def __init__(
+        self, path: str, watch: Watch, folder: ListedFolder | None, member: Member | None = None
+    ) -> None:
+        self.path, self.watch, self._folder, self._key = path, watch, folder, 0
+        self._log: Log | None = member.log if member else None
+        self._belonging: Belonging | None = None
+        self._history: History | None = None
         if folder:
             self._owner = folder.owner or watch.profile.log_owning_file(folder.path, os.path.basename(path))
         else:
-            self._owner = found.owner if (found := self.belonging()).is_side_file else None
+            self._owner = self.belonging.owner if self.belonging.is_side_file else None
         self.is_conversation = self._owner is None or path.endswith(".jsonl")  # A tool's result is none.
 
     @property
-    def is_side_file(self) -> bool:
-        return self._owner is not None
-
-    @property
-    def key(self) -> str:
+    def key(self) -> int:
         """A value that changes with the log's files. It must be asked for before the log is read."""
         if not self._key:
             agent, listing = self.watch.profile, self._folder.listing if self._folder else None
             files = stores.change_key(self.path, self.watch, listing)
-            title = "" if self._owner else agent.title_outside(self.path)
-            self._key = repr((files, agent.name, self.watch.method, str(self._owner), title))
+            self._key = hash_of(repr((files, agent.name, self.watch.method, agent.title_outside(self.path))))
         return self._key
 
+    @property
     def belonging(self) -> Belonging:
-        source = Path(self.path)
-        return self._folder.belonging_of(source) if self._folder else belonging_of(self.watch, source)
+        if self._belonging is None:
+            folder = self._folder
+            self._belonging = (
+                folder.belonging_of(self.log) if folder else belonging_of(self.watch, self.log.source)
+            )
+        return self._belonging
 
+    @property
     def log(self) -> Log:
-        if self._log or self._folder is None:
-            return self._log or log_at(Path(self.path), self.watch)
-        return self._folder.log(os.path.basename(self.path))
+        if self._log is None:
+            folder = self._folder
+            self._log = (
+                folder.log(os.path.basename(self.path)) if folder else log_at(Path(self.path), self.watch)
+            )
+        return self._log
+
+    def history(self) -> History:
+        """Open its log, which stays open until `close`, so that one opening serves all that is read."""
+        if self._history is None:
+            self._history = self.log.history()
+        return self._history
+
+    def close(self) -> None:
+        """Close its log, and let go of what reading the log has needed, which would add up over a
+        whole history.
+        """
+        if self._history:
+            self._history.close()
+        self._log = self._belonging = self._history = None
 
 
 def entries_of(session: Session) -> list[Entry]:
     """Return an entry for each of a session's logs, first the one for its own."""
-    return [Entry(str(each.log.source), each.watch, each.folder, each.log) for each in session.members]
+    return [Entry(str(each.log.source), each.watch, each.folder, each) for each in session.members]
 
 
 def entries_in(catalog: Catalog, watches: Iterable[Watch]) -> Iterator[Entry]:
@@ -113,15 +155,36 @@ class Summary(NamedTuple):
         """Whether it depends only on the log and its archive, so that a change to it shows in the key."""
         return not (self.unfinished or self.problem or self.part_size)
 
+    def encode(self) -> str:
+        """Return it as JSON, less the fields at its end that have their defaults."""
+        values = list(self)
+        while values[-1] == self._field_defaults.get(self._fields[len(values) - 1], ()):
+            values.pop()
+        return json.dumps(
+            [int(each) if isinstance(each, bool) else each for each in values], separators=(",", ":")
+        )
 
-def summarise(entry: Entry, count_up_to: float) -> Summary | None:
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        values = json.loads(text)
+        for at in _FLAGS:
+            if at < len(values):
+                values[at] = bool(values[at])
+        return cls(*values)
+
+
+_FLAGS = [at for at, kind in enumerate(Summary.__annotations__.values()) if kind is bool]
+
+
+def summarise(entry: Entry, count_up_to: float, *, only_facts: bool = False) -> Summary | None:
     """Describe a log, or return None if there is none.
 
     Its lines are counted if few enough bytes need reading.
     """
-    log, summary = entry.log(), None
-    if entry.is_conversation:
-        with suppress(OSError, RolloutdError), log.history() as history:
+    log, summary = entry.log, None
+    if entry.is_conversation and not only_facts:
+        with suppress(OSError, RolloutdError):
+            history = entry.history()
             facts, gaps = log.facts_of(history.view), history.gaps()
             unarchived, unexplained_lean = (
                 0 if facts.archive.is_packed else sum(tail.size for tail in history.tails),
@@ -138,14 +201,14 @@ def summarise(entry: Entry, count_up_to: float) -> Summary | None:
             summary = summary._replace(
                 title=title_of(history), project=project_of(history), older_version=history.has_older_version
             )
-            if entry.watch.profile.use == Use.RESUMED and not entry.is_side_file:
+            if entry.watch.profile.use == Use.RESUMED and not entry.belonging.is_side_file:
                 asked = any(prompts_in(history))
                 summary = summary._replace(
                     has_conversation=asked, has_messages=asked or has_messages(history)
                 )
             if unarchived <= count_up_to and not facts.damaged:
                 summary = summary._replace(lines=history.count_lines() - history.first.lines)
-    return summary or (_of_facts(found) if (found := log.facts()) else None)
+    return summary or (_of_facts(found) if (found := log.listed_facts()) else None)
 
 
 def _of_facts(facts: Facts) -> Summary:

@@ -123,8 +123,9 @@ def matching_sessions(
 
     The index has their titles, if they `are_all` that are watched.
     """
-    from rolloutd.search.entries import Entry, Summary, entries_of, summarise
+    from rolloutd.search.entries import entries_of
     from rolloutd.search.index import using_index  # a plain grep starts sooner without these
+    from rolloutd.search.tables import Index
 
     counts = {}
     for session, found in hits.items():
@@ -132,13 +133,18 @@ def matching_sessions(
             if next(found, None):
                 counts[session] = 1 + sum(1 for _ in found) if count else None
 
-    def describe(summary_of: Callable[[Entry, float], Summary | None]) -> list[MatchingSession]:
-        summaries = ((each, summary_of(entries_of(each)[0], 0)) for each in counts)
-        return [
-            MatchingSession(each.log.source, ids[each.log.source], own.title, own.mtime, counts[each])
-            for each, own in summaries
-            if own
-        ]
+    def describe(index: Index) -> list[MatchingSession]:
+        found = []
+        for session, matches in counts.items():
+            with closing(entries_of(session)[0]) as entry:
+                own = index.summary(entry)
+            if own:
+                found.append(
+                    MatchingSession(
+                        session.log.source, ids[session.log.source], own.title, own.mtime, matches
+                    )
+                )
+        return found
 
-    listed = using_index(lambda index: describe(index.summary)) if are_all else describe(summarise)
+    listed = using_index(describe, cached=are_all)
     return sorted(listed, key=lambda each: -each.mtime)

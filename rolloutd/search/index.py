@@ -1,7 +1,7 @@
 """Opens the search index, which is only a cache, and brings it up to date.
 
-SQLite notices only some damage, so a checksum of the whole file lies beside it. That is empty while a process
-is at work, and so also after one was killed, when SQLite's own journal and checks must do.
+A file beside it has its size and date as rolloutd left them, so that a change by anything else is noticed.
+That file is empty while a process is at work, and so also after one was killed. Then SQLite checks the index.
 """
 
 import os
@@ -17,7 +17,6 @@ from rolloutd.catalog.folders import is_old_name
 from rolloutd.catalog.targets import unwatched
 from rolloutd.errors import LockedError, RefusedError, RolloutdError
 from rolloutd.heartbeat import Progress
-from rolloutd.log.reading.identity import digest_of
 from rolloutd.platform import disk
 from rolloutd.platform.folders import cache_folders, index_file
 from rolloutd.platform.lock import exclusive
@@ -39,7 +38,10 @@ _BUSY = (
 
 
 def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Result:
-    """`work` may be begun again, so it must print nothing."""
+    """Return what `work` gives on the index, or on one in memory.
+
+    It may be begun again, so it must not print.
+    """
     for _ in range(2 if cached else 0):
         try:
             with _opened(index_file()) as index:
@@ -53,8 +55,19 @@ def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Re
         return work(Index(database))
 
 
+def detached(index: Index) -> Index:
+    """Return the same index for reading at leisure, with no lock that would keep other commands out."""
+    index.finish()
+    database = sqlite3.connect(
+        f"{index_file().as_uri()}?mode=ro" if index.is_on_disk else ":memory:", uri=True
+    )
+    if not index.is_on_disk:
+        index.database.backup(database)
+    return Index(database)
+
+
 def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = None) -> None:
-    """Takes those logs out of the cache, and any with such a text. Failing that, the whole index goes.
+    """Take those logs out of the cache, and any with such a text. Failing that, delete the whole index.
 
     It may have a log under a path from before a move, so it also forgets all that are gone.
     """
@@ -84,21 +97,21 @@ class _UnavailableError(Exception):
     pass
 
 
-def _checksum_file(file: Path) -> Path:
+def _stamp_file(file: Path) -> Path:
     return file.with_suffix(".sum")
 
 
 def _discard(file: Path) -> bool:
     with suppress(OSError):
-        for each in (file, Path(f"{file}-journal"), _checksum_file(file)):
+        for each in (file, Path(f"{file}-journal"), _stamp_file(file)):
             disk.unlink(each)
         return True
     return False
 
 
-def _checksum(file: Path) -> str:
+def _stamp(file: Path) -> str:
     with disk.open_file(file) or disk.create(file) as opened:
-        return f"{digest_of(opened.chunks(0, opened.size())):016x}"
+        return repr(tuple(opened.stamp()))
 
 
 @contextmanager
@@ -107,16 +120,14 @@ def _opened(file: Path) -> Iterator[Index]:
         try:
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
             _lock(file, held)
-            expected = (
-                _checksum_file(file).read_text(errors="replace") if _checksum_file(file).exists() else None
-            )
-            if (found := _checksum(file)) != expected != "":
+            expected = _stamp_file(file).read_text(errors="replace") if _stamp_file(file).exists() else None
+            if _stamp(file) != expected != "":
                 _discard(file)
-                found = _checksum(file)
-            _checksum_file(file).write_text("")
+                _stamp(file)
+            _stamp_file(file).write_text("")
         except (OSError, RefusedError):
             raise _UnavailableError from None
-        before, database = disk.stamp(file), sqlite3.connect(file, timeout=0.5)
+        database = sqlite3.connect(file, timeout=0.5)
         try:
             if expected == "" and database.execute("PRAGMA quick_check").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("it fails its check")
@@ -125,14 +136,13 @@ def _opened(file: Path) -> Iterator[Index]:
             yield (index := Index(database))
             index.finish()
         finally:
-            has_changed = database.total_changes or disk.stamp(file) != before
             database.close()
             with suppress(OSError, RefusedError):
-                _checksum_file(file).write_text(_checksum(file) if has_changed else found)
+                _stamp_file(file).write_text(_stamp(file))
 
 
 def _lock(file: Path, held: ExitStack) -> None:
-    """It waits for as long as another process is seen to be building."""
+    """Take the index's lock, and wait for as long as another process is seen to be building."""
     seen, since = disk.stamp(file), clock.monotonic()
     while clock.monotonic() - since < _PATIENCE:
         with suppress(LockedError):
@@ -151,16 +161,18 @@ def bring_up_to_date(index: Index, catalog: Catalog, socket: Path, progress: Pro
         index.forget_all_but(entries := list(entries_in(catalog, [*watches, *others])))
     else:
         entries = list(entries_in(catalog, others))
-        index.forget_all_but(entries, sparing=[each.path for each in watches])
+        index.forget_all_but(entries, only_in=[each.path for each in others])
         for entry in entries_at([*changed, *_not_cached(index)], watches):
-            index.forget([entry.path]) if is_old_name(entry.watch, entry.log()) else entries.append(entry)
+            index.forget([entry.path]) if is_old_name(entry.watch, entry.log) else entries.append(entry)
     index.refresh(entries, progress)
     index.note("title_lists", lists)
     index.note("watches", fingerprint(watches))
 
 
 def _changed_since(index: Index, watches: Sequence[Watch], socket: Path) -> list[str] | None:
-    """None unless a daemon has watched these very folders ever since this very index was complete."""
+    """Return the logs that have changed, if a daemon has watched these folders since this index was
+    complete.
+    """
     with suppress(OSError, RolloutdError):
         reply = ask(socket, "changes")
         if reply["build"] == index.setting("build") and reply["watches"] == index.setting(

@@ -6,7 +6,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from functools import lru_cache
 from itertools import pairwise, takewhile
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from rolloutd.errors import UsageError
@@ -14,9 +16,18 @@ from rolloutd.errors import UsageError
 # Chinese, Japanese and Korean, in which no space ends a word. Each pair of characters counts as one.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _LONGEST_WORD = 64
-_ONLY_WORDS = bytes(each if chr(each).isalnum() and each < 128 else 32 for each in range(256)).lower()
+_ASCII_WORDS = bytes(each if each > 127 or chr(each).isalnum() else 32 for each in range(256)).lower()
+_SHORT_ENDING, _LAST_WORD = re.compile(r"\.([A-Za-z]{2})\b"), re.compile(r"(?<![A-Za-z])[A-Za-z]+\Z")
 MOST_WORDS = 64
 _LONGEST_UNSPACED_WORD = 3
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "a about after an and any are as at be been but by can could did do does for from had has have "
+        "how i if in into is it its me my of on one or our should so some that the their them then there "
+        "these they this to up us was we were what when where which while who why will with would you your",
+    )
+)
 _FILLERS = "为什么|什么|怎么|怎样|如何|的"  # why, what, how, of
 
 
@@ -25,9 +36,9 @@ def normalised(text: str) -> str:
 
 
 def runs_in(text: str) -> list[str]:
-    """Its words, and its stretches of unspaced script, in lower case."""
+    """Return a text's words and its stretches of unspaced script, in lower case."""
     if text.isascii():
-        return text.encode().translate(_ONLY_WORDS).decode().split()
+        return text.encode().translate(_ASCII_WORDS).decode().split()
     return re.findall(f"[{UNSPACED}]+|[^\\W_{UNSPACED}]+", text.lower())
 
 
@@ -36,35 +47,40 @@ def is_unspaced(run: str) -> bool:
 
 
 def words_of(run: str) -> list[str]:
-    """The last character of an unspaced run stands alone too, so that every character starts a word."""
+    """Return the index's words for a run. In an unspaced one, every character starts a word of two."""
     return [run[at : at + 2] for at in range(len(run))] if is_unspaced(run) else [run[:_LONGEST_WORD]]
 
 
 def count_words(text: str) -> Counter[str]:
-    counts = Counter[str]()
-    for paragraph in (text,) if text.isascii() else text.split("\n"):
-        counts.update(runs_in(paragraph))
-    for ending in re.finditer(r"\.([A-Za-z]{2})\b", text):  # Next.js is nextjs too
-        if name := re.search(r"[A-Za-z]+\Z", text[max(0, ending.start() - 20) : ending.start()]):
+    """Count the index's words in a text. Only what is not ASCII goes through a regular expression."""
+    pieces = Counter(text.encode(errors="replace").translate(_ASCII_WORDS).decode().split(" "))
+    counts = Counter(
+        {each: count for each, count in pieces.items() if each.isascii() and 0 < len(each) <= _LONGEST_WORD}
+    )
+    for piece in pieces.keys() - counts.keys():
+        counts.update([word for run in runs_in(piece) for word in words_of(run)] * pieces[piece])
+    for ending in _SHORT_ENDING.finditer(text):  # Next.js is nextjs too.
+        if name := _LAST_WORD.search(text, max(0, ending.start() - 20), ending.start()):
             counts[f"{name[0]}{ending[1]}".lower()] += 1
-    if text.isascii() and max(map(len, counts), default=0) <= _LONGEST_WORD:
-        return counts
-    for run in [each for each in counts if len(each) > _LONGEST_WORD or not each.isascii()]:
-        count = counts.pop(run)
-        for word in words_of(run):
-            counts[word] += count
     return counts
 
 
 class Term(NamedTuple):
+    """A word or a phrase that a session must hold to count as a match."""
+
     words: list[str]  # as FTS5 is asked for them
     pattern: re.Pattern[str]  # finds it in a text in lower case
     is_phrase: bool  # so a log that has its words must match `pattern` too
     runs: list[str]
 
 
+def split_query(text: str) -> list[str]:
+    """Cut a query that was typed as one line into what a shell would give as arguments."""
+    return [quoted or word for quoted, word in re.findall(r'("[^"]*")|(\S+)', text)]
+
+
 def parse_query(arguments: Sequence[str]) -> list[Term]:
-    """An argument with a space in it was quoted in the shell, and is a phrase."""
+    """Return a query's terms. An argument with a space in it was quoted in the shell, and is a phrase."""
     pieces: list[tuple[str, bool]] = []  # each with whether it was quoted
     for argument in map(normalised, arguments):
         parts = re.findall(r'"([^"]*)"|([^\s"]+)', argument)
@@ -81,14 +97,16 @@ def parse_query(arguments: Sequence[str]) -> list[Term]:
 
 
 def _split_unspaced(word: str) -> list[str]:
-    """Chinese is typed without spaces, so what looks like one word may be several, or a whole question."""
+    """Split what looks like one word. Chinese is typed without spaces, so it may be a whole question."""
     parts = re.findall(f"[{UNSPACED}]+|[^{UNSPACED}]+", word)
     split = (re.split(_FILLERS, each) if len(each) > _LONGEST_UNSPACED_WORD else [each] for each in parts)
     return [each for found in split for each in found if each] or [word]
 
 
 def _unspaced_words(run: str) -> Term:
-    """Where its words end is not known, so each character must stand beside one of its two neighbours."""
+    """Return a term for a stretch with no known word ends, in which each character must be beside a
+    neighbour.
+    """
     pairs = words_of(run)[:-1]
     inner = (f'"{one}" OR "{other}"' for one, other in pairwise(pairs[1:-1]))
     return Term(
@@ -110,7 +128,7 @@ def _term(text: str, is_quoted: bool) -> Term:
     if len(runs) == 1 and re.search(r"[+#]", text):  # c++, f#
         return Term(asked, re.compile(rf"(?<![a-z0-9]){re.escape(text)}"), True, runs)
     if len(runs) == 1 and not is_unspaced(runs[0]):
-        root, dot = _root_of(runs[0]), max(3, len(runs[0]) - 2)  # nextjs is Next.js too
+        root, dot = root_of(runs[0]), max(3, len(runs[0]) - 2)  # nextjs is Next.js too
         return Term(asked, re.compile(rf"{root[:dot]}\.?{root[dot:]}"), False, runs)
     pattern = r"(?:[^\w\n]|_)*".join(map(re.escape, runs))
     before, after = (
@@ -120,13 +138,53 @@ def _term(text: str, is_quoted: bool) -> Term:
     return Term(asked, re.compile(before + pattern + after), len(words) > 1, runs)
 
 
-def _root_of(word: str) -> str:
-    """The start that it shares with its stem, and so with most of the words that the index takes for it."""
+def stems_of(words: Sequence[str]) -> list[str]:
+    """Return each word as the index has it, with no English ending and no accents."""
     with closing(sqlite3.connect(":memory:")) as database:
-        database.execute("CREATE VIRTUAL TABLE word USING fts5(text, tokenize='porter unicode61')")
-        database.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(word, row)")
-        database.execute("INSERT INTO word VALUES (?)", [word])
-        stem: str = next(database.execute("SELECT term FROM stems"), [word])[0]
+        database.execute(
+            "CREATE VIRTUAL TABLE word USING fts5(text, tokenize='porter unicode61 remove_diacritics 2')"
+        )
+        database.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(word, instance)")
+        database.executemany("INSERT INTO word(rowid, text) VALUES (?, ?)", enumerate(words))
+        stems = dict(database.execute("SELECT doc, term FROM stems"))
+    return [stems.get(at, word) for at, word in enumerate(words)]
+
+
+@lru_cache(256)
+def root_of(word: str) -> str:
+    """Return the start that a word shares with its stem, and so with most words that the index
+    takes for it.
+    """
+    (stem,) = stems_of([word])
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(word, stem.removesuffix("i"), strict=False))
     shared = "".join(letter for letter, _ in pairs)
     return shared if len(shared) > 2 else word
+
+
+def misspellings_of(word: str) -> set[str]:
+    """Return the words from which one slip of the fingers makes this one."""
+    halves = [(word[:at], word[at:]) for at in range(len(word) + 1)]
+    return {
+        *(start + end[1:] for start, end in halves),
+        *(start + end[1::-1] + end[2:] for start, end in halves),
+        *(
+            start + letter + end[skip:]
+            for start, end in halves
+            for letter in ascii_lowercase
+            for skip in (0, 1)
+        ),
+    } - {word}
+
+
+def telling_words(terms: Sequence[Term]) -> list[str]:
+    """Return the words of a query that tell sessions apart.
+
+    Each pair of unspaced characters counts as one.
+    """
+    runs = (run for term in terms for run in term.runs)
+    words = [
+        word
+        for run in runs
+        for word in (words_of(run)[:-1] if is_unspaced(run) and run[1:] else words_of(run))
+    ]
+    return list(dict.fromkeys([each for each in words if each not in _STOP_WORDS] or words))

@@ -88,7 +88,7 @@ def add_up(
         report, owners = UsageReport(by), dict[int, tuple[Session, Summary]]()
         rows = index.rows("SELECT path, number, summary, notes, began FROM logs")
         cached = {
-            os.fsdecode(path): (number, Summary(*json.loads(summary)), notes, began)
+            os.fsdecode(path): (number, Summary.decode(summary), notes, began)
             for path, number, summary, notes, began in rows
         }
         ages = {}

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from tests.support.acts import COMMAND, cli, process
+from tests.support.acts import cli, process
 from tests.support.agent_homes import clean_up
 from tests.support.chats import claude_chat, codex_chat, keep_everything, project_folder, whole_id
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture
@@ -62,11 +63,10 @@ def test_several_matches_are_an_error_in_a_pipe_and_a_choice_at_a_terminal(calls
     claude_chat(2, "Something else", "a walrus")
     refusal = cli("resume", "walrus", expect=2).stderr
     assert whole_id(1) in refusal and whole_id(2) in refusal
-    ours, theirs = os.openpty()
-    os.write(ours, b"2\n")
-    subprocess.run([*COMMAND, "resume", "walrus"], stdin=theirs, stderr=theirs, check=True, timeout=60)
-    for each in (ours, theirs):
-        os.close(each)
+    with Terminal("resume", "walrus") as terminal:
+        terminal.expect("Something else")
+        terminal.type("\x1b[B\r")
+        terminal.wait()
     assert [each[-1] for each in calls()] == [whole_id(2)]
 
 

@@ -208,16 +208,16 @@ def test_only_its_owner_can_read_it(chats):
 
 
 def test_an_interrupted_build_carries_on(chats, monkeypatch):
-    read, real = [], content.read_content
+    read, real = [], content.Content
 
-    def read_content(history, session, **options):
+    def read_content(history, session):
         read.append(history.view.names.source)
         if len(read) == 3:
             raise KeyboardInterrupt
-        return real(history, session, **options)
+        return real(history, session)
 
     monkeypatch.setattr(tables, "_COMMIT_EVERY", -1)
-    monkeypatch.setattr(content, "read_content", read_content)
+    monkeypatch.setattr(content, "Content", read_content)
     cli("search", "apple", expect=130)
     assert sorted(numbers("search", "apple")) == [1, 2, 3]
     assert read[3:] == [read[2]]

@@ -74,6 +74,8 @@ def test_a_row_says_which_session_it_is(chats):
         "project": str(project_folder("shop")),
         "mtime": cli_json("ls", whole_id(1))["sessions"][0]["mtime"],
         "snippet": "The Swiss invoices need rounding",
+        "file": str(chats[0]),
+        "line": 3,
     }
     assert (
         "claude-code  ~/code/shop  The Swiss invoices need rounding  The Swiss invoices"

@@ -1,7 +1,7 @@
 """A model for the real programs to talk to, on loopback.
 
 A prompt's lines script it: `shell: COMMAND`, `delegate: PROMPT`, `sql: QUERY` and `write: FILE TEXT` each
-become one tool call, in turn.
+become one tool call, in turn. So does `recall: TOOL JSON`, for one of rolloutd's own MCP tools.
 """
 
 import json
@@ -15,7 +15,7 @@ from threading import Thread
 def next_order(turns):
     """`turns` has the text of each of the user's messages, and None for each tool's result."""
     last = max(index for index, each in enumerate(turns) if each is not None)
-    orders = re.findall(r"^(shell|delegate|sql|write): (.*)", turns[last], re.MULTILINE)[
+    orders = re.findall(r"^(shell|delegate|sql|write|recall): (.*)", turns[last], re.MULTILINE)[
         len(turns) - last - 1 :
     ]
     return orders[0] if orders else ("", "")
@@ -27,7 +27,7 @@ def words(content):
 
 def answer_codex(request, serial):
     heard = [each for each in request["input"] if each.get("role") == "user" or "output" in each]
-    _, command = next_order([None if "output" in each else words(each["content"]) for each in heard])
+    order, command = next_order([None if "output" in each else words(each["content"]) for each in heard])
     item = {
         "type": "message",
         "role": "assistant",
@@ -36,6 +36,9 @@ def answer_codex(request, serial):
     if command:
         arguments = json.dumps({"cmd": command, "login": False})
         item = {"type": "function_call", "name": "exec_command", "call_id": serial, "arguments": arguments}
+    if order == "recall":
+        name, given = command.split(" ", 1)
+        item |= {"namespace": "mcp__rolloutd", "name": name, "arguments": given}
     usage = {
         "input_tokens": 300,
         "input_tokens_details": {"cached_tokens": 200},
@@ -57,6 +60,8 @@ def answer_claude(request, serial):
         task = {"description": "Help", "prompt": text, "subagent_type": "general-purpose"}
         file = dict(zip(("file_path", "content"), text.split(" ", 1), strict=False))
         tools = {"shell": ("Bash", {"command": text}), "write": ("Write", file)}
+        if order == "recall":
+            tools[order] = f"mcp__rolloutd__{file['file_path']}", json.loads(file["content"])
         name, given = tools.get(order, ("Agent", task))
         call = {"type": "tool_use", "id": f"toolu_{serial}", "name": name, "input": {}}
         blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(given)}))

@@ -11,6 +11,9 @@ SECRET = "hunter2-Zq8vN3xKp7Lw0Rt5"
 AWKWARD = 'na/me"<Zq8vN3xKp7Lw0Rt5>\\é😀&x'
 _BODY = "Zq8vN3xKp7Lw0Rt5AAAAbbbbCCCCdddd\nEEEEffffGGGG/hhh+IIIIjjjj\nxy=="
 KEY = f"-----BEGIN TEST KEY-----\n{_BODY}\n-----END TEST KEY-----"
+TOKEN = (
+    "sk-ant-api03-" + "Zq8vN3xKp7Lw0Rt5Bm2Hy6Uc9Dj4Fs1Ge" * 2 + "Zq8vN3xKp7Lw0Rt5Bm2Hy6Uc9Dj" + "AA"
+)  # The detector knows it.
 CORE = b"Zq8vN3xKp7Lw0Rt5"  # which they all hold
 
 ESCAPINGS = {

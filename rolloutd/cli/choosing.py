@@ -1,0 +1,39 @@
+"""Turns the words given to `resume` or `show` into one session, with the picker's help at a terminal."""
+
+import sys
+from collections.abc import Sequence
+
+from rolloutd.actions.search import open_searcher, session_meant
+from rolloutd.catalog.catalog import Catalog
+from rolloutd.catalog.sessions import Session
+from rolloutd.cli.options import socket_path
+from rolloutd.cli.output import DeclinedError, progress_if_slow
+from rolloutd.errors import AmbiguousError, NotFoundError, UsageError
+from rolloutd.search.ranking import Wanted
+from rolloutd.text import local_time
+
+
+def choose_session(catalog: Catalog, words: Sequence[str], wanted: Wanted, command: str) -> Session:
+    """Return the session that the words mean. Where that is not one, a terminal gets the picker."""
+    found = session_meant(catalog, words, wanted, socket_path(), progress_if_slow) if words else []
+    if isinstance(found, Session):
+        return found
+    query = " ".join(f'"{each}"' if " " in each and '"' not in each else each for each in words)
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        from rolloutd.cli.picker import pick  # Its library takes a tenth of a second to load.
+
+        if match := pick(
+            open_searcher(catalog, socket_path(), progress_if_slow), wanted, query, f"{command}s"
+        ):
+            return catalog.session_at(match.path)
+        raise DeclinedError("Nothing was changed.")
+    if not words:
+        raise UsageError(f"There is no terminal to choose on. Give `rolloutd {command}` an id or some words.")
+    if found:
+        rows = [f"{each.id}  {local_time(each.summary.mtime)}  {each.summary.title}" for each in found]
+        raise AmbiguousError(" ".join(words), rows, len(rows), "Give more words, or one of these ids:")
+    which = "no session of an agent that can resume" if command == "resume" else "no session"
+    raise NotFoundError(
+        f"{' '.join(words)}: {which} has that id, or all those words. "
+        "`rolloutd search` has close matches, and `rolloutd grep` sees all of tools' output."
+    )
