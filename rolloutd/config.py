@@ -27,6 +27,8 @@ class Config:
     text: str | None  # This is None if there is no file.
     listed: tuple[Watch, ...]  # These are the watches that the file's tables name.
     watches: tuple[Watch, ...]  # These also include the usual folders of the other known agents.
+    sync_dir: Path | None = None
+    disabled: frozenset[str] = frozenset()  # Every table of these agents says that it is only to be observed.
 
     @property
     def exists(self) -> bool:
@@ -67,7 +69,7 @@ def load_config(path: Path | None) -> Config:
 def parse_config(path: Path, text: str | None) -> Config:
     """Parse and check a configuration's text, which is None if there is no file."""
     data = _parse_toml(path, text) if text else {}
-    _refuse_unknown(data, ["watch"], f"{path}:")
+    _refuse_unknown(data, ["watch", "sync_dir"], f"{path}:")
     tables = data.get("watch", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ConfigError(f"{path}: write each watch under [[watch]], with two brackets on each side.")
@@ -100,7 +102,13 @@ def parse_config(path: Path, text: str | None) -> Config:
     # An agent that no table names can still be searched. But a file with tables must ask for any change.
     others = [each for each in known_watches() if not any(overlap(each, other) for other in watches)]
     others = [replace(each, mode=Mode.OBSERVE) for each in others] if watches else others
-    return Config(path, text, watches, (*watches, *others))
+    try:
+        sync_dir = _folder(data["sync_dir"]) if "sync_dir" in data else None
+    except ValueError as error:
+        raise ConfigError(f"{path}: sync_dir = {to_json(data['sync_dir'])}: {error}") from None
+    modes = [(group[0].profile.name, table.get("mode")) for group, table in zip(groups, tables, strict=True)]
+    disabled = {name for name, _ in modes} - {name for name, mode in modes if mode != Mode.OBSERVE}
+    return Config(path, text, watches, (*watches, *others), sync_dir, frozenset(disabled))
 
 
 def read_text(path: Path) -> str:
@@ -134,6 +142,7 @@ def _refuse_unknown(table: dict[str, Any], known: Iterable[str], where: str) -> 
     for key in table:
         if key not in known:
             hint = "Put it under a [[watch]] line." if key in _PARSERS else _nearest(key, known)
+            hint = "Put it above the first [[watch]] line." if key == "sync_dir" else hint
             raise ConfigError(f"{where} unknown key {to_json(key)}. {hint}")
 
 

@@ -22,7 +22,7 @@ from rolloutd.platform import disk
 from rolloutd.platform.scratch import write_atomically
 from rolloutd.platform.sockets import ask
 from rolloutd.stores.methods import METHODS, terms_for
-from rolloutd.text import quoted, short_path
+from rolloutd.text import listed, quoted, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import SUGGESTED_FREE_AFTER, Mode, Watch
 
@@ -198,6 +198,36 @@ def plan_disabling(config_path: Path | None, agent: Agent) -> Change:
     way_back = [filled_in(advice_on(watches[0]).way_back, watches)] if watches else []
     text = tomlkit.dumps(document)
     return Change(before.path, None if text == before.text else text, way_back)
+
+
+def plan_syncing(config_path: Path | None, folder: Path | None) -> Change:
+    """Work out the change that makes this the sync folder, or with None turns syncing off."""
+    before = load_config(config_path)
+    if folder == before.sync_dir:
+        return Change(before.path, None, [])
+    document = tomlkit.parse(before.text or "")
+    if folder is None:
+        del document["sync_dir"]
+        return Change(before.path, tomlkit.dumps(document), [])
+    if not (folder.is_dir() or (folder.parent.is_dir() and not os.path.lexists(folder))):
+        raise UsageError(f"{folder}: this is no folder. Mount its disk, or create it first.")
+    if (
+        owner_of(folder)
+        or stores.is_own_folder(folder)
+        or any(each.reaches(folder) for each in before.watches)
+    ):
+        raise UsageError(f"{folder}: this is an agent's folder or the vault. Name a folder of its own.")
+    document["sync_dir"] = short_path(folder)
+    agents = listed(
+        [each.label for each in AGENTS.values() if each.is_synced and each.name not in before.disabled]
+    )
+    explanation = [
+        f"This copies the sessions of {agents} to {short_path(folder)}, and takes in those that your other "
+        "machines have put there. No logins or settings go with them.",
+        "They are not encrypted. Whoever can read that folder can read your conversations, "
+        "with any keys in them.",
+    ]
+    return Change(before.path, tomlkit.dumps(document), explanation)
 
 
 def apply(change: Change, socket: Path) -> bool:

@@ -1,45 +1,76 @@
-"""Merges other machines' sessions into this one's. It never writes to the folders that it imports from."""
+"""Merges other machines' sessions into this one's. It never writes to the folders that it imports from.
+
+The two machines' records are merged first. A secret that either has redacted is read from whichever copy
+still has it, and is overwritten both here and in all that arrives.
+"""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
-from rolloutd import stores
-from rolloutd.actions.batch import Task, after_changing, see_through, time_to_settle
-from rolloutd.actions.merging import Merge, Merger, Outcome
-from rolloutd.actions.secrets import redactor_for, why_unfit
+from rolloutd import clock, stores
+from rolloutd.actions.batch import Task, after_changing, carry_out, see_through, time_to_settle
+from rolloutd.actions.merging import Merge, Merger
+from rolloutd.actions.recorded import Handled, Secrets, learn_secrets, overwrites_in
+from rolloutd.actions.redact import StructureError, carry_out_redaction, plan_redaction, targets_to_search
+from rolloutd.actions.restore import deleted_on_purpose, keep_order_of_dates, plan_restoration
+from rolloutd.actions.secrets import redactor_for
+from rolloutd.actions.verdicts import Outcome
+from rolloutd.archive.pack import FRAME_SIZE
 from rolloutd.catalog.catalog import Catalog
-from rolloutd.catalog.foreign import Foreign, PassedOver, logs_under
-from rolloutd.errors import BusyError, NotFoundError, RefusedError, RolloutdError, UsageError, about, explain
+from rolloutd.catalog.foreign import (
+    Foreign,
+    ForeignDeletion,
+    ForeignRecord,
+    ForeignTitles,
+    Found,
+    PassedOver,
+    logs_under,
+)
+from rolloutd.catalog.keys import Key
+from rolloutd.catalog.sessions import Session
+from rolloutd.catalog.targets import merged, target_for
+from rolloutd.errors import BusyError, NotFoundError, RefusedError, RolloutdError, UsageError, about
 from rolloutd.heartbeat import Heartbeat, Progress, no_heartbeat
+from rolloutd.log.reading.log import Log
+from rolloutd.log.redactor import Redactor, masking
 from rolloutd.log.writing.edit import Editor
 from rolloutd.log.writing.repair import heal
 from rolloutd.log.writing.seal import seal
 from rolloutd.log.writing.take_in import Incoming
 from rolloutd.platform import disk
+from rolloutd.policy.actions import Rule
+from rolloutd.search.index import look_again
 from rolloutd.stores.methods import editor_of, method_of, terms_for
+from rolloutd.stores.packing import candidates_among, pack_arrivals, packs_lock, start_mirrors
+from rolloutd.stores.record import Overwrite, Record, Return
 from rolloutd.units import BLOCK, MiB, format_size
 
-_WRITTEN = (Outcome.ADDED, Outcome.EXTENDED, Outcome.DIVERGED, Outcome.HEALED)
+WRITTEN = (Outcome.ADDED, Outcome.EXTENDED, Outcome.UPDATED, Outcome.DIVERGED, Outcome.HEALED)
+_FEWEST_PACKED = 20  # So many new files go straight into a pack, and do not each get an archive first.
 _HEADROOM = 4 * MiB
+_LEFT = "a secret that was redacted on another machine is left here"
 
 
 @dataclass
 class Import:
-    """The plan of an import, in which failures are noted when it is carried out.
+    """The plan of an import, in which failures are noted when it is carried out."""
 
-    `secrets` are those that were redacted here, and must be redacted in the new lines too.
-    """
-
+    record: Record  # This has the entries of both machines.
+    secrets: Secrets
     merges: list[Merge]
     passed_over: list[PassedOver]
-    secrets: list[str]
+    titles: list[ForeignTitles]
+    redacted_here: int = 0  # So many of this machine's sessions had a secret that was redacted elsewhere.
 
     @property
     def to_write(self) -> list[Merge]:
-        return [each for each in self.merges if each.outcome in _WRITTEN]
+        return [each for each in self.merges if each.outcome in WRITTEN]
 
     @property
     def failures(self) -> list[PassedOver]:
@@ -72,7 +103,12 @@ class Import:
         ]
         passed_over = [{"path": each.path, "reason": each.why} for each in self.passed_over]
         totals = {each: self.sessions()[each] for each in Outcome}
-        return {"files": files, "passed_over": passed_over, "totals": totals, "redacted": bool(self.secrets)}
+        return {
+            "files": files,
+            "passed_over": passed_over,
+            "totals": totals,
+            "redacted": bool(self.secrets.known),
+        }
 
 
 def plan_import(
@@ -80,19 +116,57 @@ def plan_import(
 ) -> Import:
     """Work out what to do with each log under these paths, without changing anything.
 
-    Raise if there is too little space. With `takes_removed`, sessions that were deleted here are taken too.
+    Raise if there is too little space. With `takes_removed`, sessions that were deleted are taken too.
     """
     stores.require_vault()  # Even what goes to no vault is kept on the same disk.
     tops = dict.fromkeys(map(_folder_at, paths))
-    found = [each for top in tops for each in logs_under(top, catalog.watches)]
+    found, record = [each for top in tops for each in logs_under(top, catalog.watches)], Record()
+    for each in (each for each in found if isinstance(each, ForeignRecord)):
+        record.merge(text_of(each.log))
+    ours = (
+        catalog.sessions(targets_to_search(catalog, (), recursive=False)) if record.of_kind(Overwrite) else []
+    )
+    return plan_merging(catalog, found, record, ours, progress, takes_removed=takes_removed)
+
+
+def text_of(log: Log) -> bytes:
+    with log.history() as history:
+        return b"".join(history.chunks())
+
+
+def plan_merging(
+    catalog: Catalog,
+    found: Sequence[Found],
+    record: Record,
+    ours: Sequence[Session],
+    progress: Progress,
+    *,
+    takes_removed: bool = False,
+    other_copies: Iterable[tuple[Key, Log]] = (),
+) -> Import:
+    """Decide on each log that was found.
+
+    Secrets are read from those, from `ours` and from any other copies.
+    """
     foreign = [each for each in found if isinstance(each, Foreign)]
-    merger, merges = Merger(catalog, foreign, takes_removed=takes_removed), []
+    merger, merges = Merger(catalog, foreign, record, takes_removed=takes_removed), []
+    for deletion in (each for each in found if isinstance(each, ForeignDeletion)):
+        if deletion.deletion.rule == Rule.REQUEST:
+            merger.note_deletion(*deletion)
+    theirs = ((merger.key_of(each), each.log) for each in foreign)
+    secrets = learn_secrets(record, ours, chain(theirs, other_copies))
+    merger.redactor = secrets.redactor()
     with progress("Comparing", len(foreign)) as heartbeat:
         for each in sorted(_longest_first(foreign), key=merger.is_own_log, reverse=True):
             merges.append(merger.merge(each))
             heartbeat(1)
-    secrets = sorted(each for each in merger.secrets if not why_unfit(each))
-    plan = Import(merges, [each for each in found if isinstance(each, PassedOver)], secrets)
+    passed_over = [each for each in found if isinstance(each, PassedOver)]
+    plan = Import(
+        record, secrets, merges, passed_over, [each for each in found if isinstance(each, ForeignTitles)]
+    )
+    if takes_removed:
+        taken = {each.key[:2] for each in merges if not each.error} & record.removals().keys()
+        record.add(Return(*each, float(clock.now())) for each in sorted(taken))
     _require_space_for(plan.to_write)
     return plan
 
@@ -122,12 +196,13 @@ def _longest_first(foreign: list[Foreign]) -> list[Foreign]:
 
 
 def _require_space_for(merges: list[Merge]) -> None:
-    needed, places = Counter[int](), {}
+    needed, places, existing = Counter[int](), {}, cache(disk.nearest_existing)
+    device_of = cache(lambda folder: folder.stat().st_dev)
     for each in merges:
-        folder = disk.nearest_existing(each.ours.names.archive_folder)
-        places[device := folder.stat().st_dev] = folder
+        folder = existing(each.ours.names.archive_folder)
+        places[device_of(folder)] = folder
         is_plain = not terms_for(each.watch).archives
-        needed[device] += each.size * (3 if is_plain else 1) + 3 * BLOCK  # with its parity
+        needed[device_of(folder)] += each.size * (3 if is_plain else 1) + 3 * BLOCK  # with its parity
     for device, size in needed.items():
         if (free := disk.free_space(places[device])) < size + _HEADROOM:
             raise RefusedError(
@@ -145,32 +220,131 @@ def _repair_from_parity(merges: list[Merge]) -> None:
         try:
             heal(Editor(each.ours, each.watch, method_of(each.watch)), no_heartbeat)
         except (OSError, RolloutdError) as error:
-            each.outcome, each.error = Outcome.FAILED, explain(error)
+            each.fail(error)
 
 
-def carry_out_import(plan: Import, progress: Progress) -> None:
+def carry_out_import(catalog: Catalog, plan: Import, progress: Progress) -> None:
     """Take in every log that the plan has something to write for, and note in the plan those that fail."""
-    redactor = redactor_for(plan.secrets) if plan.secrets else None
+    plan.record.save()
+    _redact_here(catalog, plan, progress)
     _repair_from_parity([each for each in plan.merges if each.needs_repair])
     merges = [each for each in plan.to_write if not (each.needs_repair and each.outcome == Outcome.HEALED)]
-    editors = {each: editor_of(each.ours, each.watch) for each in merges}
+    masked = set[Merge]()
+    if redactor := plan.secrets.redactor():
+        entries = {each: overwrites_in(each.key, each.theirs, redactor) for each in merges}
+        masked = {each for each in merges if entries[each]}
+        plan.record.add(chain(*entries.values()))
+        plan.record.save()
     with progress("Importing", len(merges)) as heartbeat:
+        packed = _pack_new_files([each for each in merges if each not in masked], heartbeat)
         # A session's own log comes last, so that it is never there without its side files.
         for is_own_log in (False, True):
-            some = [each for each in merges if (each.ours.source == each.owner) == is_own_log]
-            incoming = (Incoming(each.theirs, redactor, each.outcome == Outcome.HEALED) for each in some)
-            tasks = [
-                _taking_in(editors[each], one, heartbeat) for each, one in zip(some, incoming, strict=True)
+            some = [
+                each
+                for each in merges
+                if (each.ours.source == each.owner) == is_own_log and each not in packed
             ]
+            tasks = [_taking_in(each, redactor, heartbeat) for each in some]
             for each, error in zip(some, see_through(tasks), strict=True):
                 if error:
-                    each.outcome, each.error = Outcome.FAILED, explain(error)
-    after_changing(editors.values())
+                    each.fail(error)
+    after_changing(editor_of(each.ours, each.watch) for each in merges)
+    has_new_titles = [_add_titles(each, redactor) for each in plan.titles]
+    _update_agents_files(catalog, [each for each in plan.merges if each.lags or each.outcome in WRITTEN])
+    if merges or any(has_new_titles):
+        look_again()
 
 
-def _taking_in(editor: Editor, incoming: Incoming, heartbeat: Heartbeat) -> Task:
+def _redact_here(catalog: Catalog, plan: Import, progress: Progress) -> None:
+    """Overwrite, in all of this machine's files, the secrets that it has yet to be searched for."""
+    targets, groups = (
+        targets_to_search(catalog, (), recursive=False) if plan.secrets.due else [],
+        [sorted(plan.secrets.due)],
+    )
+    for group in filter(None, groups):
+        try:
+            redaction = plan_redaction(catalog, targets, redactor_for(group), progress)
+            carry_out_redaction(redaction, progress)
+            plan.redacted_here += len(redaction.done)
+            left = (PassedOver(path, f"{_LEFT}: {why}", True) for path, why in redaction.left.items())
+            plan.passed_over += left
+        except StructureError as error:
+            if group[1:]:  # One secret that cannot be overwritten must not keep the others in.
+                groups += ([each] for each in group)
+            else:
+                plan.passed_over.append(PassedOver(error.path, f"{_LEFT}: {error.why}", True))
+        catalog.refresh()
+    Handled().add(plan.secrets.entries)
+
+
+def _pack_new_files(merges: list[Merge], heartbeat: Heartbeat) -> set[Merge]:
+    """Put the vault's new files straight into packs if there are many, and return those that are packed."""
+    new = {
+        each: facts
+        for each in sorted(merges, key=lambda each: each.theirs.reading_order())
+        if each.outcome == Outcome.ADDED and each.watch.packs and (facts := each.theirs.listed_facts())
+        if facts.history_size <= FRAME_SIZE
+        and not facts.problem
+        and (facts.archive.is_packed or not facts.is_stored)
+    }
+    if len(new) < _FEWEST_PACKED:
+        return set()
+    arrivals = [
+        (candidate, each.theirs)
+        for each, facts in new.items()
+        for candidate in candidates_among(
+            [each.ours],
+            [facts._replace(path=each.ours.source)],
+            each.watch.profile.resume_id(each.owner),
+            each.watch.profile.name,
+        )
+    ]
+    with suppress(OSError, RolloutdError):  # Each file is then tried alone, and named if it fails again.
+        start_mirrors(candidate for candidate, _ in arrivals)
+        with packs_lock():
+            pack_arrivals(arrivals, heartbeat, parity=any(each.watch.parity for each in new))
+            return set(new)
+    return set()
+
+
+def _add_titles(titles: ForeignTitles, redactor: Redactor | None) -> bool:
+    """Append to an agent's list of titles those that are news to it, and return whether there were any."""
+    ours = titles.place.read_bytes() if titles.place.is_file() else b""
+    theirs = b"".join(masking(redactor, lambda: iter([text_of(titles.log)]))())
+    if lines := titles.agent.titles_to_add(ours, theirs):
+        disk.make_folders(titles.place.parent)
+        with open(titles.place, "ab", opener=partial(os.open, mode=0o600)) as file:  # as the agent does
+            file.write(b"".join([b"" if ours[-1:] in b"\n" else b"\n", *lines]))
+    return bool(lines)
+
+
+def _update_agents_files(catalog: Catalog, merges: list[Merge]) -> None:
+    """Give the agent what a session has gained in the vault, if that session is in the agent's folder.
+
+    Otherwise its next turn here would go on from before the other machine's.
+    """
+    in_place, exists = defaultdict[Path, list[Merge]](list), cache(os.path.lexists)
+    for each in (each for each in merges if each.watch.profile.uses_vault and each.ours.store == "vault"):
+        if path := next(filter(exists, (each.owner, each.ours.source)), None):
+            in_place[path].append(each)
+    if not in_place:
+        return
+    catalog.refresh()
+    sessions = catalog.sessions(merged([target_for(each, catalog.watches) for each in in_place]))
+    keep_order_of_dates(plans := [plan_restoration(each, deleted_on_purpose(each)) for each in sessions])
+    carry_out([job for each in plans for job in each.other_jobs])
+    carry_out([each.job for each in plans if each.job and not each.was_whole])
+    for plan in (each for each in plans if isinstance(each.error, BusyError)):
+        for each in in_place[plan.source]:
+            each.fail(BusyError(f"its new lines are only in the vault for now: {plan.error}"))
+
+
+def _taking_in(merge: Merge, redactor: Redactor | None, heartbeat: Heartbeat) -> Task:
     """Take in one log and seal its archive, yielding the seconds to wait whenever a change must settle."""
-    method, is_taken = method_of(editor.watch), False
+    editor, method, is_taken = editor_of(merge.ours, merge.watch), method_of(merge.watch), False
+    incoming = Incoming(
+        merge.theirs, redactor, merge.outcome == Outcome.HEALED, merge.outcome == Outcome.UPDATED
+    )
     disk.make_folders(editor.names.archive_folder)
     while True:
         with about(editor.names.source), editor.edit(damaged_too=incoming.heals) as edit:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rolloutd import stores
+from rolloutd.actions.sync.state import Origins
 from rolloutd.agents import AGENTS
 from rolloutd.agents.places import Use
 from rolloutd.catalog.catalog import Catalog
@@ -30,6 +31,7 @@ class Row:
     own: Summary
     others: dict[str, Summary]  # its side files and copies, by path
     id: str = ""
+    machine: str = ""  # It began on this other machine.
 
     def __post_init__(self) -> None:
         self.path, self.every = self.session.log.source, [self.own, *self.others.values()]
@@ -69,6 +71,7 @@ class Row:
             "title": own.title,
             "profile": own.profile or None,
             "project": own.project or None,
+            "machine": self.machine or None,
             "mtime": own.mtime,
             "lines": own.lines,
             "first_line": own.first_line,
@@ -198,6 +201,9 @@ def list_sessions(
     budget = float("inf") if count_all else _COUNTED_FOR_FREE
     every = described(catalog.sessions(targets), progress, are_all=are_all, budget=budget)
     rows = [row for row in every if row.session.is_conversation and wanted.takes(row.own)]
+    origins = Origins()
+    for row in rows:
+        row.machine = origins.of(row.own.profile, row.path)
     shared = {each.watch.path: stores.shared_size(each.watch.path) for each in targets if not each.only}
     return SessionList(rows, shared, [(row.path, row.id) for row in every])
 

@@ -1,18 +1,15 @@
 """Decides what an import should do with each of another machine's logs. It changes nothing.
 
-"Theirs" is the other machine's copy of a log, and "ours" is one that is here. `verdict_on` compares one such
-pair. Where copies have diverged, each is kept as a *side* of the log. `Merger` compares theirs with every
-side here, in whichever project that lies, so the outcome does not depend on the order in which machines
-import from each other.
+"Theirs" is the other machine's copy of a log, and "ours" is one that is here. Where copies have diverged,
+each is kept as a *side* of the log. `Merger` compares theirs with every side here, in whichever project that
+lies, so the outcome does not depend on the order in which machines import from each other.
 """
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -20,165 +17,28 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd import stores
-from rolloutd.actions.redacted import was_redacted
+from rolloutd.actions.recorded import is_covered
+from rolloutd.actions.verdicts import Outcome, Verdict, verdict_on
 from rolloutd.agents.layout import NO_PROJECT
-from rolloutd.archive.state import NOTHING_ARCHIVED, State
+from rolloutd.archive.diff import split_lines
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.folders import belonging_of
 from rolloutd.catalog.foreign import Foreign, home_of_branch
+from rolloutd.catalog.keys import Key, key_of
 from rolloutd.catalog.sessions import sessions_among
 from rolloutd.catalog.targets import imported_watch
-from rolloutd.errors import DamagedError, RefusedError, RolloutdError, about, explain
+from rolloutd.errors import BusyError, RefusedError, RolloutdError, about, explain
+from rolloutd.jsonline import LONGEST_PARSED_LINE
 from rolloutd.log.masks import masks_in
-from rolloutd.log.reading.comparison import (
-    Comparison,
-    Text,
-    compare,
-    have_the_same_records,
-    lies_within,
-    unfinished_size,
-)
-from rolloutd.log.reading.identity import Edges, says_it_is_lean
-from rolloutd.log.reading.listing import read_deletions
+from rolloutd.log.reading.listing import Deletion, read_deletions
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
-from rolloutd.platform.folders import imported_folder
-from rolloutd.policy.actions import Step
+from rolloutd.log.redactor import Redactor
+from rolloutd.log.spots import marks_of, shape_of
+from rolloutd.platform.folders import imported_folder, state_folder
+from rolloutd.policy.actions import Rule, Step
+from rolloutd.stores.record import Record, Removal, Revision
 from rolloutd.watch import Watch
-
-
-class Outcome(StrEnum):
-    """What importing one log means for this machine's copy of it."""
-
-    PRESENT = "present"  # all of it is here already
-    ADDED = "added"
-    EXTENDED = "extended"
-    DIVERGED = "diverged"
-    HEALED = "healed"
-    REMOVED = "removed"  # it was deleted here, so it is not imported
-    FAILED = "failed"
-
-
-class Verdict(NamedTuple):
-    """The result of comparing another machine's copy of a log with one copy here."""
-
-    outcome: Outcome
-    comparison: Comparison
-    saw_all_of_ours: bool = True  # neither damage nor a trim has hidden any of it
-    is_healable: bool = False  # ours is damaged, but no worse than its own parity can heal
-
-
-class _Damage(NamedTuple):
-    size: int  # of the history, as far as that is known
-    state: State = NOTHING_ARCHIVED  # the archive's last state, if that can be read
-
-
-def verdict_on(log: Log, theirs: History) -> Verdict:
-    """Compare another machine's history with a log here, and return what importing it would mean."""
-    # Try the commonest case first, since it is the cheapest.
-    with suppress(DamagedError), log.history() as ours:
-        ours.warns_of_healing = False
-        if have_the_same_records(ours, theirs) and not (ours.view.archive and ours.view.archive.healed):
-            return Verdict(Outcome.PRESENT, Comparison(ours.size))
-    damage = _damage_in(log, despite_parity=False)
-    if damage and (lasting := _damage_in(log, despite_parity=True)):
-        return _against_damaged(log, lasting, theirs)
-    with log.history() as ours:
-        ours.warns_of_healing = False
-        verdict = _against_sound(ours, theirs)
-    return verdict._replace(is_healable=damage is not None)
-
-
-def _against_sound(ours: History, theirs: History) -> Verdict:
-    start = max(ours.first.size, theirs.first.size)
-    if start > ours.size:  # a trim has taken all that the two could be compared by
-        return Verdict(Outcome.DIVERGED, Comparison(0), saw_all_of_ours=False)
-    their_text = partial(theirs.lines_to_merge, start)
-    found = compare(partial(ours.lines_to_merge, start), their_text)
-    if found.has_all_of_theirs or _is_older_version(ours, their_text):
-        return Verdict(Outcome.PRESENT, found)
-    # What is added to a file that is rewritten whole must not be joined to the middle of its last line.
-    if not found.has_all_of_ours or (ours.view.source and not ours.is_transcript and ours.ends_mid_line()):
-        return Verdict(Outcome.DIVERGED, found, saw_all_of_ours=not start)
-    unfinished = unfinished_size(theirs)
-    adds_nothing = unfinished and sum(map(len, their_text())) - unfinished <= found.shared
-    return Verdict(Outcome.PRESENT if adds_nothing else Outcome.EXTENDED, found)
-
-
-def _is_older_version(ours: History, theirs: Text) -> bool:
-    """Return whether all of their text is in our history, counting its earlier versions.
-
-    Text that was edited out here is still kept there, and must not come back.
-    """
-    if not (ours.generation_start or ours.has_older_version):
-        return False
-    return compare(ours.chunks, theirs).has_all_of_theirs or lies_within(ours.chunks, theirs)
-
-
-def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
-    """Return what is known of a damaged log, or None if it is sound.
-
-    With `despite_parity`, only damage that its parity cannot heal counts.
-    """
-    damage = _Damage(1)
-    try:
-        with log.view() as view:
-            if despite_parity:
-                view.use_parity()
-            if archive := view.archive:
-                size = max(1, view.state.end.size, archive.head.history_size if archive.head else 0)
-                damage = _Damage(size, NOTHING_ARCHIVED if archive.is_short else view.state)
-                archive.check_frames()
-            elif view.is_packed:
-                damage = _Damage(max(1, log.facts_of(view).history_size))
-                for _ in log.texts_in_packs():
-                    pass
-            elif view.original and not view.source:
-                # Read to the end, so that its checksum is checked.
-                for _ in view.original.chunks(0, view.original.size() + 1):
-                    pass
-            return damage if view.damage else None
-    except DamagedError:
-        return damage
-
-
-def _against_damaged(log: Log, damage: _Damage, theirs: History) -> Verdict:
-    """Return the verdict on their copy of a log that is damaged here.
-
-    Theirs heals ours if it has all that can still be read here, and fits all that is known of the rest.
-    """
-
-    def readable() -> Iterator[bytes]:
-        with suppress(DamagedError), log.history() as ours:
-            source = ours.view.source
-            is_full = source and not ours.state.source.covers and not says_it_is_lean(source)
-            yield from source.chunks(0, source.size()) if source and is_full else ours.lines_to_merge()
-
-    found = compare(readable, theirs.lines_to_merge)
-    saw_all = found.has_all_of_ours and found.shared >= damage.size
-    if found.has_all_of_ours and (saw_all or _has_the_rest(theirs, damage)):
-        return Verdict(Outcome.HEALED, found, saw_all)
-    return Verdict(Outcome.PRESENT if found.has_all_of_theirs else Outcome.DIVERGED, found, saw_all)
-
-
-def _has_the_rest(theirs: History, damage: _Damage) -> bool:
-    """Return whether their copy fits what is known of the unreadable part of ours.
-
-    The archive's last state has a hash of the file's first and last bytes, unless that was a lean file.
-    Without that hash, only the sizes are compared.
-    """
-    state, cursor = damage.state, damage.state.source
-    if cursor.offset and cursor.offset == state.end.size - state.start.size and not cursor.lean_size:
-        edges = Edges()
-        for chunk in theirs.chunks(state.start.size, state.end.size):
-            edges = edges.then(chunk)
-        return edges.digest == cursor.edges
-    return theirs.size == damage.size or sum(map(len, theirs.lines_to_merge())) >= damage.size
-
-
-def shows_a_redaction(history: History) -> bool:
-    """Return whether any line has a mask, which is what a redaction leaves in place of a secret."""
-    return any(map(masks_in, history.lines()))
 
 
 @dataclass(eq=False)
@@ -190,10 +50,18 @@ class Merge:
     ours: Log  # the log here, which may not exist yet
     watch: Watch
     owner: Path  # its session's own log here
+    key: Key
     size: int = 0  # roughly the disk space that it will take
     beside: Path | None = None  # the side that it has diverged from
     error: str = ""
     needs_repair: bool = False  # whether ours must be healed from its parity before anything is added
+    shared: int = 0  # So many bytes of it are here already.
+    lags: bool = False  # The agent's own file lacks lines that an earlier import has brought.
+    is_busy: bool = False  # It has failed only because the agent is using the session.
+
+    def fail(self, error: Exception) -> None:
+        self.outcome, self.is_busy = Outcome.FAILED, isinstance(error, BusyError)
+        self.error = explain(error).removeprefix(f"{self.theirs.source}: ")
 
 
 class _Identity(NamedTuple):
@@ -216,15 +84,20 @@ class _Side(NamedTuple):
 class Merger:
     """Decides on other machines' logs one by one, allowing for those that it has already decided to take."""
 
-    def __init__(self, catalog: Catalog, foreign: Sequence[Foreign], *, takes_removed: bool) -> None:
-        self.secrets: set[str] = set()  # redacted here, and learnt from the copies that were not
-        self._takes_removed = takes_removed
+    def __init__(
+        self, catalog: Catalog, foreign: Sequence[Foreign], record: Record, *, takes_removed: bool
+    ) -> None:
+        self.redactor: Redactor | None = None  # This has the secrets that count as overwritten in every copy.
+        self._takes_removed, self._record = takes_removed, record
         # This has the new id of each session that goes by another id here, by the path of its own log there.
         self._new_ids: dict[Path, str] = {}
         self._paths = {each.place for each in foreign}
+        self._neighbours: dict[Path, Log] = {}
         self._sides = defaultdict[_Identity, list[_Side]](list)
         self._folders: dict[tuple[str, str], Path] = {}  # the folder of each session here, by agent and id
-        self._removed, self._removed_logs = set[_Identity](), set[str]()
+        self._removals, self._arriving = record.removals(), set[Path]()
+        self._recorded = {each[:2] for each in record.of_kind(Removal)}
+        self._revisions = set(record.of_kind(Revision))
         for watch in dict.fromkeys(each.watch for each in foreign):
             self._look_around(catalog, watch)
 
@@ -234,6 +107,8 @@ class Merger:
         has_siblings = watch.path.name in agent.folder_names()
         roots = agent.roots_with(watch.path) if has_siblings else [watch.path]
         places = [replace(watch, path=each) for each in roots]
+        homes = (each for each in catalog.watches if each.profile is agent and agent.offered_method)
+        places += [each.with_method(agent.offered_method) for each in homes if each.path not in roots]
         elsewhere = replace(imported_watch(), path=imported_folder() / agent.name)
         found = [folder for each in (*places, elsewhere) for folder in catalog.folders(each)]
         sessions = sessions_among(found)
@@ -241,28 +116,42 @@ class Merger:
         for session in sessions:
             superseded = session.superseded_logs()
             for member in session.members:
-                log, (identity, owner) = member.log, self._identify(watch, member.log.source)
+                log, (identity, owner) = member.log, self._identify(watch, member.log.source, member.log)
                 if all(side.log.source != log.source for side in self._sides[identity]):
                     self._sides[identity].append(_Side(log, member.watch, log, log in superseded))
                 if member.watch is not elsewhere and NO_PROJECT not in owner.parts:
                     self._folders.setdefault(identity[:2], agent.standing_for(owner).parent)
-        for listing in (each.listing for each in found if not self._takes_removed):
+        for listing in (each.listing for each in found):
             for deletion in read_deletions(listing.folder, listing.records):
-                if deletion.action == Step.DELETE:
-                    self._removed.add(self._identify(watch, deletion.path)[0])
-                    self._removed_logs.add(agent.resume_id(deletion.path))
+                self.note_deletion(watch, deletion)
 
-    def _identify(self, watch: Watch, source: Path) -> tuple[_Identity, Path]:
+    def note_deletion(self, watch: Watch, deletion: Deletion) -> None:
+        """Keep out a log that a folder's own list of deletions has, unless the record knows of its session.
+
+        That list has what quotas and `prune` have deleted, and what `rm` did before there was a record.
+        """
+        agent, owner = watch.profile, self._identify(watch, deletion.path)[1]
+        key, is_whole = key_of(agent, deletion.path, owner), bool(agent.resume_id(deletion.path))
+        if deletion.action == Step.DELETE and key[:2] not in self._recorded:
+            removal = Removal(*key, is_whole, "", float(deletion.time))
+            self._removals.setdefault(key[:2], []).append(removal)
+            self._record.add([removal] if deletion.rule == Rule.REQUEST else [])
+
+    def _identify(self, watch: Watch, source: Path, log: Log | None = None) -> tuple[_Identity, Path]:
         """Return the identity of a file, and the path of its session's own log."""
         agent = watch.profile
-        owner = belonging_of(watch, source, self._paths.__contains__).owner
+        owner = belonging_of(watch, source, self._paths.__contains__, log).owner
         trunk = agent.trunk_of(owner)
         file = os.path.relpath(agent.trunk_of(source), owner.parent)
         return _Identity(agent.name, agent.resume_id(trunk) or str(trunk), file), owner
 
     def is_own_log(self, foreign: Foreign) -> bool:
         """Return whether this is a session's own log, as opposed to one of its side files."""
-        return self._identify(foreign.watch, foreign.place)[1] == foreign.place
+        return self._identify(foreign.watch, foreign.place, foreign.log)[1] == foreign.place
+
+    def key_of(self, foreign: Foreign) -> Key:
+        owner = self._identify(foreign.watch, foreign.place, foreign.log)[1]
+        return key_of(foreign.watch.profile, foreign.place, owner)
 
     def merge(self, foreign: Foreign) -> Merge:
         """Decide what becomes of one log. An error is returned as a merge that has failed.
@@ -271,15 +160,17 @@ class Merger:
         follow their log, and a log that is about to be added needs no extending.
         """
         here, identity, owner = self._placed_here(foreign)
+        key = key_of(foreign.watch.profile, here.place, owner)
         try:
             with about(foreign.log.source), foreign.log.history() as theirs:
                 if theirs.view.archive is None and theirs.has_unexplained_lean():
                     raise RefusedError("it is a lean file without its archive. Copy the two together.")
-                merge = self._merge(here, theirs, identity, owner)
+                merge = self._merge(here, theirs, self._sides[identity], key, owner)
         except (OSError, RolloutdError) as error:
-            why = explain(error).removeprefix(f"{foreign.log.source}: ")
             ours = stores.log_for(here.place, foreign.watch)
-            return Merge(foreign.log, Outcome.FAILED, ours, foreign.watch, owner, error=why)
+            merge = Merge(foreign.log, Outcome.FAILED, ours, foreign.watch, owner, key)
+            merge.fail(error)
+            return merge
         kept_as = foreign.watch.profile.original_name(merge.ours.source.name)
         if here.place == owner and kept_as != owner.name and merge.outcome != Outcome.REMOVED:
             self._new_ids[foreign.log.source] = Path(kept_as).stem
@@ -292,11 +183,11 @@ class Merger:
         The place is in the project where its session is here, and under the id that its side has here.
         """
         watch, place = foreign.watch, foreign.place
-        identity, owner = self._identify(watch, place)
+        identity, owner = self._identify(watch, place, foreign.log)
         if NO_PROJECT in owner.parts:
             if new_id := self._new_ids.get(_their_home(foreign) / owner.stem):
                 place = Path(str(place).replace(owner.stem, new_id))
-                identity, owner = self._identify(watch, place)
+                identity, owner = self._identify(watch, place, foreign.log)
             return (
                 foreign._replace(place=place),
                 identity,
@@ -307,7 +198,7 @@ class Merger:
             parts = (new_id if each == owner.stem else each for each in place.relative_to(owner.parent).parts)
             self._paths.add(owner.with_stem(new_id))
             place = owner.parent.joinpath(*parts)
-            identity, owner = self._identify(watch, place)
+            identity, owner = self._identify(watch, place, foreign.log)
         theirs = watch.profile.standing_for(owner).parent
         ours = self._folders.setdefault(identity[:2], theirs)
         if ours != theirs:
@@ -316,76 +207,129 @@ class Merger:
             )
         return foreign._replace(place=place), identity, owner
 
-    def _merge(self, foreign: Foreign, theirs: History, identity: _Identity, owner: Path) -> Merge:
-        sides = self._sides[identity]
+    def _merge(self, foreign: Foreign, theirs: History, sides: list[_Side], key: Key, owner: Path) -> Merge:
         sides.sort(key=lambda each: (each.is_superseded, each.log.source.name != foreign.place.name))
+        found, fork = self._compare(foreign, theirs, sides, key)
+        for outcome in (Outcome.PRESENT, Outcome.HEALED, Outcome.UPDATED, Outcome.EXTENDED):
+            if outcome in found:
+                side, verdict = found[outcome]
+                own = side.log.source if foreign.place == owner else owner
+                merge = Merge(foreign.log, outcome, side.log, side.watch, own, key, _size_of(theirs))
+                merge.shared, merge.lags = verdict.comparison.shared, verdict.lags
+                merge.needs_repair = verdict.is_healable and side.text is side.log
+                if outcome == Outcome.PRESENT:
+                    return replace(merge, outcome=Outcome.HEALED) if merge.needs_repair else merge
+                if outcome == Outcome.EXTENDED and self._adds_removed_lines(key, theirs, merge.shared):
+                    return replace(merge, outcome=Outcome.REMOVED)
+                if outcome != Outcome.HEALED and foreign.watch.profile.is_running(own):
+                    raise BusyError(
+                        f"{foreign.watch.profile.label} has this session open here. Quit it first."
+                    )
+                sides[sides.index(side)] = side._replace(text=foreign.log)
+                return merge
+        watch, place = self._free_place(foreign, sides, fork)
+        own, outcome = (
+            place if foreign.place == owner else owner,
+            Outcome.DIVERGED if sides else Outcome.ADDED,
+        )
+        merge = Merge(foreign.log, outcome, self._log_for(place, watch), watch, own, key, _size_of(theirs))
+        merge.beside = sides[0].log.source if sides else None
+        if self._was_removed(merge, theirs):
+            return replace(merge, outcome=Outcome.REMOVED)
+        if theirs.view.damage:
+            raise theirs.view.damage_error()
+        sides.append(_Side(merge.ours, watch, foreign.log))
+        self._arriving.add(place)
+        return merge
+
+    def _compare(
+        self, foreign: Foreign, theirs: History, sides: list[_Side], key: Key
+    ) -> tuple[dict[Outcome, tuple[_Side, Verdict]], bytes]:
+        """Return the first side with each verdict, and their first line that differs from one.
+
+        Raise if taking their copy might bring back a secret whose redaction is not in the record.
+        """
         found: dict[Outcome, tuple[_Side, Verdict]] = {}
-        fork, may_unmask = b"", False
+        fork, may_unmask, is_only_masked = b"", False, False
         for side in sides:
-            verdict = verdict_on(side.text, theirs)
-            self.secrets |= verdict.comparison.secrets
+            verdict = verdict_on(side.text, theirs, self.redactor)
+            if (
+                not theirs.is_transcript
+                and self._revisions
+                and (later := self._by_revisions(key, side, foreign))
+            ):
+                verdict = verdict._replace(outcome=later)
             # Lines that went to a superseded side would be in neither `show` nor `restore`.
             has_it_all = verdict.outcome == Outcome.PRESENT and Outcome.EXTENDED not in found
             if has_it_all or not side.is_superseded:
                 found.setdefault(verdict.outcome, (side, verdict))
             fork = fork or verdict.comparison.fork
-            may_unmask |= not verdict.saw_all_of_ours and was_redacted(side.log.source)
+            is_only_masked |= verdict.comparison.is_only_masked
+            may_unmask |= not verdict.saw_all_of_ours and _was_redacted_unrecorded(side.log.source)
             if Outcome.PRESENT in found or Outcome.HEALED in found:
                 break
-        if (
-            may_unmask
-            and Outcome.PRESENT not in found
-            and not (self._takes_removed or shows_a_redaction(theirs))
-        ):
+        if is_only_masked and found.keys() <= {Outcome.DIVERGED}:
+            raise RefusedError(
+                "a secret was redacted in this copy or in the one here, by a release that kept no record of "
+                "where. Run `rolloutd redact` on the machine that still has the secret, and then try again."
+            )
+        is_risky = may_unmask and Outcome.PRESENT not in found and not self._takes_removed
+        if is_risky and not any(map(masks_in, theirs.lines())):
             raise RefusedError(
                 "it may hold a secret that was redacted here, in lines that are now damaged or trimmed. "
                 "To take it all the same, give --with-removed, and then run `rolloutd redact` again."
             )
-        for outcome in (Outcome.PRESENT, Outcome.HEALED, Outcome.EXTENDED):
-            if outcome in found:
-                side, verdict = found[outcome]
-                if outcome != Outcome.PRESENT:
-                    sides[sides.index(side)] = side._replace(text=foreign.log)
-                own = side.log.source if foreign.place == owner else owner
-                needs_repair = verdict.is_healable and side.text is side.log
-                outcome = Outcome.HEALED if needs_repair and outcome == Outcome.PRESENT else outcome
-                return Merge(
-                    foreign.log,
-                    outcome,
-                    side.log,
-                    side.watch,
-                    own,
-                    _size_of(theirs),
-                    needs_repair=needs_repair,
-                )
-        watch, place = self._free_place(foreign, fork)
-        merge = Merge(
-            foreign.log,
-            Outcome.DIVERGED if sides else Outcome.ADDED,
-            stores.log_for(place, watch),
-            watch,
-            place if foreign.place == owner else owner,
-            _size_of(theirs),
-            sides[0].log.source if sides else None,
-        )
-        if identity in self._removed or self._was_removed(foreign.watch, owner):
-            return replace(merge, outcome=Outcome.REMOVED)
-        if theirs.view.damage:
-            raise theirs.view.damage_error()
-        sides.append(_Side(merge.ours, watch, foreign.log))
-        return merge
+        return found, fork
 
-    def _was_removed(self, watch: Watch, owner: Path) -> bool:
-        """Return whether the session with this own log was deleted here.
+    def _by_revisions(self, key: Key, side: _Side, foreign: Foreign) -> Outcome | None:
+        """Return the outcome for a file that is rewritten whole, if the older copy is outdated."""
+        copies = [(facts.last_written, log) for log in (side.text, foreign.log) if (facts := log.facts())]
+        if len(copies) < 2 or copies[0][0] == copies[1][0]:
+            return None
+        older, newer = (_whole_text(log) for _, log in sorted(copies, key=lambda each: each[0]))
+        if older is None or older == newer or Revision(*key, shape_of(older)) not in self._revisions:
+            return None
+        return Outcome.UPDATED if copies[0][0] < copies[1][0] else Outcome.PRESENT
 
-        If so, the files that it has gained elsewhere stay out too.
+    def _removals_of(self, key: Key) -> list[Removal]:
+        return [] if self._takes_removed else self._removals.get(key[:2], [])
+
+    def _adds_removed_lines(self, key: Key, theirs: History, shared: int) -> bool:
+        """Return whether the first line that their copy would add is one that a removal has taken."""
+        if not (removals := self._removals_of(key)):
+            return False
+        marks, at = "", 0
+        for line in split_lines(theirs.lines_to_merge(), LONGEST_PARSED_LINE):
+            marks += marks_of([line])
+            if (at := at + len(line)) > shared:
+                break
+        return is_covered(key, marks, removals)
+
+    def _was_removed(self, merge: Merge, theirs: History) -> bool:
+        """Return whether a file that is not here was removed, alone or with its session.
+
+        The side files that such a session has gained elsewhere stay out too. But a note that was written
+        after its removal is a new one.
         """
-        session = watch.profile.resume_id(owner)
-        return bool(session) and session in self._removed_logs and not stores.log_for(owner).exists()
+        removals, is_side_file = self._removals_of(merge.key), merge.owner != merge.ours.source
+        if is_side_file and any(each.is_whole for each in removals):
+            return not (merge.owner in self._arriving or stores.log_for(merge.owner).exists())
+        times = [each.time for each in removals if each.file == merge.key.file or each.is_whole]
+        return bool(times) and (
+            theirs.is_transcript or merge.theirs.facts_of(theirs.view).last_written <= max(times)
+        )
 
-    def _free_place(self, foreign: Foreign, fork: bytes) -> tuple[Watch, Path]:
+    def _log_for(self, place: Path, watch: Watch) -> Log:
+        """Return the log that is to be at a place. Finding a folder's store is slow, so that is done once."""
+        neighbour = self._neighbours.get(place.parent)
+        if neighbour is None or neighbour.store != "vault":
+            self._neighbours[place.parent] = stores.log_for(place, watch)
+            return self._neighbours[place.parent]
+        return neighbour.under(neighbour.names.of(place))
+
+    def _free_place(self, foreign: Foreign, sides: list[_Side], fork: bytes) -> tuple[Watch, Path]:
         """Return the watch and path for a new log, under a name that none of its other sides has."""
-        agent, sides = foreign.watch.profile, self._sides[self._identify(foreign.watch, foreign.place)[0]]
+        agent = foreign.watch.profile
         taken, place = {each.log.source.name for each in sides}, foreign.place
         for attempt in count():
             if place.name not in taken:
@@ -405,3 +349,14 @@ def _size_of(theirs: History) -> int:
     archive = theirs.view.archive
     stored = sum(block.label.compressed for block in archive.blocks()) if archive else 0
     return stored + (theirs.size - theirs.state.end.size) // 3
+
+
+def _whole_text(log: Log) -> bytes | None:
+    with suppress(OSError, RolloutdError), log.history() as history:
+        return b"".join(history.lines_to_merge()) if history.size <= 8 * LONGEST_PARSED_LINE else None
+    return None
+
+
+def _was_redacted_unrecorded(source: Path) -> bool:
+    """Return whether release 0.2.3 has redacted a log of this name. It noted that, but no positions."""
+    return (state_folder() / "redacted" / xxh3_64_hexdigest(os.fsencode(source.name))).exists()

@@ -5,13 +5,16 @@ says that it keeps. The configuration file plays no part, since the daemon may n
 """
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rolloutd import clock
+from rolloutd.actions.sync.state import SyncState
 from rolloutd.agents import AGENTS
 from rolloutd.agents.agent import Agent
 from rolloutd.text import listed, short_path
-from rolloutd.units import format_size
+from rolloutd.units import DAY, format_duration, format_size
 from rolloutd.watch import Mode
 
 _START_IT = "Run `rolloutd service install`."
@@ -32,12 +35,33 @@ class Standing(NamedTuple):
         return not self.is_kept and bool(self.agent.cleanup)
 
 
+class Backup(NamedTuple):
+    """When this machine's sessions last reached the sync folder, and what the last sync had to say."""
+
+    folder: str = ""
+    time: float | None = None
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def is_recent(self) -> bool:
+        return self.time is not None and clock.now() - self.time < DAY
+
+    @property
+    def finding(self) -> str:
+        if self.time is None:
+            return "This machine has never been backed up. `rolloutd sync DIR` does that."
+        age = format_duration(max(0, clock.now() - self.time))
+        return f"Last backed up {age} ago, to {short_path(self.folder)}."
+
+
 class Protection(NamedTuple):
     """Whether the daemon is running, and how well it keeps each installed agent's sessions."""
 
     is_running: bool
     standings: list[Standing]
     not_installed: list[Agent]
+    backup: Backup
 
     @property
     def is_protected(self) -> bool:
@@ -74,7 +98,11 @@ class Protection(NamedTuple):
             }
             for each in self.standings
         ]
-        return {"protected": self.is_protected, "agents": agents}
+        return {
+            "protected": self.is_protected,
+            "agents": agents,
+            "backup": self.backup._asdict() | {"folder": self.backup.folder or None},
+        }
 
 
 def assess(status: dict[str, Any] | None) -> Protection:
@@ -87,7 +115,9 @@ def assess(status: dict[str, Any] | None) -> Protection:
         else:
             not_installed.append(agent)
     standings.sort(key=lambda each: (not each.is_at_risk, not each.is_kept))
-    return Protection(status is not None, standings, not_installed)
+    state = SyncState.load()
+    backup = Backup(state.folder, state.backed_up or None, state.problems, state.notes)
+    return Protection(status is not None, standings, not_installed, backup)
 
 
 def _folders_in_use(agent: Agent, watched: list[FolderStatus]) -> list[Path]:

@@ -13,13 +13,14 @@ from pathlib import Path
 
 from rolloutd import stores
 from rolloutd.actions.batch import Task, see_through, time_to_settle
-from rolloutd.actions.redacted import note_as_redacted
+from rolloutd.actions.recorded import overwrites_in, try_recording
 from rolloutd.agents import guardian_of
 from rolloutd.agents.places import Use
 from rolloutd.archive.diff import split_lines
 from rolloutd.archive.patching import Patches, patched, within
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.foreign import other_sides_of
+from rolloutd.catalog.keys import key_of_member
 from rolloutd.catalog.lookup import Twins
 from rolloutd.catalog.other_files import OtherFile, other_files_of
 from rolloutd.catalog.sessions import Member, Session, related_to
@@ -38,6 +39,7 @@ from rolloutd.platform import disk, writers
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import method_for_redaction
 from rolloutd.stores.packing import damaged_packs, packs_lock, require_rewritable, take_out_of_packs
+from rolloutd.stores.record import RECORD
 
 # Two matches have the same effect if this many bytes before them are the same, so only one is checked.
 _CONTEXT = 48
@@ -50,10 +52,12 @@ class StructureError(UsageError):
     """Raised when a secret is part of what makes a log readable, so that it cannot be overwritten."""
 
     def __init__(self, path: Path, part: str, redactor: Redactor) -> None:
-        super().__init__(
-            f"{redactor.applied_to(str(path))}: here the secret is part of {part}, which the agent needs to "
-            "read its log. Nothing was changed. Check the secret, or delete the session with `rolloutd rm`."
+        self.path = Path(redactor.applied_to(str(path)))
+        self.why = (
+            f"here the secret is part of {part}, which the agent needs to read its log. Nothing was changed. "
+            "Check the secret, or delete the session with `rolloutd rm`."
         )
+        super().__init__(f"{self.path}: {self.why}")
 
 
 @dataclass
@@ -318,9 +322,11 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
     """Overwrite the secrets wherever the plan has found them, and note in the plan what is left."""
     members = [member for each in plan.exposures if not each.why_open() for member in each.members]
     list_again(log for each in plan.exposures for log in each.session.logs)
+    found = (member for each in plan.exposures for member in each.members)
+    entries = [one for each in found for one in overwrites_in(key_of_member(each), each.log, plan.redactor)]
+    is_recorded = try_recording(entries)  # This comes first, so that another run can finish after a kill.
     sources, size = [each.log.source for each in members], 0
     for each in members:
-        note_as_redacted(each.log.source)
         size += facts.history_size if (facts := each.log.facts()) else 0
     try:
         with progress("Redacting", size) as heartbeat, packs_lock():
@@ -350,6 +356,11 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
             why = errors.get(source, "").removeprefix(f"{source}: ") or after.why_open()
             plan.left.setdefault(source, why or "it has gained the secret again meanwhile. Run this again.")
         plan.done += [] if after.counts else [before]
+    if not (is_recorded or try_recording(entries)):
+        plan.left[Path(stores.vault_folder(), RECORD)] = (
+            "this record could not be written, so other machines will not learn of the redaction. "
+            "Redact there too."
+        )
 
 
 def _redacting(member: Member, redactor: Redactor, heartbeat: Heartbeat) -> Task:

@@ -1,11 +1,15 @@
 """Deletes the sessions that the user names, from every folder and store. Each goes whole or not at all."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+from rolloutd import clock
 from rolloutd.actions.batch import Job, carry_out
+from rolloutd.actions.recorded import removals_of, try_recording
 from rolloutd.catalog.folders import covers
 from rolloutd.catalog.paths import log_at
 from rolloutd.catalog.sessions import Session
@@ -18,6 +22,7 @@ from rolloutd.policy.facts import Facts
 from rolloutd.search.index import forget
 from rolloutd.stores.methods import editor_on_request, method_of, watch_on_request
 from rolloutd.stores.packing import damaged_packs_naming, packs_lock, require_rewritable, take_out_of_packs
+from rolloutd.stores.record import Return
 from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
@@ -99,12 +104,27 @@ def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[
     return deletions
 
 
-def remove(deletions: Sequence[Deletion]) -> None:
-    """Carry out the deletions and clear the sessions from the index. A failure is noted in its job."""
+@contextmanager
+def _recording(deletions: Sequence[Deletion]) -> Iterator[None]:
+    """Record the removals first, so that no kill can hide one, and afterwards cancel those that failed."""
+    entries = [removals_of(each.session) for each in deletions]
+    is_recorded = try_recording([one for own in entries for one in own])
+    yield
+    failed = (own[0] for each, own in zip(deletions, entries, strict=True) if each.job.error)
+    returns = [Return(each.agent, each.session, float(clock.now())) for each in failed]
+    try_recording([*(() if is_recorded else chain(*entries)), *returns])
+
+
+def remove(deletions: Sequence[Deletion], *, is_recorded: bool = False) -> None:
+    """Carry out the deletions and clear the sessions from the index. A failure is noted in its job.
+
+    They are added to the record, unless it `is_recorded` there already that these sessions must go.
+    """
     try:
         with packs_lock():  # Otherwise a session could be packed just as it is deleted.
             require_rewritable(log for each in deletions for log in each.session.logs)
-            carry_out([each.job for each in deletions])
+            with nullcontext() if is_recorded else _recording(deletions):
+                carry_out([each.job for each in deletions])
             take_out_of_packs(
                 [log for each in deletions if not each.job.error for log in each.session.logs], no_heartbeat
             )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rolloutd.actions.sync.state import Origins
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.sessions import Session
 from rolloutd.errors import NoSuchNameError, NotFoundError
@@ -26,23 +27,25 @@ class SearchReport(NamedTuple):
     near: list[Match]
     has_more: bool
     errors: list[str]
+    origins: Origins
 
     def to_json(self) -> dict[str, object]:
         return {
-            "sessions": list(map(_match_json, self.matches)),
-            "near": [_match_json(each) | {"missing": each.missing} for each in self.near],
+            "sessions": [_match_json(each, self.origins) for each in self.matches],
+            "near": [_match_json(each, self.origins) | {"missing": each.missing} for each in self.near],
             "has_more": self.has_more,
             "errors": self.errors,
         }
 
 
-def _match_json(match: Match) -> dict[str, object]:
+def _match_json(match: Match, origins: Origins) -> dict[str, object]:
     return {
         "path": match.path,
         "id": match.id,
         "title": match.summary.title,
         "profile": match.summary.profile,
         "project": match.summary.project or None,
+        "machine": origins.of(match.summary.profile, match.path) or None,
         "mtime": match.summary.mtime,
         "snippet": match.snippet,
         "file": match.file,
@@ -62,7 +65,9 @@ def search(
 
     def answer(index: Index) -> SearchReport:
         bring_up_to_date(index, catalog, socket, progress)
-        return SearchReport(*Searcher(index).find(terms, wanted, limit), sorted(index.errors.values()))
+        return SearchReport(
+            *Searcher(index).find(terms, wanted, limit), sorted(index.errors.values()), Origins()
+        )
 
     return using_index(answer)
 

@@ -68,6 +68,11 @@ class Agent(Layout, Reader):
         return self.offered_method == "vault"
 
     @property
+    def is_synced(self) -> bool:
+        """Whether `sync` carries its sessions, which it does for every agent that can resume them."""
+        return bool(self.offered_method)
+
+    @property
     def can_be_kept(self) -> bool:
         """Whether rolloutd can hold a copy of its sessions, in the vault or in archives beside them."""
         return self.uses_vault or self.default_method is not None

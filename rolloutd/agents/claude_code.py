@@ -88,6 +88,9 @@ class ClaudeCode(Agent):
         family = log.stem[24:] if is_branch else xxh3_64_hexdigest(os.fsencode(log.stem))[:12]
         return log.with_stem(f"00000000-0000{_BRANCH}{family}")
 
+    def is_branch(self, log: Path) -> bool:
+        return log.name[13:24] == _BRANCH or super().is_branch(log)
+
     def resume_command(self, session: str) -> list[str]:
         return ["claude", "--resume", session]
 

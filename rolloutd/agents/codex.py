@@ -15,7 +15,7 @@ from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.layout import NO_PROJECT
 from rolloutd.agents.places import Use
 from rolloutd.agents.reader import kinds
-from rolloutd.jsonline import COUNTS, as_dict, as_text, glance
+from rolloutd.jsonline import COUNTS, as_dict, as_text, dump, glance
 from rolloutd.units import DAY
 
 # A thread that was reverted goes on in a new file, whose name has that file's own id after the thread's.
@@ -45,6 +45,9 @@ class Codex(Agent):
 
     def resume_id(self, log: Path) -> str:
         return match[2] if (match := re.fullmatch(_NAME, log.name)) else ""
+
+    def folder_for(self, name: str) -> Path:
+        return Path(*name.removeprefix("rollout-")[:10].split("-")) if re.fullmatch(_NAME, name) else Path()
 
     def parent_of(self, log: Path, head: bytes) -> Path | None:
         """A subagent or a review names the thread that started it, and newer ones the first of the
@@ -112,6 +115,23 @@ class Codex(Agent):
 
     def title_lists(self, root: Path) -> list[Path]:
         return [root.with_name(_THREAD_NAMES)]
+
+    def titles_to_add(self, ours: bytes, theirs: bytes) -> list[bytes]:
+        """Return the last name of each thread that has none here, or an older one."""
+        here, there = (
+            {
+                as_text(each.get("id")): each
+                for each in map(glance, text.splitlines())
+                if each.get("thread_name")
+            }
+            for text in (ours, theirs)
+        )
+        return [
+            dump(cut_to(entry, shape("id thread_name updated_at"))) + b"\n"
+            for thread, entry in there.items()
+            if thread not in here
+            or as_text(entry.get("updated_at")) > as_text(here[thread].get("updated_at"))
+        ]
 
 
 @lru_cache(2)

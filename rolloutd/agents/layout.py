@@ -86,6 +86,10 @@ class Layout(Places):
         """The one path for all the sides of a log. No file need have it."""
         return log.with_name(re.sub(_BRANCH, "", log.name))
 
+    def is_branch(self, log: Path) -> bool:
+        """Return whether this is a path that `branch_of` has given."""
+        return IMPORT_CONFLICT in log.name
+
     def resume_command(self, session: str) -> list[str]:
         """Given its `resume_id`. Empty for an agent that has none."""
         return []
@@ -126,6 +130,10 @@ class Layout(Places):
     def log_in(self, project: Path, session: str) -> Path:
         """Return where a session's log lies in a project's folder, for an agent with side folders."""
         return project / f"{session}.jsonl"
+
+    def folder_for(self, name: str) -> Path:
+        """Return where in its folder it would put a log of this name, if the name says."""
+        return Path()
 
     def is_running(self, log: Path) -> bool:
         """For an agent that lists its live sessions, since it holds no file open between two lines."""

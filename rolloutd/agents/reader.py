@@ -98,6 +98,10 @@ class Reader:
         """Those of such files that lie outside this watched folder."""
         return []
 
+    def titles_to_add(self, ours: bytes, theirs: bytes) -> list[bytes]:
+        """Return the lines of another machine's list of titles that are news to the list here."""
+        return []
+
 
 def kinds(names: str) -> frozenset[str]:
     """Return a value for `silent_kinds`. The name `a` also covers kinds such as `a.b`."""

@@ -11,10 +11,12 @@ import re
 import struct
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,6 +93,13 @@ class Pack:
     @property
     def is_full(self) -> bool:
         return self.size >= FULL_SIZE - FRAME_SIZE or self.length >= _FULL_COMPRESSED
+
+    @cached_property
+    def by_frame(self) -> dict[int, list[Member]]:
+        found = defaultdict[int, list[Member]](list)
+        for each in self.members:
+            found[each.frame].append(each)
+        return found
 
     def _read_list(self) -> _Contents | None:
         with self.path.open("rb") as file, suppress(OSError, struct.error):
@@ -298,11 +307,24 @@ class Builder:
         self._content += bytes(-len(data) % _BLOCK)
         self._size += len(data) + _BLOCK
 
-    def add_frame(self, compressed: bytes, members: list[Member]) -> None:
-        """Take over a whole frame of another pack, without compressing it again."""
-        self._end_frame()
-        self.members += (each._replace(frame=len(self._frames)) for each in members)
-        self._frames.append(compressed)
+    def add_from(self, pack: Pack, wanted: Mapping[Member, Member]) -> None:
+        """Add members of one frame of another pack, each as the member that it is mapped to.
+
+        A frame that is wanted whole, and under the same names, is not compressed again.
+        """
+        number = next(iter(wanted)).frame
+        is_whole = [each.name for each in wanted.values()] == [each.name for each in pack.by_frame[number]]
+        if is_whole and _decompressed(compressed := pack.compressed(number)):
+            self._end_frame()
+            self.members += (
+                Member._make((*new[:-4], old.size, old.sum, len(self._frames), old.at))
+                for old, new in wanted.items()
+            )
+            self._frames.append(compressed)
+            self._size += sum(each.size + _BLOCK for each in wanted)
+        else:
+            for old, new in wanted.items():
+                self.add(new, pack.read(old))
 
     def _end_frame(self) -> None:
         if self._content:
@@ -326,3 +348,31 @@ class Builder:
         yield _LIST.pack(_EMPTY_FRAME, _SKIPPABLE, len(_MARK) + 1 + len(listed), _MARK, VERSION) + listed
         yield from self._frames
         yield compress_frame(bytes(2 * _BLOCK))
+
+
+class InPack(NamedTuple):
+    """Some bytes, given by the member of a pack that has them."""
+
+    pack: Pack
+    member: Member
+
+
+def in_builders(members: Iterable[tuple[Member, InPack | bytes]]) -> Iterator[Builder]:
+    """Gather new members into as many packs as they need, and yield each when it is full."""
+
+    def frame_of(pair: tuple[Member, InPack | bytes]) -> object:
+        return (pair[1].pack, pair[1].member.frame) if isinstance(pair[1], InPack) else object()
+
+    builder = Builder()
+    for _, group in groupby(members, frame_of):
+        member, content = next(group)
+        if isinstance(content, InPack):
+            rest = {each.member: new for new, each in group if isinstance(each, InPack)}
+            builder.add_from(content.pack, {content.member: member} | rest)
+        else:
+            builder.add(member, content)
+        if builder.is_full:
+            yield builder
+            builder = Builder()
+    if builder.members:
+        yield builder

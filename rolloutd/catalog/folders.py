@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +29,18 @@ class Belonging(NamedTuple):
     is_side_file: bool
 
 
-def belonging_of(watch: Watch, source: Path, exists: Callable[[Path], bool] | None = None) -> Belonging:
-    """Return which session a single file belongs to. `exists` says which logs there are, if not the disk."""
+def belonging_of(
+    watch: Watch, source: Path, exists: Callable[[Path], bool] | None = None, log: Log | None = None
+) -> Belonging:
+    """Return which session a single file belongs to.
+
+    For a file that is yet to arrive, `exists` says which logs there will be, and `log` has its lines.
+    """
     agent = watch.profile
     served = agent.log_owning(source.parent, exists or _exists)
-    return _belonging(agent, scope_of_ids(agent, watch.path), source, served, partial(stores.log_for, source))
+    return _belonging(
+        agent, scope_of_ids(agent, watch.path), source, served, lambda: log or stores.log_for(source)
+    )
 
 
 def _belonging(

@@ -4,13 +4,16 @@ No name there is trusted: no link is followed, and each becomes one plain part o
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
+
+from xxhash import xxh3_64_hexdigest
 
 from rolloutd import stores
 from rolloutd.agents import AGENTS, GENERIC
@@ -19,12 +22,16 @@ from rolloutd.agents.layout import IMPORT_CONFLICT
 from rolloutd.archive.names import OWN_PREFIX, is_source_name
 from rolloutd.catalog.targets import imported_watch
 from rolloutd.errors import RolloutdError, explain
-from rolloutd.log.reading.listing import Listing, read_listing
+from rolloutd.log.reading.listing import Deletion, Listing, read_deletions, read_listing
 from rolloutd.log.reading.log import Log
 from rolloutd.platform.folders import imported_folder
 from rolloutd.stores.methods import METHODS, terms_for
+from rolloutd.stores.record import RECORD
+from rolloutd.stores.shared.read import HEAD, Share, SharedLog
 from rolloutd.watch import Watch
 
+NO_SESSION = "it is no session."
+RECORD_IN_SHARE = f"home/{RECORD}"
 _DEEPEST = 64
 
 
@@ -36,8 +43,32 @@ class Foreign(NamedTuple):
 
 class PassedOver(NamedTuple):
     path: Path
-    why: str
+    why: str = NO_SESSION
     is_failure: bool = False  # as opposed to a file that is no session
+
+
+class ForeignRecord(NamedTuple):
+    """Another machine's record of what was removed and redacted."""
+
+    log: Log
+
+
+class ForeignDeletion(NamedTuple):
+    """An entry in the list of deletions of one of another machine's folders, with the path it has here."""
+
+    watch: Watch
+    deletion: Deletion
+
+
+class ForeignTitles(NamedTuple):
+    """The list in which an agent on another machine keeps the names of its sessions."""
+
+    log: Log
+    agent: Agent
+    place: Path
+
+
+Found = Foreign | ForeignRecord | ForeignDeletion | ForeignTitles | PassedOver
 
 
 class _Location(NamedTuple):
@@ -51,7 +82,8 @@ class _Location(NamedTuple):
 _WatchFor = Callable[[_Location], Watch]
 
 
-def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | PassedOver]:
+def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Found]:
+    """Yield what an import can take from a folder and its subfolders, and what it must pass over."""
     waiting: list[tuple[Path, _Location | None]] = [(top, None)]
     top, seen = stores.usual_logs_folder(top), set[Path]()
     watch_for = cache(partial(_watch_for, watches=watches))
@@ -62,12 +94,20 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
             continue
         seen.add(folder)
         try:
+            if os.path.lexists(folder / HEAD):
+                yield from logs_in_share(share := Share.whole(folder), share.files.values(), watches)
+                continue
             listing = stores.with_packed(read_listing(folder, *stores.usual_folders_of(folder)))
-        except OSError as error:
+        except (OSError, RolloutdError) as error:
             yield PassedOver(folder, explain(error).removeprefix(f"{folder}: "), True)
             continue
-        named = _by_its_path(folder)
-        found = [_identify(folder / name, named, above, top, watch_for) for name in _names(listing)]
+        named, extras = _by_its_path(folder), dict(_extras_in(listing, watch_for))
+        yield from extras.values()
+        found = [
+            _identify(folder / name, named, above, top, watch_for)
+            for name in _names(listing)
+            if name not in extras
+        ]
         yield from (each for each, _ in found)
         yield from (
             PassedOver(folder / name, "it is a link, and none is followed.") for name in listing.links
@@ -75,12 +115,78 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Foreign | Passed
         for copy in chain(*listing.conflict_copies.values()):
             yield PassedOver(copy, "it is a sync tool's copy. Under its archive's name, it can be imported.")
         here = next((where for _, where in found if where and where.agent.recursive), above)
+        for each in read_deletions(folder, listing.records) if named else ():
+            assert named
+            place = _folder_here(named, watch := watch_for(named)) / each.path.name
+            yield ForeignDeletion(watch, each._replace(path=place))
         is_vault = any("%2F" in each for each in listing.subfolders)
         for name in sorted(listing.subfolders - ({stores.PACKS} if is_vault else set()), reverse=True):
             if len(folder.parts) - len(top.parts) < _DEEPEST and is_source_name(name):
                 waiting.append((folder / name, here and here._replace(within=here.within / name)))
             else:
                 yield PassedOver(folder / name, "it lies too deep, or has a name that rolloutd uses itself.")
+
+
+def _extras_in(listing: Listing, watch_for: _WatchFor) -> Iterator[tuple[str, ForeignRecord | ForeignTitles]]:
+    """Yield those of a folder's files that are about sessions, each with its name."""
+    folder, names = listing.folder, listing.logs.difference(listing.links)
+    if RECORD in names:
+        yield RECORD, ForeignRecord(stores.foreign_log(folder / RECORD, None))
+    for agent in AGENTS.values():
+        for path in (each for each in agent.title_lists(folder / agent.folder) if each.name in names):
+            if (watch := watch_for(_Location(agent, agent.folder, Path()))).method:
+                yield (
+                    path.name,
+                    ForeignTitles(stores.foreign_log(path, None), agent, watch.path.with_name(path.name)),
+                )
+
+
+def name_in_share(agent: Agent, watched: Path, folder: Path) -> str:
+    """Return the name that a folder of this agent's has in a share.
+
+    That is its path in the usual home. A home that lies elsewhere gets a mark of its own.
+    """
+    if folder.is_relative_to(imported_folder()):
+        return f"home/{agent.home}/{agent.folder}"
+    root = agent.side_folder_around(folder) or agent.nearest_root(folder) or watched
+    if not folder.is_relative_to(root):
+        root, folder = root.resolve(), folder.resolve()
+    name = root.name if root.name in (*agent.folder_names(), *agent.side_folders) else agent.folder
+    mark = "" if root.parent == agent.homes()[-1] else f"~{xxh3_64_hexdigest(os.fsencode(root.parent))[:8]}"
+    return os.path.normpath(f"home/{agent.home}{mark}/{name}/{os.path.relpath(folder, root)}")
+
+
+def logs_in_share(share: Share, logs: Iterable[SharedLog], watches: Sequence[Watch]) -> Iterator[Found]:
+    """Yield what these files of a share are, and where each would lie here."""
+    watch_for = cache(partial(_watch_for, watches=watches))
+    sources = cache(lambda: {each.source for each in share.files.values()})
+
+    @cache
+    def locate(profile: str, folder: str) -> tuple[_Location, Watch] | None:
+        agent = AGENTS.get(profile, GENERIC)
+        found = re.fullmatch(rf"home/{re.escape(agent.home)}(?:~\w+)?(?:/([^/]+)/?(.*))?", folder, re.DOTALL)
+        if not (found and agent.is_synced and found[1] in (None, *agent.folder_names(), *agent.side_folders)):
+            return None
+        watch = watch_for(where := _Location(agent, found[1] or "", Path(found[2] or "")))
+        return where, watch.with_method(watch.method or agent.offered_method)
+
+    for log in logs:
+        folder, _, name = log.name.rpartition("/")
+        where, watch = locate(log.latest.profile, folder) or (None, None)
+        if log.name == RECORD_IN_SHARE:
+            yield ForeignRecord(log)
+        elif not (where and watch and _is_possible(name, where)):
+            yield PassedOver(log.source)
+        elif where.root:
+            yield _placed(log, where, watch, lambda path: path in sources())
+        elif (place := watch.path.with_name(name)) in where.agent.title_lists(watch.path):
+            yield ForeignTitles(log, where.agent, place)
+
+
+def _is_possible(name: str, where: _Location | None) -> bool:
+    """Return whether a log here could have this name. An agent's own files may look like rolloutd's."""
+    may_be_agents = where is not None and where.agent.uses_vault and not name.startswith(OWN_PREFIX)
+    return name not in ("", "..") and "\0" not in name and (may_be_agents or is_source_name(name))
 
 
 def _names(listing: Listing) -> list[str]:
@@ -121,39 +227,50 @@ def _by_its_content(source: Path, top: Path) -> _Location | None:
 def _identify(
     source: Path, named: _Location | None, above: _Location | None, top: Path, watch_for: _WatchFor
 ) -> tuple[Foreign | PassedOver, _Location | None]:
-    may_be_agents = named and named.agent.uses_vault and not source.name.startswith(OWN_PREFIX)
-    if source.name in ("", "..") or "\0" in source.name or not (may_be_agents or is_source_name(source.name)):
+    if not _is_possible(source.name, named):
         return PassedOver(source.parent, "an archive here gives its log an impossible name.", True), None
     try:
-        where = named or (above if above and _is_side_file(above, source) else _by_its_content(source, top))
+        where = named or (
+            above if above and _is_side_file(above, source, _exists) else _by_its_content(source, top)
+        )
     except (OSError, RolloutdError) as error:
         is_log = ".jsonl" in source.name
         return PassedOver(source, explain(error).removeprefix(f"{source}: "), is_log), None
-    return (
-        _placed(source, where, watch_for(where)) if where else PassedOver(source, "it is no session.")
-    ), where
+    if where is None:
+        return PassedOver(source), None
+    watch = watch_for(where)
+    return _placed(stores.foreign_log(source, watch.method), where, watch, _exists), where
 
 
-def _is_side_file(where: _Location, source: Path) -> bool:
+def _exists(source: Path) -> bool:
+    return stores.foreign_log(source, None).exists()
+
+
+def _is_side_file(where: _Location, source: Path, exists: Callable[[Path], bool]) -> bool:
     folder = where.agent.homes()[0] / where.root / where.within
 
-    def exists(log: Path) -> bool:
-        return stores.foreign_log(source.parent / os.path.relpath(log, folder), None).exists()
+    def exists_there(log: Path) -> bool:
+        return exists(Path(os.path.normpath(source.parent / os.path.relpath(log, folder))))
 
-    return bool(where.agent.log_owning(folder, exists) or where.agent.log_owning_file(folder, source.name))
+    return bool(
+        where.agent.log_owning(folder, exists_there) or where.agent.log_owning_file(folder, source.name)
+    )
 
 
-def _placed(source: Path, where: _Location, watch: Watch) -> Foreign | PassedOver:
-    agent = where.agent
-    root = watch.path.with_name(where.root) if where.root in agent.side_folders else watch.path
-    place = root / (where.within if watch.recursive else "") / source.name
+def _folder_here(where: _Location, watch: Watch) -> Path:
+    root = watch.path.with_name(where.root) if where.root in where.agent.side_folders else watch.path
+    return root / where.within if watch.recursive else root
+
+
+def _placed(log: Log, where: _Location, watch: Watch, exists: Callable[[Path], bool]) -> Foreign | PassedOver:
+    agent, source, folder = where.agent, log.source, _folder_here(where, watch)
     if watch.method is None:
         advice = f"`rolloutd enable {agent.name}` lets it." if agent.offered_method else "Copy it yourself."
         return PassedOver(source, f"rolloutd may not write in {agent.label}'s folder. {advice}", True)
     is_log = watch.matches(agent.original_name(source.name)) or agent is GENERIC
-    if not (agent.keeps(place.parent, place.name) and (is_log or _is_side_file(where, source))):
-        return PassedOver(source, "it is no session.")
-    return Foreign(stores.foreign_log(source, watch.method), watch, place)
+    if not (agent.keeps(folder, source.name) and (is_log or _is_side_file(where, source, exists))):
+        return PassedOver(source)
+    return Foreign(log, watch, folder / source.name)
 
 
 def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:

@@ -23,7 +23,7 @@ _SECTIONS = {
     "Every day": ("scan", "enable", "search", "resume", "ls"),
     "Read": ("show", "grep", "usage", "diff", "cat", "tail", "mount", "mcp"),
     "Free space": ("compact", "offload", "prune", "rm", "pin", "unpin"),
-    "Look after the data": ("restore", "redact", "import", "verify", "repair"),
+    "Look after the data": ("restore", "redact", "sync", "import", "verify", "repair"),
     "Run as a service": ("service", "status", "reload", "run"),
     "More": ("disable", "doctor", "index", "demo", "completion"),
 }
@@ -38,6 +38,7 @@ _LISTING = (
     "rm",
     "redact",
     "import",
+    "sync",
     "verify",
 )
 # These modules have several commands each. Any other command has a module with its own name.
@@ -45,7 +46,7 @@ _MODULES = {
     "cat": ("cat", "tail"),
     "enable": ("enable", "disable"),
     "finding": ("ls", "search", "index"),
-    "importing": ("import",),
+    "importing": ("import", "sync"),
     "inspecting": ("grep", "usage", "diff", "verify"),
     "removing": ("rm", "pin", "unpin"),
     "restoring": ("restore", "resume", "repair"),

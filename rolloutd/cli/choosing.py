@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rolloutd.actions.search import open_searcher, session_meant
 from rolloutd.catalog.catalog import Catalog
@@ -9,23 +10,29 @@ from rolloutd.catalog.sessions import Session
 from rolloutd.cli.options import socket_path
 from rolloutd.cli.output import DeclinedError, progress_if_slow
 from rolloutd.errors import AmbiguousError, NotFoundError, UsageError
+from rolloutd.search.query import split_query
 from rolloutd.search.ranking import Wanted
 from rolloutd.text import local_time
 
 
-def choose_session(catalog: Catalog, words: Sequence[str], wanted: Wanted, command: str) -> Session:
+class Choice(NamedTuple):
+    session: Session
+    words: Sequence[str]  # It was found by these.
+
+
+def choose_session(catalog: Catalog, words: Sequence[str], wanted: Wanted, command: str) -> Choice:
     """Return the session that the words mean. Where that is not one, a terminal gets the picker."""
     found = session_meant(catalog, words, wanted, socket_path(), progress_if_slow) if words else []
     if isinstance(found, Session):
-        return found
+        return Choice(found, words)
     query = " ".join(f'"{each}"' if " " in each and '"' not in each else each for each in words)
     if sys.stdin.isatty() and sys.stderr.isatty():
         from rolloutd.cli.picker import pick  # Its library takes a tenth of a second to load.
 
-        if match := pick(
+        if picked := pick(
             open_searcher(catalog, socket_path(), progress_if_slow), wanted, query, f"{command}s"
         ):
-            return catalog.session_at(match.path)
+            return Choice(catalog.session_at(picked[0].path), split_query(picked[1]))
         raise DeclinedError("Nothing was changed.")
     if not words:
         raise UsageError(f"There is no terminal to choose on. Give `rolloutd {command}` an id or some words.")

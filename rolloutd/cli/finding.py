@@ -12,6 +12,7 @@ from rolloutd.actions import search as action
 from rolloutd.actions.ls import ORDERS, DeletionList, Row, SessionList, list_deletions, list_sessions
 from rolloutd.actions.passed_over import passed_over_in_named_folders
 from rolloutd.actions.search import update_index
+from rolloutd.actions.sync.state import Origins
 from rolloutd.catalog.catalog import Catalog
 from rolloutd.catalog.targets import unwatched_sessions
 from rolloutd.cli.filters import filter_options, ids_option, limit_option
@@ -108,6 +109,7 @@ def _state_of(row: Row) -> str:
         "gap": row.own.gap and not row.own.older_version,
         "trimmed": row.own.first_line > 1,
         "diverted": row.own.diverted,
+        f"from:{row.machine}": row.machine,
     }
     return ",".join([row.own.state, *(mark for mark, applies in marks.items() if applies)])
 
@@ -121,6 +123,11 @@ def _say_sessions(report: SessionList, wordless: int, *, is_long: bool, are_all:
     _say_notes(report.rows, names)
 
 
+def _on(machine: str, project: str) -> str:
+    """Return a project's name, after that of the other machine on which its session began, if any."""
+    return f"{machine}:{project}" if machine else project
+
+
 def _say_titles(rows: list[Row], names: list[str]) -> None:
     now, agents = clock.now(), {row.own.profile for row in rows}
     cells = [
@@ -128,13 +135,13 @@ def _say_titles(rows: list[Row], names: list[str]) -> None:
             name,
             format_duration(now - row.own.mtime),
             row.own.profile,
-            project_name(row.own.project),
+            _on(row.machine, project_name(row.own.project)),
             row.own.title,
         )
         for name, row in zip(names, rows, strict=True)
     ]
     hidden = [2] * (len(agents) == 1 or shutil.get_terminal_size().columns < _WIDE)
-    hidden += [3] * (not any(row.own.project for row in rows))
+    hidden += [3] * (not any(row.own.project or row.machine for row in rows))
     say_table(("SESSION", "AGE", "AGENT", "PROJECT", "TITLE"), cells, right=[1], hidden=hidden, is_long=True)
 
 
@@ -227,11 +234,11 @@ def search(words: tuple[str, ...], wanted: Filter, limit: int | None, only_ids: 
         say_json(report.to_json())
     else:
         room = room_for_lines()
-        say_matches(shown := report.matches[: room and (room + 6) // 2])
+        say_matches(shown := report.matches[: room and (room + 6) // 2], report.origins)
         say_how_many_more(len(report.matches) - len(shown))
         if near := report.near[: room and max(0, (room + 4) // 2 - len(shown))]:
             say("Close matches:", dim=True)
-            say_matches(near)
+            say_matches(near, report.origins)
     complain_of(report.errors)
     if report.has_more:
         complain(f"These are the best {limit}. --limit 0 gives every one.")
@@ -255,11 +262,12 @@ def _say_what_was_passed_over(known: Catalog) -> None:
     )
 
 
-def say_matches(matches: Sequence[Match]) -> None:
+def say_matches(matches: Sequence[Match], origins: Origins) -> None:
     """Print a row for each match. A terminal gets each snippet on a line of its own."""
     for name, each in zip(short_ids([each.id for each in matches]), matches, strict=True):
         about, is_terminal = each.summary, sys.stdout.isatty()
         project = project_name(about.project) if is_terminal else short_path(about.project or "-")
+        project = _on(origins.of(about.profile, each.path), project)
         row = "  ".join([name, local_time(about.mtime)[:10], about.profile, project, about.title])
         missing = f"(no {', '.join(each.missing)}) " if each.missing else ""
         if is_terminal:

@@ -89,8 +89,11 @@ class Choices:
         return lines
 
 
-def pick(searcher: Searcher, wanted: Wanted, query: str, verb: str) -> Match | None:
-    """Let the user choose a session, and return None if they leave. It draws on standard error."""
+def pick(searcher: Searcher, wanted: Wanted, query: str, verb: str) -> tuple[Match, str] | None:
+    """Return the session that the user chooses with what they typed, or None if they leave.
+
+    It draws on standard error.
+    """
     choices, typed, keys = (
         Choices(searcher, wanted),
         Buffer(document=Document(query), multiline=False),
@@ -144,4 +147,4 @@ def pick(searcher: Searcher, wanted: Wanted, query: str, verb: str) -> Match | N
         before_render=lambda _: choices.narrow_to(typed.text),
     )
     application.ttimeoutlen = 0.05  # So long it waits after Esc, for the rest of an arrow key's sequence.
-    return application.run()
+    return (match, typed.text) if (match := application.run()) else None

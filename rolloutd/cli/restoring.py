@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from rolloutd.actions.forking import fork, stranded_with
 from rolloutd.actions.repair import RepairReport, repair_packs, repair_session
 from rolloutd.actions.restore import RestoreReport, copy_out, restore_sessions
 from rolloutd.actions.resume import (
@@ -155,7 +156,16 @@ def resume(
       rolloutd resume swiss invoice --since 30d
       rolloutd resume 3f2a1111 --in ~/code/shop -- --model opus
     """
-    session = choose_session(catalog(), words, lambda each: can_resume(each) and wanted.takes(each), "resume")
+    known = catalog()
+    session, words_used = choose_session(
+        known, words, lambda each: can_resume(each) and wanted.takes(each), "resume"
+    )
+    if stranded := stranded_with(session, words_used):
+        whose = (
+            "on a branch that the agent has left" if stranded.lines else "on the other side of a divergence"
+        )
+        session = fork(known, session, stranded)
+        complain(f"Those turns are {whose}, so they go on as a fork, {session.resume_id}.")
     way = plan_resuming(session, folder, must_run=not only_print)
     if folder:
         remember_project(session, way.folder)

@@ -14,7 +14,7 @@ from rolloutd.actions.doctor import Level, examine
 from rolloutd.actions.protection import Protection, assess
 from rolloutd.agents import AGENTS
 from rolloutd.cli.options import chosen_path, config, dry_run_option, json_option, locations, socket_path
-from rolloutd.cli.output import complain, emit, say, say_json, say_paragraph, styled, write_bytes
+from rolloutd.cli.output import complain, emit, say, say_json, say_paragraph, screenful, styled, write_bytes
 from rolloutd.config import parse_config
 from rolloutd.errors import EXIT_FAILED, EXIT_USAGE, ConfigError, NoDaemonError
 from rolloutd.platform.service import Role, ServiceManager, service_manager
@@ -33,6 +33,10 @@ def say_protection(protection: Protection) -> None:
         say_paragraph(line, indent="  ", fg="yellow" if each.is_at_risk else None)
     if protection.about_the_others:
         say_paragraph(protection.about_the_others, indent="  ", dim=True)
+    backup = protection.backup
+    say_paragraph(backup.finding, fg=None if backup.is_recent else "yellow")
+    for line in screenful([*backup.problems, *backup.notes]):
+        say_paragraph(line, indent="  ", fg="yellow")
     say()
 
 

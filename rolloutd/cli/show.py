@@ -218,7 +218,7 @@ def _log_meant(words: tuple[str, ...]) -> Log:
             return log_named(words[0])
     from rolloutd.cli.choosing import choose_session  # A session that is named needs no index.
 
-    return choose_session(catalog(), words, lambda _: True, "show").log
+    return choose_session(catalog(), words, lambda _: True, "show").session.log
 
 
 def _within(messages: Iterator[Message], lines: Range | None) -> Iterator[Message]:

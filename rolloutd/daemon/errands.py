@@ -20,6 +20,8 @@ from rolloutd.policy.packing import due_for_packing
 WHILE_IT_RUNS = 0.5  # So many seconds pass between two looks at a process that is running.
 _LONGEST_AWAITED = 600.0  # After so many seconds of packing, the worker keeps old files in its own way.
 _PACK_EVERY = 3600.0
+# A sync starts every minute. One that is slow starts after so many times as long as it took, up to a limit.
+_SYNC_EVERY, _SYNC_REST, _SYNC_AT_LEAST_EVERY = 60.0, 100, 240.0
 
 
 class Outcome(NamedTuple):
@@ -109,3 +111,43 @@ class Packer:
 def _has_idle_files(folder: Folder) -> bool:
     now, after = clock.now(), folder.watch.pack_after
     return any(due_for_packing([each.facts], after, now) for each in folder.sessions.values())
+
+
+class Syncer:
+    """Has `rolloutd sync` run at the start, and then every few minutes, if there is a sync folder."""
+
+    def __init__(self) -> None:
+        self.errand, self._folder = Errand("sync"), Path()
+        self._next_run, self._failure = inf, ""
+
+    def turn_to(self, folder: Path | None) -> None:
+        """Sync with this folder from now on, or with None stop."""
+        self._folder, self._next_run = folder or Path(), 0 if folder else inf
+
+    @property
+    def problem(self) -> str:
+        if (seconds := self.errand.running_for or 0) < _LONGEST_AWAITED:
+            return ""
+        return f"A sync has been running for {seconds // 60:.0f} minutes. Check that {self._folder} answers."
+
+    def step(self, _folders: list[Folder]) -> float:
+        """Collect a finished run or start one that is due, and return the seconds until the next turn."""
+        if outcome := self.errand.outcome():
+            if (failure := outcome.output.removeprefix("rolloutd: ") if outcome.status else "") not in (
+                "",
+                self._failure,
+            ):
+                log.warning("sync failed", error=failure)
+            self._failure = failure
+            if self._next_run not in (0, inf):
+                self._next_run = outcome.began + min(
+                    max(_SYNC_EVERY, _SYNC_REST * outcome.took), _SYNC_AT_LEAST_EVERY
+                )
+        if self.errand.running_for is None and (now := clock.monotonic()) >= self._next_run:
+            self._next_run = now + _SYNC_EVERY
+            self.errand.start()
+        return (
+            WHILE_IT_RUNS
+            if self.errand.running_for is not None
+            else max(WHILE_IT_RUNS, self._next_run - clock.monotonic())
+        )

@@ -18,7 +18,7 @@ from rolloutd import __version__, clock, stores
 from rolloutd.actions.executor import still_in_use
 from rolloutd.config import Config, load_config
 from rolloutd.daemon.checking import Checker
-from rolloutd.daemon.errands import Packer
+from rolloutd.daemon.errands import Packer, Syncer
 from rolloutd.daemon.folder import RESCAN_EVERY, Folder, Tracked
 from rolloutd.daemon.indexing import Indexer
 from rolloutd.daemon.log import log, log_failure
@@ -134,8 +134,8 @@ class Daemon:
         self._next_config: Config | None = self._config
         self._config_error = ""
         self._worker = Worker(self._beat)
-        self._indexer, self._packer = Indexer(), Packer()
-        self._chores = (self._indexer, self._packer)
+        self._indexer, self._packer, self._syncer = Indexer(), Packer(), Syncer()
+        self._chores = (self._indexer, self._packer, self._syncer)
         self._checker = Checker(self._worker.heartbeat)
         self._stopping = self._hung_up = False
         self._mend_socket: Callable[[], None] = lambda: None
@@ -260,6 +260,7 @@ class Daemon:
             return
         old = {folder.watch: folder for folder in self._worker.folders}
         self._config = config
+        self._syncer.turn_to(config.sync_dir)
         self._worker.folders = [
             old.pop(watch) if watch in old else Folder(watch, self._wake) for watch in config.watches
         ]
@@ -300,7 +301,7 @@ class Daemon:
             )
         check = self._checker.status()
         problems += dict.fromkeys(each["error"] for each in check["damaged"])
-        problems += filter(None, [self._config_error, self._packer.problem])
+        problems += filter(None, [self._config_error, self._packer.problem, self._syncer.problem])
         return {
             "version": __version__,
             "pid": os.getpid(),

@@ -1,13 +1,6 @@
-"""Recognises that a redacted line is the same line as an unredacted one on another machine.
+"""Recognises a mask, which is the text that redaction writes over a secret."""
 
-A mask is the text that redaction writes over a secret. No record of a secret is kept, so comparing the two
-lines is the only way for an import to learn of one.
-"""
-
-import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 
 from rolloutd.archive.patching import Patch, patched
 
@@ -47,15 +40,6 @@ def masks_in(line: bytes) -> list[Patch]:
     return [Patch(each.start(), _KEPT_AT_THE_END.sub(b"", each[0])) for each in found]
 
 
-def differ_only_by_masks(ours: bytes, theirs: bytes) -> bool:
-    """Return whether two lines of equal length are the same outside their masks.
-
-    Either line may have been redacted, or both.
-    """
-    our_masks = masks_in(ours)
-    return patched(theirs, our_masks) == patched(patched(ours, masks_in(theirs)), our_masks)
-
-
 def starts_with(line: bytes, start: bytes) -> bool:
     """Return whether `line` starts with `start`, allowing for redaction.
 
@@ -63,22 +47,3 @@ def starts_with(line: bytes, start: bytes) -> bool:
     a match.
     """
     return line.startswith((start, start if start.endswith(b"\n") else patched(start, masks_in(line))))
-
-
-def secrets_behind(ours: bytes, theirs: bytes) -> Iterator[str]:
-    """Yield the secrets that their line shows where our line has masks.
-
-    Each is yielded as it is written, and again after each level of JSON escaping is removed.
-    """
-    their_masks = {each.at for each in masks_in(theirs)}
-    for mask in (each for each in masks_in(ours) if each.at not in their_masks):
-        encoded = theirs[mask.at : mask.stop]
-        differing = (
-            at + 1 for at, pair in enumerate(zip(encoded, mask.data, strict=True)) if len(set(pair)) > 1
-        )
-        encoded = encoded[: max(_shortest_mask(mask.data), *differing, 0)]
-        with suppress(ValueError):
-            text = encoded.decode()
-            while len(text) >= SHORTEST:
-                yield text
-                text = json.loads(f'"{text}"') if "\\" in text else ""

@@ -6,14 +6,15 @@ match a key, an id or a number, so `effects_on` tells what overwriting it would 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from functools import cache
 from itertools import chain, repeat
 from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
-from rolloutd.archive.patching import Patch, patched
+from rolloutd.archive.patching import Patch, patched, patched_stream
 from rolloutd.jsonline import load_object
 from rolloutd.log.masks import FILLER, SHORTEST, WORD
 
@@ -29,7 +30,10 @@ _BYTES_A_CHARACTER = 48  # at most: two escapes, at a depth of five
 _SEARCHED_AT_ONCE = 256 << 10
 # The levels are a line, its message, and a block of that. Deeper objects are a tool's own.
 _DEEPEST_FIELD = 3
-_FIELDS = {"type", "role", "kind", "timestamp", "id", "uuid", "parentUuid", "sessionId", "session_id"}
+FIELDS = {  # An agent needs these to read its log, so a secret in one of them is never overwritten.
+    *("type", "role", "kind", "timestamp", "id", "uuid", "parentUuid", "sessionId", "session_id"),
+    *("call_id", "tool_use_id", "parentId", "signature"),
+}
 _SEALS = ("signature", "thoughtSignature", "thinkingSignature", "encrypted_content")
 
 
@@ -86,7 +90,7 @@ class Redactor:
             while (match := self._pattern.search(data, at)) and match.start() < limit:
                 start, stop = _past_any_escape(data, match.start()), match.end()
                 found, at = data[start:stop], match.start() + 1
-                mask = masks.get(found) or masks.setdefault(found, _masked(found))
+                mask = masks.get(found) or masks.setdefault(found, mask_for(found))
                 covered = max(0, patches[-1].stop - offset - start) if patches else 0  # by another secret
                 if mask[covered:] != found[covered:]:
                     patches.append(Patch(offset + start + covered, mask[covered:]))
@@ -107,6 +111,14 @@ class Redactor:
                 start = _LONGEST_ESCAPE
                 held, size, offset = [data[limit - start :]], self.reach + start, offset + limit - start
         yield offset, b"".join(held), start, size
+
+
+def masking(redactor: Redactor | None, text: Callable[[], Iterator[bytes]]) -> Callable[[], Iterator[bytes]]:
+    """Return a way to read a text with every secret overwritten, if there are any."""
+    if redactor is None:
+        return text
+    patches = cache(lambda: redactor.patches_in(text()))
+    return lambda: patched_stream(text(), patches())
 
 
 def _encoded(text: str) -> bytes:
@@ -148,7 +160,8 @@ def _past_any_escape(data: bytes, start: int) -> int:
     return max(start, escape.end()) if escape else start
 
 
-def _masked(found: bytes) -> bytes:
+def mask_for(found: bytes) -> bytes:
+    """Return the bytes that overwrite a secret which is written like this."""
     letters = chain(WORD, repeat(FILLER[0]))
 
     def mask(token: re.Match[bytes]) -> bytes:
@@ -157,9 +170,6 @@ def _masked(found: bytes) -> bytes:
         return token[1] + b"002a" if token[1] else token[0]
 
     return _TOKEN.sub(mask, found)
-
-
-_FIELDS |= {"call_id", "tool_use_id", "parentId", "signature"}
 
 
 class Effect(Enum):
@@ -196,6 +206,6 @@ def _effects(old: Any, new: Any, depth: int) -> Iterator[Effect]:
         if any(old.get(each) for each in _SEALS):
             yield Effect.SIGNED_THINKING
         for key in old:
-            if key in _FIELDS and depth <= _DEEPEST_FIELD and old[key] != new[key]:
+            if key in FIELDS and depth <= _DEEPEST_FIELD and old[key] != new[key]:
                 yield Effect.FIELD
             yield from _effects(old[key], new[key], depth + 1)

@@ -72,14 +72,22 @@ def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = N
     It may have a log under a path from before a move, so it also forgets all that are gone.
     """
     names = list(map(str, paths))
-    for file in filter(
-        os.path.lexists, (index_file(each) for each in cache_folders() if names or and_any_with)
-    ):
+
+    def take_out(index: Index) -> None:
+        gone = filter(_is_gone, index.paths())
+        index.forget([*names, *gone, *(index.logs_with(and_any_with) if and_any_with else ())])
+
+    if names or and_any_with:
+        look_again(take_out)
+
+
+def look_again(after: Callable[[Index], None] = lambda _: None) -> None:
+    """Have the next query look at every log, since some have changed in a way that a daemon does not see."""
+    for file in filter(os.path.lexists, map(index_file, cache_folders())):
         try:
             with _opened(file) as index:
-                gone = filter(_is_gone, index.paths())
-                index.forget([*names, *gone, *(index.logs_with(and_any_with) if and_any_with else ())])
-                index.note("watches", "")  # some may have stayed after all, which a daemon would not know of
+                after(index)
+                index.note("watches", "")
         except (_UnavailableError, sqlite3.DatabaseError, zstd.ZstdError, ValueError):
             if not _discard(file):
                 raise RolloutdError(

@@ -16,14 +16,24 @@ from typing import NamedTuple
 import xxhash
 
 from rolloutd.archive.names import Names
-from rolloutd.archive.pack import FRAME_SIZE, NAME, VERSION, Builder, Health, Member, Pack, forget_frames
-from rolloutd.archive.parity import Parity, encode_parity, parity_size
-from rolloutd.errors import RefusedError, RolloutdError, about
+from rolloutd.archive.pack import (
+    FRAME_SIZE,
+    VERSION,
+    Builder,
+    Health,
+    InPack,
+    Member,
+    Pack,
+    in_builders,
+)
+from rolloutd.archive.pack_files import write_pack, write_parity
+from rolloutd.archive.parity import Parity, parity_size
+from rolloutd.errors import RefusedError, RolloutdError
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.log.reading.log import Log
 from rolloutd.platform import disk
 from rolloutd.platform.lock import LOCK_NAME, folder_lock
-from rolloutd.platform.scratch import Scratch, write_atomically
+from rolloutd.platform.scratch import write_atomically
 from rolloutd.policy.facts import Facts
 from rolloutd.policy.packing import is_packable
 from rolloutd.stores.vault.mirrors import (
@@ -38,7 +48,6 @@ from rolloutd.stores.vault.read import VaultLog
 from rolloutd.units import MiB, format_size, in_blocks
 
 DAMAGED = ".damaged"  # `repair` adds this to the name of a pack that has lost a file for good.
-_SCRATCH = ".rolloutd-pack.new"
 _MERGED_AT_ONCE = 4  # So many packs of like size make one, and so each byte is rewritten only a few times.
 _FRAMES_TRIED = 3
 _SMALLEST_TIER = 1 << 20
@@ -112,6 +121,24 @@ def pack_files(candidates: Iterable[Candidate], heartbeat: Heartbeat, *, parity:
     if taken:
         finish()
     return done
+
+
+def pack_arrivals(arrivals: Iterable[tuple[Candidate, Log]], heartbeat: Heartbeat, *, parity: bool) -> None:
+    """Pack other machines' copies of files that are not here, each as the candidate paired with it."""
+
+    def pieces() -> Iterator[tuple[Member, InPack | bytes]]:
+        for candidate, theirs in arrivals:
+            mtime_ns, mode = round(candidate.facts.last_written * 1e9), 0o600
+            if (content := theirs.whole_in_pack()) is None:
+                with theirs.history() as history:
+                    text = b"".join(history.chunks())
+            else:
+                mode = content.member.mode & 0o777
+            yield _member(candidate)._replace(mtime_ns=mtime_ns, mode=mode, imported=True), content or text
+            heartbeat(1)
+
+    for builder in in_builders(pieces()):
+        _publish(builder, no_heartbeat, parity=parity)
 
 
 def estimate_packs(candidates: Sequence[Candidate], *, parity: bool) -> int:
@@ -190,28 +217,8 @@ def _drop_archives(taken: list[tuple[Candidate, disk.Stamp | None]]) -> None:
 
 
 def _publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
-    """Write a pack, and give it its name only once the disk has given every member back."""
-    disk.make_folders(folder := packs_folder())
-    with about(folder), Scratch(folder / _SCRATCH) as scratch:
-        scratch.extend(builder.finish())
-        scratch.read_back()
-        forget_frames()
-        written = Pack(scratch.path)
-        if written.members != builder.members:
-            raise RefusedError(f"{folder}: a new pack read back wrongly, so it was not used. Check the disk.")
-        for member in written.members:
-            written.read(member)
-            heartbeat(0)
-        forget_frames()
-        last = max((int(found[1]) for found in map(NAME.match, os.listdir(folder)) if found), default=0)
-        path = folder / f"{last + 1:08}-{scratch.sum:016x}.tar.zst"
-        if parity:
-            _write_parity(scratch, path)
-        scratch.publish(path)
-
-
-def _write_parity(file: disk.File, pack: Path) -> None:
-    write_atomically(pack.with_name(f"{pack.name}.parity"), encode_parity(file, file.size()))
+    disk.make_folders(packs_folder())
+    write_pack(builder, packs_folder(), heartbeat, parity=parity)
 
 
 def _unlink(pack: Pack) -> None:
@@ -228,14 +235,10 @@ def _rewrite(pack: Pack, is_kept: Callable[[Member], bool], heartbeat: Heartbeat
     """
     pack.require_sound()
     builder, packs = Builder(), packs_in(pack.path.parent)
-    for number, group in groupby(pack.members, lambda each: each.frame):
-        members = list(group)
-        kept = [each for each in members if is_kept(each) and _is_latest(packs, pack, each)]
-        if kept == members:
-            builder.add_frame(pack.compressed(number), members)
-        for each in kept if kept != members else ():
-            builder.add(each, pack.read(each))
-            heartbeat(0)
+    for members in pack.by_frame.values():
+        if kept := {each: each for each in members if is_kept(each) and _is_latest(packs, pack, each)}:
+            builder.add_from(pack, kept)
+        heartbeat(0)
     if builder.members:
         _publish(builder, heartbeat, parity=pack.parity.exists())
     _unlink(pack)
@@ -342,7 +345,7 @@ def _merge(packs: Packs, chosen: list[Pack], heartbeat: Heartbeat, *, parity: bo
 
 def renew_parity(pack: Pack) -> None:
     with disk.File(pack.path, os.open(pack.path, os.O_RDONLY)) as file:
-        _write_parity(file, pack.path)
+        write_parity(file, pack.path)
 
 
 class Mending(NamedTuple):

@@ -21,7 +21,7 @@ from tests.support.faults import Crash, intercepted, killed_at
 from tests.support.forgery import with_long_name
 from tests.support.logs import DAY, append, conversation, snapshot, write_log
 from tests.support.machines import SESSION, Machine, turns
-from tests.support.secrets import CORE, SECRET, files_that_hold, redact
+from tests.support.secrets import SECRET, files_that_hold, redact
 from tests.support.three_machines import play
 from tests.support.vault_agents import gemini_session, qwen_session
 
@@ -91,7 +91,8 @@ def test_a_prefix_yields_to_the_longer_in_any_project(here, there, in_place):
     assert sorted(here.take(there.vault)) == ["added", "extended"] and set(here.take(there.vault)) == {
         "present"
     }
-    assert not in_place or ours.read_bytes() == turns(1, 2)
+    assert ours.exists() == (ours.with_suffix("") / "tool-results/a.txt").exists() == in_place
+    assert not in_place or ours.read_bytes() == turns(1, 2, 3)
     here.run("resume", SESSION, "--print")
     here.run("compact")
     assert ours.read_bytes() == history(ours) == turns(1, 2, 3)
@@ -166,7 +167,9 @@ def test_what_was_redacted_stays_out_of_new_lines_and_files_too(here, there, our
         here.transcripts().values()
     )
     there.take(here.vault)
-    assert CORE in there.transcripts()[SESSION] and len(there.transcripts()) == 1 + len(ours)
+    with there.in_use():
+        assert files_that_hold() == []
+    assert len(there.transcripts()) == 1 + len(ours)
 
 
 def test_what_was_edited_out_stays_out(here, there):
@@ -263,9 +266,11 @@ def test_lines_that_are_encoded_wrongly_are_not_used(here, there, monkeypatch):
 def test_a_session_that_diverges_meanwhile_is_not_extended(here, there):
     ours = here.write(turns(1))
     there.write(turns(1, 2))
-    plan = plan_import(Catalog(load_config(None).watches), [there.vault], progress, takes_removed=False)
+    plan = plan_import(
+        catalog := Catalog(load_config(None).watches), [there.vault], progress, takes_removed=False
+    )
     append(ours, turns("a"))
-    carry_out_import(plan, progress)
+    carry_out_import(catalog, plan, progress)
     assert "changed meanwhile" in plan.merges[0].error and history(ours) == turns(1, "a")
 
 
@@ -338,16 +343,13 @@ def test_their_older_versions_do_not_count_as_our_missing_lines(here, there):
     assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
 
 
-def test_a_copy_from_before_a_redaction_heals_only_when_asked(here, there):
+def test_a_copy_from_before_a_redaction_heals_without_the_secret(here, there):
     for machine in (here, there):
         machine.write(turns(*range(50), f"key {SECRET}"), in_place=False)
     redact(SECRET)
     names = log_at(here.path()).names
     names.parity.unlink(missing_ok=True)
     names.archive.write_bytes(names.archive.read_bytes()[:200])
-    assert "--with-removed" in here.run("import", there.vault, expect=1).output and files_that_hold() == []
-    with there.in_use():
-        redact(SECRET)
     assert here.take(there.vault) == ["healed"] and files_that_hold() == []
 
 

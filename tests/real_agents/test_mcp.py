@@ -1,7 +1,6 @@
 """The real agents call rolloutd's MCP tools, once it has been added as the manual says."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,10 +18,7 @@ def test_it_is_given_the_passage_with_no_key_and_nothing_from_another_project(mo
     ours.write_text(ours.read_text().replace(str(Path.home() / "code/shop"), str(agent.project)))
     claude_chat(2, "The quince invoices of another customer", project="elsewhere")
     scope = ["--scope", "user"] if kind is ClaudeCode else []
-    with agent.start(
-        "mcp", "add", *scope, "rolloutd", "--", *COMMAND, "mcp", stdout=subprocess.DEVNULL
-    ) as adding:
-        adding.communicate(timeout=60)
+    agent.run("mcp", "add", *scope, "rolloutd", "--", *COMMAND, "mcp")
     reading = json.dumps({"id": whole_id(1), "around": 1})
     prompt = (
         f'Recall.\nrecall: search_sessions {{"query": "quince invoices"}}\nrecall: read_session {reading}'

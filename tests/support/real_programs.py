@@ -42,7 +42,7 @@ class Program:
             [self._path, *arguments], cwd=self.project, env=self.environment, text=True, **pipes
         )
 
-    def _run(self, *arguments):
+    def run(self, *arguments):
         with self.start(*arguments) as running:
             try:
                 output, errors = running.communicate("", timeout=120)
@@ -96,7 +96,7 @@ class Codex(Program):
 
     def say(self, *arguments):
         """A prompt, after `resume ID` or `fork ID` if wanted. Returns the thread's id."""
-        return json.loads(self._run(*self.EXEC, *arguments).partition("\n")[0])["thread_id"]
+        return json.loads(self.run(*self.EXEC, *arguments).partition("\n")[0])["thread_id"]
 
     def rollouts(self, thread=""):
         return sorted(self.home.glob(f"*sessions/**/rollout-*{thread}.jsonl*"))
@@ -143,13 +143,13 @@ class ClaudeCode(Program):
     def say(self, prompt, *arguments):
         """Returns the session's id."""
         allowed = "--permission-mode", "default", "--allowedTools", "Bash,Agent,Write"
-        return json.loads(self._run("-p", prompt, "--output-format", "json", *allowed, *arguments))[
+        return json.loads(self.run("-p", prompt, "--output-format", "json", *allowed, *arguments))[
             "session_id"
         ]
 
     def rewind(self, session, turn):
         """Put the project's files back as they were before the user's turn with this uuid."""
-        self._run("-p", "--resume", session, "--rewind-files", turn)
+        self.run("-p", "--resume", session, "--rewind-files", turn)
 
 
 class Scripted(Program):
@@ -161,7 +161,7 @@ class Scripted(Program):
         return ["-p", prompt, *self.OPTIONS]
 
     def say(self, prompt, *arguments):
-        return self._run(*arguments, *self.arguments(prompt))
+        return self.run(*arguments, *self.arguments(prompt))
 
     def conversation(self):
         """What the model was first sent with "And now?", without what differs from run to run."""

@@ -24,10 +24,11 @@ class Player(Machine):
             each for data in self.transcripts().values() for each in re.findall(rb"turn (\d+)-(\d+)", data)
         }
 
-    def killed_and_then_done(self, command):
-        with suppress(Crash), killed_at(self.rng.randrange(40)):
+    def killed_and_then_done(self, command, may_stay_dead=False):
+        with suppress(Crash), killed_at(self.rng.randrange(80 if may_stay_dead else 40)):
             command()
-        command()
+        if not may_stay_dead or self.rng.random() < 0.5:
+            command()
 
     def talk(self, number):
         transcripts, secret = self.transcripts(), f" secret-{number:04}-key" * (self.rng.random() < 0.4)
@@ -39,8 +40,12 @@ class Player(Machine):
         else:
             self.write(turns(f"{number}-{number}   {secret}"), str(uuid.UUID(int=self.rng.getrandbits(128))))
 
-    def remove(self, _):
-        if transcripts := self.transcripts():
+    def remove(self, _, but=()):
+        if transcripts := {
+            name: data
+            for name, data in self.transcripts().items()
+            if re.search(rb"turn (\d+)-", data)[1] not in but
+        }:
             family = re.search(rb"turn (\d+)-", self.rng.choice(sorted(transcripts.values())))
             self.run("rm", *(name for name, data in transcripts.items() if family[0] in data), "--yes")
             self.removed.add(family[1])
@@ -52,7 +57,9 @@ class Player(Machine):
                 self.killed_and_then_done(lambda: redact(secret))
 
     def merge(self, other):
-        wanted = self.turns() | {each for each in other.turns() if each[0] not in self.removed}
+        self.removed |= other.removed
+        self.redacted |= other.redacted
+        known, offered = self.turns(), other.turns()
         other.run("compact")
         if self.rng.random() < 0.5:  # the agent's cleanup
             self.run("compact")
@@ -63,7 +70,12 @@ class Player(Machine):
         ours = self.files()
         assert set(self.take(other.home)) <= {"present", "removed"}
         assert (self.files(), other.files()) == (ours, theirs)
-        assert self.turns() == wanted and self.report("verify")["ok"]
+        wanted, here = (
+            known | {each for each in offered if each[0] not in self.removed},
+            {each[0] for each in known},
+        )
+        assert wanted <= self.turns() <= wanted | {each for each in offered if each[0] in here}
+        assert self.report("verify")["ok"]
         with self.in_use():
             assert not any(map(files_that_hold, self.redacted))
 

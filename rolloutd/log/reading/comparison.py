@@ -1,15 +1,16 @@
 """Compares two copies of a log, to tell whether they agree as far as both go."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, zip_longest
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from rolloutd.archive.diff import split_lines
+from rolloutd.archive.patching import Patch, patched
 from rolloutd.jsonline import LONGEST_PARSED_LINE, glance
-from rolloutd.log.masks import differ_only_by_masks, masks_in, secrets_behind
+from rolloutd.log.masks import masks_in
 from rolloutd.log.reading.reader import History
 
+BEING_WRITTEN = 60  # For so many seconds, half a line at a file's end may still be completed.
 Text = Callable[[], Iterator[bytes]]
 
 
@@ -20,7 +21,7 @@ class Comparison(NamedTuple):
     has_all_of_theirs: bool = False
     has_all_of_ours: bool = False
     fork: bytes = b""  # their first line that differs, where neither has all of the other
-    secrets: frozenset[str] = frozenset()  # those that are redacted in ours, and not in theirs
+    is_only_masked: bool = False  # That line is the same in both, except for a secret that one has redacted.
 
 
 def have_the_same_records(ours: History, theirs: History) -> bool:
@@ -41,8 +42,8 @@ def have_the_same_records(ours: History, theirs: History) -> bool:
 
 
 def compare(ours: Text, theirs: Text) -> Comparison:
-    """Compare two texts from their start. Lines that differ only by redaction count as equal."""
-    return _byte_by_byte(ours(), theirs()) or _line_by_line(ours(), theirs())
+    """Compare two texts from their start."""
+    return _byte_by_byte(ours(), theirs()) or _first_difference(ours(), theirs())
 
 
 def _byte_by_byte(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison | None:
@@ -60,34 +61,22 @@ def _byte_by_byte(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison 
         shared, at, other = shared + size, at + size, other[size:]
 
 
-def _line_by_line(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison:
-    shared, secrets = 0, set[str]()
+def _first_difference(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Comparison:
+    shared = 0
     our_lines, their_lines = (split_lines(each, LONGEST_PARSED_LINE) for each in (ours, theirs))
     for one, other in zip_longest(our_lines, their_lines, fillvalue=b""):
-        size = min(len(one), len(other))
-        if one[:size] != other[:size]:
-            if not differ_only_by_masks(one[:size], other[:size]):
-                secrets.update(_secrets_in_any_order(chain([one], our_lines), chain([other], their_lines)))
-                return Comparison(shared, fork=other, secrets=frozenset(secrets))
-            secrets.update(secrets_behind(one[:size], other[:size]))
-        shared += size
-        if len(one) != len(other):
-            return Comparison(shared, len(one) > size, len(other) > size, secrets=frozenset(secrets))
-    return Comparison(shared, True, True, secrets=frozenset(secrets))
+        if one != other:
+            is_masked = len(one) == len(other) and _with_masks_of(one, other) == _with_masks_of(other, one)
+            return Comparison(shared, fork=other, is_only_masked=is_masked)
+        shared += len(one)
+    return Comparison(shared, True, True)
 
 
-def _secrets_in_any_order(ours: Iterable[bytes], theirs: Iterable[bytes]) -> Iterator[str]:
-    """Yield the secrets behind our masks, by matching our redacted lines with theirs at any position.
-
-    Two copies that have diverged may still have a line in common.
-    """
-    masked = defaultdict(set)
-    for line in filter(masks_in, ours):
-        masked[len(line)].add(line)
-    for other in theirs if masked else ():
-        for one in masked.get(len(other), ()):
-            if differ_only_by_masks(one, other):
-                yield from secrets_behind(one, other)
+def _with_masks_of(line: bytes, other: bytes) -> bytes:
+    """Return a line that is blank wherever it or another of its length has a mask."""
+    for each in (line, other):
+        line = patched(line, [Patch(mask.at, bytes(len(mask.data))) for mask in masks_in(each)])
+    return line
 
 
 def lies_within(ours: Text, theirs: Text) -> bool:

@@ -6,6 +6,7 @@ goes on pointing into its parent's folder.
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -13,6 +14,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from rolloutd.agents.places import Use
 from rolloutd.archive.diff import split_lines
 from rolloutd.errors import RolloutdError
 from rolloutd.jsonline import LONGEST_PARSED_LINE
@@ -23,7 +25,7 @@ from rolloutd.text import printable, shorten
 
 RULES = 2  # The title in an archive is read anew if it was worked out by earlier rules.
 
-TITLE_WIDTH = 80
+TITLE_WIDTH, _SHARED_TITLE = 80, 20
 _FIRST_LOOK, _LAST_LOOK = 256 << 10, 8 << 20
 _DATED_END = 64 << 10
 _TIME = re.compile(rb'"(?:startedAt|timestamp|createdAt|at|ts)": ?"(\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30})"')
@@ -31,7 +33,16 @@ _LONGEST_PATH = 4096
 
 
 def title_of(history: History) -> str:
-    """Return a session's title. A sealed archive has it at hand, so that no line need be read."""
+    """Return a session's title. The other side of a divergence is told apart by its last prompt."""
+    agent, title = history.profile(), _own_title(history)
+    if agent.use == Use.RESUMED and agent.is_branch(history.view.names.source):
+        last = "".join(deque(prompts_in(history), 1))
+        return printable(shorten(f"{shorten(title, _SHARED_TITLE)}, other side: {last}", TITLE_WIDTH))
+    return title
+
+
+def _own_title(history: History) -> str:
+    """Return the title that a log has by itself. A sealed archive has it at hand, so no line need be read."""
     state = history.state
     if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
         return printable(shorten(given, TITLE_WIDTH))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from rolloutd.archive.names import OWN_PREFIX, Names
+from rolloutd.archive.pack import InPack
 from rolloutd.errors import DamagedError, RolloutdError, UnknownVersionError, explain
 from rolloutd.log.reading.full_file import FullFile, full_file
 from rolloutd.log.reading.listing import Listing, read_listing
@@ -72,6 +73,10 @@ class Log:
     def texts_in_packs(self) -> Iterator[tuple[Path, bytes]]:
         """Yield each pack that has a copy of the log, even an outdated one, with that copy."""
         yield from ()
+
+    def whole_in_pack(self) -> InPack | None:
+        """Return the one member of a pack that holds the log as it stands, if there is such a member."""
+        return None
 
     def other_files(self) -> list[Path]:
         """Return its files that have no fixed name, and that only a listing of its folder shows."""

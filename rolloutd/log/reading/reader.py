@@ -274,6 +274,10 @@ class History:
         """
         return self.chunks(start)
 
+    def versions(self) -> list[Callable[[], Iterator[bytes]]]:
+        """Return a way to read each version that the file has had, as far as the store tells them apart."""
+        return [self.chunks]
+
     def glimpse(self) -> Iterator[bytes]:
         """Return the same bytes as `conversation`, but possibly without checking them first.
 

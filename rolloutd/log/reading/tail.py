@@ -63,6 +63,13 @@ class Tail(NamedTuple):
         return BusyError(f"{self.file.path}: it was overwritten while being read. Try again.")
 
 
+class FixedTail(Tail):
+    """Bytes from a pack, which cannot be overwritten while they are read."""
+
+    def read(self, at: int, size: int) -> bytes:
+        return self.file.read(at, size)
+
+
 class Gaps(NamedTuple):
     """The places where a history may lack lines, with the size of each loss where that is known."""
 

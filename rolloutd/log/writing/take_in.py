@@ -1,8 +1,10 @@
 """Takes in another machine's copy of a log: as a new archive, in place of a damaged one, or as more lines."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from rolloutd import clock
 from rolloutd.archive import transitions, writer
 from rolloutd.archive.diff import split_lines
 from rolloutd.archive.encoder import Encoder
@@ -14,15 +16,17 @@ from rolloutd.archive.state import Cursor, Position, State
 from rolloutd.archive.transitions import Side
 from rolloutd.errors import BusyError, RefusedError
 from rolloutd.heartbeat import beating
-from rolloutd.log.reading.comparison import compare, unfinished_size
+from rolloutd.log.reading.comparison import BEING_WRITTEN, compare, unfinished_size
 from rolloutd.log.reading.identity import Edges, continuation, digest_of, edges_of, known_by_hash, matches
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
-from rolloutd.log.redactor import Redactor
+from rolloutd.log.redactor import Redactor, masking
 from rolloutd.log.writing.edit import Edit
+from rolloutd.log.writing.exchange import exchange_by_name
 from rolloutd.log.writing.repair import keep_damaged_copy
+from rolloutd.log.writing.rotate import archive_closed_source
 from rolloutd.log.writing.stored_files import drop_parity
-from rolloutd.platform.scratch import Scratch
+from rolloutd.platform.scratch import Scratch, scratch_beside
 
 Commit = Callable[[State, bytes], None]
 
@@ -31,8 +35,9 @@ class Incoming(NamedTuple):
     """Another machine's copy of a log, with the instructions for importing it."""
 
     log: Log
-    redactor: Redactor | None  # for the secrets that were redacted on this machine
-    heals: bool
+    redactor: Redactor | None  # for the secrets that were redacted on any machine
+    heals: bool = False
+    replaces: bool = False  # It is a later version of a file that its agent rewrites whole.
 
     def patches(self, text: Iterable[bytes]) -> list[Patch]:
         return self.redactor.patches_in(text) if self.redactor else []
@@ -45,7 +50,9 @@ class Incoming(NamedTuple):
         """
         start, skip = max(ours.first.size, theirs.first.size) if ours else 0, 0
         if ours:
-            found = compare(lambda: ours.lines_to_merge(start), lambda: theirs.lines_to_merge(start))
+            found = compare(
+                *(masking(self.redactor, partial(each.lines_to_merge, start)) for each in (ours, theirs))
+            )
             if not found.has_all_of_ours:
                 raise BusyError(f"{ours.view.names.source}: it has changed meanwhile. Import again.")
             skip = found.shared
@@ -77,17 +84,39 @@ def take_in(edit: Edit, incoming: Incoming) -> None:
         written = round(incoming.log.facts_of(theirs.view).last_written * 1e9)
         if incoming.heals or not edit.view.exists:
             _adopt(edit, incoming, theirs, written)
+        elif incoming.replaces:
+            _update(edit, incoming.beyond(None, theirs), written)
         else:
             _extend(edit, incoming, theirs, written)
 
 
-def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
-    """Append to our archive the lines that only their copy has.
-
-    The agent's own file stays as it is, until `restore` or a rotation.
-    """
+def _update(edit: Edit, text: Iterator[bytes], written: int) -> None:
+    """Make their text the file's latest version. The one before it stays in the archive."""
     edit.editor.method.archive(edit, to_end=True)
-    if edit.state.swap or (edit.view.source and edit.state.mid_line):
+    if source := edit.view.source:
+        status = archive_closed_source(edit, source)
+        with Scratch(scratch_beside(source.path)) as new:
+            new.extend(text)
+            new.read_back()
+            exchange_by_name(edit, source, status, new)
+            new.set_mtime(written)
+        edit.reopen()
+        edit.editor.method.archive(edit, to_end=True)
+    else:
+        state = transitions.touched(transitions.new_generation(edit.state, Side.SOURCE), written)
+        if data := b"".join(text):
+            _append(edit.commit, state, [data], written, Edges())
+        else:
+            edit.commit(state)
+
+
+def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
+    """Append to our archive the lines that only their copy has. The agent's own file stays as it is."""
+    edit.editor.method.archive(edit, to_end=True)
+    source = edit.view.source
+    if edit.state.swap or (
+        source and edit.state.mid_line and clock.now() - source.stat().st_mtime < BEING_WRITTEN
+    ):
         raise BusyError(f"{edit.names.source}: it is being written to. Import again when the agent is done.")
     edges = None if edit.view.source else edges_of(edit.archive)
     with edit.log.history() as ours:

@@ -169,10 +169,11 @@ class Native(Method):
         with incoming.log.history() as theirs, Scratch(names.scratch) as new, ExitStack() as opened:
             new.extend(_content(edit, old) if old else ())
             new.extend(incoming.beyond(opened.enter_context(edit.log.history()) if old else None, theirs))
-            new.set_mtime(round(incoming.log.facts_of(theirs.view).last_written * 1e9))
+            new.set_mtime(written := round(incoming.log.facts_of(theirs.view).last_written * 1e9))
             new.read_back()
             if old and status and old is edit.view.source:
                 exchange_by_name(edit, old, status, new)
+                new.set_mtime(max(written, status.st_mtime_ns))  # The exchange gave it the old file's date.
                 return
             with thread_closed(names.source, _thread_of(new)):
                 if incoming.heals:

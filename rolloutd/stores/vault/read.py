@@ -13,7 +13,7 @@ from rolloutd.archive import transitions
 from rolloutd.archive.diff import count_newlines, split_lines
 from rolloutd.archive.frames import Frame
 from rolloutd.archive.names import ASIDE, PIN, Names, is_pinned
-from rolloutd.archive.pack import VERSION, Health, Member
+from rolloutd.archive.pack import VERSION, Health, InPack, Member
 from rolloutd.archive.record import MAX_SIZE
 from rolloutd.archive.state import Position, State
 from rolloutd.errors import DamagedError, RolloutdError, explain
@@ -21,7 +21,7 @@ from rolloutd.log.reading.full_file import FullFile, lost_lines
 from rolloutd.log.reading.identity import Edges, matches
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import EDITED, History, recorded_author
-from rolloutd.log.reading.tail import Gaps, Tail
+from rolloutd.log.reading.tail import FixedTail, Gaps
 from rolloutd.log.reading.view import View
 from rolloutd.platform import disk
 from rolloutd.platform.disk import File
@@ -131,13 +131,6 @@ def _archive_of(packed: Packed) -> bytes:
     return archive_in_memory(blocks, state)
 
 
-class _PackedTail(Tail):
-    """The bytes of a pack's member, which cannot be overwritten while they are read."""
-
-    def read(self, at: int, size: int) -> bytes:
-        return self.file.read(at, size)
-
-
 class VaultHistory(History):
     """The history of a file in the vault, whose conversation is put together from all of its generations."""
 
@@ -149,7 +142,7 @@ class VaultHistory(History):
                 MemoryFile(packed.pack.path, _status_of(packed), packed.read),
                 packed.member.size,
             )
-            self.tails = [_PackedTail(member, 0, self.size, Edges(), True, self._later)]
+            self.tails = [FixedTail(member, 0, self.size, Edges(), True, self._later)]
 
     @property
     def is_stored(self) -> bool:
@@ -270,6 +263,13 @@ class VaultHistory(History):
     def lines_to_merge(self, start: int = 0) -> Iterator[bytes]:
         return self.chunks() if self.view.damage else self.full_chunks()
 
+    def versions(self) -> list[Callable[[], Iterator[bytes]]]:
+        return (
+            super().versions()
+            if self.view.damage
+            else [partial(self._read, *each) for each in self._generations()]
+        )
+
     def ending(self, size: int) -> bytes:
         start, stop = self._ranges[-1] if self._ranges else (0, 0)
         return b"".join(self._read(max(start, stop - size), stop))
@@ -336,6 +336,11 @@ class VaultLog(Log):
 
     def texts_in_packs(self) -> Iterator[tuple[Path, bytes]]:
         return ((each.pack.path, each.read()) for each in self.packed_copies())
+
+    def whole_in_pack(self) -> InPack | None:
+        facts, packed = self.listed_facts(), self._as_listed()
+        is_current = facts is not None and facts.archive.is_packed and not facts.problem
+        return InPack(packed.pack, packed.member) if packed and is_current else None
 
     def _open(self, names: Names, write: bool) -> View:
         return _VaultView(self if names is self.names else self.under(names), write=write)

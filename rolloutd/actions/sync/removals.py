@@ -1,0 +1,71 @@
+"""Works out what other machines' removals mean for this one's copies.
+
+A removal takes a copy that sync made, if that has no line which the removed one lacked. It never takes a file
+that an agent wrote here, or turns that were added since.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rolloutd.actions.recorded import Handled, is_covered, marks_in
+from rolloutd.actions.rm import Deletion, plan_deletion
+from rolloutd.actions.sync.state import SyncState
+from rolloutd.catalog.keys import key_of_member
+from rolloutd.catalog.sessions import Session
+from rolloutd.errors import RefusedError, RolloutdError
+from rolloutd.log.reading.log import Log
+from rolloutd.stores.record import Record, Removal
+
+
+@dataclass
+class Following:
+    deletions: list[Deletion] = field(default_factory=list)
+    withheld: set[Path] = field(
+        default_factory=set
+    )  # These have only removed lines, so they leave the share.
+    notes: list[str] = field(default_factory=list)  # These name what stays here.
+
+
+def plan_following(record: Record, sessions: Iterable[Session], state: SyncState) -> Following:
+    plan, removals, handled = Following(), record.removals(), Handled()
+    for session in sessions if removals else ():
+        entries = removals.get(key_of_member(session.members[0])[:2], [])
+        for part in _parts_named(session, entries):
+            why = _follow(part, entries, state, plan)
+            if why and not all(each in handled for each in entries):
+                plan.notes.append(
+                    f'"{part.title() or part.id}" was removed on another machine, and stays here '
+                    f"since {why}. `rolloutd rm {part.id}` deletes it."
+                )
+    return plan
+
+
+def _parts_named(session: Session, entries: list[Removal]) -> list[Session]:
+    """Return the session if all of it was removed, and otherwise those of its files that were, each alone."""
+    if any(each.is_whole for each in entries):
+        return [session]
+    names = {each.file for each in entries}
+    return [session.named_by(each) for each in session.members if names and key_of_member(each).file in names]
+
+
+def _follow(part: Session, entries: list[Removal], state: SyncState, plan: Following) -> str:
+    """Add to the plan what is to become of one session or file, and return why it stays, if that is news."""
+    own = [each for each in part.members if not each.is_side_file] or part.members[:1]
+    if not all(is_covered(key_of_member(each), marks_in(each.log), entries) for each in own):
+        return "it has other turns" if part.is_conversation and not part.whole else ""
+    plan.withheld.update(each.source for each in part.logs)
+    if not all(_size_of(each.log) in state.sizes_delivered(each.log.source) for each in own):
+        return "its agent wrote it here. It is no longer backed up"
+    try:
+        plan.deletions.append(plan_deletion(part, is_watched=True))
+    except RefusedError as error:
+        return str(error).removeprefix(f"{part.log.source}: ").removesuffix(".")
+    return ""
+
+
+def _size_of(log: Log) -> int | None:
+    with suppress(OSError, RolloutdError), log.history() as history:
+        return sum(map(len, history.lines_to_merge()))
+    return None

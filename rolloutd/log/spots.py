@@ -1,0 +1,142 @@
+"""Says where a secret stood in a file, so that whoever has an unredacted copy can read it from there.
+
+A spot is a position and a length within a line, or within the start of a file that is not JSON lines. To tell
+that line or file from any other, the spot has a hash of its *shape*: the places of its quotes, backslashes
+and line ends, and a line's ids and times. No redaction can change those, so the shape is the same before and
+after any number of redactions, and it tells nothing about a secret.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from rolloutd.archive.diff import split_lines
+from rolloutd.archive.patching import Patch, patched, within
+from rolloutd.jsonline import LONGEST_PARSED_LINE, as_dict, dump, glance
+from rolloutd.log.masks import FILLER, SHORTEST, WORD
+from rolloutd.log.reading.reader import History
+from rolloutd.log.redactor import FIELDS, Effect, Redactor, effects_on, mask_for
+
+_LEFT_BY_MASKS = b'"\\\n\r\t'
+_BLANKED = bytes(each if each in _LEFT_BY_MASKS else ord("x") for each in range(256))
+_FEWEST_LANDMARKS = 4  # With fewer quotes and line ends, a shape only counts if it is that of a whole file.
+_CONTEXT = 256  # The shape of a file's start reaches so many bytes past the secret.
+_ALL_UP_TO = 8  # A log may repeat a secret on every line. After so many spots, ever fewer are recorded.
+_MARK_SIZE = 4
+
+
+class Spot(NamedTuple):
+    """One place where a secret was overwritten."""
+
+    in_line: bool  # Otherwise it is in the first `size` bytes of the file.
+    size: int
+    shape: str
+    at: int
+    length: int
+
+
+def shape_of(text: bytes) -> str:
+    """Return a hash of all that a redaction would leave of any text."""
+    return xxh3_64_hexdigest(text.translate(_BLANKED))
+
+
+def _shape_of_line(line: bytes) -> str:
+    record = glance(line)
+    holders = (record, *map(as_dict, record.values()))
+    fixed = [value for each in holders for key, value in each.items() if key in FIELDS and type(value) is str]
+    return xxh3_64_hexdigest(line.rstrip(b"\n").translate(_BLANKED) + dump(fixed))
+
+
+def marks_of(text: Iterable[bytes]) -> str:
+    """Return a few digits of each line's shape.
+
+    The marks of a shorter copy of a file begin those of a longer.
+    """
+    return "".join(_shape_of_line(line)[:_MARK_SIZE] for line in split_lines(text, LONGEST_PARSED_LINE))
+
+
+def _has_landmarks(text: bytes) -> bool:
+    return len(text) - len(text.translate(None, _LEFT_BY_MASKS)) >= _FEWEST_LANDMARKS
+
+
+def _start_of(chunks: Iterable[bytes]) -> bytes:
+    start = bytearray()
+    for chunk in chunks:
+        start += chunk
+        if len(start) >= LONGEST_PARSED_LINE:
+            break
+    return bytes(start[:LONGEST_PARSED_LINE])
+
+
+def spots_in(history: History, redactor: Redactor) -> list[Spot]:
+    """Return the places where the secrets stand, in any version of a file."""
+    spots, times, has_lines = list[Spot](), Counter[bytes](), history.view.names.source.suffix == ".jsonl"
+
+    def is_recorded(secret: bytes) -> bool:
+        times[secret] += 1
+        return times[secret] <= _ALL_UP_TO or times[secret].bit_count() == 1
+
+    for version in history.versions():
+        patches, at, in_text = redactor.patches_in(version()), 0, dict[Patch, None]()
+        for line in split_lines(version(), LONGEST_PARSED_LINE) if patches and has_lines else ():
+            own, size = within(patches, at, len(line)), len(line.rstrip(b"\n"))
+            if wanted := [each for each in own if is_recorded(line[each.at : each.stop])]:
+                if glance(line):
+                    spots += (
+                        Spot(True, size, _shape_of_line(line), each.at, len(each.data)) for each in wanted
+                    )
+                else:
+                    in_text |= {each: None for each in patches if each.stop > at and each.at < at + size}
+            if (at := at + len(line)) >= patches[-1].stop:
+                break
+        start = _start_of(version()) if in_text or (patches and not has_lines) else b""
+        for each in in_text if has_lines else patches:
+            if each.stop <= len(start) and (has_lines or is_recorded(start[each.at : each.stop])):
+                text = part if _has_landmarks(part := start[: each.stop + _CONTEXT]) else start
+                spots.append(Spot(False, len(text), shape_of(text), each.at, len(each.data)))
+    return list(dict.fromkeys(spots))
+
+
+def secrets_at(history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot, str]]:
+    """Yield the secrets that still stand at these spots, in any version of a file."""
+    by_size = defaultdict[int, list[Spot]](list)
+    for each in (each for each in spots if each.in_line):
+        by_size[each.size].append(each)
+    in_text = [each for each in spots if not each.in_line]
+    for version in history.versions():
+        for line in split_lines(version(), LONGEST_PARSED_LINE) if by_size else ():
+            if alike := by_size.get(len(line) - line.endswith(b"\n")):
+                shape = _shape_of_line(line)
+                yield from (
+                    (each, text) for each in alike if each.shape == shape for text in _read(line, each)
+                )
+        start = _start_of(version()) if in_text else b""
+        for each in in_text:
+            part = start[: each.size]
+            if shape_of(part) == each.shape and (len(start) == each.size or _has_landmarks(part)):
+                yield from ((each, text) for text in _read(part, each))
+
+
+def _read(text: bytes, spot: Spot) -> Iterator[str]:
+    """Yield the secret at a spot as it is written, and again after each level of JSON escaping is removed.
+
+    Nothing is yielded if it is masked already, or if masking it would break the JSON around it.
+    """
+    written = text[max(0, spot.at) : spot.at + spot.length]
+    if effects_on(text, patched(text, [Patch(spot.at, mask_for(written))])) - {Effect.SIGNED_THINKING}:
+        return
+    spellings = []
+    with suppress(ValueError):
+        secret = written.decode()
+        while len(secret) >= SHORTEST:
+            spellings.append(secret)
+            secret = json.loads(f'"{secret}"') if "\\" in secret else ""
+    if (
+        spellings
+        and spellings[-1].encode(errors="replace").translate(None, _LEFT_BY_MASKS + FILLER) not in WORD
+    ):
+        yield from spellings

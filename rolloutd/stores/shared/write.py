@@ -1,0 +1,89 @@
+"""Changes this machine's own share.
+
+New packs come first, then the head that lists them, and only then are the old ones unlinked. So a kill leaves
+the share as it was, and another machine can always tell whether all of it has arrived.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from rolloutd.archive.pack import FRAME_SIZE, NAME, InPack, Member, in_builders
+from rolloutd.archive.pack_files import write_pack
+from rolloutd.heartbeat import no_heartbeat
+from rolloutd.jsonline import dump
+from rolloutd.platform import disk
+from rolloutd.platform.scratch import write_atomically
+from rolloutd.stores.shared.read import HEAD, VERSION, Head, Share, SharedPack, file_of_piece, name_of_piece
+
+_PIECE_SIZE = FRAME_SIZE // 4
+_MOST_SMALL_PACKS = 16
+
+Piece = tuple[Member, InPack | bytes]
+
+
+def pieces_of(about: Member, text: Iterable[bytes], offset: int = 0) -> Iterator[Piece]:
+    """Cut the text of a file, from an offset on, into members. Even an empty file gets one."""
+    held = bytearray()
+    for chunk in text:
+        held += chunk
+        while len(held) > _PIECE_SIZE:
+            yield about._replace(name=name_of_piece(about.name, offset)), bytes(held[:_PIECE_SIZE])
+            del held[:_PIECE_SIZE]
+            offset += _PIECE_SIZE
+    if held or not offset:
+        yield about._replace(name=name_of_piece(about.name, offset)), bytes(held)
+
+
+def write_pieces(folder: Path, pieces: Iterable[Piece]) -> list[Path]:
+    """Write pieces to new packs, which count only once a head lists them."""
+    return [write_pack(each, folder, no_heartbeat, parity=False) for each in in_builders(pieces)]
+
+
+def packs_without(share: Share, dropped: Collection[str]) -> list[Path]:
+    """Return the share's packs, with those that hold any dropped file written anew without it.
+
+    Once there are many, the latest small ones are merged too.
+    """
+    live = {piece for name, log in share.files.items() if name not in dropped for piece in log.pieces}
+    merged, paths = _due_for_merging(share.packs), []
+    for pack in share.packs[: len(share.packs) - len(merged)]:
+        kept = [(each, piece) for each in pack.members if (piece := InPack(pack, each)) in live]
+        paths += [pack.path] if len(kept) == len(pack.members) else write_pieces(share.folder, kept)
+    joined = defaultdict[str, list[tuple[Member, bytes]]](list)
+    for pack in merged:
+        for each in (each for each in pack.members if InPack(pack, each) in live):
+            joined[file_of_piece(each.name)[0]].append((each, pack.read(each)))
+    pieces = (
+        piece
+        for name, own in joined.items()
+        for piece in pieces_of(
+            own[-1][0]._replace(name=name), (text for _, text in own), file_of_piece(own[0][0].name)[1]
+        )
+    )
+    return paths + write_pieces(share.folder, pieces)
+
+
+def _due_for_merging(packs: list[SharedPack]) -> list[SharedPack]:
+    """Return the latest packs, back to one that is much larger than all those after it together."""
+    count, size = 0, 0
+    for pack in reversed(packs):
+        if size + pack.size > 2 * FRAME_SIZE or (count >= _MOST_SMALL_PACKS // 2 and pack.size > 2 * size):
+            break
+        count, size = count + 1, size + pack.size
+    is_many = sum(each.size < FRAME_SIZE for each in packs) >= _MOST_SMALL_PACKS
+    return packs[-count:] if is_many and count >= _MOST_SMALL_PACKS // 2 else []
+
+
+def write_head(folder: Path, token: str, packs: Iterable[Path]) -> Head:
+    head = Head(token, {each.name: each.stat().st_size for each in packs})
+    write_atomically(folder / HEAD, [dump({"version": VERSION, **head._asdict()}), b"\n"])
+    return head
+
+
+def sweep(folder: Path, head: Head) -> None:
+    """Unlink the packs that the head no longer lists, and whatever a kill has left half written."""
+    for name in set(os.listdir(folder)).difference(head.packs):
+        if NAME.fullmatch(name) or (name.startswith(".rolloutd-") and name.endswith(".new")):
+            disk.unlink(folder / name)
