@@ -199,8 +199,8 @@ def test_a_rewritten_note_replaces_the_old_one_but_not_a_different_one(here, the
     level(here, there)
     if in_place:
         there.run("restore", "--all")
-    for age, text in ((2, b"the second\n"), (1, b"3\n")):
-        write_log(note, text, age * DAY)
+    for days, text in ((2, b"the second\n"), (1, b"3\n")):
+        write_log(note, text, days * DAY)
         here.run("sync")
     level(there, here)
     there.run("restore", "--all")
@@ -416,5 +416,5 @@ def test_a_sync_that_hangs_holds_up_neither_tailing_nor_the_socket(here, tmp_pat
     state.replace(state.with_suffix(""))  # Reading it never ends, like reading from a lost mount.
     with here.in_use(), daemon(patched(hanging)) as running:
         eventually(lambda: "has been running" in str(running.status()["problems"]))
-        write_log(here.path(), turns(1))
+        write_log(here.path(), turns(1), 0)
         eventually(lambda: is_archived(here.path(), turns(1)))

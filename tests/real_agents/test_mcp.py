@@ -23,7 +23,8 @@ def test_it_is_given_the_passage_with_no_key_and_nothing_from_another_project(mo
     prompt = (
         f'Recall.\nrecall: search_sessions {{"query": "quince invoices"}}\nrecall: read_session {reading}'
     )
-    agent.say(prompt, *["--allowedTools", "mcp__rolloutd"] * (kind is ClaudeCode))
+    waits_for_it = ["-c", "mcp_servers.rolloutd.required=true"]  # Codex would call before it has started.
+    agent.say(prompt, *(["--allowedTools", "mcp__rolloutd"] if kind is ClaudeCode else waits_for_it))
     heard = json.dumps(model.heard[-1])
     assert heard.count("quoted from earlier sessions") == 2 and "to five cents with REDACTED" in heard
     assert TOKEN[8:] not in heard and "another customer" not in heard
