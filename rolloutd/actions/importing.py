@@ -157,7 +157,7 @@ def plan_merging(
     secrets = learn_secrets(record, ours, chain(theirs, other_copies))
     merger.redactor = secrets.redactor()
     with progress("Comparing", len(foreign)) as heartbeat:
-        for each in sorted(_longest_first(foreign), key=merger.is_own_log, reverse=True):
+        for each in merger.in_order(foreign):
             merges.append(merger.merge(each))
             heartbeat(1)
     passed_over = [each for each in found if isinstance(each, PassedOver)]
@@ -179,20 +179,6 @@ def _folder_at(path: Path) -> Path:
     if not path.is_dir():
         raise UsageError(f"{path}: this is no folder. Name a vault, an agent's home or a folder of archives.")
     return Path(os.path.realpath(path))
-
-
-def _longest_first(foreign: list[Foreign]) -> list[Foreign]:
-    """Sort the logs so that longer copies of a file come before shorter ones.
-
-    Only logs that share a name need an order, so the others are not opened.
-    """
-    names = Counter(each.watch.profile.trunk_of(each.place).name for each in foreign)
-
-    def size(each: Foreign) -> int:
-        has_namesake = names[each.watch.profile.trunk_of(each.place).name] > 1
-        return facts.history_size if has_namesake and (facts := each.log.facts()) else 0
-
-    return sorted(foreign, key=size, reverse=True)
 
 
 def _require_space_for(merges: list[Merge]) -> None:

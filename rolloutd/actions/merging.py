@@ -6,7 +6,7 @@ lies, so the outcome does not depend on the order in which machines import from 
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -93,6 +93,7 @@ class Merger:
         self._new_ids: dict[Path, str] = {}
         self._paths = {each.place for each in foreign}
         self._neighbours: dict[Path, Log] = {}
+        self._identities: dict[tuple[Path, Log | None], tuple[_Identity, Path]] = {}
         self._sides = defaultdict[_Identity, list[_Side]](list)
         self._folders: dict[tuple[str, str], Path] = {}  # the folder of each session here, by agent and id
         self._removals, self._arriving = record.removals(), set[Path]()
@@ -139,31 +140,43 @@ class Merger:
 
     def _identify(self, watch: Watch, source: Path, log: Log | None = None) -> tuple[_Identity, Path]:
         """Return the identity of a file, and the path of its session's own log."""
-        agent = watch.profile
-        owner = belonging_of(watch, source, self._paths.__contains__, log).owner
-        trunk = agent.trunk_of(owner)
-        file = os.path.relpath(agent.trunk_of(source), owner.parent)
-        return _Identity(agent.name, agent.resume_id(trunk) or str(trunk), file), owner
+        if (source, log) not in self._identities:
+            agent = watch.profile
+            owner = belonging_of(watch, source, self._paths.__contains__, log).owner
+            trunk, own = agent.trunk_of(owner), agent.trunk_of(source)
+            file = own.name if source == owner else os.path.relpath(own, owner.parent)
+            self._identities[source, log] = (
+                _Identity(agent.name, agent.resume_id(trunk) or str(trunk), file),
+                owner,
+            )
+        return self._identities[source, log]
 
-    def is_own_log(self, foreign: Foreign) -> bool:
-        """Return whether this is a session's own log, as opposed to one of its side files."""
-        return self._identify(foreign.watch, foreign.place, foreign.log)[1] == foreign.place
+    def in_order(self, foreign: Sequence[Foreign]) -> list[Foreign]:
+        """Sort logs for `merge`: sessions' own logs first, and longer copies of a file before shorter ones.
+
+        Then side files can follow their log, and a log that is about to be added needs no extending.
+        """
+        known = {each.log: self._identify(each.watch, each.place, each.log) for each in foreign}
+        copies = Counter(identity for identity, _ in known.values())
+
+        def rank(each: Foreign) -> tuple[bool, int, tuple[str, int, int]]:
+            identity, owner = known[each.log]
+            facts = each.log.listed_facts() if copies[identity] > 1 else None
+            return owner != each.place, -facts.history_size if facts else 0, each.log.reading_order()
+
+        return sorted(foreign, key=rank)
 
     def key_of(self, foreign: Foreign) -> Key:
         owner = self._identify(foreign.watch, foreign.place, foreign.log)[1]
         return key_of(foreign.watch.profile, foreign.place, owner)
 
     def merge(self, foreign: Foreign) -> Merge:
-        """Decide what becomes of one log. An error is returned as a merge that has failed.
-
-        Call this for sessions' own logs first, and for longer copies before shorter ones. Then side files can
-        follow their log, and a log that is about to be added needs no extending.
-        """
+        """Decide what becomes of one log. An error is returned as a merge that has failed."""
         here, identity, owner = self._placed_here(foreign)
         key = key_of(foreign.watch.profile, here.place, owner)
         try:
             with about(foreign.log.source), foreign.log.history() as theirs:
-                if theirs.view.archive is None and theirs.has_unexplained_lean():
+                if not (theirs.view.archive or theirs.view.is_packed) and theirs.has_unexplained_lean():
                     raise RefusedError("it is a lean file without its archive. Copy the two together.")
                 merge = self._merge(here, theirs, self._sides[identity], key, owner)
         except (OSError, RolloutdError) as error:

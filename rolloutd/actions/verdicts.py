@@ -19,7 +19,7 @@ from rolloutd.log.reading.comparison import (
     lies_within,
     unfinished_size,
 )
-from rolloutd.log.reading.identity import Edges, says_it_is_lean
+from rolloutd.log.reading.identity import Edges, digest_of, says_it_is_lean
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
 from rolloutd.log.redactor import Redactor, masking
@@ -55,7 +55,10 @@ class _Damage(NamedTuple):
 
 def verdict_on(log: Log, theirs: History, redactor: Redactor | None) -> Verdict:
     """Compare another machine's history with a log here, and return what importing it would mean."""
-    # Try the commonest case first, since it is the cheapest.
+    # Try the commonest cases first, since they are the cheapest.
+    packed = log.whole_in_pack() if log.store == "vault" else None
+    if packed and packed.member.size == theirs.size and digest_of(theirs.chunks()) == packed.member.sum:
+        return Verdict(Outcome.PRESENT, Comparison(theirs.size))
     with suppress(DamagedError), log.history() as ours:
         ours.warns_of_healing = False
         if have_the_same_records(ours, theirs) and not (ours.view.archive and ours.view.archive.healed):

@@ -285,6 +285,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.members: list[Member] = []
+        self.copied = set[int]()  # These frames were taken over from other packs.
         self._frames: list[bytes] = []
         self._content, self._size = bytearray(), 0
 
@@ -310,17 +311,19 @@ class Builder:
     def add_from(self, pack: Pack, wanted: Mapping[Member, Member]) -> None:
         """Add members of one frame of another pack, each as the member that it is mapped to.
 
-        A frame that is wanted whole, and under the same names, is not compressed again.
+        A frame that is wanted whole, and under the same names, is copied as it is. So the caller must know
+        that the pack is sound.
         """
         number = next(iter(wanted)).frame
         is_whole = [each.name for each in wanted.values()] == [each.name for each in pack.by_frame[number]]
-        if is_whole and _decompressed(compressed := pack.compressed(number)):
+        if is_whole:
             self._end_frame()
+            self.copied.add(len(self._frames))
             self.members += (
                 Member._make((*new[:-4], old.size, old.sum, len(self._frames), old.at))
                 for old, new in wanted.items()
             )
-            self._frames.append(compressed)
+            self._frames.append(pack.compressed(number))
             self._size += sum(each.size + _BLOCK for each in wanted)
         else:
             for old, new in wanted.items():

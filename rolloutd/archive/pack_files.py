@@ -22,7 +22,7 @@ def write_pack(builder: Builder, folder: Path, heartbeat: Heartbeat, *, parity: 
         written = Pack(scratch.path)
         if written.members != builder.members:
             raise RefusedError(f"{folder}: a new pack read back wrongly, so it was not used. Check the disk.")
-        for member in written.members:
+        for member in (each for each in written.members if each.frame not in builder.copied):
             written.read(member)
             heartbeat(0)
         forget_frames()

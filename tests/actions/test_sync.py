@@ -311,6 +311,17 @@ def test_a_share_that_has_lost_a_pack_is_made_whole_by_its_machine(here, there):
     assert there.transcripts() == {SESSION: turns(1, 2)}
 
 
+def test_a_pack_that_has_rotted_is_written_anew_within_a_day(here, there, fast_clock):
+    here.write(turns(1))
+    here.run("sync")
+    pack = max(here.share.glob("*.tar.zst"))
+    pack.write_bytes(pack.read_bytes()[:-60] + bytes(60))
+    fast_clock.skipped += 2 * DAY
+    assert "written anew" in here.run("sync", expect=3).output
+    there.run("sync")
+    assert there.transcripts() == {SESSION: turns(1)}
+
+
 def test_names_in_a_share_never_lead_out_of_the_agents_sessions(here, shared):
     (share := shared / "forged-00000000").mkdir()
     names = ["home/.bashrc", "home/.claude/settings.json", "root/etc/a.jsonl"]

@@ -98,7 +98,9 @@ def main():
             running.enter_context(each.running(homes))
         laptop.claude.say("Count the walruses.\nshell: seq 1 400")
         heard = desktop.goes_on("walruses", "Now the penguins.")
-        assert all(each in heard for each in ("Count the walruses", "399", str(desktop.claude.project)))
+        assert all(each in heard for each in ("Count the walruses", "399", str(desktop.claude.project))), (
+            heard
+        )
         heard = laptop.goes_on("penguins", "And now?")
         assert all(each in heard for each in ("Count the walruses", "Now the penguins", "And now?"))
         assert [len(list(each.claude.home.glob("projects/*/*.jsonl"))) for each in homes] == [1, 1]

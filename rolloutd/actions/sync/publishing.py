@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 
 from rolloutd import clock, stores
 from rolloutd.agents.agent import Agent
-from rolloutd.archive.pack import FRAME_SIZE, Member
+from rolloutd.archive.pack import FRAME_SIZE, InPack, Member
 from rolloutd.catalog.foreign import RECORD_IN_SHARE, name_in_share
 from rolloutd.catalog.keys import Key, agent_of, key_of
 from rolloutd.catalog.sessions import Session
@@ -71,6 +71,13 @@ class Publisher:
         self.unfinished = set[str]()  # These files are to be looked at again.
         self.errors = list[str]()
 
+    def pieces_passed_on(self, share: Share, logs: Collection[SharedLog]) -> Iterator[Piece]:
+        """Yield files that have just come from another share as it has them, which saves compressing them."""
+        wanted = {piece for each in logs for piece in each.pieces}
+        self.written += (each.latest._replace(name=each.name, size=each.size) for each in logs)
+        for pack in share.packs:
+            yield from ((each, piece) for each in pack.members if (piece := InPack(pack, each)) in wanted)
+
     def pieces_for(self, files: Sequence[LocalFile], heartbeat: Heartbeat) -> Iterator[Piece]:
         """Yield what the share lacks of these files. One that cannot be read stays there as it was."""
         for file in sorted(files, key=lambda each: (each.log.reading_order(), each.name)):
@@ -95,7 +102,6 @@ class Publisher:
         member = Member(file.name, session, file.agent.name, round(facts.last_written * 1e9))
         packed = file.log.whole_in_pack()
         if packed and not self._redactor and file.name not in self._share.files:
-            packed.pack.read(packed.member)  # Damage must show here, and not halfway through a new pack.
             self.written.append(member._replace(size=packed.member.size))
             yield member._replace(mode=packed.member.mode), packed
             return

@@ -45,8 +45,9 @@ from rolloutd.stores.shared.read import (
     read_head,
     shares_in,
 )
-from rolloutd.stores.shared.write import packs_without, sweep, write_head, write_pieces
+from rolloutd.stores.shared.write import drop_damaged, packs_without, sweep, write_head, write_pieces
 from rolloutd.text import short_path
+from rolloutd.units import DAY
 
 _TOKENS_KEPT = 1000
 
@@ -120,6 +121,12 @@ class _Run:
         self.record = Record()
         self._look_here()
         tokens = {path.name: head.token for path, head in heads.items()}
+        if abs(began - state.checked) > DAY:
+            if drop_damaged(Share(self.folder / state.machine, own)):
+                self.report.errors.append(
+                    f"{self.folder}: a pack was damaged, and is written anew. Check the disk."
+                )
+            state.checked = float(began)
         is_intact = state.tokens[-1:] == [own.token] and all(
             is_there(self.folder / state.machine / name, length) for name, length in own.packs.items()
         )
@@ -203,6 +210,10 @@ class _Run:
         self._note_deliveries(plan)
         carry_out_import(self.catalog, plan, self.progress)
         self.report.imported, self.redactor, self.record = plan, plan.secrets.redactor(), Record()
+        self.arrived = {
+            each.ours.source: each.theirs for each in plan.merges if each.outcome == Outcome.ADDED
+        }
+        self.others = shares
         failed = {each.theirs for each in plan.merges if each.error}
         busy = {each.theirs.source for each in plan.merges if each.is_busy}
         for path, why, _ in plan.failures:
@@ -314,11 +325,19 @@ class _Run:
             if each.stamp not in published or name not in share.files or (suspects and each.key in suspects)
         ]
         self._note_origins(due)
+        as_they_came = {each.name: log for each in due if (log := self._unchanged_since_arrival(each))}
+        due = [each for each in due if each.name not in as_they_came]
         publisher.dropped |= (self.files.keys() - wanted.keys()) & share.files.keys()
         publisher.dropped |= set(self._outdated_among(orphans))
         disk.make_folders(share.folder)
         with self.progress("Backing up", len(due)) as heartbeat:
             pieces = (
+                *(
+                    publisher.pieces_passed_on(
+                        other, [each for each in as_they_came.values() if each.machine == other.folder.name]
+                    )
+                    for other in self.others
+                ),
                 publisher.pieces_for(due, heartbeat),
                 publisher.pieces_for_orphans(orphans),
                 publisher.pieces_for_record(),
@@ -339,6 +358,18 @@ class _Run:
         state.seen += (_fingerprint(each.name, each.size, each) for each in publisher.written)
         self.report.published = sum(each.name != RECORD_IN_SHARE for each in publisher.written)
         self.report.errors += publisher.errors
+
+    def _unchanged_since_arrival(self, file: LocalFile) -> SharedLog | None:
+        """Return the file in another share that this one is an exact copy of, if this run has made it."""
+        log = self.arrived.get(file.log.source)
+        if (
+            self.redactor
+            or not isinstance(log, SharedLog)
+            or log.name != file.name
+            or file.name in self.share.files
+        ):
+            return None
+        return log if (facts := file.log.listed_facts()) and facts.history_size == log.size else None
 
     def _note_origins(self, files: list[LocalFile]) -> None:
         """Record that the sessions of these files began here, unless they come from elsewhere."""

@@ -54,6 +54,7 @@ class SyncState:
     seen: list[int] = field(default_factory=list)  # These are the others' files that need no further look.
     delivered: dict[str, list[int]] = field(default_factory=dict)
     backed_up: float = 0.0
+    checked: float = 0.0  # It last read all of its share then.
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -75,7 +75,7 @@ class Log:
         yield from ()
 
     def whole_in_pack(self) -> InPack | None:
-        """Return the one member of a pack that holds the log as it stands, if there is such a member."""
+        """Return the one member of a sound pack that holds the log as it stands, if there is one."""
         return None
 
     def other_files(self) -> list[Path]:

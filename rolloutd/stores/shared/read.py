@@ -41,7 +41,7 @@ class IncompleteError(BusyError):
 
     def __init__(self, path: Path) -> None:
         super().__init__(
-            f"{path}: it has not arrived whole. If that lasts, run `rolloutd sync` on that machine."
+            f"{path}: it has not arrived whole. If that lasts a day, check what carries the folder."
         )
 
 
@@ -108,6 +108,9 @@ class SharedPack(Pack):
                 del self._fetched[number]
                 forget_frames()
                 raise IncompleteError(self.path) from None
+
+    def has_fetched(self, number: int) -> bool:
+        return number in self._fetched
 
     def compressed(self, number: int) -> bytes:
         if fetched := self._fetched.get(number):
@@ -183,7 +186,9 @@ class SharedLog(Log):
         return str(pack.path), member.frame, member.at
 
     def whole_in_pack(self) -> InPack | None:
-        return None if self.pieces[1:] else self.pieces[0]
+        pack, member = self.pieces[0]
+        is_checked = isinstance(pack, SharedPack) and pack.has_fetched(member.frame)
+        return self.pieces[0] if is_checked and not self.pieces[1:] else None
 
     def _open(self, names: Names, write: bool) -> View:
         return _SharedView(self)

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from rolloutd.archive.pack import FRAME_SIZE, NAME, InPack, Member, in_builders
+from rolloutd.archive.pack import FRAME_SIZE, NAME, Health, InPack, Member, Pack, in_builders
 from rolloutd.archive.pack_files import write_pack
+from rolloutd.errors import RefusedError
 from rolloutd.heartbeat import no_heartbeat
 from rolloutd.jsonline import dump
 from rolloutd.platform import disk
@@ -41,6 +42,25 @@ def write_pieces(folder: Path, pieces: Iterable[Piece]) -> list[Path]:
     return [write_pack(each, folder, no_heartbeat, parity=False) for each in in_builders(pieces)]
 
 
+def drop_damaged(share: Share) -> bool:
+    """Read all of the share, and return whether any pack was damaged.
+
+    Those are unlinked, to be written anew.
+    """
+    damaged = [each.path for each in share.packs if each.health() != Health.SOUND]
+    for path in damaged:
+        disk.unlink(path)
+    return bool(damaged)
+
+
+def _require_sound(pack: Pack) -> None:
+    if pack.health() != Health.SOUND:
+        disk.unlink(pack.path)
+        raise RefusedError(
+            f"{pack.path}: it was damaged. Sync again, which writes it anew, and check the disk."
+        )
+
+
 def packs_without(share: Share, dropped: Collection[str]) -> list[Path]:
     """Return the share's packs, with those that hold any dropped file written anew without it.
 
@@ -50,9 +70,14 @@ def packs_without(share: Share, dropped: Collection[str]) -> list[Path]:
     merged, paths = _due_for_merging(share.packs), []
     for pack in share.packs[: len(share.packs) - len(merged)]:
         kept = [(each, piece) for each in pack.members if (piece := InPack(pack, each)) in live]
-        paths += [pack.path] if len(kept) == len(pack.members) else write_pieces(share.folder, kept)
+        if len(kept) == len(pack.members):
+            paths.append(pack.path)
+        else:
+            _require_sound(pack)
+            paths += write_pieces(share.folder, kept)
     joined = defaultdict[str, list[tuple[Member, bytes]]](list)
     for pack in merged:
+        _require_sound(pack)
         for each in (each for each in pack.members if InPack(pack, each) in live):
             joined[file_of_piece(each.name)[0]].append((each, pack.read(each)))
     pieces = (

@@ -338,9 +338,12 @@ class VaultLog(Log):
         return ((each.pack.path, each.read()) for each in self.packed_copies())
 
     def whole_in_pack(self) -> InPack | None:
-        facts, packed = self.listed_facts(), self._as_listed()
-        is_current = facts is not None and facts.archive.is_packed and not facts.problem
-        return InPack(packed.pack, packed.member) if packed and is_current else None
+        if not ((packed := self._as_listed()) and (facts := self.listed_facts()) and facts.archive.is_packed):
+            return None
+        with suppress(OSError):
+            if not facts.problem and self._packs().health_of(packed.pack) == Health.SOUND:
+                return InPack(packed.pack, packed.member)
+        return None
 
     def _open(self, names: Names, write: bool) -> View:
         return _VaultView(self if names is self.names else self.under(names), write=write)
