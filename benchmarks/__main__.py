@@ -16,6 +16,7 @@ from benchmarks import (
     mount,
     ordinary,
     packs,
+    picture,
     reading,
     redaction,
     scale,
@@ -43,6 +44,7 @@ PARTS = {
         limits,
         scale,
         chart,
+        picture,
     )
 }
 
@@ -56,9 +58,6 @@ def main():
     parser.add_argument("--against", metavar="COMMIT", help="also compare with that commit, in the same run")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, nargs="+", default=[], help="real logs to compare on as well")
-    parser.add_argument(
-        "--history", metavar="SCRIPT", help="writes a home, given that and a number of sessions"
-    )
     parser.add_argument(
         "--home",
         type=Path,

@@ -96,7 +96,7 @@ def install(commit, folder):
 class Bench:
     def __init__(self, root, options):
         self.root, self.runs, self.seed, self.logs = root, options.runs, options.seed, options.logs
-        self.history, self.homes = options.history, options.home
+        self.homes = options.home
         self.cache = options.cache or root / "cache"
         self.cache.mkdir(parents=True, exist_ok=True)
         # As pip does. Where Python may not write bytecode, every run of a checkout would compile it anew.

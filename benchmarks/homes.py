@@ -13,17 +13,16 @@ write_history(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
 
 
 class Home:
-    """Written anew, with both agents enabled. `--history SCRIPT` names another program to write it."""
+    """Written anew, with both agents enabled."""
 
     def __init__(self, bench, sessions, command=ROLLOUTD):
         self.path = bench.root / f"home-{sessions}"
         places = f"HOME={q(self.path)} XDG_CACHE_HOME={q(self.path / 'cache')}"
         self.rolloutd = f"env -u ROLLOUTD_CONFIG -u XDG_CONFIG_HOME -u XDG_DATA_HOME {places} {command}"
         output(f"rm -rf {q(self.path)}")
-        writer = [bench.history] if bench.history and sessions else ["-c", _WRITE]
         self.path.mkdir()
         subprocess.run(
-            [sys.executable, *writer, self.path, str(sessions)], check=True, stdout=subprocess.DEVNULL
+            [sys.executable, "-c", _WRITE, self.path, str(sessions)], check=True, stdout=subprocess.DEVNULL
         )
         for agent in ("codex", "claude-code"):
             output(f"{self.rolloutd} enable {agent} --yes")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from os import PathLike
     from typing import Literal
 
-__version__ = "0.2.3"
+__version__ = "0.3.0"
 __all__ = ["line", "open"]
 
 

@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,13 @@ def pytest_sessionstart(session):
         Detector()
         # With PYTHONDONTWRITEBYTECODE, every subprocess would compile the package: twice the suite's time.
         compileall.compile_dir(Path(rolloutd.__file__).parent, quiet=1)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line says why tests were skipped."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    if reasons := Counter(each.longrepr[2].removeprefix("Skipped: ") for each in skipped):
+        terminalreporter.write_line(f"Skipped: {'; '.join(f'{why} ({n})' for why, n in reasons.items())}.")
 
 
 @pytest.fixture(autouse=True)

@@ -58,7 +58,8 @@ def test_the_errors_that_the_manual_names(tmp_path):
 
 
 def test_the_manual_s_example_of_an_agent_is_listed_and_left_alone(home, monkeypatch):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.DOTALL)[1], module := {})
+    manual = (ROOT / "docs/design.md").read_text().partition("## Adding an agent")[2]
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], module := {})
     monkeypatch.setitem(AGENTS, "acme", module["AGENT"])
     monkeypatch.setenv("ACME_HOME", str(home / "acme"))
     write_log(home / "acme/logs/a.jsonl", conversation(20))

@@ -19,13 +19,12 @@ from rolloutd.cli.output import complain
 from rolloutd.errors import EXIT_FAILED, AmbiguousError, HealedWarning, RolloutdError, about, explain
 from rolloutd.platform.process import exit_status, reuse_large_buffers
 
-_SECTIONS = {
-    "Every day": ("scan", "enable", "search", "resume", "ls"),
-    "Read": ("show", "grep", "usage", "diff", "cat", "tail", "mount", "mcp"),
-    "Free space": ("compact", "offload", "prune", "rm", "pin", "unpin"),
-    "Look after the data": ("restore", "redact", "sync", "import", "verify", "repair"),
-    "Run as a service": ("service", "status", "reload", "run"),
-    "More": ("disable", "doctor", "index", "demo", "completion"),
+_EVERY_DAY = ("service", "status", "resume", "search", "ls", "show", "sync", "scan")
+_OTHERS = {
+    "Read": ("grep", "usage", "cat", "tail", "diff", "mount", "mcp"),
+    "Free space": ("compact", "prune", "rm", "pin", "unpin", "offload"),
+    "Look after data": ("restore", "redact", "import", "verify", "repair"),
+    "Set up": ("enable", "disable", "doctor", "reload", "run", "index", "completion", "demo"),
 }
 _LISTING = (
     "ls",
@@ -76,7 +75,7 @@ def _warning_of_healing() -> Iterator[None]:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in _SECTIONS.values() for name in names]
+        return [name for names in (_EVERY_DAY, *_OTHERS.values()) for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -98,12 +97,14 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
-            commands = ((name, self.get_command(ctx, name)) for name in names)
-            with formatter.section(title):
-                formatter.write_dl(
-                    [(name, command.get_short_help_str(70)) for name, command in commands if command]
-                )
+        with formatter.section("Every day"):
+            formatter.write_dl([(name, _load(name).get_short_help_str(70)) for name in _EVERY_DAY])
+        with formatter.section("More, each with its own --help"):
+            formatter.write_dl([(title, ", ".join(names)) for title, names in _OTHERS.items()])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
         reuse_large_buffers()
@@ -130,11 +131,10 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="%(prog)s %(version)s")
 @locations
 def cli() -> None:
-    """Shrink, keep and find the sessions of AI coding agents, without losing a byte.
+    """Shrink, keep and find the sessions of AI coding agents.
 
     \b
-    Examples:
+    To begin:
       rolloutd service install    keep every agent's sessions from now on
-      rolloutd scan               see what takes the space
-      rolloutd resume WORDS       go back to a conversation
+      rolloutd resume             pick a conversation, and go on with it
     """

@@ -38,7 +38,8 @@ def show_finding_and_getting_back(home: Path) -> None:
     _run(home, "compact", is_shown=False)
     shutil.rmtree(folder)
     say("Thirty days on, Claude Code deletes them all.")
-    _run(home, "search swiss invoice")
+    say("Which one was about the invoices? A misspelt word will do.")
+    _run(home, "search swiss invoise", exits=1)  # It is only a close match.
     _run(home, "resume swiss invoice --print")
     wanted, data = next(iter(written.items()))
     if not wanted.exists() or wanted.read_bytes() != data:
@@ -57,7 +58,7 @@ def environment_for(home: Path) -> dict[str, str]:
     return kept | {"HOME": str(home), "ROLLOUTD_SOCKET": str(home / "no-daemon")}
 
 
-def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
+def _run(home: Path, command: str, *, is_shown: bool = True, exits: int = 0) -> None:
     done = subprocess.run(
         [sys.executable, "-P", "-m", "rolloutd", *command.split()],
         env=environment_for(home),
@@ -66,7 +67,7 @@ def _run(home: Path, command: str, *, is_shown: bool = True) -> None:
         encoding="utf-8",
         errors="replace",
     )
-    if done.returncode:
+    if done.returncode != exits:
         raise RolloutdError(f"The demo's `rolloutd {command}` failed: {done.stderr.strip()}")
     say(f"$ rolloutd {command}", bold=True)
     for line in done.stdout.splitlines() if is_shown else ():

@@ -40,6 +40,13 @@ from rolloutd.text import local_time, plural, project_name, short_path
 from rolloutd.units import format_duration, format_size
 
 _WIDE = 100  # A narrower terminal has no room to name each session's agent.
+# A person only needs to know where a session's text is. Pipes and JSON have the exact state.
+_IN_PLAIN_WORDS: dict[str, str] = {
+    Condition.RAW: "no copy",
+    **dict.fromkeys((Condition.ARCHIVED, Condition.RESTORED), "copied"),
+    **dict.fromkeys((Condition.LEAN, Condition.EMPTIED, Condition.COMPRESSED), "shrunk"),
+    **dict.fromkeys((Condition.KEPT, Condition.FREED, Condition.ORPHAN, Condition.ARCHIVE_ONLY), "copy only"),
+}
 
 
 @click.command()
@@ -49,7 +56,7 @@ _WIDE = 100  # A narrower terminal has no room to name each session's agent.
 @filter_options
 @limit_option()
 @ids_option
-@click.option("-l", "--long", "is_long", is_flag=True, help="Show sizes and states, as a pipe gets them.")
+@click.option("-l", "--long", "is_long", is_flag=True, help="Show sizes, and where each session's text is.")
 @click.option("--count", is_flag=True, help="Count lines even in large files that are not archived yet.")
 @click.option("--deleted", is_flag=True, help="List what quotas, `prune` and `rm` have removed.")
 @json_option
@@ -111,7 +118,8 @@ def _state_of(row: Row) -> str:
         "diverted": row.own.diverted,
         f"from:{row.machine}": row.machine,
     }
-    return ",".join([row.own.state, *(mark for mark, applies in marks.items() if applies)])
+    state = _IN_PLAIN_WORDS.get(row.own.state, row.own.state) if sys.stdout.isatty() else row.own.state
+    return ",".join([state, *(mark for mark, applies in marks.items() if applies)])
 
 
 def _say_sessions(report: SessionList, wordless: int, *, is_long: bool, are_all: bool) -> None:

@@ -20,8 +20,7 @@ def mcp(all_projects: bool) -> None:
     """Let an agent search and read your earlier sessions.
 
     It is an MCP server for the agent to start. It only reads, masks likely secrets, and shows only the
-    sessions
-    that were begun in the folder that it is started in, or below it.
+    sessions that were begun in the folder that it is started in, or below it.
 
     \b
     Examples:
@@ -62,9 +61,7 @@ def mcp(all_projects: bool) -> None:
 
     @tool
     def read_session(id: str, around: int | None = None) -> str:
-        """Read the turns of an earlier session near a line that search_sessions gave, or else its
-        last turns.
-        """
+        """Read the turns of an earlier session near a line that search_sessions gave, or its last ones."""
         return answer(lambda: recall.read(id, around))
 
     server.run()

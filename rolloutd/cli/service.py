@@ -43,7 +43,7 @@ def say_protection(protection: Protection) -> None:
 @click.group()
 @locations
 def service() -> None:
-    """Install or remove the background service.
+    """Install or remove the service, which keeps your sessions.
 
     \b
     Examples:
@@ -145,7 +145,7 @@ def uninstall(dry_run: bool) -> None:
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Say whether your sessions are protected, and how the service is doing.
+    """Say whether your sessions are protected and backed up.
 
     Exits 4 if it is not running, and otherwise 0: scripts can read `protected` and `healthy` from --json.
 

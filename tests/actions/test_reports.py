@@ -90,7 +90,7 @@ def test_every_command_has_an_example_and_is_documented():
     manual, overview = (ROOT / "docs/commands.md").read_text(), cli("--help").stdout
     for name in group.list_commands(None):
         text = cli(name, "--help").stdout
-        assert "Example" in text and f"  {name} " in overview and f"`{name}" in manual
+        assert "Example" in text and re.search(rf" {name}\b", overview) and f"`{name}" in manual
         assert all(flag in manual for flag in re.findall(r"^  (?:-\w, )?(--[a-z-]+)", text, re.MULTILINE)), (
             name
         )

@@ -79,7 +79,12 @@ class Home:
 
         def resumes():
             time.sleep(3)
-            return self.claude.resume_through_rolloutd(word, "--", "-p", prompt).wait(120) == 0
+            return (
+                self.claude.resume_through_rolloutd(
+                    word, "--in", self.claude.project, "--", "-p", prompt
+                ).wait(120)
+                == 0
+            )
 
         eventually(resumes, 2 * FIVE_MINUTES)
         print(f"{self.path.name} resumed after {time.monotonic() - began:.0f} s", flush=True)

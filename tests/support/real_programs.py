@@ -19,7 +19,7 @@ INSTALLED_IN = os.environ.get("REAL_AGENTS")
 
 def why_unavailable():
     if not INSTALLED_IN:
-        return "needs the real agents; tests/real_agents/run installs them and runs this"
+        return "needs the real agents, which tests/real_agents/run installs"
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through tests/real_agents/run"
     return ""
 

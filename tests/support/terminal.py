@@ -30,9 +30,9 @@ def at_a_terminal(*arguments):
 class Terminal:
     """A command in a terminal of 80 by 24, into which a test can type."""
 
-    def __init__(self, *arguments, cwd=None, **variables):
+    def __init__(self, *arguments, cwd=None, rows=24, **variables):
         self._ours, self._theirs = pty.openpty()
-        fcntl.ioctl(self._theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        fcntl.ioctl(self._theirs, termios.TIOCSWINSZ, struct.pack("4H", rows, 80, 0, 0))
         self._modes, self._shown = termios.tcgetattr(self._theirs), b""
         environment = os.environ | {
             "NO_COLOR": "1",
@@ -62,6 +62,10 @@ class Terminal:
     def expect(self, text):
         while text not in self.shown:
             assert select.select([self._ours], [], [], 30)[0], self.shown
+            self._shown += os.read(self._ours, 65536)
+
+    def wait_until_still(self):
+        while select.select([self._ours], [], [], 2)[0]:
             self._shown += os.read(self._ours, 65536)
 
     def wait(self):
