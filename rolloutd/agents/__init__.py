@@ -1,4 +1,7 @@
-"""One module for each agent. docs/agents.md says how to add one."""
+"""Lists the agents that rolloutd knows, and finds the one that a folder or a log belongs to.
+
+Each agent has a module of its own. docs/agents.md says how to add one.
+"""
 
 from pathlib import Path
 
@@ -8,7 +11,8 @@ from rolloutd.agents.places import Use
 from rolloutd.platform.folders import Place
 from rolloutd.units import MiB
 
-# Any JSONL log that the user names. No fields are known, so its lean file is its last lines, unchanged.
+# This stands for the writer of any JSONL log that the user names. None of the fields of such a log are
+# known, so its lean file is its last lines, unchanged.
 GENERIC = Agent(
     "generic", "Other", limits=Limits(max_file_size=256 * MiB), title_marks=(b'"type":"session_info"',)
 )
@@ -17,12 +21,15 @@ AGENTS: dict[str, Agent] = {each.name: each for each in (*(module.AGENT for modu
 
 
 def owner_of(folder: Path) -> Agent | None:
-    """The agent whose own folder this is or lies in, wherever links lead."""
+    """Return the agent whose own folder this is or lies in, wherever links lead, or None."""
     return _first_owner(folder, sorted(AGENTS.values(), key=lambda agent: agent.use != Use.RESUMED))
 
 
 def guardian_of(folder: Path, likely: Agent | None = None) -> Agent | None:
-    """The folder's owner, if that agent needs its files as they are. The `likely` one is asked first."""
+    """Return the agent that owns this folder and needs its files as they are, or None.
+
+    The `likely` agent is asked first.
+    """
     guardians = (agent for agent in AGENTS.values() if agent.use == Use.RESUMED)
     return _first_owner(folder, sorted(guardians, key=lambda agent: agent is not likely))
 
@@ -33,7 +40,10 @@ def _first_owner(folder: Path, agents: list[Agent]) -> Agent | None:
 
 
 def guess(head: bytes) -> Agent:
-    """Whose log this looks like. Good enough for reading a file, never for changing one."""
+    """Return the agent whose log starts like `head`, or the generic agent if none does.
+
+    The guess is good enough for reading a file, but never for changing one.
+    """
     return next(
         (each for each in AGENTS.values() if not each.shares_format and each.looks_like(head)), GENERIC
     )

@@ -1,4 +1,7 @@
-"""What rolloutd knows about an agent. The fields hold the facts, and a subclass overrides the methods."""
+"""Defines `Agent`, which holds all that rolloutd knows about one coding agent.
+
+The fields hold the facts, and an agent's subclass overrides the methods.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,7 +18,10 @@ __all__ = ["Agent", "Limits", "Use", "Writing"]
 
 @dataclass(frozen=True)
 class Limits:
-    """None is `off`."""
+    """The sizes and ages at which logs are due to be shrunk or deleted.
+
+    A limit of None is turned off, which the configuration writes as `off`.
+    """
 
     max_file_size: int | None = None
     idle_after: float | None = HOUR
@@ -28,14 +34,18 @@ class Limits:
 class Writing(NamedTuple):
     """How the agent changes a log, and what a smaller one must look like."""
 
-    lean: Callable[[Spool], LeanForm] | None = None  # None keeps the last `keep_lines` lines
-    idle_only: bool = False  # it may rename or merge a file until that is idle and closed
-    only_with: bytes = b""  # a file without these bytes has nothing to gain
-    has_growing_text: bool = False  # each streamed event repeats its item's text so far
-    names_its_project: bool = True  # otherwise no line is read in search of one
-    reset_size: int | None = None  # it overwrites a log with the first line after it has reached this size
-    is_bounded: Callable[[bytes], bool] | None = None  # whether it does so to a log with this last line
-    size_before_reset: Callable[[bytes], int | None] | None = None  # from the end of a file's first line
+    # This makes the lean form. If it is None, the lean file is the last `keep_lines` lines.
+    lean: Callable[[Spool], LeanForm] | None = None
+    idle_only: bool = False  # The agent may rename or merge a file until that is idle and closed.
+    only_with: bytes = b""  # A file without these bytes has nothing to gain from shrinking.
+    has_growing_text: bool = False  # Each streamed event repeats its item's text so far.
+    names_its_project: bool = True  # If false, no line is read in search of a session's project.
+    # Once a log has reached this size, the agent overwrites it with the next line.
+    reset_size: int | None = None
+    # Given a log's last line, this says whether the agent will overwrite that log at `reset_size`.
+    is_bounded: Callable[[bytes], bool] | None = None
+    # Given the end of a file's first line, this returns the size of the log that the line overwrote, if any.
+    size_before_reset: Callable[[bytes], int | None] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,19 +70,20 @@ class Agent(Layout, Reader):
 
     @property
     def default_method(self) -> str | None:
+        """The method that shrinks this agent's logs by default, or None if they stay as they are."""
         return "lean" if self.use in (Use.DIAGNOSTIC, Use.SHOWN) else None
 
     @property
     def uses_vault(self) -> bool:
-        """Whether its sessions are kept by copying them to the vault, once that is turned on."""
+        """Whether this agent's sessions are kept by copying them to the vault, once that is turned on."""
         return self.offered_method == "vault"
 
     @property
     def is_synced(self) -> bool:
-        """Whether `sync` carries its sessions, which it does for every agent that can resume them."""
+        """Whether `sync` carries this agent's sessions, as it does if the agent has an `offered_method`."""
         return bool(self.offered_method)
 
     @property
     def can_be_kept(self) -> bool:
-        """Whether rolloutd can hold a copy of its sessions, in the vault or in archives beside them."""
+        """Whether rolloutd can hold a copy of the sessions, in the vault or in archives beside them."""
         return self.uses_vault or self.default_method is not None

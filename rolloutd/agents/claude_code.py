@@ -1,4 +1,4 @@
-"""Claude Code resumes from its transcripts, and deletes them after 30 days."""
+"""Describes Claude Code, which resumes from its transcripts and deletes them after 30 days."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from rolloutd.agents.places import Use
 from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
 
-_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
+_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # The best is first.
 # When the request for a summary fails, Claude Code stores the error in its place.
 _FAILURE = re.compile(
     r"^(API Error|Invalid API key|Credit balance|Prompt is too long|Request timed out)"
@@ -32,7 +32,11 @@ _RELAYED = shape("type timestamp sessionId", data=shape("", message=_COUNTED))
 
 
 def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | None:
-    """`<id>/` goes with `<id>.jsonl`, which may have moved. A project's notes have no transcript."""
+    """Return the transcript whose side files lie in this folder, or None.
+
+    The folder `<id>/` goes with `<id>.jsonl`, even if that file has moved. A project's notes have no
+    transcript, so the path that is returned for them is only a stand-in.
+    """
     for each in (folder, *folder.parents)[:_DEEPEST_SIDE_FOLDER]:
         if not each.name or each.name == _PROJECTS:
             break
@@ -75,13 +79,19 @@ class ClaudeCode(Agent):
         return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
 
     def branch_of(self, log: Path, digest: str) -> Path:
-        """It resumes a transcript by its name, so the other side gets an id of its own."""
+        """Return the path at which to keep the other side of a log that has diverged.
+
+        Claude Code resumes a transcript by its name, so the other side gets an id of its own.
+        """
         if not self.resume_id(log):
             return super().branch_of(log, digest)
         return log.with_stem(f"{digest[:8]}-{digest[8:]}{self.trunk_of(log).stem[13:]}")
 
     def trunk_of(self, log: Path) -> Path:
-        """A branch's id ends in a mark, and a hash of the first id."""
+        """Return the one path that stands for all sides of a log that has diverged.
+
+        A branch's id ends in a fixed mark and a hash of the original id. This path is made from those two.
+        """
         if not self.resume_id(log):
             return super().trunk_of(log)
         is_branch = log.stem[13:24] == _BRANCH
@@ -98,7 +108,10 @@ class ClaudeCode(Agent):
         return super().log_owning(folder, exists) or transcript_owning(folder, exists)
 
     def parent_of(self, log: Path, head: bytes) -> Path | None:
-        """Older versions put a subagent's log beside the transcript, with that session's id on each line."""
+        """Return the transcript of the session that started this subagent, or None if `head` names none.
+
+        Older versions put a subagent's log beside the transcript, with that session's id on each line.
+        """
         found = re.search(rb'"sessionId": ?"(\w[\w-]*)"', head)
         return log.with_name(f"{found[1].decode()}.jsonl") if found else None
 
@@ -116,10 +129,10 @@ class ClaudeCode(Agent):
         return project / COUNTS / log.name if log.suffix == ".jsonl" else None
 
     def counts_in(self, lines: Iterable[bytes]) -> Iterable[Record]:
-        """Return one record for each response: the first of its lines that has the most tokens."""
+        """Return one record for each response, made from the first of its lines that has the most tokens."""
         best: dict[object, tuple[int, Record]] = {}
         for number, line in enumerate(records_with(lines, b'"usage":')):
-            is_relayed = line.get("type") == "progress"  # A subagent's response, in its parent's log.
+            is_relayed = line.get("type") == "progress"  # A progress line relays a subagent's response.
             record = as_dict(as_dict(line.get("data")).get("message")) if is_relayed else line
             said = as_dict(record.get("message"))
             usage = as_dict(said.get("usage"))
@@ -133,20 +146,25 @@ class ClaudeCode(Agent):
         return (record for _, record in best.values())
 
     def looks_like(self, head: bytes) -> bool:
-        """Qwen Code's lines have a `parentUuid` too, but messages in Gemini's format."""
+        """Return whether a log that starts with these bytes looks like Claude Code's.
+
+        Qwen Code's lines have a `parentUuid` too, but their messages are in Gemini's format.
+        """
         return super().looks_like(head) and not re.search(
             rb'"message": ?\{[^{}]*"parts":|"systemPayload":', head
         )
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        from rolloutd.agents.conversation.claude_code import (
-            read_messages,  # Most commands read no conversation.
-        )
+        # This is imported here because most commands read no conversation.
+        from rolloutd.agents.conversation.claude_code import read_messages
 
         return read_messages(lines)
 
     def title_lines(self, lines_with: Callable[[Sequence[bytes]], Iterator[bytes]]) -> list[bytes]:
-        """Leave out the summaries of other sessions, which name a last turn that is not in this file."""
+        """Return the lines that may give the transcript a title, without the summaries of other sessions.
+
+        Such a summary names a last turn that is not in this file.
+        """
         found = super().title_lines(lines_with)
         records = list(map(glance, found))
         if any(as_text(each.get("type")).endswith("-title") for each in records):

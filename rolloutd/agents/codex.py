@@ -1,4 +1,4 @@
-"""Codex resumes from its rollouts, and its forks point into them by byte offset."""
+"""Describes Codex, which resumes from its rollouts, and whose forks point into them by byte offset."""
 
 import os
 import re
@@ -50,8 +50,10 @@ class Codex(Agent):
         return Path(*name.removeprefix("rollout-")[:10].split("-")) if re.fullmatch(_NAME, name) else Path()
 
     def parent_of(self, log: Path, head: bytes) -> Path | None:
-        """A subagent or a review names the thread that started it, and newer ones the first of the
-        family too.
+        """Return a stand-in for the rollout of the thread that started this subagent or review, or None.
+
+        The header of such a rollout names the thread that started it. Newer headers also name the first
+        thread of the whole family, and that one is preferred.
         """
         header = head.partition(b"\n")[0]
         if not re.search(rb'"(source": ?\{"subagent"|thread_source": ?"(subagent|guardian))', header):
@@ -72,7 +74,7 @@ class Codex(Agent):
         return ["codex", "unarchive", session] if _ARCHIVED in log.parts else []
 
     def counts_file(self, log: Path) -> Path | None:
-        """Return a file for this log alone, since ccusage tells a fork's counts by its first line."""
+        """Return a counts file for this log alone, since ccusage tells a fork's counts by its first line."""
         return log.with_name(f"{COUNTS}-{xxh3_64_hexdigest(os.fsencode(log.name))}.jsonl")
 
     def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
@@ -106,7 +108,10 @@ class Codex(Agent):
         return next(filter(None, names), "")
 
     def title_outside(self, log: str) -> str:
-        """It keeps the names that a user has given in an index of their own."""
+        """Return the name that the user has given this rollout's thread, or "" if there is none.
+
+        Codex keeps those names in an index of their own, `session_index.jsonl`.
+        """
         if match := re.fullmatch(rf"(.*)/(?:sessions|{_ARCHIVED})/(?:\d+/)*{_NAME}", log):
             with suppress(OSError):
                 index = f"{match[1]}/{_THREAD_NAMES}"
@@ -117,7 +122,10 @@ class Codex(Agent):
         return [root.with_name(_THREAD_NAMES)]
 
     def titles_to_add(self, ours: bytes, theirs: bytes) -> list[bytes]:
-        """Return the last name of each thread that has none here, or an older one."""
+        """Return the lines to add to the index `ours`, for the thread names that are new in `theirs`.
+
+        Each line has the last name of a thread that has no name here, or an older one.
+        """
         here, there = (
             {
                 as_text(each.get("id")): each
@@ -136,6 +144,7 @@ class Codex(Agent):
 
 @lru_cache(2)
 def _thread_names(index: str, _mtime_ns: int) -> dict[str, str]:
+    """Return the last name of each thread in the index, by its id. `_mtime_ns` only keeps the cache fresh."""
     entries = map(glance, Path(index).read_bytes().splitlines())
     return {as_text(each.get("id")): as_text(each.get("thread_name")) for each in entries}
 

@@ -1,6 +1,6 @@
-"""Copilot CLI resumes from `<id>/events.jsonl` and the rest of that folder, and deletes none.
+"""Describes Copilot CLI, which resumes from `<id>/events.jsonl` and the rest of that folder.
 
-A rewind cuts the log short. `conversation/copilot.py` reads its events.
+It deletes no sessions, but a rewind cuts the log short. `conversation/copilot.py` reads its events.
 """
 
 import re
@@ -27,13 +27,19 @@ class Copilot(Agent):
         return not (_DATABASE_OR_LOCK.fullmatch(name) or folder.name == ".session-operation-locks")
 
     def appends_to(self, file: Path) -> bool:
-        """Any other in a session's folder is one that the model has written."""
+        """Return whether this file is a session's log or a copy of one, which is written line by line.
+
+        Any other JSONL file in a session's folder is one that the model has written.
+        """
         return super().appends_to(file) and bool(
             self.resume_id(file.with_name(self.original_name(file.name)))
         )
 
     def id_at(self, log: Path) -> str:
-        """Early versions wrote `<id>.jsonl`, with no folder."""
+        """Return the id of the session whose log has this path, which is normally the name of its folder.
+
+        Early versions wrote `<id>.jsonl`, with no folder.
+        """
         return log.parent.name if log.name == _LOG else super().id_at(log)
 
     def resume_id(self, log: Path) -> str:
@@ -54,7 +60,11 @@ class Copilot(Agent):
         return any(is_alive(each.name.split(".")[1]) for each in log.parent.glob("inuse.*.lock"))
 
     def counts_file(self, log: Path) -> Path | None:
-        """Return a file among its telemetry exports. In `session-state` it would be listed as a session."""
+        """Return a file for this log's token counts, among Copilot CLI's telemetry exports.
+
+        In `session-state`, the file would be listed as a session. Return None for any file but a session's
+        `events.jsonl`.
+        """
         is_own_log = self.resume_id(log) and log.name == _LOG
         return log.parents[2] / "otel" / f"{COUNTS}-{log.parent.name}.jsonl" if is_own_log else None
 
@@ -92,13 +102,17 @@ class Copilot(Agent):
         return ""
 
     def title_in_file(self, data: bytes) -> str:
-        """A name that the user did not give is only the first prompt again."""
+        """Return the name that the user gave the session, from the bytes of `workspace.yaml`, or "".
+
+        A name that the user did not give is only the first prompt again, so it is ignored.
+        """
         text = data.decode(errors="replace")
         name = re.search(r"(?m)^name: (.*(?:\n  .*)*)", text) if "\nuser_named: true" in text else None
         return _yaml_text(name[1]) if name else ""
 
 
 def _yaml_text(value: str) -> str:
+    """Return the text of a YAML scalar, whether it is plain, quoted or a block."""
     if value.startswith("'"):
         return value[1:-1].replace("''", "'")
     if value.startswith('"'):

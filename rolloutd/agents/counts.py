@@ -1,4 +1,4 @@
-"""Helps an agent to cut its lines down to their token counts, for tools such as ccusage. No I/O."""
+"""Helps an agent to cut its lines down to their token counts, for tools such as ccusage. It does no I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,6 +11,7 @@ Shape = Mapping[str, Any]
 
 
 def shape(keys: str, **inner: Shape) -> Shape:
+    """Return a `Shape` that keeps the space-separated `keys` whole, and those in `inner` in part."""
     return dict.fromkeys(keys.split()) | inner
 
 
@@ -26,5 +27,8 @@ def cut_to(record: Record, wanted: Shape) -> Record:
 
 
 def records_with(lines: Iterable[bytes], *marks: bytes) -> Iterator[Record]:
-    """Parse only those lines that have one of the marks, which is far quicker than parsing them all."""
+    """Yield the records of the lines that hold one of the marks.
+
+    The other lines are not parsed, which makes this far quicker than parsing them all.
+    """
     return (glance(line) for line in lines if any(mark in line for mark in marks))

@@ -1,8 +1,11 @@
-"""Gemini CLI resumes from `<project>/chats/`, and deletes a chat 30 days after a date that stands in it.
+"""Describes Gemini CLI, which resumes from the chats in `<project>/chats/`.
+
+It deletes a chat 30 days after a date that is written in the chat. It takes no lock, and lists no live
+session. `conversation/gemini.py` reads its chats.
 
 A chat's name has its time and only the first eight digits of its id, while its side files have the whole id
-and no time. So those belong to `session-<eight digits>.jsonl`, a name that stands for the chat and that no
-file has. It takes no lock, and lists no live session. `conversation/gemini.py` reads its chats.
+and no time. So the side files belong to `session-<eight digits>.jsonl`, a name that stands for the chat and
+that no file has.
 """
 
 import os
@@ -31,6 +34,7 @@ _WORKSPACE = re.compile(rb'Workspace Directories:\*\*\\n +- (/(?:[^"\\]|\\[^n])*
 
 
 def _chat_named_in(match: re.Match[str] | None) -> Path | None:
+    """Return the path that stands for a side file's chat, given a match of the file's path or folder."""
     if match is None:
         return None
     session = match[match.lastindex or 0]
@@ -46,26 +50,32 @@ def _decoded(json_string: bytes) -> str:
 
 
 def _project_names(project: Path) -> dict[str, str]:
-    """From each folder that it has run in to that folder's name in `tmp`."""
+    """Return a map from each folder that Gemini CLI has run in to the name of that project in `tmp`."""
     listed = as_dict(record_in(project.parent.parent / "projects.json").get("projects"))
     return {folder: as_text(name) for folder, name in listed.items()}
 
 
 def _older_name(folder: str) -> str:
-    """What older versions called a project. Newer ones copy such a folder once, and then ignore it."""
-    from hashlib import sha256  # slow to import
+    """Return the name that older versions gave this folder's project in `tmp`.
+
+    Newer versions copy a project folder with such a name once, and then ignore it.
+    """
+    from hashlib import sha256  # It is slow to import.
 
     return sha256(folder.encode(errors="replace")).hexdigest()
 
 
 class Gemini(Agent):
     def homes(self) -> list[Path]:
-        """Its variable stands for the user's home, not for its own."""
+        """Return Gemini CLI's homes: the one that its variable leads to, if any, and then the usual one.
+
+        The variable stands for the user's home, so Gemini CLI's own is `.gemini` inside it.
+        """
         *chosen, usual = super().homes()
         return [*(each / self.home for each in chosen), usual]
 
     def configured_folders(self) -> list[Path]:
-        """Return its usual folder, and the one that it writes to inside its macOS sandbox."""
+        """Return Gemini CLI's usual folder, and the one that it writes to inside its macOS sandbox."""
         home = self.homes()[0]
         return [home / self.folder, home.parent / _SANDBOX / self.home / self.folder]
 
@@ -73,7 +83,10 @@ class Gemini(Agent):
         return {self.home_variable: str(home.parent.parent if _is_sandbox(home) else home.parent)}
 
     def nearest_root(self, folder: Path) -> Path | None:
-        """Too many folders are called `tmp` to go by that name alone."""
+        """Return the `tmp` folder of Gemini CLI's that `folder` is or lies in, or None.
+
+        Too many folders are called `tmp` to go by that name alone, so it must lie in one of its homes.
+        """
         return self.root_of(folder)
 
     def keeps(self, folder: Path, name: str) -> bool:
@@ -97,7 +110,10 @@ class Gemini(Agent):
         return self.id_of(log.name) if log.parent.name == "chats" and log.name.startswith("session-") else ""
 
     def session_key(self, log: Path) -> str:
-        """Eight digits tell chats apart only within a project."""
+        """Return the chat's project and short id as one key, or "" if the file is no chat.
+
+        The eight digits of a short id tell chats apart only within a project.
+        """
         return (session := self.resume_id(log)) and f"{log.parent.parent.name}/{session}"
 
     def standing_for(self, log: Path) -> Path:
@@ -107,7 +123,10 @@ class Gemini(Agent):
         return ["gemini", "--resume", session]
 
     def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
-        """It looks for an id only among the current folder's chats. Any other it can import."""
+        """Return the command that resumes this chat in `folder`: by its id if possible, or else by its file.
+
+        Gemini CLI looks for an id only among the current folder's chats. It can import any other chat.
+        """
         project, real = log.parent.parent, os.path.realpath(folder)
         whole_id = _WHOLE_ID.search(head)
         if (
@@ -129,7 +148,10 @@ class Gemini(Agent):
         return match and Path(match[1], COUNTS, f"{log.name.removesuffix('.jsonl')}.jsonl")
 
     def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
-        """Return the chat's id, and then its replies. An older chat is one document that holds them all."""
+        """Yield the chat's id, and then the token counts of its replies.
+
+        An older chat is one document that holds them all.
+        """
         rest = iter(lines)
         first = next(rest, b"")
         header = glance(b"".join([first, *rest]) if first.strip() == b"{" else first)
@@ -139,11 +161,14 @@ class Gemini(Agent):
                 yield cut_to(record, shape("id timestamp type model tokens"))
 
     def looks_like(self, head: bytes) -> bool:
-        """An older chat is one indented document."""
+        """Return whether a log that starts with these bytes looks like a chat of Gemini CLI's.
+
+        An older chat is one indented document, so its first lines are joined before they are examined.
+        """
         return super().looks_like(head.replace(b"\n", b"", 2) if head.startswith(b"{\n") else head)
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        from rolloutd.agents.conversation.gemini import read_messages  # most commands read no conversation
+        from rolloutd.agents.conversation.gemini import read_messages  # Most commands read no conversation.
 
         return read_messages(lines)
 
@@ -159,7 +184,7 @@ class Gemini(Agent):
         return next((each for each in names if project.name in (names[each], _older_name(each))), "")
 
     def project_in(self, line: bytes) -> str:
-        """From the context that it gives the model."""
+        """Return the project's folder if this line has the context that the model is given, or else ""."""
         return _decoded(b'"%b"' % match[1]) if (match := _WORKSPACE.search(line)) else ""
 
 

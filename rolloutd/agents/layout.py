@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rolloutd.agents.places import Places, Use
 
-# What Syncthing, ownCloud, Dropbox and Nextcloud put before the extension of the copy that lost a conflict.
+# Syncthing, ownCloud, Dropbox and Nextcloud put this before the extension of the copy that lost a conflict.
 _CONFLICT = r"\.sync-conflict-\d{8}-\d{6}(-\w+)?|_conflict-\d{8}-\d{6}| \([^()]*conflicted copy[^()]*\)"
-IMPORT_CONFLICT = ".import-conflict-"  # and twelve digits, for the side that `import` has brought
+IMPORT_CONFLICT = ".import-conflict-"  # This and twelve digits mark the side that `import` has brought.
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 NO_PROJECT = "(no project)"
 _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
@@ -18,7 +18,7 @@ _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
 
 @dataclass(frozen=True, eq=False)
 class Layout(Places):
-    """The part of an agent that the catalog uses. The defaults suit one that has one log for each session."""
+    """The part of an agent that the catalog uses. The defaults suit an agent with one log per session."""
 
     _: KW_ONLY
     child_pattern: str = ""  # A log with such a name may be a subagent's, which only `parent_of` can tell.
@@ -35,55 +35,71 @@ class Layout(Places):
         return bool(self.home) and self.recursive and not in_session
 
     def keeps(self, folder: Path, name: str) -> bool:
-        """False for a file that is part of no session whatever its name, such as a database or a lock."""
+        """Return whether the file with this name in this folder can be part of a session.
+
+        Some files, such as databases and locks, are part of none even if they fit the watch's pattern.
+        """
         return True
 
     def appends_to(self, file: Path) -> bool:
-        """Whether it writes this file line by line. It rewrites any other whole."""
+        """Return whether the agent writes this file line by line, rather than rewriting it whole."""
         return file.suffix == ".jsonl"
 
     def original_name(self, name: str) -> str:
-        """The name of the log that this file is a copy of. Any other file's own."""
+        """Return the name of the log that the named file is a copy of, or `name` itself if it is no copy."""
         if "conflict" not in name:
             return name
         # An agent that resumes must not meet two logs with one id. For any other, a branch is a session.
         return re.sub(f"{_CONFLICT}|{_BRANCH}" if self.use == Use.RESUMED else _CONFLICT, "", name)
 
     def id_of(self, name: str) -> str:
-        """Of the session whose log has this name."""
+        """Return the id of the session whose log has this file name."""
         return name.removesuffix(".jsonl").removeprefix("model-io-") or name
 
     def id_at(self, log: Path) -> str:
-        """The same, for an agent whose logs' names do not tell."""
+        """Return the id of the session whose log has this path.
+
+        An agent overrides this if the file name alone does not tell the id.
+        """
         return self.id_of(log.name)
 
     def answers_to(self, log: Path, name: str) -> bool:
-        """Whether that is a whole name of this log."""
+        """Return whether `name` is a whole name of this log: its file name, its stem or one of its ids."""
         return name in (log.name, log.stem, self.id_at(log), self.resume_id(log))
 
     def disowns(self, name: str, read_head: Callable[[], bytes]) -> bool:
-        """Whether a log's first bytes show that a name which it answers to is another session's."""
+        """Return whether a log's first bytes show that `name` means another session.
+
+        This is asked only of a name that `answers_to` has accepted for the log. `read_head` returns those
+        bytes.
+        """
         return False
 
     def resume_id(self, log: Path) -> str:
-        """The id that the agent itself knows the session by, in any folder. Empty if it has none."""
+        """Return the id by which the agent knows this log's session in any folder, or "" if there is none."""
         return ""
 
     def session_key(self, log: Path) -> str:
-        """Logs in one home that have the same are one session. Empty for a log that stands alone."""
+        """Return the key that this session's logs share within one home, or "" if the log stands alone."""
         return self.resume_id(log)
 
     def standing_for(self, log: Path) -> Path:
-        """The one path for all the logs of its session in its project. No file need have it."""
+        """Return the one path that stands for all logs of this log's session in its project.
+
+        No file need have that path.
+        """
         return log
 
     def branch_of(self, log: Path, digest: str) -> Path:
-        """Where to keep the other side of a log that has diverged. `digest` is twelve hexadecimal digits."""
+        """Return the path at which to keep the other side of a log that has diverged.
+
+        `digest` is twelve hexadecimal digits, which tell that side from any others.
+        """
         trunk = self.trunk_of(log)
         return trunk.with_stem(f"{trunk.stem}{IMPORT_CONFLICT}{digest}")
 
     def trunk_of(self, log: Path) -> Path:
-        """The one path for all the sides of a log. No file need have it."""
+        """Return the one path that stands for all sides of a log that has diverged. No file need have it."""
         return log.with_name(re.sub(_BRANCH, "", log.name))
 
     def is_branch(self, log: Path) -> bool:
@@ -91,24 +107,34 @@ class Layout(Places):
         return IMPORT_CONFLICT in log.name
 
     def resume_command(self, session: str) -> list[str]:
-        """Given its `resume_id`. Empty for an agent that has none."""
+        """Return the command that resumes the session with this `resume_id`, or [] if the agent has none."""
         return []
 
     def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
-        """The same, for a log that starts with these bytes and is to be resumed in that folder."""
+        """Return the command that resumes this log in `folder`, or [] if the agent has none.
+
+        `session` is the log's `resume_id`, and `head` is its first bytes.
+        """
         return self.resume_command(session)
 
     def before_resuming(self, log: Path, session: str) -> list[str]:
-        """A command that must run first, if any."""
+        """Return a command that must run before this session can be resumed, or [] if none is needed."""
         return []
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
-        """The log whose side files, such as those of its subagents and tools, lie in this folder."""
+        """Return the log whose side files lie in this folder, or None if it is no such folder.
+
+        Side files are a session's further files, such as those of its subagents and tools. `exists` says
+        whether there is a log with a given path.
+        """
         side = self.side_folder_around(folder)
         return self._log_named_by(side, folder.parts[len(side.parts)]) if side and side != folder else None
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
-        """The same for one side file, in a folder that holds other files too."""
+        """Return the log that the named file is a side file of, or None if it is no side file.
+
+        Unlike `log_owning`, this is for a folder that holds other files too.
+        """
         is_side_folder = folder.name in self.side_folders and self.side_folder_around(folder) == folder
         return self._log_named_by(folder, name) if is_side_folder else None
 
@@ -132,9 +158,15 @@ class Layout(Places):
         return project / f"{session}.jsonl"
 
     def folder_for(self, name: str) -> Path:
-        """Return where in its folder it would put a log of this name, if the name says."""
+        """Return the subfolder in which the agent would put a log of this name.
+
+        The path is relative to the agent's log folder, and is "." if the name does not say.
+        """
         return Path()
 
     def is_running(self, log: Path) -> bool:
-        """For an agent that lists its live sessions, since it holds no file open between two lines."""
+        """Return whether the agent says that this log's session is running now.
+
+        Some agents hold no file open between two lines, so only their own list of live sessions can tell.
+        """
         return False

@@ -1,16 +1,19 @@
-"""What an agent's module must provide to shrink its logs to lean files."""
+"""Defines what an agent's module must provide so that its logs can be shrunk to lean files."""
 
 from collections.abc import Iterator
 from typing import Protocol
 
-MARK_KEY, MARK_VALUE = "rolloutd", "lean"  # written out, they are `jsonline.LEAN_MARK`
+MARK_KEY, MARK_VALUE = "rolloutd", "lean"  # Written out as JSON, they are `jsonline.LEAN_MARK`.
 
 
 class Spool(Protocol):
-    """Holds a lean form's bytes, so that memory does not grow with them."""
+    """Holds a lean form's bytes, so that memory does not grow with them.
+
+    `get` returns the bytes that were stored under a key, and `size` returns their length.
+    """
 
     def put(self, data: bytes) -> int:
-        """Returns the key to get them by."""
+        """Store these bytes, and return the key with which to get them back."""
 
     def get(self, key: int) -> bytes: ...
 
@@ -18,10 +21,13 @@ class Spool(Protocol):
 
 
 class LeanForm(Protocol):
-    """Makes a lean file from an earlier lean file's lines followed by new ones. It opens no files."""
+    """Makes a lean file from an earlier lean file's lines followed by new ones. It opens no files.
+
+    Once it has been given all the lines, `finish` yields the lean file in pieces.
+    """
 
     def add(self, line: bytes) -> None:
-        """Take a whole line."""
+        """Take the log's next whole line."""
 
     def keep(self, piece: bytes) -> None:
         """Take bytes that must stay as they are: an unfinished line, or part of an over-long one."""

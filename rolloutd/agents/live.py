@@ -12,7 +12,7 @@ _STRING_OR_COMMENT = rb'(?s)("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/'
 
 
 def is_alive(pid: object) -> bool:
-    """Whether that is the number of a process, whoever owns it."""
+    """Return whether `pid` is the id of an existing process, whoever owns that process."""
     try:
         number = int(str(pid))
         if number > 0:
@@ -25,7 +25,7 @@ def is_alive(pid: object) -> bool:
 
 
 def record_in(path: Path) -> dict[str, Any]:
-    """Empty where the file is missing, or holds no JSON object."""
+    """Return the JSON object in this file, or an empty dict if the file cannot be read or holds none."""
     with suppress(OSError):
         return glance(path.read_bytes())
     return {}

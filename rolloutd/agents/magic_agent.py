@@ -1,11 +1,10 @@
-"""magic-agent's event log is the history that its UI shows.
+"""Describes magic-agent, whose event log is the history that its UI shows, and makes its lean file.
 
 The app holds one descriptor for a whole turn, and may rename or merge the file meanwhile.
 
-magic-agent's lean file: every event, in order, with `snapshot` left only on each item's last.
-
-A snapshot goes only when a later event of its item has a higher revision or a snapshot that continues
-it, so an id that a later turn uses again does not cost the earlier item its text.
+The lean file has every event, in order, with `snapshot` left only on each item's last event. A snapshot goes
+only when a later event of its item has a higher revision or a snapshot that continues it, so an id that a
+later turn uses again does not cost the earlier item its text.
 """
 
 from collections import defaultdict
@@ -37,9 +36,11 @@ _ROLES = {
 
 @dataclass(slots=True)
 class Event:
-    fields: dict[str, Any]  # all but the snapshot
-    without: bytes  # the line, less its snapshot
-    continues: bool  # its snapshot starts with that of the event read before it
+    """An event that had a snapshot, which is the text of its item so far, with that snapshot taken out."""
+
+    fields: dict[str, Any]  # These are all of its fields but the snapshot.
+    without: bytes  # This is its line without the snapshot.
+    continues: bool  # Its snapshot starts with that of the event read before it.
 
 
 class EventReader:
@@ -49,6 +50,7 @@ class EventReader:
         self._snapshot = memoryview(b"")
 
     def read(self, line: bytes) -> Event | None:
+        """Return the event on this line, or None if the line is not an event with a snapshot."""
         at = line.find(_KEY)
         if at > 0 and line.endswith(_ENDING):
             start = at + len(_KEY)
@@ -66,6 +68,7 @@ class EventReader:
         return self._read_plainly(line) if b'"snapshot"' in line else None
 
     def _read_plainly(self, line: bytes) -> Event | None:
+        """Return what `read` does, but by parsing the whole line."""
         before, text, after = trim(line)
         fields = load_object(text)
         if fields is None or not isinstance(snapshot := fields.pop("snapshot", None), str):
@@ -84,11 +87,13 @@ class _Latest:
     batch: int
     offset: int
     length: int
-    line: bytes | int  # in memory, or in the spool
+    line: bytes | int  # This is the whole line, or its key in the spool.
     revision: object
 
 
 class MagicAgentLean:
+    """The `LeanForm` for magic-agent's logs. It keeps every event, but only each item's last snapshot."""
+
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._reader = EventReader()
@@ -123,6 +128,7 @@ class MagicAgentLean:
             self._spooled[oldest] = self._to_spool(self._open.pop(oldest))
 
     def _mark(self, line: bytes) -> bytes:
+        """Return the line with the lean mark as its first key, if it is an object that lacks one."""
         before, text, after = trim(line)
         fields = load_object(text, exact=False)
         if not fields:
@@ -164,7 +170,7 @@ def _is_higher(revision: object, earlier: object) -> bool:
 
 class MagicAgent(Agent):
     def read_messages(self, lines: Iterable[bytes]) -> Iterator[Message]:
-        """Joins each item's streamed fragments, as the app's replay does."""
+        """Yield the log's messages, joining each item's streamed fragments as the app's replay does."""
         reader = EventReader()
         message, current = None, None
         for number, line in enumerate(lines, 1):

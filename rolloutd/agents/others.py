@@ -1,6 +1,7 @@
-"""Other places where agents fill the disk. `scan` reports them, and no watch looks there by default.
+"""Lists the other places where agents fill the disk.
 
-Their `folder` is a pattern, and their `remedy` says who can free the space.
+`scan` reports them, and no watch looks there by default. Each place is described by an `Agent` whose `folder`
+is a pattern, and whose `remedy` says who can free the space.
 """
 
 import glob
@@ -49,7 +50,7 @@ class _InTemporaryFolder(Agent):
 
 
 class _OpenCode(Agent):
-    """OPENCODE_DB names its database, by a whole path or by a name in its data folder."""
+    """Describes OpenCode's database, which OPENCODE_DB may name by a whole path or within its data folder."""
 
     def homes(self) -> list[Path]:
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share").absolute() / "opencode"
@@ -65,7 +66,10 @@ class _OpenCode(Agent):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Movable(Agent):
-    """Each of these variables names a folder, and its home lies at that path within."""
+    """An agent whose home can be moved by further environment variables.
+
+    Each pair in `moved_by` is a variable that names a folder, and the path of the home within that folder.
+    """
 
     moved_by: tuple[tuple[str, str], ...] = ()
 
@@ -165,11 +169,15 @@ def traces_under(folder: Path, agent: Agent) -> list[Path]:
 
 
 def existing_folders(agent: Agent) -> list[Path]:
+    """Return the existing folders that fit the agent's `folder` pattern, in any of its homes."""
     return sorted({each for home in agent.homes() for each in _matching(home, agent.folder)})
 
 
 class NeededFolders:
-    """Where these agents keep what they resume from. Working that out is dear, so a walk does it once."""
+    """Knows the folders that the agents in `OTHERS` resume from.
+
+    Working those out is costly, so a walk makes one of these and asks it about every folder.
+    """
 
     @cached_property
     def _patterns(self) -> list[tuple[Agent, str]]:
@@ -181,6 +189,7 @@ class NeededFolders:
         return patterns
 
     def agent_of(self, folder: Path) -> Agent | None:
+        """Return the agent in `OTHERS` that needs this folder's files to resume, or None."""
         paths = {f"{os.path.abspath(folder)}/", f"{os.path.realpath(folder)}/"}
         return next(
             (agent for agent, each in self._patterns for path in paths if fnmatchcase(path, each)), None
@@ -188,12 +197,15 @@ class NeededFolders:
 
 
 def needed_by(folder: Path) -> Agent | None:
-    """The one of these that needs this folder's files to resume, also in a copy of a home."""
+    """Return the agent in `OTHERS` that needs this folder's files to resume, or None.
+
+    A folder in a copy of the agent's home counts too.
+    """
     return NeededFolders().agent_of(folder)
 
 
 def resumes_from(head: bytes) -> Agent | None:
-    """The agent that needs a log which starts like this, wherever it lies."""
+    """Return the agent that needs a log which starts with these bytes, wherever the log lies, or None."""
     if re.search(rb'(?m)^\{"type": ?"(agent_start|message_update)"', head):
         return None  # These are the events that pi prints, which begin like one of its sessions.
     needy = (each for each in (*AGENTS.values(), *OTHERS) if each.use in (Use.RESUMED, Use.SHOWN))

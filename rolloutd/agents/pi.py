@@ -1,6 +1,7 @@
-"""pi resumes from one file for each session, and deletes none. It takes no lock, and lists no live session.
+"""Describes pi, which resumes from one file for each session, and deletes none.
 
-Its lines have the common `role` and `content` keys, so it needs no reader of its own.
+It takes no lock, and lists no live session. Its lines have the common `role` and `content` keys, so it needs
+no reader of its own.
 """
 
 import os
@@ -28,7 +29,7 @@ class Pi(Agent):
         return os.path.expanduser(setting_in(self.homes()[0] / "settings.json", "sessionDir"))
 
     def configured_folders(self) -> list[Path]:
-        """Return the folder that its variable or setting names, and its usual one for earlier sessions."""
+        """Return the folder that pi's variable or setting names, and its usual one for earlier sessions."""
         chosen = os.environ.get(_FOLDER_VARIABLE) or self._setting()
         if not chosen or self.why_not_followed():
             return []
@@ -44,7 +45,10 @@ class Pi(Agent):
         )
 
     def owns(self, place: Place) -> bool:
-        """Its name for a project's folder gives it away in any home."""
+        """Return whether this place is or lies in one of pi's own folders.
+
+        pi names a project's folder `sessions/--<path>--`, which gives that folder away in any home.
+        """
         is_project = (re.search(rf"/{self.folder}/--[^/]*--$", each) for each in place.paths)
         return any(is_project) or super().owns(place)
 
@@ -58,7 +62,10 @@ class Pi(Agent):
         return ["pi", "--session", session]
 
     def command_for(self, log: Path, session: str, head: bytes, folder: str) -> list[str]:
-        """Given an id in another folder than the session's own, it would offer a fork."""
+        """Return the command that resumes this log, which names it by its path.
+
+        If pi were given an id in another folder than the session's own, it would offer a fork instead.
+        """
         return self.resume_command(str(log))
 
     def counts_file(self, log: Path) -> Path | None:
@@ -93,5 +100,5 @@ AGENT = Pi(
     shares_counts=True,
     quoted_in=("*-debug.log", "*-crash.log", "sessions/*"),
     temporary_files=("pi-bash-*.log", "pi-output-*.log", f"pi-subagents-uid-{os.getuid()}"),
-    shares_format=True,  # with OpenClaw
+    shares_format=True,  # OpenClaw writes the same lines.
 )

@@ -1,4 +1,7 @@
-"""PI-Desktop's transcripts are the user's only copy. One line holds both a tool's call and its result."""
+"""Describes PI-Desktop, whose transcripts are the user's only copy of their sessions.
+
+One line holds both a tool's call and its result.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -14,10 +14,10 @@ _path = lru_cache(64)(Path)  # Every change to a log asks for each agent's home.
 class Use(Enum):
     """What the agent needs its files for, which decides what rolloutd may do to them."""
 
-    DIAGNOSTIC = auto()  # nothing reads them back
-    SHOWN = auto()  # the app shows them, so they must stay, and a missing one was deleted there
-    RESUMED = auto()  # it resumes from them, so they stay as they are unless the user opts in
-    NOT_A_SESSION = auto()  # they only take space
+    DIAGNOSTIC = auto()  # Nothing reads the files back.
+    SHOWN = auto()  # The app shows them, so they must stay, and a missing one was deleted there.
+    RESUMED = auto()  # The agent resumes from them, so they stay as they are unless the user opts in.
+    NOT_A_SESSION = auto()  # The files only take space.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,37 +41,46 @@ class Places:
     side_folders: tuple[str, ...] = ()
 
     def homes(self) -> list[Path]:
-        """The one that its variable names, if any, and the usual one."""
+        """Return the agent's homes: the one that its variable names, if any, and then the usual one."""
         chosen, usual = os.environ.get(self.home_variable), _path(os.path.expanduser("~"), self.home)
         return [Path(chosen).expanduser().absolute(), usual] if chosen else [usual]
 
     def folder_names(self) -> tuple[str, ...]:
+        """Return the names of the folders in the agent's home that hold its logs."""
         return (self.folder,)
 
     def variables(self) -> tuple[str, ...]:
-        """All that move its files."""
+        """Return the names of all the environment variables that move the agent's files."""
         return (self.home_variable,)
 
     def variables_for(self, home: Path) -> dict[str, str]:
-        """Those that lead it to this home."""
+        """Return the environment variables that make the agent use this home."""
         return {self.home_variable: str(home)}
 
     def configured_folders(self) -> list[Path]:
-        """For an agent whose own settings say where it writes."""
+        """Return the agent's log folders if its own settings say where it writes, or else []."""
         return []
 
     def chosen_files(self) -> list[Path]:
-        """Return single files that its variables name, outside its folders. Only `scan` looks at these."""
+        """Return the single files that the agent's variables name, outside its folders.
+
+        Only `scan` looks at these.
+        """
         return []
 
     def folders_of_other_builds(self) -> list[Path]:
-        """Only `scan` looks in these."""
+        """Return the log folders of the agent's other builds, such as a beta. Only `scan` looks in them."""
         return []
 
     def default_folder(self) -> Path | None:
+        """Return the first of `default_folders`, or None if there are none."""
         return next(iter(self.default_folders()), None)
 
     def default_folders(self) -> list[Path]:
+        """Return the folders in which the agent keeps its logs, given its variables and settings.
+
+        A folder that several paths lead to is listed once. The folders need not exist.
+        """
         if not self.home:
             return []
         configured = self.configured_folders()
@@ -82,19 +91,26 @@ class Places:
         return list(distinct.values())
 
     def known_folders(self) -> list[Path]:
-        """Return its default folders, and those of its usual home too if a variable has chosen another."""
+        """Return the default folders, and those of the usual home too if a variable has chosen another."""
         usual = (self.homes()[-1] / name for name in self.folder_names() if self.home)
         return list(dict.fromkeys([*self.default_folders(), *filter(os.path.isdir, usual)]))
 
     def why_not_followed(self) -> str:
-        """Name any setting of its own that sends its sessions where rolloutd cannot find them."""
+        """Return why rolloutd cannot find the agent's sessions, or "" if it can.
+
+        The reason names the agent's own setting that sends them elsewhere.
+        """
         return ""
 
     def root_of(self, folder: Path) -> Path | None:
-        """The usual folder that this one is or lies in, as a path in the agent's home."""
+        """Return the agent's log folder that `folder` is or lies in, as a path in the agent's home, or None.
+
+        A copy of a home counts too, if it still has the usual name.
+        """
         names, text = self.folder_names(), f"{folder}/"
         usual = [home / name for home in self.homes() for name in names]
-        if usual and text.startswith(f"{usual[0]}/"):  # nearly always, and it takes no look at the disk
+        # This is nearly always true, and it takes no look at the disk.
+        if usual and text.startswith(f"{usual[0]}/"):
             return usual[0]
         copied = (
             each for each in (folder, *folder.parents) if each.name in names and each.parent.name == self.home
@@ -102,7 +118,11 @@ class Places:
         return next(filter(Place(folder).lies_in, usual), None) or next(copied, None)
 
     def nearest_root(self, folder: Path) -> Path | None:
-        """Also in a home that only the configuration names."""
+        """Return the agent's log folder that `folder` is, lies in or holds side files for, or None.
+
+        Unlike `root_of`, this accepts any folder with the right name, and so it also works in a home that
+        only the configuration names.
+        """
         named_alike = (each for each in (folder, *folder.parents) if each.name in self.folder_names())
         root = self.root_of(folder) or next(named_alike, None)
         return root or ((side := self.side_folder_around(folder)) and side.with_name(self.folder))
@@ -112,10 +132,11 @@ class Places:
         return [root]
 
     def side_folders_of(self, root: Path) -> list[Path]:
+        """Return the paths of the side folders that lie beside this log folder."""
         return [root.with_name(name) for name in self.side_folders]
 
     def side_folder_around(self, folder: Path) -> Path | None:
-        """Return the side folder that this one is or lies in."""
+        """Return the side folder that `folder` is or lies in, or None."""
         text = f"{folder}/"
         for name in self.side_folders:
             if (at := text.rfind(f"/{name}/")) > text.rfind(f"/{self.folder}/"):
@@ -125,6 +146,7 @@ class Places:
         return None
 
     def owns(self, place: Place) -> bool:
+        """Return whether this place is or lies in one of the agent's folders, even in a copied home."""
         if not self.home:
             return False
         for folder in map(Path, place.paths):

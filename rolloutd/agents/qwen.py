@@ -1,4 +1,6 @@
-"""Qwen Code resumes from `chats/<id>.jsonl`. It deletes no chat, but old subagents' logs after 30 days.
+"""Describes Qwen Code, which resumes from `chats/<id>.jsonl`.
+
+It deletes no chat, but it deletes subagents' logs after 30 days.
 
 Its lines are linked like Claude Code's, and hold messages in Gemini's format. Each request's tokens stand in
 a telemetry line, even those of requests that leave no message, and again with the message.
@@ -47,7 +49,10 @@ class Qwen(Agent):
         return "" if is_followed else "its advanced.runtimeOutputDir setting is a path in each project"
 
     def configured_folders(self) -> list[Path]:
-        """Return both of its folders if it writes outside its home, which still has its checkpoints."""
+        """Return Qwen Code's runtime folder and the one in its home, or [] if it writes only in its home.
+
+        When it writes outside its home, the home still has its checkpoints.
+        """
         runtime, own = self.homes()[0], super().homes()[0]
         return [] if runtime == own else [runtime / self.folder, own / self.folder]
 
@@ -61,7 +66,11 @@ class Qwen(Agent):
         return (self.home_variable, _RUNTIME_VARIABLE)
 
     def variables_for(self, home: Path) -> dict[str, str]:
-        """A folder without settings holds only what it writes as it runs."""
+        """Return the environment variables that make Qwen Code use this home.
+
+        A folder without settings holds only what Qwen Code writes as it runs, so only the runtime variable is
+        set for such a folder.
+        """
         is_whole = os.path.exists(home / "settings.json")
         return dict.fromkeys(self.variables() if is_whole else [_RUNTIME_VARIABLE], str(home))
 
@@ -91,7 +100,11 @@ class Qwen(Agent):
         return folder / f"{match[1]}.jsonl" if match else super().log_owning_file(folder, name)
 
     def is_running(self, log: Path) -> bool:
-        """It lists those at a terminal, and locks those that an editor has open. `qwen -p` does neither."""
+        """Return whether Qwen Code says that this chat is running now.
+
+        It lists the sessions that run at a terminal, and locks those that an editor has open. `qwen -p` does
+        neither, so its sessions are missed.
+        """
         root = self.nearest_root(log.parent)
         for home in {*self.homes(), *([root.parent] if root else [])}:
             listed = map(record_in, home.glob("sessions/*.json"))
@@ -102,7 +115,10 @@ class Qwen(Agent):
         return False
 
     def counts_file(self, log: Path) -> Path | None:
-        """Return a file among the chats, where Qwen Code lists only those that are named by an id."""
+        """Return a file for this chat's token counts, or None if the log does not lie directly in `chats`.
+
+        The file lies among the chats, where Qwen Code lists only those that are named by an id.
+        """
         return (
             log.with_name(f"{COUNTS}-{log.name}")
             if log.parent.name == "chats" and self.resume_id(log)
@@ -123,13 +139,19 @@ class Qwen(Agent):
 
 
 def _tokens(usage: dict[str, Any], keys: tuple[str, ...]) -> Tokens:
-    """Only with some providers does the output include the thoughts. The total always does."""
+    """Return the tokens in a usage record, whose input, cached, output and total counts have these keys.
+
+    Only some providers include the thoughts in the output count. The total always includes them.
+    """
     sent, cached, output, total = (count_in(usage, key) for key in keys)
     return Tokens(max(0, sent - cached), max(output, total - sent), cached)
 
 
 class _Reader:
-    """Gives both mentions of a response one id. A subagent's are in two files, and pair up by their order."""
+    """Reads a chat's lines in order, and gives one id to a response's telemetry line and its message.
+
+    For a subagent those two are in different files, and are paired by their order.
+    """
 
     def __init__(self) -> None:
         self._announced: dict[Tokens, str] = {}
@@ -169,6 +191,7 @@ class _Reader:
         return [message]
 
     def _next_round(self, subagent: object) -> str:
+        """Return the id of this subagent's next response, or "" if no subagent is named."""
         if not (name := as_text(subagent)):
             return ""
         self._rounds[name] += 1

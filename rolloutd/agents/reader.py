@@ -20,13 +20,13 @@ class Reader:
     shares_format: bool = False  # Another agent writes the same lines, so the signature does not settle it.
     # A line with one of these may give the session a title, wherever in the log it stands.
     title_marks: tuple[bytes, ...] = ()
-    tree_keys: tuple[str, str] | None = (
-        None  # These hold a record's id and its parent's, if turns can branch.
-    )
-    # These kinds of line are known to hold nothing that was said. `doctor` counts any other that is not
-    # shown.
+    # If turns can branch, these are the keys that hold a record's id and its parent's id.
+    tree_keys: tuple[str, str] | None = None
+    # These kinds of line are known to hold nothing that was said. `doctor` counts the lines of any other
+    # kind that are not shown.
     silent_kinds: frozenset[str] | None = None
-    turn_id: bytes = rb'"uuid": ?"([^"]+)"'  # This finds the id in a line that an edit leaves as it is.
+    # This pattern finds a turn's id in its line. An edit of the line leaves that id as it is.
+    turn_id: bytes = rb'"uuid": ?"([^"]+)"'
     title_file: str = ""  # This side file beside the log is the only place that has the session's title.
     shares_counts: bool = False  # ccusage counts the same if several logs' counts stand in one file.
 
@@ -42,11 +42,16 @@ class Reader:
         return ()
 
     def looks_like(self, head: bytes) -> bool:
+        """Return whether a log that starts with these bytes looks like one of this agent's."""
         lines = head.splitlines() if self.signature and self.signature[0] in head else ()
         return any(all(part in line for part in self.signature) for line in lines)
 
     def read_messages(self, lines: Iterable[bytes]) -> Iterator["Message"]:
-        from rolloutd.agents.conversation.any_log import read_messages  # most commands read no conversation
+        """Yield the messages in a log's lines.
+
+        A line with nothing to show is accounted for by a message with the role LEFT_OUT.
+        """
+        from rolloutd.agents.conversation.any_log import read_messages  # Most commands read no conversation.
 
         return read_messages(lines)
 
@@ -62,7 +67,10 @@ class Reader:
         return first_prompt(self.read_messages(lines))
 
     def title_lines(self, lines_with: Callable[[Sequence[bytes]], Iterator[bytes]]) -> list[bytes]:
-        """Return the lines that may give the log a title. `lines_with` searches all of it for some marks."""
+        """Return the lines that may give the log a title.
+
+        `lines_with` searches the whole log, and yields the lines that hold any of the marks it is given.
+        """
         return [line for line in lines_with(self.title_marks) if len(line) < 4096]
 
     def abandoned_lines(self, lines: Iterable[bytes]) -> set[int]:
@@ -77,25 +85,28 @@ class Reader:
         return lines_left_in_tree(lines, *self.tree_keys, is_prompt) if self.tree_keys else set()
 
     def project_in(self, line: bytes) -> str:
-        """The folder that it was started in, if this line says."""
+        """Return the folder that the session was started in, or "" if this line does not say."""
         data = glance(line) if b'"cwd"' in line else {}
         holders = (data, as_dict(data.get("payload")), as_dict(data.get("data")))
         return next(filter(None, (as_text(each.get("cwd")) for each in holders)), "")
 
     def project_outside(self, log: Path) -> str:
-        """The same, where another file says."""
+        """Return the folder that the session was started in, or "" if no file other than its log says."""
         return ""
 
     def title_outside(self, log: str) -> str:
-        """One that the agent keeps in another file. Every query asks this, so it must be quick."""
+        """Return the title that the agent keeps for this log in another file, or "" if there is none.
+
+        `log` is the log's path. Every query calls this, so it must be quick.
+        """
         return ""
 
     def title_in_file(self, data: bytes) -> str:
-        """From the bytes of its `title_file`."""
+        """Return the session's title, given the bytes of its `title_file`, or "" if they hold none."""
         return ""
 
     def title_lists(self, root: Path) -> list[Path]:
-        """Those of such files that lie outside this watched folder."""
+        """Return the files outside the watched folder `root` in which the agent lists session titles."""
         return []
 
     def titles_to_add(self, ours: bytes, theirs: bytes) -> list[bytes]:

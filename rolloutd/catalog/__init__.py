@@ -1,4 +1,4 @@
-"""The only code that lists folders, groups files into sessions, notices a rename, or resolves a name.
+"""Lists folders, groups files into sessions, notices renames and resolves names. No other code does so.
 
 `catalog.Catalog` is the way in. Nothing here changes a file.
 """

@@ -1,4 +1,4 @@
-"""The catalog of every session, which commands ask for the ones that they are to work on."""
+"""Defines the catalog of all sessions, which commands ask for the sessions that they are to work on."""
 
 import os
 from collections import defaultdict
@@ -71,7 +71,8 @@ class Catalog:
     def find(self, argument: str, *, by_title: bool = True, destroys: bool = False) -> Session:
         """Return the session that a path, a whole id, a unique part of an id, or a part of a title means.
 
-        A command that `destroys` takes no part of a file's name, and never the old name of a renamed log.
+        Set `destroys` for a command that deletes or overwrites. An argument that looks like a path or a file
+        name must then match in full, and the old name of a renamed log is refused.
         """
         twins = Twins.NONE if destroys else Twins.LATEST
         (session,) = self.find_all(argument, by_title=by_title, twins=twins, destroys=destroys)
@@ -80,8 +81,9 @@ class Catalog:
     def find_all(
         self, argument: str, *, by_title: bool, twins: Twins, destroys: bool = False
     ) -> list[Session]:
-        """Return what `find` does, or several sessions where they are all wanted and are one chat's
-        copies.
+        """Return the session that the argument means, as `find` does, but in a list.
+
+        The list has several sessions only if `twins` is `Twins.ALL` and they are copies of one chat.
         """
         if log := log_with_path(argument, destroys=destroys):
             return [self.session_at(log.source)]
@@ -107,9 +109,9 @@ class Catalog:
     def paths_meant(
         self, paths: Sequence[Path], *, by_title: bool, twins: Twins, destroys: bool = False
     ) -> list[Path]:
-        """Turn PATH arguments into folders and logs.
+        """Return the folders and logs that a command's PATH arguments mean.
 
-        Our own files, which a glob brings along, are left out.
+        An argument may also name a session. rolloutd's own files, which a glob brings along, are left out.
         """
 
         def meant_by(path: Path) -> list[Path]:
@@ -130,9 +132,9 @@ class Catalog:
     def targets_to_read(
         self, paths: Sequence[Path], *, recursive: bool = False, twins: Twins = Twins.ALL
     ) -> list[Target]:
-        """Turn the PATH arguments of a command that only reads into targets.
+        """Return the targets that the PATH arguments of a command that only reads mean.
 
-        Without any, it gets all watches.
+        Without any arguments, every watch is a target.
         """
         watches = self.watches
         if not paths:
@@ -155,7 +157,8 @@ class Catalog:
                     if not target.watch.reaches(each.watch.path)
                 ]
             targets.append(target.with_subfolders(recursive))
-            if recursive and not target.only and not needed_by(folder):  # a recursive watch leaves these out
+            # A recursive watch leaves out other agents' folders, so they are added here.
+            if recursive and not target.only and not needed_by(folder):
                 targets += [
                     each
                     for each in unwatched_sessions(watches)

@@ -22,7 +22,7 @@ _DEEPEST = 64
 
 
 class Belonging(NamedTuple):
-    """Which session a file belongs to."""
+    """Says which session a file belongs to, and whether it is one of that session's side files."""
 
     session: str  # All files of one session have the same key here, and no others do.
     owner: Path  # This is the session's own log in the file's project, whether or not it exists.
@@ -46,6 +46,7 @@ def belonging_of(
 def _belonging(
     agent: Agent, scope: Path, source: Path, folders_owner: Path | None, log: Callable[[], Log]
 ) -> Belonging:
+    """Return which session a file belongs to. `folders_owner` is the log that owns its folder, if any."""
     served, name = folders_owner or agent.log_owning_file(source.parent, source.name), source.name
     if served is None and agent.child_pattern and fnmatchcase(name, agent.child_pattern):
         known = (found := log()).recorded_session()
@@ -59,9 +60,7 @@ def _belonging(
 
 
 def scope_of_ids(agent: Agent, folder: Path) -> Path:
-    """Return the folder within which logs with one id are one session: the agent's home, or the
-    watched one.
-    """
+    """Return the folder within which logs with one id are one session: the agent's home, or else `folder`."""
     root = agent.nearest_root(folder)
     return agent.roots_with(root)[-1].parent if root else folder
 
@@ -90,7 +89,7 @@ class ListedFolder:
 
     @cached_property
     def old_names(self) -> dict[str, str]:
-        """The names that only an archive still has, each with the name that its log has been given."""
+        """A map from each name that only an archive still has to the new name of its log."""
         orphans = self.listing.archived - self.listing.entries
         if not orphans or (self.listing.is_agents and self.listing.archive_folder != self.path):
             return {}
@@ -100,10 +99,11 @@ class ListedFolder:
 
     @cached_property
     def names(self) -> list[str]:
-        """The names of its logs, of the copies that were set beside them, and of any side files."""
+        """The names of the folder's logs, of the copies that were set beside them, and of any side files."""
         return [name for name in self._wanted if name not in self.old_names]
 
     def log(self, name: str) -> Log:
+        """Return the log with this name in the folder. It uses this listing rather than making another."""
         log = stores.log_for(self.path / name, self.watch, self.listing)
         log.finder = self.finder if log.store == "beside" else None
         return log
@@ -116,15 +116,15 @@ class ListedFolder:
 
 
 class Walker:
-    """Walks through watches. It lists each folder once, however often it is asked."""
+    """Walks through the folders of watches. It lists each folder once, however often it is asked."""
 
     def __init__(self) -> None:
         self._listings: dict[tuple[object, ...], Listing] = {}
 
     def walk(self, watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> Iterator[ListedFolder]:
-        """Yield the watch's folders.
+        """Yield the watch's folders, with its side folders, and its subfolders if it is recursive.
 
-        One of side files is entered only if the log that owns it is `wanted`.
+        A subfolder of side files is entered only if `wanted` accepts the log that owns it.
         """
         if is_in_own_mount(watch.path) or stores.is_own_folder(watch.path):
             return
@@ -178,7 +178,10 @@ class Walker:
 
 
 def belongs_to(watch: Watch, folder: Path, others: NeededFolders | None = None) -> bool:
-    """Return whether a folder under a watch is its own. Other agents' folders have rules of their own."""
+    """Return whether a folder under a watch falls to that watch.
+
+    Other agents' folders have rules of their own.
+    """
     if folder == watch.path or watch.method is None:
         return True
     needed = (others or NeededFolders()).agent_of(folder)

@@ -1,4 +1,4 @@
-"""Finds the logs in another machine's files, and where each would lie on this one. Read-only.
+"""Finds the logs in another machine's files, and where each would lie on this one. It changes nothing.
 
 No name there is trusted: no link is followed, and each becomes one plain part of a path of ours.
 """
@@ -36,15 +36,19 @@ _DEEPEST = 64
 
 
 class Foreign(NamedTuple):
+    """A log from another machine, with the watch and the path that it would have on this one."""
+
     log: Log
-    watch: Watch  # of this machine, with the method that is to keep it
-    place: Path  # where its source would be here
+    watch: Watch  # This is a watch of this machine's, with the method that is to keep the log.
+    place: Path  # This is the path that the log's source would have here.
 
 
 class PassedOver(NamedTuple):
+    """A file or folder from another machine that an import does not take, with the reason."""
+
     path: Path
     why: str = NO_SESSION
-    is_failure: bool = False  # as opposed to a file that is no session
+    is_failure: bool = False  # If true, this counts as a failure, unlike a file that is merely no session.
 
 
 class ForeignRecord(NamedTuple):
@@ -72,7 +76,7 @@ Found = Foreign | ForeignRecord | ForeignDeletion | ForeignTitles | PassedOver
 
 
 class _Location(NamedTuple):
-    """A folder over there, as a path in one of an agent's usual folders."""
+    """A folder on the other machine, given as a path within one of an agent's usual folders."""
 
     agent: Agent
     root: str
@@ -128,7 +132,7 @@ def logs_under(top: Path, watches: Sequence[Watch]) -> Iterator[Found]:
 
 
 def _extras_in(listing: Listing, watch_for: _WatchFor) -> Iterator[tuple[str, ForeignRecord | ForeignTitles]]:
-    """Yield those of a folder's files that are about sessions, each with its name."""
+    """Yield a folder's record of removals and redactions and its lists of titles, each with its file name."""
     folder, names = listing.folder, listing.logs.difference(listing.links)
     if RECORD in names:
         yield RECORD, ForeignRecord(stores.foreign_log(folder / RECORD, None))
@@ -144,7 +148,7 @@ def _extras_in(listing: Listing, watch_for: _WatchFor) -> Iterator[tuple[str, Fo
 def name_in_share(agent: Agent, watched: Path, folder: Path) -> str:
     """Return the name that a folder of this agent's has in a share.
 
-    That is its path in the usual home. A home that lies elsewhere gets a mark of its own.
+    The name is the folder's path in the usual home. A home that lies elsewhere gets a mark of its own.
     """
     if folder.is_relative_to(imported_folder()):
         return f"home/{agent.home}/{agent.folder}"
@@ -194,7 +198,10 @@ def _names(listing: Listing) -> list[str]:
 
 
 def _by_its_path(folder: Path) -> _Location | None:
-    """The name of a vault's top folder is a whole path."""
+    """Return the place in an agent's home that this folder's path shows it to have, or None.
+
+    In a vault, the name of a top folder is a whole path, percent-encoded, and so it is decoded first.
+    """
     for top in (folder, *folder.parents):
         written = unquote(top.name) if "%2F" in top.name else str(top)
         for agent in (each for each in AGENTS.values() if each.home):
@@ -205,6 +212,7 @@ def _by_its_path(folder: Path) -> _Location | None:
 
 
 def _by_its_content(source: Path, top: Path) -> _Location | None:
+    """Return where a file belongs, judging by which agent wrote it, or None if it is not to be imported."""
     with stores.foreign_log(source, None).history() as history:
         agent, is_archived = history.profile(), history.view.archive is not None
         is_generic = history.state.profile == GENERIC.name and IMPORT_CONFLICT not in source.name
@@ -227,6 +235,11 @@ def _by_its_content(source: Path, top: Path) -> _Location | None:
 def _identify(
     source: Path, named: _Location | None, above: _Location | None, top: Path, watch_for: _WatchFor
 ) -> tuple[Foreign | PassedOver, _Location | None]:
+    """Return what an import is to make of this file, and the file's location if that is known.
+
+    `named` is the location that its folder's path shows, and `above` is the one that follows from the logs in
+    the folders above.
+    """
     if not _is_possible(source.name, named):
         return PassedOver(source.parent, "an archive here gives its log an impossible name.", True), None
     try:
@@ -263,6 +276,7 @@ def _folder_here(where: _Location, watch: Watch) -> Path:
 
 
 def _placed(log: Log, where: _Location, watch: Watch, exists: Callable[[Path], bool]) -> Foreign | PassedOver:
+    """Return the log with the path that it would have here, or the reason why it is passed over."""
     agent, source, folder = where.agent, log.source, _folder_here(where, watch)
     if watch.method is None:
         advice = f"`rolloutd enable {agent.name}` lets it." if agent.offered_method else "Copy it yourself."
@@ -274,6 +288,7 @@ def _placed(log: Log, where: _Location, watch: Watch, exists: Callable[[Path], b
 
 
 def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:
+    """Return the watch on this machine that is to take the logs from this location."""
     agent, own = where.agent, [each for each in watches if each.profile is where.agent]
     if agent is GENERIC:
         alike = (replace(each, recursive=False) for each in own if each.path.name == where.within.name)
@@ -290,14 +305,21 @@ def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:
 
 
 def home_of_branch(watch: Watch, place: Path) -> tuple[Watch, Path]:
-    """Where a store is the agent's own folder, a second log with one id must lie elsewhere."""
+    """Return the watch and the path under which to keep a diverged side that would otherwise lie at `place`.
+
+    Where the store is the agent's own folder, a second log with the same id must lie elsewhere, and so it
+    goes to the folder for imported logs.
+    """
     if IMPORT_CONFLICT in place.name and not terms_for(watch).archives:
         return imported_watch(), imported_folder() / watch.profile.name / place.name
     return watch, place
 
 
 def other_sides_of(watch: Watch, sources: frozenset[Path] | None) -> list[Path]:
-    """Those that `home_of_branch` has put elsewhere: of these logs, or of all of the watch's agent."""
+    """Return the diverged sides of these logs that `home_of_branch` has put outside the agent's folder.
+
+    If `sources` is None, return those of all the logs of the watch's agent.
+    """
     agent = watch.profile
     wanted = {agent.trunk_of(each).name for each in sources or ()}
     folder = imported_folder() / agent.name

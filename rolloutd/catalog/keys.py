@@ -1,4 +1,4 @@
-"""Names a file in a way that holds on every machine, whatever project it lies in and whichever side it is."""
+"""Gives each file a key that is the same on every machine, in every project and on each diverged side."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from rolloutd.platform.folders import imported_folder
 
 
 class Key(NamedTuple):
-    """The name by which the record knows a file."""
+    """The name by which the record of removals and redactions knows a file."""
 
     agent: str
     session: str

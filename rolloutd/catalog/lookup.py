@@ -34,11 +34,11 @@ _Matches = Iterator[list[Session]]
 
 
 class Twins(Enum):
-    """What a name stands for, where it fits one chat's copies in several projects."""
+    """Says what a name stands for when it fits copies of one chat in several projects."""
 
-    ALL = auto()
-    LATEST = auto()  # if that has every line
-    NONE = auto()  # what deletes or overwrites needs the path of each
+    ALL = auto()  # The name stands for all the copies.
+    LATEST = auto()  # It stands for the latest copy, if that has every line.
+    NONE = auto()  # It is refused, since a command that deletes or overwrites needs the path of each.
 
 
 class _Gone(NamedTuple):
@@ -55,7 +55,11 @@ class _Gone(NamedTuple):
 
 
 def refuse_if_gone(argument: str, source: Path) -> None:
-    """For an argument that may be a path. A namesake in another folder is not what was meant."""
+    """Raise NotFoundError if the log at `source` is on record as deleted or renamed.
+
+    `source` is the argument taken as a path. A log with the same name in another folder is not what was
+    meant, so the search must not go on to find one.
+    """
     gone = list[_Gone]()
     with suppress(OSError, RolloutdError):
         gone += _recorded_in(source.parent, stores.records_of(source.parent), GENERIC, {})
@@ -87,7 +91,10 @@ def find_by_name(
 
 
 class Known:
-    """Every session that is there or has gone. Each search yields lists of matches, the best list first."""
+    """Holds every session that exists or has gone, and searches them by name.
+
+    Each search yields lists of matches, the best list first.
+    """
 
     def __init__(self, folders: list[ListedFolder]) -> None:
         self._with_notes = sessions_among(folders)
@@ -101,13 +108,17 @@ class Known:
         ]
 
     def with_whole_name(self, argument: str, *, takes_latest: bool, destroys: bool) -> _Matches:
-        """Raises after the last list, if a session that is gone had that name."""
+        """Yield lists of the sessions that have the argument as a whole id or file name, the best list first.
+
+        After the last list, raise NotFoundError if a session that is gone had that name.
+        """
         name = _without_folders(argument)
         yield [each for each in self._sessions if argument == self._ids[each.log.source]]
         gone = [each for each in self._gone if _is_whole_name(argument, each.path, each.agent)]
         found = [each for each in self._sessions if _answers_to(each, argument)]
         if destroys and any(name == each.agent.id_at(each.path) for each in gone):
-            found = [each for each in found if name == each.id]  # what was an id is never a file's stem
+            # A name that was once a session's id is never taken as another file's stem.
+            found = [each for each in found if name == each.id]
         yield _latest_copy(found) if takes_latest else found
         if not (gone and destroys):
             yield [each for each in self._single_files(name) if _answers_to(each, argument)]
@@ -115,6 +126,11 @@ class Known:
             raise gone[-1].error(argument)
 
     def with_part_of_name(self, argument: str, *, by_title: bool, destroys: bool) -> _Matches:
+        """Yield lists of the sessions whose id, file name or title contains the argument, best first.
+
+        Titles are searched last, and only with `by_title`. Before that, raise NotFoundError if the argument
+        fits a session that is gone.
+        """
         is_path = ".jsonl" in argument or argument.startswith(("/", "./", "../", "~"))
         if destroys and is_path:
             return
@@ -135,7 +151,7 @@ class Known:
             yield [each for each in self._sessions if argument.casefold() in each.title().casefold()]
 
     def _single_files(self, part: str) -> list[Session]:
-        """The side files, copies and notes with that in their names, each standing alone."""
+        """Return the side files, copies and notes with `part` in their names, each as its own session."""
         return [
             each.named_by(member)
             for each in self._with_notes
@@ -144,7 +160,10 @@ class Known:
         ]
 
     def _gone_with_part(self, part: str) -> _Gone | None:
-        """Going by the ids that they had among the sessions that are left, which may include folders."""
+        """Return the last session on record as gone that had `part` in its file name or its id, or None.
+
+        Its id is the one that it would have among the sessions that are left, which may include folders.
+        """
         ids = distinct_ids(
             {each.path: each.agent.id_at(each.path) for each in self._gone}
             | {each.log.source: each.id for each in self._sessions}
@@ -162,7 +181,10 @@ def _are_twins(found: list[Session]) -> bool:
 
 
 def _latest_copy(found: list[Session]) -> list[Session]:
-    """Of one chat's copies in several projects, the latest, if it has every line. Otherwise all of them."""
+    """Return only the latest of these sessions, if they are copies of one chat and it has every line.
+
+    Otherwise return them all.
+    """
     if not _are_twins(found):
         return found
     ranks = [recency_of(each.log) for each in found]
@@ -172,7 +194,11 @@ def _latest_copy(found: list[Session]) -> list[Session]:
 
 
 def _continues(session: Session, copy: Log) -> bool:
-    """A chat that has gone on in another format is judged by the file from which it did."""
+    """Return whether the session has every line of this copy of its chat.
+
+    If the chat has gone on in another format, the copy is compared with the file that it went on from, and
+    must be no more recent than that file.
+    """
     own = next((log for log in session.logs if log.source.name == copy.source.name), None)
     if own is None or has_other_lines(copy, own):
         return False
@@ -192,7 +218,10 @@ def _answers_to(session: Session, argument: str) -> bool:
 
 
 def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
-    """It may have some of its folders before it, as in `run-7/events`."""
+    """Return whether the argument is a whole name of the log at `source`.
+
+    The name may have some of the log's folders before it, as in `run-7/events`.
+    """
     folder, _, name = argument.rpartition("/")
     return (
         bool(name)
@@ -202,6 +231,7 @@ def _is_whole_name(argument: str, source: Path, agent: Agent) -> bool:
 
 
 def _recorded_in(folder: Path, records: list[Path], agent: Agent, renamed: dict[str, str]) -> Iterator[_Gone]:
+    """Yield the logs of this folder that are known to have been renamed or deleted."""
     for old, new in (read_renames(records) | renamed).items():
         yield _Gone(folder / old, agent, f"renamed to {new}")
     for deletion in read_deletions(folder, records):

@@ -19,13 +19,15 @@ from rolloutd.watch import Watch
 
 
 class OtherFile(NamedTuple):
+    """One of an agent's files that belongs to no session, and whether `redact` may overwrite text in it."""
+
     path: Path
     agent: Agent
     may_be_overwritten: bool
 
 
 def other_files_of(catalog: Catalog, watches: Iterable[Watch]) -> list[OtherFile]:
-    """Return them for the agents of these watches, each file once."""
+    """Return the files of these watches' agents that belong to no session, each file once."""
     homes = dict[tuple[Agent, Path], list[Watch]]()
     for watch in (each for each in watches if each.profile.home):
         agent, root = watch.profile, watch.profile.nearest_root(watch.path)
@@ -43,6 +45,8 @@ def other_files_of(catalog: Catalog, watches: Iterable[Watch]) -> list[OtherFile
 
 
 def _in_home(catalog: Catalog, agent: Agent, home: Path, roots: list[Watch]) -> Iterator[OtherFile]:
+    """Yield the files in this home that are in no session under `roots`, and the settings files beside it."""
+
     def is_known(path: Path) -> bool:
         return any(fnmatchcase(os.path.relpath(path, home), each) for each in agent.quoted_in)
 

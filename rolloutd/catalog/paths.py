@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 def log_with_path(argument: str, *, destroys: bool = False) -> Log | None:
-    """Return the log that has this path, or whose archive has. Return None if it is no such path."""
+    """Return the log that has this path or whose archive has it, or None if there is no such log.
+
+    Raise UsageError for an empty argument, a folder or one of rolloutd's own files. With `destroys`, raise it
+    for the old name of a renamed log too.
+    """
     if os.path.isdir(argument):
         raise UsageError(
             f"{argument}: this is a folder. Name one session; `rolloutd ls {argument}` lists them."
@@ -40,7 +44,7 @@ def log_with_path(argument: str, *, destroys: bool = False) -> Log | None:
 def is_own_file(path: Path) -> bool:
     """Return whether rolloutd has made this file.
 
-    In a folder that the vault keeps, an agent may use any name.
+    The name alone does not settle it, since an agent may use any name in a folder that the vault keeps.
     """
     return not is_source_name(path.name) and not (
         (log := stores.log_for(path)).store == "vault" and log.has_archive()
@@ -48,8 +52,9 @@ def is_own_file(path: Path) -> bool:
 
 
 def refuse_old_name(log: Log) -> None:
-    """Raise if only an archive still has this name, since deleting that would take a renamed log's
-    history.
+    """Raise UsageError if the log has been renamed, and only its archive still has this name.
+
+    Deleting that archive would take the renamed log's history.
     """
     for heir in () if os.path.lexists(log.source) else heirs_of(log):
         raise UsageError(f"{log.source}: this session was renamed to {heir.name}. Name it that way.")
@@ -64,9 +69,7 @@ def log_at(source: Path, watch: "Watch | None" = None, finder: Finder | None = N
 
 
 def finder_for(folder: Path) -> Finder:
-    """Return a finder that several calls of `log_at` may share, so that one listing of the folder
-    serves all.
-    """
+    """Return a finder that several calls of `log_at` may share, so that the folder is listed only once."""
     return Renames(folder)
 
 
@@ -85,4 +88,5 @@ def _renames_around(names: Names) -> Renames:
 
 @lru_cache(4)
 def _as_of(folder: Path, _changed_ns: int) -> Renames:
+    """Return a finder for the folder, which is reused for as long as `_changed_ns` stays the same."""
     return Renames(folder)

@@ -36,10 +36,13 @@ class _LeftBehind(NamedTuple):
 
 
 class Renames:
-    """Answers for the logs of one folder, and lists that folder only if it has to."""
+    """Finds which archive belongs to which log in one folder. It lists that folder only if it has to."""
 
     def __init__(self, folder: Path, listing: Listing | None = None, suspect: str = "") -> None:
-        """The archive with the name `suspect` is examined whatever its date says."""
+        """Make a finder for this folder, which uses `listing` if one is given.
+
+        The archive of the log named `suspect` is examined whatever its date says.
+        """
         self._folder, self._given, self._suspect = folder, listing, suspect
 
     @cached_property
@@ -78,13 +81,15 @@ class Renames:
         return names
 
     def may_have_changed_hands(self, name: str) -> bool:
-        """Return False if the log with this name certainly has its own archive, or none that was
-        another's.
+        """Return whether a rename may have changed which archive belongs to the log with this name.
+
+        False means that the log certainly has its own archive, or that it has none and no archive in the
+        folder has lost its log.
         """
         return self._may_have_left(name) if name in self._listing.archived else bool(self._left_behind)
 
     def new_names(self, candidates: Iterable[str]) -> dict[str, str]:
-        """Return the old name of each of these logs whose archive is yet to follow it, with the new name."""
+        """Return a map from old to new name for each of these logs whose archive is yet to follow it."""
         found: dict[str, str] = {}
         for name in sorted(set(candidates) - self._listing.archived, reverse=True):
             with suppress(OSError, RolloutdError):
@@ -121,10 +126,14 @@ class Renames:
         return False
 
     def afresh(self, suspect: str) -> "Renames":
+        """Return a finder that lists the folder again.
+
+        It examines the archive of the log named `suspect` whatever its date says.
+        """
         return Renames(self._folder, suspect=suspect)
 
     def heirs_of(self, names: Names) -> list[Path]:
-        """Return the files with no archive of their own that continue the one with these names."""
+        """Return the files that have no archive of their own, and continue the archive with these names."""
         now = self.afresh(names.source.name)  # An older listing may predate the rename.
         paths = (self._folder / name for name in sorted(now._listing.logs))
         return [
@@ -137,6 +146,7 @@ class Renames:
 
 
 def _if_left_behind(names: Names) -> _LeftBehind | None:
+    """Return the archive with these names if its log is gone or no longer continues it, or else None."""
     with suppress(OSError, RolloutdError), View(names) as view:
         if view.state.source.offset and not continuation(view.source, view.state.source):
             return _LeftBehind(names, view.state)
@@ -144,9 +154,9 @@ def _if_left_behind(names: Names) -> _LeftBehind | None:
 
 
 def _written(status: os.stat_result) -> int:
-    """Return a time no later than a file's last write.
+    """Return a time, in nanoseconds, that is no later than a file's last write.
 
-    A date that was set can be later, and so can its ctime.
+    The mtime can be later if it was set, and so can the ctime, so the earlier of the two is taken.
     """
     return min(status.st_mtime_ns, status.st_ctime_ns)
 
@@ -157,6 +167,7 @@ def _recognises(state: State, file: File, stamp: disk.Stamp) -> bool:
 
 
 def _has_moved_to(left_behind: _LeftBehind, file: File, stamp: disk.Stamp) -> bool:
+    """Return whether this file is the log of the archive that was left behind, under a new name."""
     names, cursor = left_behind.names, left_behind.state.source
     recognised = _recognises(left_behind.state, file, stamp)
     if not ((recognised or cursor.offset >= CONVINCING) and continuation(file, cursor)):

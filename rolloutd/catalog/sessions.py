@@ -1,4 +1,4 @@
-"""A session is an id, and every file that belongs to it, in whichever folder and store."""
+"""Groups files into sessions. A session is an id and all of its files, in whichever folder and store."""
 
 import os
 from collections import Counter, defaultdict
@@ -31,15 +31,15 @@ class Member(NamedTuple):
 
     @property
     def is_own_log(self) -> bool:
-        """Whether it is the transcript itself, and neither a side file nor a copy that was set beside it."""
+        """Whether this is the transcript itself, rather than a side file or a copy set beside it."""
         return self.log.source == self.owner
 
     def stored_logs(self) -> list[Log]:
-        """Return its log once for each name that its stored files may have. After a rename, there are two."""
+        """Return this file's log once for each name that its stored files may have: two after a rename."""
         return stored_logs_of(self.log)
 
     def files(self) -> list[Path]:
-        """Return every file that holds any of its text: the agent's own, and all that are kept of it."""
+        """Return every file that holds this member's text: the agent's own, and all that rolloutd keeps."""
         stored = stored_logs_of(self.log)
         fixed = (path for log in stored for path in log.main_files()[1:] if os.path.lexists(path))
         return [
@@ -63,14 +63,18 @@ class Member(NamedTuple):
 
 @dataclass(eq=False)
 class Session:
+    """One session of an agent's, with all the files that belong to it."""
+
     watch: Watch
-    members: list[Member]  # first the one that stands for it
-    whole: "Session | None" = None  # where a side file or a copy was named, and stands alone
-    # The same chat in other projects, where its agent's ids hold only within one. See `link_twins`.
+    members: list[Member]  # The first member stands for the session.
+    # If a side file or a copy was named, and so stands alone here, this is the session that it is part of.
+    whole: "Session | None" = None
+    # These are the same chat in other projects, if its agent's ids hold only within one. See `link_twins`.
     twins: list["Session"] = field(default_factory=list)
 
     @property
     def log(self) -> Log:
+        """The log that stands for the session, which is normally its transcript."""
         return self.members[0].log
 
     @property
@@ -87,7 +91,7 @@ class Session:
 
     @property
     def is_conversation(self) -> bool:
-        """Otherwise it is only side files, such as a project's notes."""
+        """Whether this is a conversation, rather than only side files such as a project's notes."""
         return (
             bool(self.whole)
             or not self.members[0].is_side_file
@@ -98,15 +102,22 @@ class Session:
         return title_of_log(self.log)
 
     def current_logs(self) -> list[Log]:
-        """Without what is kept from a folder that the session has left, and has in its new one too."""
+        """Return the logs that make up the session now.
+
+        That leaves out a file that is kept from a project folder which the session has left, if its new
+        folder has that file too.
+        """
         return [logs[0] for logs in self._by_place().values()]
 
     def superseded_logs(self) -> list[Log]:
-        """Those in a project folder that the session has left, of which its new one has a namesake."""
+        """Return the logs that the session has left behind in an earlier project folder.
+
+        Only those count for which its new folder has a file of the same name.
+        """
         return [log for logs in self._by_place().values() for log in logs[1:]] if self.members[1:] else []
 
     def _by_place(self) -> dict[str, list[Log]]:
-        """The logs that have one path within their projects, the current one first."""
+        """Return the session's logs, grouped by their paths within their projects, the current one first."""
         found: dict[str, list[Log]] = defaultdict(list)
         other_sides = set(self.other_sides())
         for log, owner, *_ in self.members:
@@ -115,25 +126,26 @@ class Session:
             if log is not self.log and os.path.isdir(log.source):
                 continue  # A folder has taken this side file's name.
             if log in other_sides:
-                continue  # the agent would find two logs with one id
+                continue  # The agent would find two logs with one id.
             logs = found[os.path.relpath(log.source, owner.parent)]
             takes_over = logs and logs[0] is not self.log and os.path.lexists(log.source)
             logs.insert(0 if takes_over else len(logs), log)
         return found
 
     def other_sides(self) -> list[Log]:
-        """What `import` has kept beside those of its files that had diverged."""
+        """Return the logs that `import` has kept beside those of the session's files that had diverged."""
         return [each.log for each in self.members[1:] if IMPORT_CONFLICT in each.log.source.name]
 
     def copies(self) -> list[Path]:
-        """Return what the agent, an import, a repair or a sync tool has set beside its log or its
-        archives.
+        """Return the copies that lie beside the session's log or its archives.
+
+        The agent, an import, a repair or a sync tool may have put them there.
         """
         of_logs = (each.log.source for each in self.members[1:] if not each.is_side_file)
         return [*of_logs, *(path for each in self.members for path in each.copies_of_archive())]
 
     def files(self) -> list[Path]:
-        """Return every file that holds any of its text."""
+        """Return every file that holds any of the session's text."""
         return [path for each in self.members for path in each.files()]
 
     def rolled_files(self) -> list[Path]:
@@ -141,25 +153,37 @@ class Session:
         return rolled_files_of(self.log)
 
     def named_by(self, member: Member) -> "Session":
+        """Return the session that a user means by naming this member.
+
+        For a transcript, that is the whole session with this member first. A side file or a copy stands
+        alone, as a session whose `whole` is this one.
+        """
         if member.is_own_log:
             return replace(self, members=[member, *(each for each in self.members if each is not member)])
         return Session(self.watch, [member], self)
 
 
 def title_of_log(log: Log) -> str:
+    """Return the title of this log, or "" if it has none or cannot be read."""
     with suppress(OSError, RolloutdError), log.history() as history:
         return title_of(history)
     return ""
 
 
 def recency_of(log: Log) -> tuple[float, ...]:
-    """For ordering a session's copies: one in place beats any that is only kept, and then the later write."""
+    """Return a sort key that is highest for the most current of a session's copies.
+
+    A copy that is in place beats any that is only kept. After that, the later write wins.
+    """
     facts = log.facts()
     return (facts.stamp is not None, facts.last_written) if facts else ()
 
 
 def has_other_lines(copy: Log, log: Log) -> bool:
-    """Whether the copy has any that the log lacks, or cannot be read."""
+    """Return whether the copy is a transcript with lines that the log lacks.
+
+    Return True as well if either cannot be read.
+    """
     with suppress(OSError, RolloutdError), copy.history() as theirs, log.history() as ours:
         return (
             theirs.is_transcript and not compare(ours.lines_to_merge, theirs.lines_to_merge).has_all_of_theirs
@@ -181,7 +205,7 @@ def _was_discarded(log: Log) -> bool:
 
 
 def ids_of(sessions: Iterable[Session]) -> dict[Path, str]:
-    """By the paths of their logs, and long enough to tell them apart."""
+    """Return each session's id by the path of its log, made long enough to tell the sessions apart."""
     return distinct_ids({each.log.source: each.id for each in sessions})
 
 
@@ -192,15 +216,17 @@ def sessions_among(folders: Iterable[ListedFolder]) -> list[Session]:
         for log in folder.logs():
             session, owner, is_side_file = folder.belonging_of(log)
             known = groups[session]
-            owner = (
-                known[-1].owner if known and is_side_file and known[-1].owner == owner else owner
-            )  # It saves memory.
+            # Side files share one path object for their owner, which saves memory.
+            owner = known[-1].owner if known and is_side_file and known[-1].owner == owner else owner
             known.append(Member(log, owner, folder.watch, is_side_file, folder))
     return sorted(map(_session_of, groups.values()), key=lambda each: each.log.reading_order())
 
 
 def link_twins(sessions: Collection[Session]) -> None:
-    """Twins have one watch, id and file name. Each is a session of its own, so `rm` takes one at a time."""
+    """Set each session's `twins` to the other copies of the same chat among these sessions.
+
+    Twins have the same watch, id and file name. Each is a session of its own, so `rm` takes one at a time.
+    """
     alike, stems = defaultdict(list), Counter(each.log.source.stem for each in sessions)
     for each in sessions:
         if stems[stem := each.log.source.stem] > 1 and each.is_conversation and (known := each.resume_id):
@@ -211,6 +237,7 @@ def link_twins(sessions: Collection[Session]) -> None:
 
 
 def twins_left_by(named: Collection[Session]) -> list[Session]:
+    """Return the twins of these sessions that are not among them themselves."""
     sources = {each.log.source for each in named}
     twins = {twin.log.source: twin for each in named for twin in each.twins}
     return [twin for source, twin in twins.items() if source not in sources]
@@ -248,7 +275,10 @@ def _session_of(group: list[Member]) -> Session:
 
 
 def distinct_ids(ids: Mapping[Path, str]) -> dict[Path, str]:
-    """Logs that share an id get as much of their folders as tells them apart: `run-7/events`."""
+    """Return these ids of logs, with any that several logs share made distinct.
+
+    Such an id gets as many of its log's folders before it as tell the logs apart, as in `run-7/events`.
+    """
     namesakes = defaultdict(list)
     for source, name in ids.items():
         namesakes[name].append(source)

@@ -1,4 +1,4 @@
-"""The public Python API: a history as an ordinary binary file object."""
+"""Implements the public Python API, which gives a log's history as an ordinary binary file object."""
 
 import io
 import os
@@ -13,6 +13,8 @@ from rolloutd.stores import source_of
 
 
 class HistoryIO(io.RawIOBase):
+    """A read-only, seekable raw stream over a log's history. Offset 0 is the first byte still kept."""
+
     def __init__(self, history: History) -> None:
         self.name = str(history.view.names.source)
         self._history = history
@@ -51,11 +53,16 @@ class HistoryIO(io.RawIOBase):
 
 
 def open_history(path: str | os.PathLike[str]) -> io.BufferedReader:
+    """Open the history of the log or archive at this path as a buffered, read-only binary file."""
     reuse_large_buffers()
     return io.BufferedReader(HistoryIO(log_at(source_of(Path(path))).history()), 1 << 20)
 
 
 def read_line(path: str | os.PathLike[str], number: int) -> bytes:
+    """Return one line of the history of the log or archive at this path.
+
+    Lines count from 1, and -1 is the last. Raise IndexError if there is no such line.
+    """
     with log_at(source_of(Path(path))).history() as history:
         if number < 0:
             line = b"".join(

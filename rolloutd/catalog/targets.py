@@ -22,10 +22,11 @@ class Target(NamedTuple):
     """A folder that a command works on, or some files in it, with the rules that apply there."""
 
     watch: Watch
-    only: frozenset[Path] | None = None  # the files that were named, if not the whole folder
-    known: bool = True  # False where the profile is a mere fallback
+    only: frozenset[Path] | None = None  # These are the files that were named. None means the whole folder.
+    known: bool = True  # This is false where the profile is a mere fallback.
 
     def with_subfolders(self, recursive: bool) -> "Target":
+        """Return this target with its subfolders included, if `recursive` is set and it is a whole folder."""
         return (
             self._replace(watch=replace(self.watch, recursive=True)) if recursive and not self.only else self
         )
@@ -45,6 +46,12 @@ def _profile_by_name(names: Sequence[str]) -> Agent | None:
 
 
 def target_for(path: Path, watches: Sequence[Watch], profile: Agent | None = None) -> Target:
+    """Return the target for a file or folder, with the rules of the watch that covers it.
+
+    If no watch does, or `profile` differs from the watch's, the target gets an agent's default rules. An
+    agent that needs the folder's files as they are comes first, then `profile`, and then whichever agent the
+    archive, the names or the folder point to.
+    """
     is_folder = stores.is_folder(path)
     path = stores.original_of(Path(os.path.abspath(path))) if is_folder else stores.source_of(path)
     folder, only = (path, None) if is_folder else (path.parent, frozenset([path]))
@@ -69,12 +76,12 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Agent | None = Non
         profile = profile or _recorded_profile(path) or _profile_by_name([path.name]) or owner
     chosen = Watch.with_defaults(folder, profile or GENERIC)
     if watch and chosen.mode != Mode.OBSERVE:
-        chosen = replace(chosen, mode=watch.mode)  # a flag does not lift what the configuration forbids
+        chosen = replace(chosen, mode=watch.mode)  # A flag does not lift what the configuration forbids.
     return Target(replace(chosen, recursive=chosen.recursive and is_folder), only, profile is not None)
 
 
 def merged(targets: list[Target]) -> list[Target]:
-    """One target for each watch, so that no session is handled twice."""
+    """Return these targets merged into one for each watch, so that no session is handled twice."""
     by_watch: dict[Watch, Target] = {}
     for target in targets:
         earlier = by_watch.get(target.watch, target)
@@ -84,11 +91,13 @@ def merged(targets: list[Target]) -> list[Target]:
 
 
 def watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
+    """Return a target for each watch whose folder is this one or lies in it, wherever links lead."""
     root = os.path.realpath(folder)
     return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
 
 
 def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
+    """Return a target for each of the agents' folders that the configuration leaves out. See `unwatched`."""
     return [Target(each, known=False) for each in unwatched(watches)]
 
 
@@ -118,18 +127,18 @@ def unwatched(watches: Sequence[Watch]) -> list[Watch]:
 
 
 def imported_watch() -> Watch:
-    """For what `import` has no agent's folder for."""
+    """Return the watch for the folder in which `import` puts the logs that fit no agent's folder."""
     return replace(Watch.with_defaults(imported_folder(), GENERIC), pattern="*", recursive=True)
 
 
 def imported(watches: Sequence[Watch]) -> list[Watch]:
-    """That watch, if anything has come to its folder and no other looks there."""
+    """Return `imported_watch()` in a list if its folder exists and no other watch looks there, or else []."""
     folder = imported_folder()
     return [imported_watch()] if folder.is_dir() and not any(each.reaches(folder) for each in watches) else []
 
 
 def _parts_left(whole: Watch, watches: Sequence[Watch]) -> list[Watch]:
-    """All of it, or else those of its projects in which no watch looks."""
+    """Return the parts of `whole` that no watch covers: all of it, or else some of its project folders."""
 
     def is_taken(part: Watch) -> bool:
         above = (each for each in watches if each.recursive and each.reaches(part.path))

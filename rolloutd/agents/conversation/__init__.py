@@ -1,1 +1,1 @@
-"""Reads messages, prompts and token counts out of a log's lines, in any provider's format. No I/O."""
+"""Reads messages, prompts and token counts out of a log's lines, in any provider's format. It does no I/O."""

@@ -17,9 +17,9 @@ from rolloutd.agents.conversation.messages import (
 )
 from rolloutd.jsonline import as_dict, as_list, as_text, glance, load_object
 
-_ERRAND_SIZES = (1, 512)  # with which Claude Code asks for its quota, or for a title
-_ERRANDS = ("usage", "compaction", "branch_summary")  # lines of pi's with tokens, and no message
-_STREAMING = ("message_start", "message_update", "turn_end")  # pi's events, which `message_end` sums up
+_ERRAND_SIZES = (1, 512)  # Claude Code asks for its quota, or for a title, with these `max_tokens`.
+_ERRANDS = ("usage", "compaction", "branch_summary")  # These lines of pi's have tokens, but no message.
+_STREAMING = ("message_start", "message_update", "turn_end")  # pi's `message_end` sums up these events.
 _SPEAKER_KEYS = ("role", "type", "kind", "speaker", "sender", "author", "from")
 _ASKING = {"user", "human", "user_message", "user.message"}
 _ANSWERING = {"assistant", "ai", "model", "agent", "bot", "gpt", "assistant_message", "assistant.message"}
@@ -31,16 +31,18 @@ def _body(holder: dict[str, Any]) -> dict[str, Any]:
 
 
 def listed_in(holder: dict[str, Any]) -> list[Any]:
+    """Return the list of messages that this object has under `messages` or `input`, or an empty list."""
     return as_list(holder.get("messages")) or as_list(holder.get("input"))
 
 
 def request_in(line: dict[str, Any]) -> dict[str, Any]:
-    """The object that holds the line's list of all messages so far, if it has one."""
+    """Return the object that holds the line's list of all messages so far, or {} if the line has none."""
     request = as_dict(line.get("request"))
     return next(filter(listed_in, (line, request, _body(line), _body(request))), {})
 
 
 def response_in(number: int, line: dict[str, Any], time: object) -> Message | None:
+    """Return the response or error that this line records, whole or streamed, or None if it has none."""
     response = as_dict(line.get("response"))
     body = _body(response) or response
     if events := _events(first_of(response, "body_raw", "body")):
@@ -53,6 +55,7 @@ def response_in(number: int, line: dict[str, Any], time: object) -> Message | No
 
 
 def _events(stream: object) -> list[dict[str, Any]]:
+    """Return the JSON objects in the `data:` rows of a stream of server-sent events."""
     rows = (
         row[5:] for row in as_text(stream).encode(errors="replace").splitlines() if row.startswith(b"data:")
     )
@@ -60,7 +63,7 @@ def _events(stream: object) -> list[dict[str, Any]]:
 
 
 def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
-    """A streamed response as it would have come whole, from Anthropic's API or either of OpenAI's."""
+    """Return a streamed response as it would have come whole, from Anthropic's API or either of OpenAI's."""
     whole: dict[str, Any] = {}
     usage: dict[str, Any] = {}
     items: list[object] = []
@@ -95,6 +98,7 @@ def _assembled(events: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Yield the messages in a log of any common format, without those that a request only repeats."""
     return each_line(lines, _Reader().read)
 
 
@@ -115,7 +119,7 @@ def _time_of(line: dict[str, Any]) -> str:
 
 
 def _gist(message: Message) -> int:
-    """What stays the same when a response comes again in the next request."""
+    """Return a hash of what stays the same when a response comes again in the next request."""
     return hash((message.text.strip(), *(each["name"] for each in message.tool_calls)))
 
 
@@ -155,7 +159,8 @@ class _Reader:
         return found or [left_out(number, REPEATED if request else line.get("type"), time)]
 
     def _news(self, number: int, listed: list[Any], time: str) -> Iterator[Message]:
-        repeats = Counter[int]()  # a user may well say the same thing twice
+        """Yield the messages in a request's list that no earlier request or response has had."""
+        repeats = Counter[int]()  # A user may well say the same thing twice.
         for each in listed:
             message = to_message(number, as_dict(each), time)
             key = hash((message.role, message.text, str(message.tool_calls)))

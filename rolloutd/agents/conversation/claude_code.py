@@ -23,6 +23,7 @@ from rolloutd.jsonline import as_dict, as_list, as_text
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Yield the messages in a transcript's lines, joining the lines of each response into one message."""
     return joined(
         each_line(lines, _Reader().read), lambda held, part: held[0].response == part.response != ""
     )
@@ -71,10 +72,10 @@ class _Reader:
         return found
 
     def _typed_elsewhere(self, line: dict[str, Any]) -> str:
-        """Return a prompt that was typed mid-turn, or a command that never reached the model, if this
-        has one.
+        """Return this line's prompt if it was typed mid-turn, or its command if that never reached the model.
 
-        Older versions log such a prompt only as it enters and leaves the queue. Newer ones add an attachment.
+        Return an empty string if the line has neither. Older versions log such a prompt only as it enters and
+        leaves the queue. Newer ones add an attachment.
         """
         attachment, operation = as_dict(line.get("attachment")), line.get("operation")
         content = text_of(line.get("content"))

@@ -15,6 +15,7 @@ from rolloutd.jsonline import as_dict, as_list, as_text, glance
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Yield the messages in a rollout's lines, joining the items of each response into one message."""
     return joined(each_line(lines, _Reader().read), _belongs)
 
 
@@ -35,9 +36,9 @@ def lines_rolled_back(lines: Iterable[bytes]) -> set[int]:
 
 
 def _belongs(held: list[Message], part: Message) -> bool:
-    """Return whether the response goes on.
+    """Return whether `part` continues the response in `held[0]`, which any tool results follow in `held`.
 
-    Its usage ends it, or a tool's result in a rollout that has none.
+    A response ends with its usage or, in a rollout that records no usage, with a tool's result.
     """
     return not held[0].tokens and (len(held) == 1 or bool(part.tokens))
 
@@ -47,9 +48,8 @@ class _Reader:
         self._model = self._thread = self._parent = ""
         self._total = Tokens()
         self._prompts: set[int] = set()
-        self._uncounted: dict[
-            str, Message
-        ] = {}  # These are requests that no event has counted, by their ids.
+        # These are the requests that no event has counted, by their ids.
+        self._uncounted: dict[str, Message] = {}
         self._compactions: set[str] = set()
 
     def read(self, number: int, line: dict[str, Any]) -> list[Message]:
@@ -107,6 +107,7 @@ class _Reader:
         return [self._uncounted.pop(name) for name in self._compactions & self._uncounted.keys() if name]
 
     def _cost(self, number: int, info: dict[str, Any], time: str) -> list[Message]:
+        """Return a message with the tokens of a `token_count` event, or [] if it counts nothing new."""
         before, running = self._total, as_dict(info.get("total_token_usage"))
         if running:
             self._total = tokens_in(running, input_has_cached=True)

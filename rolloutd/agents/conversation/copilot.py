@@ -1,4 +1,4 @@
-"""The messages in Copilot CLI's events. No I/O.
+"""Reads the messages in Copilot CLI's events. It does no I/O.
 
 Newer versions write a `session.usage_record` for each request. In older ones a reply has only its output
 tokens, and the others are known only once a `session.shutdown` sums them up. In some versions those sums run
@@ -21,17 +21,22 @@ _ROLES = {
 
 
 class EventReader:
+    """Reads one log's events in order, and remembers what it has counted so that no token counts twice."""
+
     def __init__(self) -> None:
-        self._output = Counter[str]()  # by model, in the replies since the last shutdown
-        self._sums: dict[str, Tokens] = {}  # at that shutdown
+        # This counts the output tokens of the replies since the last shutdown, by model.
+        self._output = Counter[str]()
+        self._sums: dict[str, Tokens] = {}  # These are each model's sums at the last shutdown.
         self._has_records = False
 
     def read(self, number: int, line: dict[str, Any], time: str) -> list[Message]:
+        """Return the messages in the event on line `number`, or [] if it has none or is not Copilot CLI's."""
         kind, data = as_text(line.get("type")), as_dict(line.get("data"))
         if kind == "session.usage_record":
             self._has_records, usage = True, as_dict(data.get("usage"))
             tokens, model = tokens_in(usage, input_has_cached=True), as_text(usage.get("model"))
-            response = as_text(usage.get("apiCallId")) or as_text(line.get("id"))  # a fork holds it again
+            # A fork holds the same record again, and this id tells that it is the same.
+            response = as_text(usage.get("apiCallId")) or as_text(line.get("id"))
             return [Message(number, "usage", time=time, model=model, tokens=tokens, response=response)]
         if kind == "session.shutdown" and not self._has_records:
             found = [
@@ -56,7 +61,11 @@ class EventReader:
         return [message]
 
     def _news(self, model: str, metrics: dict[str, Any]) -> Tokens:
-        """The sums have run on if their output is nearer to that of all replies than of the latest."""
+        """Return the tokens that a shutdown's sums add for this model, except output, which the replies have.
+
+        The sums may have run on from the last shutdown, or started again. They are taken to have run on if
+        their output is nearer to that of all replies than to that of the replies since then.
+        """
         before, latest = self._sums.get(model, Tokens()), self._output[model] or self._output[""]
         now = self._sums[model] = tokens_in(as_dict(metrics.get("usage")), input_has_cached=True)
         gained = Tokens(*(a - b for a, b in zip(now, before, strict=True)))

@@ -1,4 +1,4 @@
-"""The messages in a chat of Gemini CLI's. No I/O.
+"""Reads the messages in a chat of Gemini CLI's. It does no I/O.
 
 An older chat is one JSON document. A newer one is a journal: a message may come again under its id, be
 patched, or be rewound, so none is certain before the last line has been read.
@@ -28,6 +28,7 @@ _NEEDED = ("id", "type", "timestamp", "content", "thoughts", "tokens", "model", 
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Yield the messages of a chat in either format, in their final state, once all its lines are read."""
     rest, chat = iter(lines), _Chat()
     first = next(rest, b"")
     if first.strip() == b"{":
@@ -39,7 +40,10 @@ def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
 
 
 def _in_document(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each message with its line, as far as the text goes: a title is read from only the start."""
+    """Yield each message in an older chat's JSON document, with the number of the line that it starts on.
+
+    The text may be cut short, since a title is read from only the start of a chat.
+    """
     opening, decoder = re.search(r'"messages":\s*\[', text), json.JSONDecoder()
     number, counted, end = 1, 0, opening.end() if opening else len(text)
     with suppress(ValueError, RecursionError):
@@ -51,11 +55,12 @@ def _in_document(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 class _Chat:
     def __init__(self) -> None:
-        self._records: dict[str, dict[str, Any]] = {}  # by id, in the order of their first lines
+        self._records: dict[str, dict[str, Any]] = {}  # They are by id, in the order of their first lines.
         self._lines: dict[str, int] = {}
         self._rewound: set[str] = set()
 
     def read(self, number: int, line: dict[str, Any]) -> list[Message]:
+        """Apply one line of the journal. Return a LEFT_OUT message for it, unless it brings a new message."""
         if "$rewindTo" in line:
             ids, target = list(self._records), as_text(line["$rewindTo"])
             self._rewound.update(ids[ids.index(target) if target in self._records else 0 :])
@@ -72,7 +77,7 @@ class _Chat:
         return [] if any(news) else [left_out(number, line.get("type", "metadata"))]
 
     def put(self, number: int, record: dict[str, Any]) -> bool:
-        """Returns whether it is a new message."""
+        """Add a message's record, or update the one with the same id. Return whether the message is new."""
         name = as_text(record.get("id")) or f"line {number}"
         is_new = name not in self._records
         self._lines.setdefault(name, number)
@@ -89,7 +94,11 @@ class _Chat:
             call.update(changes.get(as_text(call.get("id")), {}))
 
     def messages(self) -> Iterator[Message]:
-        """Newer versions have a tool's result both in its call and in a message of its own."""
+        """Yield the chat's messages as they now stand, each followed by the results of its tool calls.
+
+        Newer versions have a tool's result both in its call and in a message of its own. Only the latter is
+        yielded then.
+        """
         parts = (as_dict(part) for each in self._records.values() for part in as_list(each.get("content")))
         answered = {as_text(as_dict(each.get("functionResponse")).get("id")) for each in parts} - {""}
         for name, record in self._records.items():

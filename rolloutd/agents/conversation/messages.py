@@ -35,6 +35,11 @@ CALLS |= {"local_shell_call", "web_search_call", "tool_search_call", "image_gene
 
 @dataclass(slots=True)
 class Message:
+    """One message of a conversation, in a form that is the same for every agent.
+
+    `line` is the number of the log's line on which it starts, counting from 1.
+    """
+
     line: int
     role: str
     text: str = ""
@@ -71,7 +76,10 @@ class Message:
         }
 
     def add(self, more: "Message") -> None:
-        """Add another part of the same response. Its usage grows as it streams, so the largest counts."""
+        """Add another part of the same response to this message.
+
+        A response's usage grows as it streams, so the largest usage is the one that counts.
+        """
         self.text = "\n".join(filter(None, (self.text, more.text)))
         self.thinking = "\n".join(filter(None, (self.thinking, more.thinking)))
         self.tool_calls += more.tool_calls
@@ -81,6 +89,8 @@ class Message:
 
 
 class Response(NamedTuple):
+    """The time, model and tokens of one response. `original` means what it does in `Message`."""
+
     time: str
     model: str
     tokens: Tokens
@@ -88,9 +98,10 @@ class Response(NamedTuple):
 
 
 class Responses:
-    """Holds each response once, by its id or else its number.
+    """Collects the token counts of a log's responses, and counts each response once.
 
-    A log may repeat one with more of its tokens.
+    Each is held under its id, or else under its number. A log may repeat a response with more of its tokens,
+    and then the larger count is kept.
     """
 
     def __init__(self) -> None:
@@ -118,13 +129,15 @@ def shell_command(line: int, command: object, time: str) -> Message:
 
 
 def first_of(data: dict[str, Any], *keys: str) -> Any:
-    for key in keys:  # a generator here makes indexing a tenth slower
+    """Return the value of the first of these keys that `data` has with a value other than None, or None."""
+    for key in keys:  # A generator here makes indexing a tenth slower.
         if (value := data.get(key)) is not None:
             return value
     return None
 
 
 def tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    """Return a tool call in any provider's format as a dict with the keys `name` and `input`."""
     call = as_dict(call.get("function")) or call
     return {
         "name": as_text(first_of(call, "name", "toolName", "type")),
@@ -133,6 +146,10 @@ def tool_call(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def text_of(value: object, depth: int = 0) -> str:
+    """Return the text in a string, a content block, or a list of those.
+
+    An image, or a block without text, is given as its kind in brackets, such as "[image]".
+    """
     if isinstance(value, str):
         return value
     if depth > 8:
@@ -148,7 +165,7 @@ def text_of(value: object, depth: int = 0) -> str:
 
 
 def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
-    """Flatten a message whose content is a string or a list of blocks, or a block that stands alone."""
+    """Return the `Message` for a record whose content is a string or a list of blocks, or a lone block."""
     kind, role = as_text(data.get("type")), as_text(data.get("role"))
     message = Message(line, _ROLES.get(role, role), time=as_text(time))
     message.model = as_text(first_of(data, "model", "modelId"))
@@ -176,7 +193,7 @@ def to_message(line: int, data: dict[str, Any], time: object = "") -> Message:
 
 
 def from_parts(line: int, role: str, parts: object, time: str) -> Message:
-    """Flatten a message in the format of Gemini's API: a string, a part, or a list of either."""
+    """Return the `Message` for content in Gemini's API format: a string, a part, or a list of either."""
     message, texts, thoughts = Message(line, role, time=time), list[str](), list[str]()
     for each in parts if isinstance(parts, list) else [parts]:
         part = as_dict(each) or {"text": each}
@@ -197,6 +214,7 @@ def from_parts(line: int, role: str, parts: object, time: str) -> Message:
 
 
 def unreadable(number: int, line: bytes) -> Iterator[Message]:
+    """Yield the LEFT_OUT message for a line that could not be parsed, or nothing if the line is blank."""
     if line.strip():
         yield left_out(number, TOO_LONG if line == TOO_LONG_LINE else NOT_JSON)
 
@@ -205,7 +223,10 @@ LineReader = Callable[[int, dict[str, Any]], Iterable[Message]]
 
 
 def each_line(lines: Iterable[bytes], read: LineReader) -> Iterator[Message]:
-    """Give `read` each record with its line's number, and account for whatever is not a record."""
+    """Yield the messages that `read` finds in each record, and a LEFT_OUT one for each unreadable line.
+
+    `read` is given the number of the record's line, and the record.
+    """
     for number, line in enumerate(lines, 1):
         if (data := load_object(line, exact=False)) is not None:
             yield from read(number, data)
@@ -218,9 +239,10 @@ def each_line(lines: Iterable[bytes], read: LineReader) -> Iterator[Message]:
 
 
 def joined(parts: Iterable[Message], belongs: Callable[[list[Message], Message], bool]) -> Iterator[Message]:
-    """Make one message of a response that spans lines, even if tool results stand between those.
+    """Yield the messages, making one of each response that spans lines, even with tool results between those.
 
-    `belongs` is given the response so far, followed by those results, and the part in question.
+    `belongs` says whether a part continues a response. It is given a list of the response so far and those
+    results, and then the part in question.
     """
     held: list[Message] = []
     for part in parts:

@@ -6,7 +6,8 @@ from itertools import tee
 
 from rolloutd.agents.conversation.messages import Message
 
-# Agents wrap it in tags such as <system-reminder>, which HTML does not have. OpenClaw starts with the time.
+# Agents wrap what they add in tags such as <system-reminder>, which HTML does not have. OpenClaw starts a
+# prompt with the time.
 _WRAPPED = re.compile(
     r"\s*(?:\[image\]|\[\w{3} \d{4}-[^\]]{,30}\]|"
     r"<([a-zA-Z]+(?:[-_][a-zA-Z]+)+|INSTRUCTIONS|skill|image)\b[^<>]*>.*?(?:</\1>|\Z))",
@@ -51,10 +52,7 @@ def typed_in(text: str) -> str:
 
 
 def real_prompts(messages: Iterable[Message]) -> Iterator[str]:
-    """Yield what the user asked of the model.
-
-    That leaves out greetings, and commands that never reached it.
-    """
+    """Yield what the user asked of the model, without greetings and commands that never reached it."""
     command = ""
     for message in (each for each in messages if not each.is_aside):
         if message.role == "assistant" and command and (message.tool_calls or any(message.tokens or ())):

@@ -7,8 +7,10 @@ from rolloutd.jsonline import as_dict
 
 
 class Tokens(NamedTuple):
-    input: int = 0  # uncached
-    output: int = 0  # with reasoning
+    """The numbers of tokens that one or more responses used. No token is counted in two of the fields."""
+
+    input: int = 0  # This leaves out cached tokens.
+    output: int = 0  # This includes reasoning.
     cache_read: int = 0
     cache_write: int = 0
 
@@ -18,6 +20,7 @@ class Tokens(NamedTuple):
 
 
 def count_in(usage: dict[str, Any], *keys: str) -> int:
+    """Return the first valid token count that `usage` has under one of these keys, or 0."""
     for key in keys:
         if type(count := usage.get(key)) is int and 0 <= count < 1 << 62:
             return count
@@ -25,7 +28,11 @@ def count_in(usage: dict[str, Any], *keys: str) -> int:
 
 
 def tokens_in(usage: dict[str, Any], *, input_has_cached: bool = False) -> Tokens:
-    """OpenAI's formats count cached tokens in the input too. Anthropic's and pi's do not."""
+    """Return the token counts in a usage record of any provider's format.
+
+    OpenAI's formats count cached tokens in the input too, so those are taken out of it. Anthropic's and pi's
+    formats do not. `input_has_cached` says that the input includes them, where the keys do not show it.
+    """
     details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     within = count_in(details, "cached_tokens") or count_in(usage, "cached_input_tokens", "cachedInputTokens")
     read = within or count_in(usage, "cache_read_input_tokens", "cacheReadTokens", "cacheRead")

@@ -1,6 +1,6 @@
-"""ZCode's diagnostic log: one line per model request, each with the conversation so far.
+"""Describes ZCode, whose diagnostic log has a line for each model request, with the conversation so far.
 
-Its parser is slow to import, and most commands need none of it, so it is imported where it is used.
+The parser is slow to import, and most commands need none of it, so it is imported where it is used.
 """
 
 import os
@@ -14,8 +14,8 @@ from rolloutd.agents.lean_form import LeanForm, Spool
 from rolloutd.agents.live import setting_in
 from rolloutd.units import GiB, MiB
 
-_STORAGE_VARIABLE = "ZCODE_STORAGE_DIR"  # ZCode does not read ZCODE_HOME; only other people's tools do
-# The last key of a line that overwrote a full log. Inside a string, its quotes would be escaped.
+_STORAGE_VARIABLE = "ZCODE_STORAGE_DIR"  # ZCode does not read ZCODE_HOME; only other people's tools do.
+# This finds the last key of a line that overwrote a full log. Inside a string, its quotes would be escaped.
 _RESET = rb'"modelIOReset": ?\{[^{}]*"previousFileBytes": ?(\d{1,18})[,}][^{}]*\}?\}\r?\n\Z'
 
 
@@ -24,7 +24,7 @@ class ZCode(Agent):
         return (self.home_variable, _STORAGE_VARIABLE)
 
     def configured_folders(self) -> list[Path]:
-        """The one that it writes to, and the usual one if logs from before a move may lie there."""
+        """Return the folder that ZCode writes to, and the usual one if older logs may still lie there."""
         usual = Path.home() / self.home / self.folder
         root = Path(os.path.expanduser(os.environ.get(_STORAGE_VARIABLE, "").strip() or _configured_root()))
         if not root.is_absolute():
@@ -62,6 +62,7 @@ def _is_in_default_mode(line: bytes) -> bool:
 
 
 def _size_before_reset(end_of_first_line: bytes) -> int | None:
+    """Return the size of the log that ZCode overwrote with this first line, or None if it overwrote none."""
     return int(match[1]) if (match := re.search(_RESET, end_of_first_line)) else None
 
 

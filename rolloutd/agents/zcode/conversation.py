@@ -1,4 +1,4 @@
-"""The conversation in a ZCode log, with each message once. No I/O."""
+"""Reads the conversation in a ZCode log, and gives each message only once. It does no I/O."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,9 +16,10 @@ from rolloutd.jsonline import as_dict, as_list, as_text, glance, load_object
 class _Thread:
     window: Window | None = None
     seen: set[int] = field(default_factory=set)
-    answered: bool = False  # its last response was shown, and will come again in the next request
+    answered: bool = False  # Its last response was shown, and will come again in the next request.
 
     def news(self, window: Window) -> list[int]:
+        """Return the keys of this window's messages that are new to the thread, and remember them as seen."""
         if self.window and window.follows(self.window):
             fresh = list(window.since(self.window.stop))
         else:
@@ -29,6 +30,7 @@ class _Thread:
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
+    """Yield each message and response in a ZCode log once, although every request repeats earlier ones."""
     encoded: list[bytes] = []
 
     def store(item: bytes) -> int:
@@ -86,7 +88,7 @@ def _response(number: int, fields: dict[str, Any]) -> Message:
 
 
 def read_title(lines: list[bytes]) -> str:
-    """The title that ZCode asked its model for, or else the first thing that the user said."""
+    """Return the title that ZCode asked its model for, or else the first thing that the user said."""
     asked = [line for line in lines if b'"session_title"' in line[-1024:]]
     for line in asked:
         text = as_text(as_dict(glance(line).get("response")).get("text"))

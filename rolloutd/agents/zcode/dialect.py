@@ -1,7 +1,7 @@
-"""ZCode's way of saying which part of a conversation a line's list holds. No I/O.
+"""Interprets the keys with which ZCode says what part of a conversation a line's list holds.
 
-`full` is all of it, `tail` a window from an offset on, and `delta` what follows the previous line's
-first `offset` messages.
+A `full` list is all of the conversation, a `tail` is a window from an offset on, and a `delta` is what
+follows the previous line's first `offset` messages. This module does no I/O.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ LANES = (
 
 
 class Window(NamedTuple):
-    """The messages known from position `start` on."""
+    """The keys of the messages that are known, from position `start` of the conversation on."""
 
     start: int
     keys: tuple[int, ...]
@@ -38,22 +38,25 @@ class Window(NamedTuple):
         return self.start + len(self.keys)
 
     def since(self, position: int) -> tuple[int, ...]:
+        """Return the keys of the messages from this position of the conversation on."""
         return self.keys[max(0, position - self.start) :]
 
     def follows(self, earlier: "Window") -> bool:
-        """Nothing of the earlier window was changed or taken back."""
+        """Return whether this window continues the earlier one, with nothing changed or taken back."""
         shared = max(self.start, earlier.start)
         overlap = earlier.since(shared)
         return self.start <= earlier.stop <= self.stop and self.since(shared)[: len(overlap)] == overlap
 
 
 class Listing(NamedTuple):
+    """One line's list of messages: its kind, its offset in the conversation, and its messages' keys."""
+
     kind: str
     offset: int
     keys: tuple[int, ...]
 
     def after(self, previous: Window | None) -> Window:
-        """What a reader knows once it has seen this list."""
+        """Return the window that a reader knows after this list, given the one that it knew before."""
         if self.kind == DELTA and previous and previous.start <= self.offset <= previous.stop:
             return Window(previous.start, previous.keys[: self.offset - previous.start] + self.keys)
         return Window(self.offset, self.keys)
@@ -64,7 +67,10 @@ def _whole_number(value: Any) -> int | None:
 
 
 def listing_of(request: Request, lane: Lane) -> Listing | None:
-    """Where only `body.messages` exists, it stands for `request.messages` too."""
+    """Return the request's list of messages in this lane, or None if it has none.
+
+    Where only `body.messages` exists, it stands for `request.messages` too.
+    """
     if lane.place not in request.lists:
         return listing_of(request, LANES[1]) if lane.place == MESSAGES else None
     fields, keys = request.fields["request"], request.lists[lane.place].keys
@@ -77,4 +83,5 @@ def listing_of(request: Request, lane: Lane) -> Listing | None:
 
 
 def thread_of(request: Request) -> tuple[str, str]:
+    """Return the session id and the query source, which together name the thread that a request is in."""
     return as_text(request.fields.get("sessionId")), as_text(request.fields.get("querySource"))

@@ -1,4 +1,4 @@
-"""ZCode's lean file, in ZCode's own dialect. It opens no files. docs/readers.md gives the reasons.
+"""Makes ZCode's lean file, in ZCode's own dialect. It opens no files. docs/readers.md gives the reasons.
 
 - Every line stays, in order, with all its small fields. `sdkMessages` and cache markers go.
 - A list that only appends to the previous line's becomes a `delta` at that line's count, provided that
@@ -44,13 +44,15 @@ REPEAT_BUDGET = 8 << 20
 
 @dataclass(slots=True)
 class _Line:
-    skeleton: int  # the line's small fields, in the spool
+    skeleton: int  # This is the key in the spool of the line's small fields.
     before: bytes
     after: bytes
-    order: tuple[str, str, str]  # where the viewer sorts it
+    order: tuple[str, str, str]  # ZCode's viewer sorts the lines by this.
     listings: list[Listing | None] = field(default_factory=list)
-    offsets: list[int | None] = field(default_factory=list)  # before a list was made a delta here
-    setup: dict[Place, tuple[int, ...]] = field(default_factory=dict)  # `system` and `tools`
+    # These are the offsets that its lists had before they were made deltas here.
+    offsets: list[int | None] = field(default_factory=list)
+    # These are the keys of its `system` and `tools`.
+    setup: dict[Place, tuple[int, ...]] = field(default_factory=dict)
     kept: set[Place] = field(default_factory=set)
 
 
@@ -62,10 +64,12 @@ class _Thread:
 
 
 class ZCodeLean:
+    """The `LeanForm` for ZCode's logs. It keeps every line, but drops most of what the lines repeat."""
+
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._parser = Parser(spool.put)
-        self._entries: list[_Line | int] = []  # an int is bytes in the spool, kept as they are
+        self._entries: list[_Line | int] = []  # An int is the spool key of bytes that stay as they are.
         self._windows: list[Window | None] = [None] * len(LANES)
         self._threads: dict[tuple[str, str], _Thread] = {}
         self._last: tuple[_Line, Request] | None = None
@@ -74,7 +78,7 @@ class ZCodeLean:
 
     def keep(self, piece: bytes) -> None:
         self._entries.append(self._spool.put(piece))
-        if piece.strip():  # a reader may well understand what we could not, so no delta may skip it
+        if piece.strip():  # A reader may well understand what we could not, so no delta may skip it.
             self._windows = [None] * len(LANES)
 
     def add(self, line: bytes) -> None:
@@ -129,7 +133,7 @@ class ZCodeLean:
             if thread.setup.get(place) != keys:
                 thread.setup[place] = keys
                 entry.kept.add(place)
-            entry.setup[place] = thread.setup[place]  # one tuple for all the lines that share it
+            entry.setup[place] = thread.setup[place]  # All the lines that have these keys share one tuple.
         thread.line, thread.window = entry, window
 
     def finish(self) -> Iterator[bytes]:
@@ -145,7 +149,10 @@ class ZCodeLean:
                 yield from self._encode(entry, first=entry is lines[0])
 
     def _undo_misplaced_deltas(self, lines: list[_Line]) -> None:
-        """A request that began between two others would take their place in the viewer's order."""
+        """Turn a delta back into a whole list where ZCode's viewer would put another line directly before it.
+
+        The viewer sorts by start time, so a request that began between two others would come between them.
+        """
         ranked = sorted(range(len(lines)), key=lambda index: lines[index].order)
         rank = {index: place for place, index in enumerate(ranked)}
         for lane in range(len(LANES)):
@@ -159,6 +166,7 @@ class ZCodeLean:
                     line.listings[lane] = Listing(TAIL if offset else FULL, offset, window.since(offset))
 
     def _spend_budget(self, lines: list[_Line]) -> None:
+        """Cut older lists down to their new messages, once the newer ones have used up `REPEAT_BUDGET`."""
         candidates = []
         seen: list[set[int]] = [set() for _ in LANES]
         highest = [0] * len(LANES)
@@ -223,5 +231,6 @@ class ZCodeLean:
 
 
 def _describe(request: dict[str, Any], lane: Lane, listing: Listing) -> None:
+    """Set the keys in `request` that give the kind and offset of this lane's list, and any missing count."""
     request.setdefault(lane.count_key, listing.offset + len(listing.keys))
     request[lane.kind_key], request[lane.offset_key] = listing.kind, listing.offset

@@ -1,4 +1,4 @@
-"""Parses a ZCode line without parsing the conversation in it again. No I/O.
+"""Parses a ZCode line without parsing the conversation in it again. It does no I/O.
 
 The lists of recent lines are remembered as encoded. Where a line's list starts with the same bytes, a
 short stand-in takes their place, and only the rest is parsed. The result counts only if each stand-in
@@ -18,9 +18,9 @@ from rolloutd.jsonline import BOM, as_dict, as_list, dump, load_object, trim
 _CACHE_MARKERS = ("cache_control", "cacheControl")
 _REMEMBERED_LISTS = 12
 _PROBE, _LONGEST_SLIDE = 256, 256 << 10
-_REMEMBERED_BYTES = 8 << 20  # besides the two newest lists
+_REMEMBERED_BYTES = 8 << 20  # The two newest lists do not count towards this.
 
-Place = tuple[str, str]  # the object that holds a list ("request" or "body"), and its key
+Place = tuple[str, str]  # This names the object that holds a list ("request" or "body"), and the key.
 MESSAGES, BODY_MESSAGES = ("request", "messages"), ("body", "messages")
 SDK_MESSAGES, TOOLS, SYSTEM = ("request", "sdkMessages"), ("body", "tools"), ("body", "system")
 
@@ -28,13 +28,15 @@ SDK_MESSAGES, TOOLS, SYSTEM = ("request", "sdkMessages"), ("body", "tools"), ("b
 class Items(NamedTuple):
     """A JSON list: its items as encoded, where each ends, and the key that each is stored under."""
 
-    encoded: bytearray  # good until the next line is parsed, whose list may take it over
+    encoded: bytearray  # This is valid only until the next line is parsed, whose list may take it over.
     ends: tuple[int, ...] = ()
     keys: tuple[int, ...] = ()
 
 
 class Request(NamedTuple):
-    fields: dict[str, Any]  # with None where each list stood
+    """A parsed line of a ZCode log, with its long lists taken out of its other fields."""
+
+    fields: dict[str, Any]  # These have None where each list stood.
     lists: dict[Place, Items]
 
 
@@ -42,16 +44,20 @@ class _Match(NamedTuple):
     name: str
     known: Items
     shared: int
-    slid_from: Items | None = None  # the list that `known` is the end of
+    slid_from: Items | None = None  # This is the list that `known` is the end of.
 
 
 def holder(fields: dict[str, Any], place: Place) -> dict[str, Any]:
+    """Return the object in a line's fields that holds the list at this place: the request or its body."""
     request = as_dict(fields.get("request"))
     return request if place[0] == "request" else as_dict(request.get("body"))
 
 
 def strip_cache_markers(message: object) -> None:
-    """From the message and its blocks, but not from tool arguments, which are the user's own data."""
+    """Remove the cache markers from a message and its blocks, in place.
+
+    Tool arguments are left alone, since they are the user's own data.
+    """
     for part in (as_dict(message), *map(as_dict, as_list(as_dict(message).get("content")))):
         for each in (part, *map(as_dict, as_dict(part.get("providerOptions")).values())):
             for marker in _CACHE_MARKERS:
@@ -62,21 +68,24 @@ def strip_cache_markers(message: object) -> None:
 
 
 class Parser:
+    """Parses the lines of one ZCode log in order, and remembers their lists so as not to parse them again."""
+
     def __init__(self, store: Callable[[bytes], int]) -> None:
-        """`store` is given each distinct item once, and returns its key."""
+        """Make a parser that calls `store` once with each distinct item. `store` returns the item's key."""
         self._store = store
         self._keys: dict[bytes, int] = {}
         self._known: dict[str, list[Items]] = {"messages": [], "sdkMessages": [], "tools": [], "system": []}
         self._token = os.urandom(12).hex()
 
     def key_of(self, encoded: bytes) -> int:
+        """Return the key of this encoded item, and store the item first if it is new."""
         digest = xxhash.xxh3_128_digest(encoded)
         if digest not in self._keys:
             self._keys[digest] = self._store(encoded)
         return self._keys[digest]
 
     def parse(self, line: bytes) -> Request | None:
-        """None for a line that is not a readable request."""
+        """Return the request on this line, or None if the line is not a readable request."""
         if not line.startswith((b"{", b" ", b"\t", BOM)):
             return None
         matches: dict[str, _Match] = {}
@@ -87,6 +96,7 @@ class Parser:
         return self._read(line, {}) if request is None and matches else request
 
     def _shorten(self, text: bytes, opening: bytes, matches: dict[str, _Match]) -> bytes:
+        """Return the text with a stand-in for the known start of each list, and add each to `matches`."""
         pieces: list[bytes] = []
         done = at = 0
         while (found := text.find(opening, at)) >= 0:
@@ -112,7 +122,10 @@ class Parser:
         return best or self._slid_match(name, text, at)
 
     def _slid_match(self, name: str, text: bytes, at: int) -> _Match | None:
-        """A window on the conversation has lost its first messages since the line before."""
+        """Return a match for the list at `at` if it starts partway through a recent list, or else None.
+
+        That happens when a window on the conversation has lost its first messages since the line before.
+        """
         for whole in reversed(self._known[name][-2:]):
             start = whole.encoded.find(text[at : at + _PROBE], 0, _LONGEST_SLIDE)
             gone = bisect_left(whole.ends, start)
@@ -176,10 +189,10 @@ class Parser:
 
 
 def _shared_items(known: Items, text: bytes, at: int) -> int:
-    """How many of the known items stand in the text from `at` on."""
+    """Return how many of the known items stand in the text, in order, from offset `at` on."""
     encoded, ends = memoryview(known.encoded), known.ends
     low, high = 0, len(ends)
-    guesses = iter((1, high - 1))  # most often nothing matches, or all but the last item does
+    guesses = iter((1, high - 1))  # Most often nothing matches, or all but the last item does.
     while low < high:
         guess = min(max(next(guesses, (low + high + 1) // 2), low + 1), high)
         start = ends[low - 1] if low else 0
