@@ -91,7 +91,7 @@ class TargetPlan(NamedTuple):
     sessions: int
     obstacle: str = ""  # why there are no jobs
     unmet: Sequence[str] = ()
-    listings: Sequence[Listing] = ()  # of the folders that have files of ours to tidy
+    listings: Sequence[Listing] = ()  # These folders have files of rolloutd's own to tidy.
     to_pack: Sequence[Candidate] = ()
     counts: Sequence[Path] = ()  # the files and folders of token counts that are there
 
@@ -227,8 +227,9 @@ def plan_target(
 
 
 def _due_for_packing(sessions: list[Session], logs: list[Facts], watch: Watch) -> list[Candidate]:
-    """Return the files of the idle sessions, by project and then by age, since neighbours repeat
-    each other.
+    """Return the files of idle sessions that are due to be packed, by project and then by age.
+
+    In that order neighbours repeat each other, and so compress well.
     """
     if not (watch.packs and any(map(is_packable, logs))):
         return []
@@ -372,7 +373,7 @@ def carry_out_compaction(report: CompactReport, heartbeat: Heartbeat) -> None:
 
 
 def _growth(report: CompactReport, changed: dict[Path, Facts]) -> int:
-    """Return how much more disk the logs take now."""
+    """Return how many more bytes of disk the logs take than before the run, which is negative if fewer."""
     growth = 0
     for plan in report.plans:
         to_pack = {each.log.source: each.log for each in plan.to_pack}

@@ -33,7 +33,7 @@ from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, Watch
 
-_LATEST_LOGS, _MOST_MESSAGES = 20, 20_000  # So much is read for kinds of line that are new.
+_LATEST_LOGS, _MOST_MESSAGES = 20, 20_000  # So much is read in the search for unknown kinds of line.
 _VAULT_LAG = 10  # The daemon may be so many seconds behind a live session.
 
 
@@ -178,8 +178,9 @@ def _check_sessions(watch: Watch, sessions: list[Facts], logs: dict[Path, Log]) 
 
 
 def _check_format(watch: Watch, folders: list[ListedFolder]) -> Iterator[Check]:
-    """Count the kinds of line that rolloutd does not know in the latest logs, where a new format
-    shows first.
+    """Yield a warning that counts the kinds of line that rolloutd does not know, if there are any.
+
+    Only the latest logs are read, since a new format shows there first.
     """
     agent, unknown = watch.profile, Counter[str]()
     if agent.silent_kinds is None:
@@ -242,7 +243,10 @@ def _check_leftovers(found: list[Listing], sessions: list[Facts], logs: dict[Pat
 
 
 def _check_ownerless_copies(listing: Listing) -> Iterator[Check]:
-    """Nothing in a copy says whose it is, so the next log with that name is taken for its owner."""
+    """Yield a warning for each copy of an archive whose log is gone.
+
+    Nothing in a copy says whose it is, so the next log with that name would be taken for its owner.
+    """
     copies = {each for each in listing.own if DAMAGED_COPY.search(each.name)}
     copies.update(*listing.conflict_copies.values())
     for name in listing.logs if copies else ():

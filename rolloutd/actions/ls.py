@@ -22,7 +22,7 @@ from rolloutd.search.index import using_index
 from rolloutd.search.tables import Index
 from rolloutd.units import MiB
 
-_COUNTED_FOR_FREE = 256 * MiB  # of lines that are not archived yet, in the whole listing
+_COUNTED_FOR_FREE = 256 * MiB  # A listing reads so many unarchived bytes in all, to count lines.
 
 
 @dataclass
@@ -31,14 +31,13 @@ class Row:
     own: Summary
     others: dict[str, Summary]  # its side files and copies, by path
     id: str = ""
-    machine: str = ""  # It began on this other machine.
+    machine: str = ""  # This names the machine on which the session began, if that is another one.
 
     def __post_init__(self) -> None:
         self.path, self.every = self.session.log.source, [self.own, *self.others.values()]
         self.history_size = sum(each.history_size for each in self.every)
-        others = (
-            path for each in self.session.members for path in each.other_files()
-        )  # Parts are among these.
+        # These include the archives' parts, which is why `part_size` is subtracted below.
+        others = (path for each in self.session.members for path in each.other_files())
         self.disk_size = sum(each.source_size + each.archive_size - each.part_size for each in self.every)
         self.disk_size += sum(disk.allocated(disk.lstat(path)) for path in others)
 
@@ -48,9 +47,9 @@ class Row:
 
     @property
     def has_conversation(self) -> bool:
-        """Whether anyone would look for it.
+        """Return whether the session is worth listing: the user asked something in it, or it has a problem.
 
-        Of a session whose own log is missing, a subagent's task counts.
+        If the session's own log is missing, a subagent's task counts as something asked.
         """
         is_only_subagents = self.session.members[0].is_side_file
         return bool(self.own.title if is_only_subagents else self.own.has_conversation) or bool(
@@ -59,7 +58,7 @@ class Row:
 
     @property
     def left_behind(self) -> bool:
-        """Whether its conversation was deleted in the app, so that only the archive is left."""
+        """Return whether the conversation was deleted in the app, so that only its archive is left."""
         agent = AGENTS.get(self.own.profile)
         return self.own.was_deleted and agent is not None and agent.use == Use.SHOWN
 
@@ -111,7 +110,7 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
 class SessionList:
     rows: list[Row]
     shared_sizes: dict[Path, int]  # of the images that a folder's sessions share
-    all_ids: list[tuple[Path, str]]  # also of those that a filter has left out
+    all_ids: list[tuple[Path, str]]  # This includes the sessions that a filter has left out.
 
     @property
     def attachments_size(self) -> int:
@@ -148,9 +147,10 @@ class DeletionList:
 def described(
     sessions: Sequence[Session], progress: Progress, *, are_all: bool, budget: float = 0
 ) -> list[Row]:
-    """Return a row for each session. The index serves if they `are_all` that are watched.
+    """Return a row for each session.
 
-    Counting lines may read `budget` bytes in all.
+    `are_all` says that these are all the watched sessions, in which case the index on disk is used. Counting
+    lines may read `budget` bytes in all.
     """
     entries = list(map(entries_of, sessions))
 

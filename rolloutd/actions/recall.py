@@ -30,7 +30,7 @@ _PREAMBLE = (
 
 
 class Recall:
-    """Answers for one project's sessions, or for all if `project` is None."""
+    """Searches and reads sessions for an agent: those of one project, or all if `project` is None."""
 
     def __init__(self, open_catalog: Callable[[], Catalog], socket: Path, project: str | None) -> None:
         self._open_catalog, self._socket, self._wanted = open_catalog, socket, Filter(project=project)
@@ -68,7 +68,7 @@ class Recall:
         return f"{printable(about + missing)}\n{quoted}"
 
     def read(self, name: str, line: int | None) -> str:
-        """Return the dialogue near a line, or else the session's last turns."""
+        """Return the dialogue around a line of the named log, or its last turns if no line is given."""
         log = self._log_named(name)
         redactor = _redactor_for(log)
         with log.history() as history:
@@ -79,9 +79,10 @@ class Recall:
         return "\n\n".join([_PREAMBLE, *turns])[:_LONGEST_ANSWER]
 
     def _log_named(self, name: str) -> Log:
-        """Return a log of one of the sessions that may be shown.
+        """Return the log that `name` refers to, among the sessions that may be shown.
 
-        No path is taken, so no other file is read.
+        The name is a session's id, which may be followed by a colon and the name of one of its files. A path
+        is not accepted, so that no other file can be read.
         """
         session_id, _, file = name.partition(":")
         catalog = self._open_catalog()

@@ -24,9 +24,9 @@ from rolloutd.text import plural, shell_word
 
 
 class Resumption(NamedTuple):
-    folder: str  # where it was started, if its log says
-    variables: dict[str, str]  # that lead the agent to a home other than its present one
-    first: list[str]  # may be empty
+    folder: str  # The session is resumed here. It is empty if the project is not known.
+    variables: dict[str, str]  # These lead the agent to a home other than its present one.
+    first: list[str]  # This command must run before `command`. It may be empty.
     command: list[str]
 
     @property
@@ -40,8 +40,9 @@ class Resumption(NamedTuple):
 
 
 def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
-    """Return how to resume a session, or None if its agent has no command for that or its id reads
-    as an option.
+    """Return how to resume a session, or None if there is no way.
+
+    There is none if its agent has no command for that, or if its id would be read as an option.
     """
     session = session.whole or session
     agent, source, name = session.watch.profile, session.log.source, session.resume_id
@@ -66,7 +67,10 @@ def can_resume(summary: Summary) -> bool:
 
 
 def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> Resumption:
-    """Return how to resume a session in its project or in that folder, and raise if that cannot be done."""
+    """Return how to resume a session, in `folder` if one is given and otherwise in its project's folder.
+
+    Raise RefusedError if that cannot be done. With `must_run`, the agent's program must be on the PATH.
+    """
     source, agent = session.log.source, session.watch.profile
     way = resumption_of(session, os.path.abspath(folder) if folder else "")
     if way is None:
@@ -86,7 +90,7 @@ def plan_resuming(session: Session, folder: Path | None, *, must_run: bool) -> R
 
 
 def make_ready(session: Session, progress: Progress) -> list[str]:
-    """Restore a session, unless its agent reads it as it is, and return any warnings."""
+    """Restore a session, unless its agent can read it as it is stored, and return any warnings."""
     session = session.whole or session
     if (facts := session.log.facts()) and facts.form == Condition.COMPRESSED:
         return []
@@ -118,7 +122,11 @@ def _read_moves() -> dict[str, Any]:
 
 
 def _where_it_is_now(project: str) -> str:
-    """Return the folder of a project that is not where it was: as `--in` has said, or under this home."""
+    """Return the folder in which a project is now, which may not be the one that its log names.
+
+    If that folder is gone, try the one that `--in` has given before, and then the same path under this user's
+    home. If neither exists, return `project` as it is.
+    """
     if not project or os.path.isdir(project):
         return project
     within = re.fullmatch(r"(?:/home/[^/]+|(?:\w:)?/Users/[^/]+|/root)(/.*)?", project.replace("\\", "/"))
@@ -127,7 +135,7 @@ def _where_it_is_now(project: str) -> str:
 
 
 def remember_project(session: Session, folder: str) -> None:
-    """Note where a session's project is now, for every session that was begun in it."""
+    """Record that a session's project has moved to `folder`, for every session that was begun in it."""
     with suppress(OSError, RolloutdError), (session.whole or session).log.history() as history:
         if (project := project_of(history)) and not os.path.isdir(project):
             disk.make_folders(state_folder())

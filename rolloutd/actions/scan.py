@@ -298,9 +298,8 @@ def _scan_target(
         return _only_measured(place, target, measured(catalog, [target]))
     watch = target.watch
     if watch.method is None and target.only and not all(covers(watch, each) for each in target.only):
-        target = target._replace(
-            watch=replace(watch, profile=GENERIC)
-        )  # no method of that agent's takes these
+        # None of the agent's methods takes these files.
+        target = target._replace(watch=replace(watch, profile=GENERIC))
         return _only_measured(
             Agent("", watch.profile.label, remedy=_LEFT_TO_ITS_AGENT), target, measured(catalog, [target])
         )

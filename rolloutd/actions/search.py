@@ -73,9 +73,9 @@ def search(
 
 
 def update_index(catalog: Catalog, socket: Path, progress: Progress, *, only_if_ours: bool) -> str | None:
-    """Bring the index up to date, and return its own id.
+    """Bring the index up to date, and return the id that it was built with, or None if it is not on disk.
 
-    With `only_if_ours`, one made for other watches is left as it is.
+    With `only_if_ours`, an index that was made for other watches is left as it is, and the result is None.
     """
 
     def update(index: Index) -> str | None:
@@ -90,9 +90,7 @@ def update_index(catalog: Catalog, socket: Path, progress: Progress, *, only_if_
 
 
 def open_searcher(catalog: Catalog, socket: Path, progress: Progress) -> Searcher:
-    """Bring the index up to date, and return a searcher that can answer many queries while holding
-    no lock.
-    """
+    """Bring the index up to date, and return a searcher that answers many queries and holds no lock."""
 
     def update(index: Index) -> Index:
         bring_up_to_date(index, catalog, socket, progress)
@@ -104,9 +102,9 @@ def open_searcher(catalog: Catalog, socket: Path, progress: Progress) -> Searche
 def session_meant(
     catalog: Catalog, words: Sequence[str], wanted: Wanted, socket: Path, progress: Progress
 ) -> Session | list[Match]:
-    """Return the one session that these words mean, or else the best few that have them all, if any do.
+    """Return the one session that these words identify, or else the best few matches that have every word.
 
-    A single word may be an id or a path.
+    The list is empty if no session has them all. A single word may also be an id or a path.
     """
     one = words[0] if len(words) == 1 else ""
     if re.search(r"[0-9a-f]{8}|\.jsonl", one):

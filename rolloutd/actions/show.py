@@ -12,7 +12,7 @@ TURNS_AROUND = 3  # So many prompts and replies are given on each side of a line
 
 
 def messages_of(history: History) -> Iterator[Message]:
-    """Yield a log's messages, with those marked that lie on a branch which the agent has left."""
+    """Yield a log's messages, marking those that lie on a branch which the agent has abandoned."""
     abandoned = history.profile().abandoned_lines(history.lines())
     for message in history.messages():
         message.is_abandoned |= message.line - history.first.lines in abandoned

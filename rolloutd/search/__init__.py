@@ -1,1 +1,4 @@
-"""A cache of what is in each log, in SQLite. The logs can always rebuild it, and no answer depends on it."""
+"""Searches the logs, with the help of an SQLite index that caches what is in each.
+
+The logs can always rebuild the index, and no answer depends on it.
+"""

@@ -15,7 +15,7 @@ from rolloutd.text import plural
 
 _COMMAND_KEYS = ("command", "cmd")
 _FILE_KEYS = ("file_path", "filePath", "path", "paths", "notebook_path", "filename", "url")
-_LONGEST_COMMAND = 1000  # Beyond that it is a file's content.
+_LONGEST_COMMAND = 1000  # A command is cut off here, since the rest is likely a file's content.
 _LONGEST_PASSAGE = 32 << 10  # A longer message is cut into several passages.
 _ERRORS_A_RESULT, _LONGEST_ERROR = 5, 200
 _LOOKED_THROUGH = 16 << 10  # Errors are sought in so many characters at each end of a tool's result.
@@ -25,16 +25,17 @@ _SOURCE_CODE = re.compile(r"\s*(\d+[→\t:-]|\S+[:-]\d+[:-]\s{2}|[+-]\s|//|#|\*)
 
 
 class Content:
-    """Gathers what a log's responses cost while its passages are read, which is done once and as
-    they come.
+    """Reads a log's passages, and gathers along the way what its responses cost.
+
+    The log is read once, as a stream, so the attributes are complete only when `passages` has run to its end.
     """
 
     def __init__(self, history: History, session: str) -> None:
-        """`session` is the id that the log's agent knows its session by."""
+        """Prepare to read a log. `session` is the id by which the log's agent knows its session."""
         self._history, self._session, self._unread = history, session, Counter[str]()
         self.responses = Responses()
-        self.searches: list[str] = []  # By these commands it has run rolloutd's own search.
-        self.began = ""  # This is the time of its first line that it has not copied from another session.
+        self.searches: list[str] = []  # These are the commands in the log that ran rolloutd's own search.
+        self.began = ""  # This is the time of the first line that was not copied from another session.
 
     def passages(self) -> Iterator[Passage]:
         """Yield each distinct thing that was said, run, touched or reported as an error."""
@@ -100,8 +101,9 @@ def _errors_in(output: str) -> Iterator[str]:
 
 
 def _named_in(given: object) -> list[tuple[Kind, str]]:
-    """Return the commands and files in a tool's input: an object, the JSON of one, a patch or a
-    bare command.
+    """Return the commands and files that a tool's input names.
+
+    The input may be an object, the JSON of one, a patch or a bare command.
     """
     if isinstance(given, str):
         if given.startswith("*** Begin Patch"):

@@ -1,7 +1,7 @@
 """Finds likely secrets with Kingfisher's rules.
 
-Only its `Scanner` is used, which is offline: checking a key takes a `Validator`, and none is made.
-A hit may be overwritten everywhere and for good, so a doubtful one is dropped.
+Only Kingfisher's `Scanner` is used, which is offline: checking a key takes a `Validator`, and none is made. A
+hit may be overwritten everywhere and for good, so a doubtful one is dropped.
 """
 
 import json
@@ -26,7 +26,7 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 _PUNCTUATION = b",()[]{}<>&|*!?#" + bytes(range(128, 256))
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 
-# Rules for what is public, or for a whole document or URL around a secret.
+# These rules find what is public, or a whole document or URL around a secret.
 _UNWANTED_RULE = re.compile(r"-id$|-pub(lic)?-|^gcp-(service|application)-|^mongodb-connection-")
 _PASSWORD_RULES = ("generic-credential-uri", "curl-auth-user")
 _PLACEHOLDER = re.compile(
@@ -59,7 +59,11 @@ class Likely(NamedTuple):
 
     @property
     def masked(self) -> str:
-        """Enough for its owner to know it by. A password gives nothing away, and a long key only its ends."""
+        """Return a form of the secret that is safe to show.
+
+        A long key shows only its ends, which is enough for its owner to recognise it. A value of under 32
+        characters, as most passwords are, shows nothing.
+        """
         return f"{self.value[:6]}…{self.value[-3:]}" if len(self.value) >= 32 else "…"
 
 
@@ -74,7 +78,7 @@ class Detector:
         self._scan = Scanner(Rules(confidence="medium"), base64=False).scan
 
     def find(self, data: bytes) -> Iterator[Likely]:
-        """The likely secrets in whole lines of a log, in plain text or in any bytes."""
+        """Yield the likely secrets in `data`, which may be whole lines of a log, plain text or any bytes."""
         for window in _windows(_readable(data)):
             yield from self._find_in(window)
 
@@ -95,7 +99,10 @@ class Detector:
 
 
 def _windows(text: bytes) -> Iterator[bytes]:
-    """Overlapping runs of whole lines: the curl rules take time by the square of their hits in one scan."""
+    """Yield the text in overlapping runs of whole lines, to be scanned one at a time.
+
+    The time that the curl rules take grows with the square of their hits in one scan.
+    """
     start = 0
     while (end := text.find(b"\n", start + _WINDOW)) >= 0:
         yield text[start : end + 1]
@@ -104,9 +111,12 @@ def _windows(text: bytes) -> Iterator[bytes]:
 
 
 def _readable(data: bytes) -> bytes:
-    """Undo JSON's escapes to any usual depth. Parsing each line would be slower, and fail on a torn one."""
+    """Return the data as the scanner should see it, with JSON's escapes undone to any usual depth.
+
+    Parsing each line would be slower, and would fail on a torn one.
+    """
     if b"\\" in data:
-        # In pieces, since a list of every escape in a few MiB can take hundreds of MiB.
+        # This is done in pieces, since a list of every escape in a few MiB can take hundreds of MiB.
         data = b"".join(_unescaped(piece[0]) for piece in _PIECE.finditer(data))
     if b"\x1b" in data:
         data = _COLOUR.sub(b" ", data)
@@ -136,7 +146,7 @@ def _start(finding: "Finding") -> int:
 
 
 def _is_token(finding: "Finding") -> bool:
-    """Whether the rule knows the secret's own shape, so that punctuation cannot be part of it."""
+    """Return whether the finding's rule knows the secret's shape, so that punctuation is no part of it."""
     return _rule(finding) not in (*_PASSWORD_RULES, "curl-auth-header", "private-key")
 
 

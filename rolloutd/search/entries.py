@@ -29,7 +29,10 @@ def hash_of(text: str | bytes) -> int:
 
 
 class Entry:
-    """One log that the index is to cover. Every query makes one for every file, so it avoids `Path`."""
+    """One log that the index is to cover.
+
+    Every query makes an entry for every file, so this class avoids `Path`, which is slow.
+    """
 
     __slots__ = (
         "_belonging",
@@ -54,11 +57,15 @@ class Entry:
             self._owner = folder.owner or watch.profile.log_owning_file(folder.path, os.path.basename(path))
         else:
             self._owner = self.belonging.owner if self.belonging.is_side_file else None
-        self.is_conversation = self._owner is None or path.endswith(".jsonl")  # A tool's result is none.
+        # A side file that holds a tool's result is not a conversation.
+        self.is_conversation = self._owner is None or path.endswith(".jsonl")
 
     @property
     def key(self) -> int:
-        """A value that changes with the log's files. It must be asked for before the log is read."""
+        """Return a number that changes whenever the log's files do.
+
+        It is worked out once, and must be asked for before the log is read.
+        """
         if not self._key:
             agent, listing = self.watch.profile, self._folder.listing if self._folder else None
             files = stores.change_key(self.path, self.watch, listing)
@@ -84,14 +91,15 @@ class Entry:
         return self._log
 
     def history(self) -> History:
-        """Open its log, which stays open until `close`, so that one opening serves all that is read."""
+        """Return the log's history, which stays open until `close`, so that one opening serves every read."""
         if self._history is None:
             self._history = self.log.history()
         return self._history
 
     def close(self) -> None:
-        """Close its log, and let go of what reading the log has needed, which would add up over a
-        whole history.
+        """Close the log, and drop the objects that were needed to read it.
+
+        If every entry kept them, they would add up to much memory.
         """
         if self._history:
             self._history.close()
@@ -99,7 +107,7 @@ class Entry:
 
 
 def entries_of(session: Session) -> list[Entry]:
-    """Return an entry for each of a session's logs, first the one for its own."""
+    """Return an entry for each of a session's logs, starting with the session's own log."""
     return [Entry(str(each.log.source), each.watch, each.folder, each) for each in session.members]
 
 
@@ -121,14 +129,14 @@ def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry
 
 
 class Summary(NamedTuple):
-    """What a listing shows of one log."""
+    """The facts that a listing shows of one log."""
 
     state: str
     mtime: float
     history_size: int
     source_size: int
     archive_size: int
-    part_size: int  # of `archive_size`
+    part_size: int  # The archive's parts take so much of `archive_size`.
     is_in_place: bool
     pinned: bool
     generations: int
@@ -137,7 +145,7 @@ class Summary(NamedTuple):
     problem: str
     was_deleted: bool
     profile: str
-    # The rest takes reading it.
+    # The remaining fields are known only once the log has been read.
     title: str = ""
     project: str = ""
     lines: int | None = None
@@ -152,11 +160,14 @@ class Summary(NamedTuple):
 
     @property
     def may_be_cached(self) -> bool:
-        """Whether it depends only on the log and its archive, so that a change to it shows in the key."""
+        """Return whether the summary depends only on the log and its archive.
+
+        Only then does every change to it show in the entry's key, so that it can be cached.
+        """
         return not (self.unfinished or self.problem or self.part_size)
 
     def encode(self) -> str:
-        """Return it as JSON, less the fields at its end that have their defaults."""
+        """Return the summary as a JSON list, less the fields at its end that have their default values."""
         values = list(self)
         while values[-1] == self._field_defaults.get(self._fields[len(values) - 1], ()):
             values.pop()
@@ -177,9 +188,10 @@ _FLAGS = [at for at, kind in enumerate(Summary.__annotations__.values()) if kind
 
 
 def summarise(entry: Entry, count_up_to: float, *, only_facts: bool = False) -> Summary | None:
-    """Describe a log, or return None if there is none.
+    """Return the summary of a log, or None if the log does not exist.
 
-    Its lines are counted if few enough bytes need reading.
+    Its lines are counted only if that takes reading at most `count_up_to` bytes. With `only_facts`, the
+    fields that take reading the log, such as the title, keep their defaults.
     """
     log, summary = entry.log, None
     if entry.is_conversation and not only_facts:

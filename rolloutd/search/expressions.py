@@ -15,8 +15,7 @@ import re2  # type: ignore[import-untyped]
 
 from rolloutd.errors import UsageError
 
-# While a line is searched, these stand for the escaped characters that would otherwise end a string or a
-# line.
+# While a line is searched, these stand for the escaped characters that would end a string or a line.
 _QUOTE, _NEWLINE, _BACKSLASH = b"\x01", b"\x02", b"\x03"
 _SHORT_ESCAPES = {b'\\"': _QUOTE, b"\\n": _NEWLINE, b"\\t": b"\t", b"\\r": b"\r", b"\\/": b"/"}
 _UNICODE_ESCAPES = re.compile(rb"(?:\\u[0-9a-fA-F]{4})+")
@@ -24,16 +23,14 @@ _MARKED = bytes.maketrans(b'"\n\\', _QUOTE + _NEWLINE + _BACKSLASH)
 _JSON_IN_A_STRING = re.compile(rb'"\{\x01[^"]*')  # Codex logs a tool's input and output so.
 _ONLY_FOR_PYTHON = re.compile(r"\\[wW]|\{,|\[:|[^\x00-\x7f]")
 _HAS_ANCHOR = re.compile(r"(?<![\\\[])\^|(?<!\\)\$")
-_PATIENCE, _SLOWEST = (
-    1.0,
-    2e6,
-)  # These are the seconds that a line may take, and the bytes that earn one more.
+# A line may take `_PATIENCE` seconds, and one second more for every `_SLOWEST` bytes of it.
+_PATIENCE, _SLOWEST = 1.0, 2e6
 
 
 def unescaped(data: bytes) -> bytes:
     """Return JSON lines with their escapes undone.
 
-    A quote or a newline within a string becomes its stand-in.
+    A quote or a newline within a string becomes a stand-in byte, so that it ends neither string nor line.
     """
     if b"\\" not in data:
         return data
@@ -57,7 +54,7 @@ def _unescaped_once(data: bytes) -> bytes:
 
 
 def escaped(data: bytes) -> str:
-    """Return a part of what `unescaped` gave, as JSON would have it."""
+    """Escape a piece of the result of `unescaped` again, so that it reads as it would in JSON."""
     for plain, escape in ((b"\\", b"\\\\"), *((meaning, each) for each, meaning in _SHORT_ESCAPES.items())):
         data = data.replace(plain, escape) if plain != b"/" else data
     return data.decode(errors="replace")
@@ -82,7 +79,7 @@ class Expression:
                 self._linear = re2.compile(b"(?m)" + pattern.encode(), options)
 
     def spans_in(self, lines: bytes) -> Iterator[tuple[int, int]]:
-        """Yield where each match starts and stops in lines that `unescaped` gave. None spans two lines."""
+        """Yield the start and stop of each match in lines from `unescaped`. No match spans two lines."""
         text, end = lines.translate(self._as_text), 0
         while end < len(text):
             found = self._linear.search(text, end) if self._linear else None
@@ -106,7 +103,10 @@ class Expression:
 
     @contextmanager
     def _time_limit(self, seconds: float) -> Iterator[None]:
-        """Limit the processor time, so that a busy machine refuses no pattern."""
+        """Raise TooSlowError if the `with` block takes more than so many seconds of processor time.
+
+        Time on the clock is not used, or a busy machine would refuse sound patterns.
+        """
         if signal.getsignal(signal.SIGVTALRM) != self._give_up:
             signal.signal(signal.SIGVTALRM, self._give_up)
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)

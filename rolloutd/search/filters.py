@@ -1,4 +1,4 @@
-"""The filters that `ls`, `search`, `grep` and `usage` share."""
+"""Defines the filter by agent, project and time that `ls`, `search`, `grep` and `usage` share."""
 
 import os
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class Filter(NamedTuple):
     until: float | None = None
 
     def takes(self, summary: Summary) -> bool:
-        """By its last activity."""
+        """Return whether a log passes the filter. The limits on time apply to its last activity."""
         is_in_time = (self.since is None or summary.mtime >= self.since) and (
             self.until is None or summary.mtime < self.until
         )

@@ -22,7 +22,7 @@ _ROLE = re.compile(rb'"role": ?"(\w{1,20})"')
 
 
 class Quotation(NamedTuple):
-    role: str  # like `time`, empty where the line does not say
+    role: str  # This and `time` are empty where the line does not give them.
     time: str
     before: str
     match: str
@@ -30,7 +30,7 @@ class Quotation(NamedTuple):
 
 
 class Quoter:
-    """Puts the hits of one log into words. It must be given them in their order."""
+    """Turns the hits in one log into readable quotations. It must be given the hits in their order."""
 
     def __init__(self, history: History) -> None:
         self._start = 0
@@ -81,7 +81,10 @@ class Found(NamedTuple):
     quoter: Quoter
 
     def quotation(self) -> Quotation:
-        """Return who wrote the match and when. This is dear, so it is asked only for a row that is shown."""
+        """Return the match as a quotation, with who wrote it and when.
+
+        This is costly, so it is called only for a row that is shown.
+        """
         return self.quoter.quote(self.hit)
 
     def to_json(self, name: str) -> dict[str, object]:
@@ -119,9 +122,9 @@ def hits_in(session: Session, pattern: Pattern, on_error: Callable[[Exception], 
 def matching_sessions(
     hits: dict[Session, Hits], ids: dict[Path, str], *, count: bool, are_all: bool
 ) -> list[MatchingSession]:
-    """Return the sessions with a match, the latest first.
+    """Return the sessions that have a match, the latest first.
 
-    The index has their titles, if they `are_all` that are watched.
+    `are_all` says that these are all the watched sessions, in which case the index on disk gives the titles.
     """
     from rolloutd.search.entries import entries_of
     from rolloutd.search.index import using_index  # a plain grep starts sooner without these

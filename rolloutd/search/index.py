@@ -1,7 +1,8 @@
 """Opens the search index, which is only a cache, and brings it up to date.
 
-A file beside it has its size and date as rolloutd left them, so that a change by anything else is noticed.
-That file is empty while a process is at work, and so also after one was killed. Then SQLite checks the index.
+A file beside the index records the size and date that rolloutd left it with, so that a change by anything
+else is noticed. That file is empty while a process is at work, and so also after one was killed. In that
+case, SQLite checks the index before it is used.
 """
 
 import os
@@ -27,7 +28,8 @@ from rolloutd.watch import Watch, fingerprint
 from rolloutd.zstd import zstd
 
 _Result = TypeVar("_Result")
-_PATIENCE = 5.0  # seconds, for another process that has the index and is not adding to it
+# A process that has locked the index, and is not adding to it, is waited for so many seconds.
+_PATIENCE = 5.0
 _BUSY = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -38,9 +40,10 @@ _BUSY = (
 
 
 def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Result:
-    """Return what `work` gives on the index, or on one in memory.
+    """Call `work` with the index, and return its result.
 
-    It may be begun again, so it must not print.
+    An index in memory is used if `cached` is false, or if the one on disk cannot be used. After a failure
+    `work` may be called again, so it must not print.
     """
     for _ in range(2 if cached else 0):
         try:
@@ -56,7 +59,7 @@ def using_index(work: Callable[[Index], _Result], *, cached: bool = True) -> _Re
 
 
 def detached(index: Index) -> Index:
-    """Return the same index for reading at leisure, with no lock that would keep other commands out."""
+    """Return a second handle on the index, which can be read at leisure and keeps no other command out."""
     index.finish()
     database = sqlite3.connect(
         f"{index_file().as_uri()}?mode=ro" if index.is_on_disk else ":memory:", uri=True
@@ -67,9 +70,10 @@ def detached(index: Index) -> Index:
 
 
 def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = None) -> None:
-    """Take those logs out of the cache, and any with such a text. Failing that, delete the whole index.
+    """Remove these logs from the index, along with any log whose cached text `and_any_with` accepts.
 
-    It may have a log under a path from before a move, so it also forgets all that are gone.
+    The index may still have a log under its path from before a move, so all logs that are gone are removed
+    too. If the removal fails, the whole index is deleted.
     """
     names = list(map(str, paths))
 
@@ -82,7 +86,10 @@ def forget(paths: Iterable[Path], and_any_with: Callable[[str], bool] | None = N
 
 
 def look_again(after: Callable[[Index], None] = lambda _: None) -> None:
-    """Have the next query look at every log, since some have changed in a way that a daemon does not see."""
+    """Make the next query look at every log, because some have changed in a way that a daemon does not see.
+
+    `after` is first called with each index that exists. An index that cannot be updated is deleted.
+    """
     for file in filter(os.path.lexists, map(index_file, cache_folders())):
         try:
             with _opened(file) as index:
@@ -150,7 +157,7 @@ def _opened(file: Path) -> Iterator[Index]:
 
 
 def _lock(file: Path, held: ExitStack) -> None:
-    """Take the index's lock, and wait for as long as another process is seen to be building."""
+    """Take the index's lock, waiting for as long as another process is seen to be adding to the index."""
     seen, since = disk.stamp(file), clock.monotonic()
     while clock.monotonic() - since < _PATIENCE:
         with suppress(LockedError):
@@ -178,8 +185,9 @@ def bring_up_to_date(index: Index, catalog: Catalog, socket: Path, progress: Pro
 
 
 def _changed_since(index: Index, watches: Sequence[Watch], socket: Path) -> list[str] | None:
-    """Return the logs that have changed, if a daemon has watched these folders since this index was
-    complete.
+    """Ask the daemon for the paths of the logs that have changed since the index was last complete.
+
+    Return None unless a daemon has watched these same folders for all of that time.
     """
     with suppress(OSError, RolloutdError):
         reply = ask(socket, "changes")

@@ -1,8 +1,8 @@
 """Finds each distinct match in a history once.
 
 Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
-string, what a delta merely copies was searched when it first appeared, so only the bytes around its
-new text and the seams between its copies are searched again.
+string, what a delta merely copies was searched when it first appeared, so only the bytes around its new text
+and the seams between its copies are searched again.
 """
 
 import json
@@ -22,25 +22,28 @@ from rolloutd.search.expressions import Expression, escaped, unescaped
 
 _UNESCAPED = re.compile(rb'[^"\\\x00-\x1f]+')
 _IN_ANY_ENCODING = re.compile(r"[ !#-%\'-;=?-\[\]-~]+")  # printable ASCII but for " & < > and the backslash
-_SHORTEST = 2  # a shorter one is found everywhere
+_SHORTEST = 2  # A shorter clue would be found everywhere.
 # Python takes these for other cases of ASCII's letters.
 _OTHER_CASES = {"i": "\u0130\u0131", "s": "\u017f", "k": "\u212a"}
 _CONTEXT = 40  # characters on each side
 _CONTEXT_BYTES = 4 * _CONTEXT + 4
 _LONGEST_BATCH = 32 << 20
-_STRETCH = 1024  # after a clue, which is searched in one go
+_STRETCH = 1024  # So many bytes after a clue are searched in one go.
 _OVERLAP = 64 << 10
 _BOUNDARY = re.compile(r'\\.|["\r\n]', re.DOTALL)
 
 
 class Clue:
-    """A piece of text that every match of a pattern holds. Where there is none, grep need not look.
+    """A piece of text that every match of a pattern holds, so that grep can skip whatever lacks it.
 
     It has no character that JSON must escape, so it can be sought in records before they are decoded.
     """
 
     def __init__(self, alternatives: Iterable[bytes], ignore_case: bool) -> None:
-        """The alternatives are in the syntax of RE2, which reads many times faster than Python's own."""
+        """Compile a clue that is found wherever any of the alternatives is.
+
+        They are in the syntax of RE2, which searches many times faster than Python's own engine.
+        """
         options = re2.Options()
         options.encoding, options.case_sensitive = re2.Options.Encoding.LATIN1, not ignore_case
         self._compiled = re2.compile(b"|".join(sorted(set(alternatives))), options)
@@ -63,7 +66,10 @@ def clue_to_text(text: str, encodings: list[bytes], ignore_case: bool) -> Clue |
 
 
 def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
-    """Return a clue to a regular expression, if Python's own parser finds one in it."""
+    """Return a clue to a regular expression, or None if it requires no literal text that would serve.
+
+    The expression is taken apart by Python's own parser.
+    """
     ignore_case = bool(expression.flags & re.IGNORECASE)
     needed = _needed(import_module("re._parser").parse(expression.pattern, expression.flags), ignore_case)
     if not needed or min(map(len, needed)) < _SHORTEST or len(needed) > 100:
@@ -80,7 +86,10 @@ def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
 
 
 def _needed(parsed: Any, ignore_case: bool) -> list[str]:
-    """Return some texts of which every match holds one. The list is empty where nothing can be said."""
+    """Return texts of which every match of a parsed expression holds at least one.
+
+    The list is empty if no such texts are known.
+    """
     choices, run = list[list[str]](), ""
     for operation, value in parsed:
         if operation.name == "LITERAL" and _is_plain(chr(value), ignore_case):
@@ -101,7 +110,10 @@ def _needed(parsed: Any, ignore_case: bool) -> list[str]:
 
 
 def _is_plain(letter: str, ignore_case: bool) -> bool:
-    """Return whether a clue may have this letter. U+FFFD stands for any bytes that are not UTF-8."""
+    """Return whether a clue may contain this character.
+
+    U+FFFD is ruled out because it stands for any bytes that are not UTF-8.
+    """
     return letter.isprintable() and letter not in '"\\\ufffd' and (letter.isascii() or not ignore_case)
 
 
@@ -111,7 +123,7 @@ class Hit(NamedTuple):
     match: str
     after: str
     around: tuple[str, str]  # more of what stands before and after it
-    place: tuple[bytes, int]  # the lines that it was found in, and an offset in its own
+    place: tuple[bytes, int]  # These are the lines that were searched, and an offset within the hit's line.
 
 
 class _Batch(NamedTuple):
@@ -147,7 +159,10 @@ class Pattern:
             yield Hit(number, context[0], match, context[1], (before, after), (data, at))
 
     def _matches(self, data: bytes, expression: Expression) -> Iterator[tuple[int, str, str, str]]:
-        """Yield each match with its context, as JSON would have them, and with a place in its line."""
+        """Yield each match of the expression as (offset, text before, match, text after).
+
+        The texts are escaped as in JSON. The offset lies in the match's line, but may not be exact.
+        """
         end = 0
         while end < len(data) and (at := self.clue.find(data, end) if self.clue else end) >= 0:
             begin = data.rfind(b"\n", 0, at) + 1
@@ -167,8 +182,9 @@ class Pattern:
             yield start, before, found, after
 
     def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
-        """Yield stretches of the batch's new text, with the margins that a match and its context
-        may reach into.
+        """Yield the ranges of a batch's new text that need searching.
+
+        Each includes the margins that a match and its context may reach into.
         """
         margin = 3 * max(map(len, self._encodings)) + _CONTEXT_BYTES
         for start, stop in _new_parts(batch):
@@ -195,7 +211,10 @@ class Pattern:
 
 
 def _encodings(text: str) -> list[bytes]:
-    """Return a text as it is, as JavaScript, Python or Go would escape it in JSON, and as escaped twice."""
+    """Return each form that a text may have in a log.
+
+    It may stand as it is, be escaped as JavaScript, Python or Go would write it in JSON, or be escaped twice.
+    """
     once = json.dumps(text, ensure_ascii=False)[1:-1]
     html_safe = re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", once)
     spellings = (once, json.dumps(text)[1:-1], html_safe)
@@ -212,7 +231,10 @@ def _any_case(character: str) -> bytes:
 
 
 def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
-    """Yield the gaps between a delta's copies. Empty ones are included, since they are the seams."""
+    """Yield the ranges of a batch that lie between its delta's copies.
+
+    Empty ranges are included, since a match may span the seam between two copies.
+    """
     at = 0
     copies = batch.record.copies if batch.record else []
     for copy in copies:
@@ -222,7 +244,10 @@ def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
 
 
 def within_string(before: str, after: str) -> tuple[str, str]:
-    """Cut the context at the ends of the JSON string, so that a message's other encodings look alike."""
+    """Return the text before and after a match, cut off at the ends of the JSON string that holds it.
+
+    A message then looks the same in each of the records that repeat it.
+    """
     start = max((each.end() for each in _BOUNDARY.finditer(before) if len(each[0]) == 1), default=0)
     stop = next((each.start() for each in _BOUNDARY.finditer(after) if len(each[0]) == 1), len(after))
     return before[start:], after[:stop]
@@ -258,7 +283,10 @@ def _batches(history: History, clue: Clue | None) -> Iterator[_Batch]:
 
 
 def search(history: History, pattern: Pattern, seen: set[int]) -> Iterator[Hit]:
-    """Yield the matches in a log that are not in `seen`, which has those found in its session so far."""
+    """Yield the matches in a log that are not in `seen`, and add them to it.
+
+    `seen` has the hashes of the matches found so far in the log's session.
+    """
     latest: list[Hit] = []
     for batch in _batches(history, pattern.clue):
         for hit in pattern.hits(batch):

@@ -1,4 +1,7 @@
-"""A passage is one thing that was said in a log. The index keeps them in parts of bounded size."""
+"""Defines a passage, which is one thing said in a log, and the parts in which the index stores passages.
+
+Each part is of bounded size.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,7 +32,7 @@ class Passage(NamedTuple):
     text: str  # It has no newline.
 
     def snippet(self, at: int) -> str:
-        """Return the words around an offset, from the start of their sentence if that is near."""
+        """Return the words around offset `at`, from the start of their sentence if that is near."""
         text, start, is_cut = self.text, 0, False
         if _SNIPPET_BEFORE < at < len(text):
             ends = [each.end() for each in _SENTENCE_END.finditer(text, at - _SNIPPET_BEFORE, at)]
@@ -40,7 +43,7 @@ class Passage(NamedTuple):
 
 
 class Part:
-    """Some of a log's passages, in their order. `text` has a line for each."""
+    """A run of one log's passages, in their order. `text` has one line for each passage."""
 
     def __init__(self, labels: str, text: str) -> None:
         self._labels, self.text = labels, text
@@ -68,7 +71,7 @@ class Part:
 
     @cached_property
     def lowered(self) -> str:
-        """Its text in lower case, with every character in its place."""
+        """Return the part's text in lower case, with every character at the same offset as in `text`."""
         lowered = self.text.lower()
         return lowered if len(lowered) == len(self.text) else "".join(each.lower()[0] for each in self.text)
 

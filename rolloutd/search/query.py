@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from rolloutd.errors import UsageError
 
-# Chinese, Japanese and Korean, in which no space ends a word. Each pair of characters counts as one.
+# These are the scripts of Chinese, Japanese and Korean, in which no space ends a word. The index takes each
+# pair of their characters for one word.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _LONGEST_WORD = 64
 _ASCII_WORDS = bytes(each if each > 127 or chr(each).isalnum() else 32 for each in range(256)).lower()
@@ -36,7 +37,7 @@ def normalised(text: str) -> str:
 
 
 def runs_in(text: str) -> list[str]:
-    """Return a text's words and its stretches of unspaced script, in lower case."""
+    """Split a text into runs, in lower case. A run is a word, or a stretch of a script that has no spaces."""
     if text.isascii():
         return text.encode().translate(_ASCII_WORDS).decode().split()
     return re.findall(f"[{UNSPACED}]+|[^\\W_{UNSPACED}]+", text.lower())
@@ -47,12 +48,18 @@ def is_unspaced(run: str) -> bool:
 
 
 def words_of(run: str) -> list[str]:
-    """Return the index's words for a run. In an unspaced one, every character starts a word of two."""
+    """Return the words under which the index stores a run.
+
+    An ordinary run is one word. In a script without spaces, every character starts a word of two characters.
+    """
     return [run[at : at + 2] for at in range(len(run))] if is_unspaced(run) else [run[:_LONGEST_WORD]]
 
 
 def count_words(text: str) -> Counter[str]:
-    """Count the index's words in a text. Only what is not ASCII goes through a regular expression."""
+    """Count how often each of the index's words occurs in a text.
+
+    For speed, only the pieces that are not ASCII are split by a regular expression.
+    """
     pieces = Counter(text.encode(errors="replace").translate(_ASCII_WORDS).decode().split(" "))
     counts = Counter(
         {each: count for each, count in pieces.items() if each.isascii() and 0 < len(each) <= _LONGEST_WORD}
@@ -68,9 +75,9 @@ def count_words(text: str) -> Counter[str]:
 class Term(NamedTuple):
     """A word or a phrase that a session must hold to count as a match."""
 
-    words: list[str]  # as FTS5 is asked for them
-    pattern: re.Pattern[str]  # finds it in a text in lower case
-    is_phrase: bool  # so a log that has its words must match `pattern` too
+    words: list[str]  # These are in the syntax of FTS5 queries.
+    pattern: re.Pattern[str]  # This finds the term in a text in lower case.
+    is_phrase: bool  # If so, a log that has the words must match `pattern` too.
     runs: list[str]
 
 
@@ -97,15 +104,19 @@ def parse_query(arguments: Sequence[str]) -> list[Term]:
 
 
 def _split_unspaced(word: str) -> list[str]:
-    """Split what looks like one word. Chinese is typed without spaces, so it may be a whole question."""
+    """Split an argument where its script changes, and at Chinese filler words such as "why" and "how".
+
+    Chinese is typed without spaces, so what looks like one word may be a whole question.
+    """
     parts = re.findall(f"[{UNSPACED}]+|[^{UNSPACED}]+", word)
     split = (re.split(_FILLERS, each) if len(each) > _LONGEST_UNSPACED_WORD else [each] for each in parts)
     return [each for found in split for each in found if each] or [word]
 
 
 def _unspaced_words(run: str) -> Term:
-    """Return a term for a stretch with no known word ends, in which each character must be beside a
-    neighbour.
+    """Return the term for a stretch of unspaced script, in which it is not known where the words end.
+
+    A session matches if it has each of the characters beside one of its neighbours in the stretch.
     """
     pairs = words_of(run)[:-1]
     inner = (f'"{one}" OR "{other}"' for one, other in pairwise(pairs[1:-1]))
@@ -152,8 +163,9 @@ def stems_of(words: Sequence[str]) -> list[str]:
 
 @lru_cache(256)
 def root_of(word: str) -> str:
-    """Return the start that a word shares with its stem, and so with most words that the index
-    takes for it.
+    """Return the start that a word shares with its stem, or the whole word if that is under three letters.
+
+    Most words that the index treats as the same word have this start too.
     """
     (stem,) = stems_of([word])
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(word, stem.removesuffix("i"), strict=False))
@@ -162,7 +174,7 @@ def root_of(word: str) -> str:
 
 
 def misspellings_of(word: str) -> set[str]:
-    """Return the words from which one slip of the fingers makes this one."""
+    """Return every spelling that is one slip of the fingers away from this word."""
     halves = [(word[:at], word[at:]) for at in range(len(word) + 1)]
     return {
         *(start + end[1:] for start, end in halves),
@@ -177,9 +189,9 @@ def misspellings_of(word: str) -> set[str]:
 
 
 def telling_words(terms: Sequence[Term]) -> list[str]:
-    """Return the words of a query that tell sessions apart.
+    """Return the words of a query that tell sessions apart, which leaves out such words as "the".
 
-    Each pair of unspaced characters counts as one.
+    If none would be left, all are returned. Each pair of unspaced characters counts as one word.
     """
     runs = (run for term in terms for run in term.runs)
     words = [

@@ -1,7 +1,8 @@
 """Ranks the sessions for a query: first those that hold all of it, and then those that come close.
 
-Each telling word scores by BM25. The best sessions are then read, and gain by how much of the query their
-best single passage holds. A word that hardly any session has also stands for its likely spellings.
+The query's words, less the commonest English ones, are scored by BM25. The best sessions are then read, and
+gain by how much of the query their best single passage holds. A word that hardly any session has also stands
+for its likely spellings.
 """
 
 import json
@@ -44,7 +45,7 @@ class Match(NamedTuple):
     path: Path
     id: str
     summary: Summary
-    passage: Passage | None = None  # This is the best one, with one of the words at the offset `at`.
+    passage: Passage | None = None  # This is the best passage, with one of the words at offset `at`.
     at: int = 0
     file: Path | None = None  # This log has the best passage: the session's own, or a subagent's.
     part: int = 0
@@ -68,7 +69,7 @@ class Results(NamedTuple):
 
 
 class _Word(NamedTuple):
-    """One of a query's telling words, with what the index says of it."""
+    """One of the words of a query that tell sessions apart, with what the index says of it."""
 
     text: str
     pattern: re.Pattern[str]  # This finds it, or its other spellings, in a text in lower case.
@@ -99,9 +100,9 @@ class Searcher:
     def find(
         self, terms: list[Term], wanted: Wanted, limit: int | None, *, is_being_typed: bool = False
     ) -> Results:
-        """Return the best sessions.
+        """Return the best sessions that hold every term, then those that come close, up to `limit` in all.
 
-        While a query `is_being_typed`, its last word may be only the start of one.
+        With `is_being_typed`, the query's last word may be only the start of a word.
         """
         for cache in (self._counted, self._words, self._parts):
             if len(cache) > 100:
@@ -127,7 +128,7 @@ class Searcher:
         return Results(matches, near[: limit and limit - len(matches)], False)
 
     def _counts(self, asked: str) -> dict[int, int]:
-        """Return about how often each part holds what FTS5 is asked for."""
+        """Return roughly how often the FTS5 query `asked` matches in each part, by the part's number."""
         if asked not in self._counted:
             counts = self._counted[asked] = {}
             for (row,) in self.index.rows("SELECT rowid FROM words WHERE words MATCH ?", asked):
@@ -175,7 +176,10 @@ class Searcher:
         ]
 
     def _scores(self, parts: dict[int, int], worth: float) -> dict[int, float]:
-        """Return BM25's factor for a word, with its usual constants, in the best of each session's logs."""
+        """Return each session's BM25 factor for a word, given how often each part holds the word.
+
+        A session takes the factor of its best log, multiplied by `worth`. BM25 has its usual constants.
+        """
         counts, scores = defaultdict[tuple[int, int], int](int), dict[int, float]()
         for part, count in parts.items():
             counts[self._owners[part]] += count
@@ -196,8 +200,10 @@ class Searcher:
         return [part for part in parts if all(part in self._counts(each) for each in asked)]
 
     def describe(self, session: int) -> tuple[Match, dict[int, Path], list[str]] | None:
-        """Return a session as a match with no passage, its log for each part, and the searches that
-        it ran.
+        """Return what the index knows of a session, or None if it has no such session.
+
+        That is a match with no passage, the path of the log that each part is from, and the commands by which
+        the session ran rolloutd's own search.
         """
         query = "SELECT number, path, id, standing, summary, searches FROM logs WHERE session = ?"
         if not (rows := self.index.rows(query, session)):
@@ -216,7 +222,7 @@ class Searcher:
         return distinct_ids(dict.fromkeys([source, *paths], os.fsdecode(name)))[source]
 
     def recent(self, wanted: Wanted) -> list[Match]:
-        """Return every session in which something was asked, the latest first."""
+        """Return every wanted session in which the user asked something, the latest first."""
         query = "SELECT path, id, summary, max(standing) FROM logs WHERE standing > 1 GROUP BY session"
         found = ((path, name, Summary.decode(summary)) for path, name, summary, _ in self.index.rows(query))
         listed = (
@@ -264,7 +270,10 @@ class _Query:
         self.matched: set[int] = set()
 
     def matches(self, sessions: Iterator[int]) -> Iterator[Match]:
-        """Yield a match for each of these sessions, which have all the words, if it has the phrases too."""
+        """Yield a match for each of these sessions that is wanted and has the query's phrases.
+
+        The sessions are already known to have all of the query's words.
+        """
         for session in sessions:
             found = self._searcher.describe(session)
             if found and self._wanted(found[0].summary) and not self._missing_phrases(list(found[1])):
@@ -292,8 +301,9 @@ class _Query:
     def _with_passage(
         self, session: int, match: Match, files: dict[int, Path], searches: list[str]
     ) -> tuple[Match, float]:
-        """Return the match with its best passage and its final score, and how much of the query
-        that holds.
+        """Add its best passage and its final score to a match.
+
+        Return that match, with the largest share of the query that any one of its passages holds.
         """
         likely = sorted(
             files, key=lambda part: -sum(each.rarity for each in self._words if part in each.parts)
@@ -351,7 +361,10 @@ def _rank(match: Match) -> tuple[bool, float]:
 
 
 def _best(matches: Iterator[Match], limit: int | None) -> list[Match]:
-    """Rank the first matches again by their final scores, and add as many as tell whether there are more."""
+    """Return the best matches, with one beyond `limit` if there is one, to show that there are more.
+
+    Only the first matches are ranked again by their final scores. Those that ran this very search go last.
+    """
     found = sorted(islice(matches, _LOOKED_AT_CLOSELY), key=_rank)
     found += islice(matches, limit and max(0, limit + 1 - len(found)))
     return sorted(found, key=lambda each: each.is_the_searcher)

@@ -31,7 +31,7 @@ _COMPRESSION: dict[int, int] = {
     zstd.CompressionParameter.checksum_flag: 1,
 }
 _TEMPLATES_COMPARED = 20  # A new session is compared with so many earlier ones that start alike.
-_COMMIT_EVERY = 1.0  # seconds, which is all that an interrupted build loses
+_COMMIT_EVERY = 1.0  # An interrupted build loses only so many seconds of work.
 _SCHEMA = """
 CREATE TABLE settings(name TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE logs(
@@ -69,7 +69,8 @@ CREATE TABLE models(number INTEGER PRIMARY KEY, name TEXT UNIQUE);
 
 class Index:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self.database, self.errors = database, dict[str, str]()  # by the path of a log that cannot be read
+        # `errors` has a message for each log that cannot be read, by its path.
+        self.database, self.errors = database, dict[str, str]()
         self._committed_at = clock.monotonic()
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             database.executescript(f"BEGIN; {_SCHEMA}")
@@ -93,7 +94,10 @@ class Index:
             self.rows("REPLACE INTO settings VALUES (?, ?)", name, value)
 
     def summary(self, entry: Entry, count_up_to: float = 0, *, only_facts: bool = False) -> Summary | None:
-        """Return what `summarise` gives, from the cache where that is current."""
+        """Return a log's summary from the index if that is current, and otherwise make and store a new one.
+
+        The arguments and the result are those of `summarise`.
+        """
         query = "SELECT summary, id FROM logs WHERE place = ? AND key = ?"
         for cached, name in self.rows(query, hash_of(entry.path), entry.key):
             known = Summary.decode(cached)
@@ -128,9 +132,9 @@ class Index:
         return summary
 
     def tell_titles_apart(self) -> dict[str, str]:
-        """Retitle sessions that open with one template by what the user added.
+        """Retitle the sessions whose first prompts share a template, and return the new titles by path.
 
-        Return the new titles by path.
+        Each new title is what the user added to the template.
         """
         start, titles = f"substr(template, 1, {SHARED_START})", {}
         groups = f"SELECT {start} FROM logs WHERE template IS NOT NULL GROUP BY 1"
@@ -152,7 +156,7 @@ class Index:
         return titles
 
     def refresh(self, entries: Sequence[Entry], progress: Progress, *, with_words: bool = True) -> None:
-        """Read each log that is not cached as it stands."""
+        """Read into the index each of these logs that is new to it or has changed."""
         query = "SELECT place, content_key, number FROM logs WHERE notes IS NOT NULL"
         few = ",".join(str(hash_of(each.path)) for each in entries[:100])
         known = {
@@ -186,16 +190,16 @@ class Index:
         self.tell_titles_apart()
 
     def _unread(self, logs: Iterable[int]) -> None:
-        """Mark these logs as unread.
+        """Mark the logs with these numbers as unread, and delete their responses.
 
-        They are taken all at once, since it takes a pass over every response.
+        They are handled all at once, since the deletion takes a pass over every response.
         """
         if numbers := ",".join(map(str, logs)):
             self.rows(f"DELETE FROM responses WHERE log IN ({numbers})")
             self.rows(f"UPDATE logs SET content_key = NULL, notes = NULL WHERE number IN ({numbers})")
 
     def _read(self, entry: Entry, summary: Summary, with_words: bool) -> None:
-        from rolloutd.search.content import Content  # A warm index needs none of that.
+        from rolloutd.search.content import Content  # An index that is up to date never needs this import.
 
         ((number,),) = self.rows("SELECT number FROM logs WHERE place = ?", hash_of(entry.path))
         title = [Passage(0, Kind.TITLE, normalised(summary.title))] if summary.title else []
@@ -243,12 +247,12 @@ class Index:
         return [number for (number,) in self.rows("SELECT number FROM parts WHERE log = ? ORDER BY 1", log)]
 
     def part(self, number: int) -> Part:
-        """Return a part, which is empty if another process has taken it out meanwhile."""
+        """Return the part with this number, or an empty part if another process has removed it meanwhile."""
         found = self.rows("SELECT compressed FROM texts WHERE part = ?", number)
         return Part.decode(zstd.decompress(found[0][0])) if found else Part.of([Passage(0, Kind.REPLY, "")])
 
     def logs_with(self, is_wanted: Callable[[str], bool]) -> list[bytes]:
-        """Return the paths of the logs of which anything is cached that is wanted."""
+        """Return the paths of the logs for which the index holds any text that `is_wanted` accepts."""
         return [
             path
             for number, path, summary, *others in self.rows(
@@ -259,7 +263,10 @@ class Index:
         ]
 
     def _replace_parts(self, log: int, parts: Iterable[Part]) -> None:
-        """Index a log's parts. Those that it has already, as when it has only grown, stay as they are."""
+        """Replace a log's parts in the index by these.
+
+        Parts at the start that have not changed, as when the log has only grown, stay as they are.
+        """
         old = self.parts_of(log)[::-1]
         for part in parts:
             if old and (before := self.part(old[-1]).encode()) == part.encode():
@@ -301,7 +308,10 @@ class Index:
             self.note("holds_deleted_text", "yes")
 
     def forget_all_but(self, entries: Iterable[Entry], *, only_in: Iterable[Path] | None = None) -> None:
-        """Forget the logs that are not among the entries, or `only_in` the watches of those folders."""
+        """Remove from the index every log that is not among the entries.
+
+        With `only_in`, only logs that belong to the watches of those folders are removed.
+        """
         present = {hash_of(each.path) for each in entries}
         watches = None if only_in is None else {hash_of(str(each)) for each in only_in}
         known = self.rows("SELECT place, watch FROM logs")
@@ -319,7 +329,10 @@ class Index:
             self._committed_at = clock.monotonic()
 
     def finish(self) -> None:
-        """Commit, and leave no deleted text in the file. Deleting a row only marks its words as gone."""
+        """Commit, and purge any deleted text from the index's file.
+
+        The purge is needed because deleting a row only marks its words as gone.
+        """
         if self.setting("holds_deleted_text"):
             self.rows("INSERT INTO words(words) VALUES ('optimize')")
             self.rows("DELETE FROM models WHERE number NOT IN (SELECT model FROM responses)")
@@ -330,10 +343,10 @@ class Index:
 
 
 def _word_rows(number: int, part: Part) -> list[tuple[int, str]]:
-    """Return a row for a part's title, one for the words that it has once, one for two or three times,
-    and so on.
+    """Return a part's rows for the `words` table, in which its words are grouped by how often they occur.
 
-    So a row's number says all that ranking needs, in a third of the room that positions would take.
+    One row has the title's words, one those that occur once, one those that occur two or three times, and so
+    on. So a row's number says all that ranking needs, in a third of the room that positions would take.
     """
     title, _, body = part.text.partition("\n") if part.has_title else ("", "", part.text)
     rows: list[list[str]] = [list(count_words(title)), *([] for _ in range(ROWS_PER_PART - 1))]
@@ -343,7 +356,7 @@ def _word_rows(number: int, part: Part) -> list[tuple[int, str]]:
 
 
 def _prompts_behind(title: str, log: Log) -> list[str]:
-    """Return a log's first few prompts, if its title was cut from the first."""
+    """Return a log's first few prompts if `title` was cut from the first, and otherwise an empty list."""
     with suppress(OSError, RolloutdError), log.history() as history:
         prompts = list(islice(prompts_in(history), 4))
         return prompts if prompts and printable(shorten(prompts[0], TITLE_WIDTH)) == title else []

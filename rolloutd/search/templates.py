@@ -1,5 +1,6 @@
-"""Tells sessions apart whose first prompts start alike, as when a plug-in or a command wraps what
-was typed.
+"""Tells apart sessions whose first prompts start alike.
+
+That happens when a plug-in or a command wraps what was typed in a template.
 """
 
 import os
@@ -9,13 +10,14 @@ from itertools import groupby
 
 FEWEST = 3  # So many sessions must start alike for that to count as a template.
 _TELLING = 15  # A shorter prompt is mostly an answer, or a choice from a menu.
-SHARED_START = 40  # They must share so many characters.
+SHARED_START = 40  # Prompts start alike if they share so many characters.
 
 
 def own_words(openings: Sequence[Sequence[str]]) -> list[str]:
-    """Return what tells each session apart, given its first few prompts, or an empty string if nothing does.
+    """Return for each session the words that tell it apart, or an empty string if none do.
 
-    That is what the user added to the template. Where the first prompt is all template, it is a later one.
+    `openings` has each session's first few prompts. The words are what the user added to the template. Where
+    the first prompt is all template, they are a later prompt.
     """
     firsts = [each[0] if each else "" for each in openings]
     uses = Counter(firsts)
@@ -30,8 +32,8 @@ def own_words(openings: Sequence[Sequence[str]]) -> list[str]:
 def _additions(prompts: Sequence[str]) -> list[str]:
     """Return what was added to the template in each prompt, or an empty string where nothing was.
 
-    A line is the template's if several different prompts have it. A template may change over time, so of
-    several stretches that are a prompt's own, the last is taken.
+    A line belongs to the template if several different prompts have it. A template may change over time, so
+    where a prompt has several stretches of its own, the last is taken.
     """
     lines = [tuple(filter(None, map(str.strip, each.splitlines()))) for each in prompts]
     distinct = set(lines) - {()}

@@ -21,7 +21,7 @@ from rolloutd.search.tables import Index
 GROUPINGS = ("session", "day", "month", "model", "project", "agent")
 UNKNOWN = "unknown"
 _DATES = {"day": "%Y-%m-%d", "month": "%Y-%m"}
-_SLOT = 900  # seconds. Every time zone's days begin with one of these.
+_SLOT = 900  # Times are grouped in slots of so many seconds. Every time zone's days begin with a slot.
 
 # A fork, or a resumed session, may hold its parent's responses again. The one with most tokens counts, and of
 # equals the one in the log that began first. Beside `max`, SQLite takes the other columns from that row.
@@ -43,7 +43,7 @@ class Row(NamedTuple):
     key: str
     responses: int
     tokens: Tokens
-    path: Path | None = None  # these three are a session's
+    path: Path | None = None  # This and the next two are set only in a row for a session.
     agent: str = ""
     title: str = ""
 
@@ -78,7 +78,10 @@ class UsageReport:
 def add_up(
     sessions: Sequence[Session], by: str, wanted: Filter, progress: Progress, *, are_all: bool
 ) -> UsageReport:
-    """Add up these sessions' tokens, with their subagents'. The filter's times apply to each response."""
+    """Add up the tokens that these sessions and their subagents have spent, grouped as `by` says.
+
+    The filter's times apply to each response, and not to the session's last activity.
+    """
     entries = {session: entries_of(session) for session in sessions}
     every = [entry for each in entries.values() for entry in each]
 

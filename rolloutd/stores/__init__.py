@@ -1,4 +1,4 @@
-"""Has one package for each way of keeping a log, each with a `read` and a `write` half.
+"""Holds one package for each way of keeping a log, each with a `read` and a `write` half.
 
 This module works out which of them has a given file, so that nothing outside has to ask. It only reads;
 `methods` is the way to the halves that write.
@@ -190,9 +190,7 @@ def list_folder(
 
 
 def with_packed(listing: Listing) -> Listing:
-    """Add to the listing of a folder in a vault the files and subfolders that the vault's packs
-    have of it.
-    """
+    """Add a folder's packed files, and the subfolders that have any, to its listing, and return that."""
     listing.packed, subfolders = packed_in(listing.archive_folder)
     set_aside = {
         name for name in listing.logs if name.endswith(ASIDE) and name.removesuffix(ASIDE) in listing.packed

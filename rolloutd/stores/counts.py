@@ -52,10 +52,10 @@ def update_counts(
     found: Iterable[Path] = (),
     wait: bool = True,
 ) -> None:
-    """Add the counts of those logs that are compressed or freed, and take out those of the others.
+    """Write the token counts of the logs that are compressed or freed, and remove those of the others.
 
-    A caller that gives all of a watch's logs also gives the files and folders of counts that it has `found`.
-    Those lose the counts of logs that are gone.
+    A caller that gives all of a watch's logs also gives, in `found`, the files and folders of counts that it
+    has seen. The counts of logs that are gone are then removed from those.
     """
     by_folder = defaultdict[Path, list[Facts]](list)
     for each in logs:
@@ -92,7 +92,10 @@ def _still_right(files: dict[Path, _File], logs: list[Facts], *, are_all: bool) 
 
 
 def _add(files: dict[Path, _File], agent: Agent, log: Log, history_size: int) -> None:
-    """Read a log's counts from its history. One that is damaged gets none, and `verify` reports it."""
+    """Read a log's counts from its history, and add them to `files`.
+
+    A damaged log gets no counts, and `verify` reports it.
+    """
     own = agent.counts_file(log.source)
     assert own
     trailer = {"rolloutd": "counts", "of": os.path.relpath(log.source, own.parent), "size": history_size}
@@ -128,7 +131,10 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> _File:
-    """Return the counts in a file. One that rolloutd did not write has none, and so is never deleted."""
+    """Return the counts in a file, by the path of each log.
+
+    A file that rolloutd did not write has none, and so is never deleted.
+    """
     data, start, held = path.read_bytes(), 0, _File()
     while (at := data.find(_TRAILER, start)) >= 0 and (stop := data.find(b"\n", at) + 1):
         trailer = glance(data[at:stop])
@@ -138,7 +144,7 @@ def _read(path: Path) -> _File:
 
 
 def try_updating_counts(agent: Agent, logs: list[Log]) -> None:
-    """Update the counts of logs that a command has just changed. A failure must not fail that command."""
+    """Update the counts of logs that a command has just changed, ignoring errors so as not to fail it."""
     with suppress(OSError, RolloutdError):
         update_counts(
             agent,

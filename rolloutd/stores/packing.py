@@ -79,12 +79,15 @@ def packs_folder() -> Path:
 
 
 def packs_lock(*, wait: bool = True) -> AbstractContextManager[None]:
-    """Take the lock on the vault's packs, if there is a vault."""
+    """Return a context manager that holds the lock on the vault's packs, or does nothing with no vault."""
     return folder_lock(Path(vault_folder()), wait=wait) if os.path.isdir(vault_folder()) else nullcontext()
 
 
 def start_mirrors(candidates: Iterable[Candidate]) -> None:
-    """Make the vault's top folders for these files. Each gets a file, or a backup might leave it out."""
+    """Make the vault's top folders for these files.
+
+    Each folder is given a lock file, since a backup might leave out an empty folder.
+    """
     require_vault()
     for folder in {each.log.names.archive_folder for each in candidates}:
         top = next(each for each in (folder, *folder.parents) if each.parent == Path(vault_folder()))
@@ -96,8 +99,7 @@ def start_mirrors(candidates: Iterable[Candidate]) -> None:
 
 
 def pack_files(candidates: Iterable[Candidate], heartbeat: Heartbeat, *, parity: bool) -> set[Path]:
-    """Pack these files in their order, one pack at a time, and return the paths of the files that are
-    now in one.
+    """Pack these files in their order, one pack at a time, and return the paths of those that were packed.
 
     A file that has changed since the plan, or that cannot be read, is left as it is.
     """
@@ -124,7 +126,10 @@ def pack_files(candidates: Iterable[Candidate], heartbeat: Heartbeat, *, parity:
 
 
 def pack_arrivals(arrivals: Iterable[tuple[Candidate, Log]], heartbeat: Heartbeat, *, parity: bool) -> None:
-    """Pack other machines' copies of files that are not here, each as the candidate paired with it."""
+    """Pack other machines' copies of files that this machine does not have.
+
+    Each pair has the candidate that names the file here, and the other machine's log that gives its bytes.
+    """
 
     def pieces() -> Iterator[tuple[Member, InPack | bytes]]:
         for candidate, theirs in arrivals:
@@ -165,7 +170,10 @@ def _member(candidate: Candidate) -> Member:
 
 
 def _without_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
-    """Read a file straight from the agent's folder."""
+    """Return the member and the bytes to pack for a file that has no archive, from the agent's folder.
+
+    Return None if the file is gone, has changed since the plan, or is already stored.
+    """
     if candidate.facts.is_stored or not (file := disk.open_file(candidate.log.source)):
         return None
     with file:
@@ -182,7 +190,10 @@ def _without_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
 
 
 def _with_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
-    """Read a file from its archive, if that holds just one version and the agent's file is the same."""
+    """Return the member and the bytes to pack for a file, from its archive.
+
+    Return None unless the archive holds just one version, and the agent's file is the same or is gone.
+    """
     with candidate.log.history() as history:
         state, source, archive = history.state, history.view.source, history.view.archive
         facts = candidate.log.facts_of(history.view)
@@ -198,9 +209,9 @@ def _with_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
 
 
 def _drop_archives(taken: list[tuple[Candidate, disk.Stamp | None]]) -> None:
-    """Unlink the archives that a pack has reproduced.
+    """Unlink the archives whose contents a pack has reproduced.
 
-    One that has gained lines stays, and takes precedence.
+    An archive that has gained lines meanwhile stays, and takes precedence over the pack.
     """
     archived = ((each.log.names, stamp) for each, stamp in taken if stamp)
     for project, group in groupby(archived, lambda each: lock_folder_of(each[0].archive_folder)):
@@ -222,16 +233,19 @@ def _publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
 
 
 def _unlink(pack: Pack) -> None:
-    """Unlink a pack, its parity first, since that of a small pack can rebuild all of it."""
+    """Unlink a pack and its parity.
+
+    The parity goes first, since that of a small pack can rebuild all of it.
+    """
     disk.unlink(pack.parity)
     disk.unlink(pack.path)
     disk.sync_folder(pack.path.parent)
 
 
 def _rewrite(pack: Pack, is_kept: Callable[[Member], bool], heartbeat: Heartbeat) -> None:
-    """Replace a sound pack by one with only some of its members.
+    """Replace a sound pack by one with only the members that `is_kept` accepts and no later pack has.
 
-    A frame that loses none is copied as it is.
+    A frame that loses no member is copied as it is.
     """
     pack.require_sound()
     builder, packs = Builder(), packs_in(pack.path.parent)
@@ -256,7 +270,10 @@ def packs_holding(logs: Iterable[Log]) -> list[Pack]:
 
 
 def require_rewritable(logs: Iterable[Log]) -> None:
-    """Raise unless these logs can be taken out of their packs, which must be sound and fit the disk again."""
+    """Raise unless these logs can be taken out of their packs.
+
+    Each of those packs must be sound, and the disk must have room to write it again.
+    """
     for pack in packs_holding(logs):
         pack.require_sound()
         if (free := disk.free_space(pack.path.parent)) < (
@@ -269,7 +286,7 @@ def require_rewritable(logs: Iterable[Log]) -> None:
 
 
 def take_out_of_packs(logs: Collection[Log], heartbeat: Heartbeat) -> None:
-    """Write the packs that have any of these logs again, without them."""
+    """Remove these logs from the packs that have them, by writing those packs again without them."""
     names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
     for pack in packs_holding(logs):
         _rewrite(pack, lambda each: each.name not in names, heartbeat)
@@ -277,7 +294,7 @@ def take_out_of_packs(logs: Collection[Log], heartbeat: Heartbeat) -> None:
 
 
 def _sweep() -> None:
-    """Unlink what a kill has left: half-written files, and the parity of a pack that never got its name."""
+    """Unlink what a killed process has left: half-written files, and parity whose pack never got its name."""
     with suppress(FileNotFoundError):
         names = set(os.listdir(packs_folder()))
         for name in names:
@@ -288,9 +305,9 @@ def _sweep() -> None:
 
 
 def tidy(heartbeat: Heartbeat, *, parity: bool) -> Iterator[Exception]:
-    """Drop second copies, merge small packs, and add missing parity.
+    """Drop outdated copies of files from the packs, merge small packs, and add missing parity.
 
-    Yield the error of each pack that fails.
+    Yield an error for each pack that is not sound enough to be rewritten.
     """
     _sweep()
     failed = set[Path]()
@@ -312,8 +329,10 @@ def tidy(heartbeat: Heartbeat, *, parity: bool) -> Iterator[Exception]:
 
 
 def _due_for_rewriting(packs: Packs, failed: set[Path]) -> list[Pack]:
-    """Return several small packs of like size, or else one that has a copy of a file that a later
-    pack has.
+    """Return the packs to rewrite next, leaving out those in `failed`.
+
+    That is several small packs of like size, or else one pack with a file that a later pack has too. The list
+    is empty if nothing is due.
     """
     usable, tiers = (
         [each for each in packs.packs if each.path not in failed],
@@ -327,7 +346,10 @@ def _due_for_rewriting(packs: Packs, failed: set[Path]) -> list[Pack]:
 
 
 def _merge(packs: Packs, chosen: list[Pack], heartbeat: Heartbeat, *, parity: bool) -> None:
-    """Replace several packs by as few as will do, in their order, which keeps each frame read only once."""
+    """Replace the chosen packs by as few as will hold their members.
+
+    The members keep their order, so that each frame is read only once.
+    """
     builder = Builder()
     for pack in chosen:
         for _, session in groupby(pack.members, lambda each: each.session):
@@ -349,12 +371,13 @@ def renew_parity(pack: Pack) -> None:
 
 
 class Mending(NamedTuple):
-    """What the repair of a pack has come to, or would."""
+    """The result of repairing a pack, or in a dry run, the result that a repair would have."""
 
     pack: Path
     is_only_parity: bool = False
-    mended: int | None = None  # So many unreadable files were found elsewhere, unless parity has healed all.
-    lost: Sequence[str] = ()  # These are the names of the others.
+    # So many unreadable files were found elsewhere. It is None if the pack was sound or parity healed it.
+    mended: int | None = None
+    lost: Sequence[str] = ()  # These are the names of the unreadable files that were found nowhere.
 
 
 def needs_mending(pack: Pack) -> bool:
@@ -370,9 +393,10 @@ def needs_mending(pack: Pack) -> bool:
 
 
 def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
-    """Heal a pack from its parity, or write a new one with all that it and the agents' files still have.
+    """Heal a pack from its parity, or else replace it by a pack of every member that can still be read.
 
-    A pack that has lost a file for good is kept under another name.
+    An unreadable member is looked for in the agent's files. A pack that has lost a file for good is kept
+    under another name.
     """
     pack.require_known_version()
     if (health := pack.health()) != Health.DAMAGED:
@@ -398,8 +422,9 @@ def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
 
 
 def _found_elsewhere(member: Member) -> bytes | None:
-    """Return a lost member's bytes from the start of the agent's file, or of an archive that an
-    import made.
+    """Return the bytes of an unreadable member from another copy, or None if none has the right checksum.
+
+    They are read from the start of the agent's file, or of an archive that an import made.
     """
     top, _, rest = member.name.partition("/")
     source = Path.home() / rest if top == "home" else Path("/", rest)
@@ -418,7 +443,7 @@ def damaged_packs() -> list[Path]:
 
 
 def damaged_packs_naming(logs: Iterable[Log]) -> list[Path]:
-    """Return those of the packs that were set aside which list any of these logs."""
+    """Return the packs that `repair` has set aside and that list any of these logs."""
     names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
     return [path for path in damaged_packs() if any(each.name in names for each in Pack(path).members)]
 

@@ -12,7 +12,8 @@ from rolloutd.log.reading.reader import History
 from rolloutd.platform import disk
 
 _KEPT = 3
-_WORTH_READING_ON = 8 << 20  # bytes, rather than rebuilding a record from its chain
+# Reading on through up to so many bytes is preferred to rebuilding a record from its chain.
+_WORTH_READING_ON = 8 << 20
 _INTERVAL = 0.2
 
 
@@ -87,7 +88,8 @@ def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes
 def _settled_until(history: History) -> int:
     """Return the offset up to which the order of the history's bytes is final.
 
-    A diverted writer's next lines go before whatever the source has gained, until that is archived.
+    The next lines of a writer that was diverted to the displaced file go before whatever the source has
+    gained, until that is archived.
     """
     swap = history.state.swap
     return history.state.end.size + history.tails[0].size if swap and swap.diverted else history.size

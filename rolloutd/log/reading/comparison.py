@@ -73,7 +73,7 @@ def _first_difference(ours: Iterator[bytes], theirs: Iterator[bytes]) -> Compari
 
 
 def _with_masks_of(line: bytes, other: bytes) -> bytes:
-    """Return a line that is blank wherever it or another of its length has a mask."""
+    """Return `line` with zeros wherever it or `other`, which is of the same length, has a redacted secret."""
     for each in (line, other):
         line = patched(line, [Patch(mask.at, bytes(len(mask.data))) for mask in masks_in(each)])
     return line

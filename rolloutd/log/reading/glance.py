@@ -1,7 +1,7 @@
 """Reads a few facts from a log without reading all of it: its title, its dates and the files it points to.
 
-An agent saves a long tool result in a file, and tells the model where. A fork copies that line, and so
-goes on pointing into its parent's folder.
+A log points to a file when its agent saves a long tool result there, and tells the model where. A fork copies
+that line, and so goes on pointing into its parent's folder.
 """
 
 import os
@@ -33,7 +33,11 @@ _LONGEST_PATH = 4096
 
 
 def title_of(history: History) -> str:
-    """Return a session's title. The other side of a divergence is told apart by its last prompt."""
+    """Return a session's title.
+
+    Where two copies of a session have diverged, the title of the other side ends with its last prompt, to
+    tell the two apart.
+    """
     agent, title = history.profile(), _own_title(history)
     if agent.use == Use.RESUMED and agent.is_branch(history.view.names.source):
         last = "".join(deque(prompts_in(history), 1))
@@ -42,7 +46,10 @@ def title_of(history: History) -> str:
 
 
 def _own_title(history: History) -> str:
-    """Return the title that a log has by itself. A sealed archive has it at hand, so no line need be read."""
+    """Return a log's title, without the addition that marks the other side of a divergence.
+
+    A sealed archive stores the title, so that usually no line need be read.
+    """
     state = history.state
     if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
         return printable(shorten(given, TITLE_WIDTH))
@@ -55,7 +62,10 @@ def _own_title(history: History) -> str:
 
 
 def _kept_title(history: History) -> str:
-    """Return the title from the archive of the side file that had it, once that file is gone."""
+    """Return the title from the archive of the agent's title file, if that file is gone.
+
+    In any other case, return an empty string.
+    """
     profile, own = history.profile(), history.view.names
     if not profile.title_file or os.path.lexists(own.source.with_name(profile.title_file)):
         return ""
@@ -65,9 +75,7 @@ def _kept_title(history: History) -> str:
 
 
 def read_title(history: History) -> str:
-    """Return the title that the session was given in any of its lines, or else the user's first
-    real words.
-    """
+    """Return the title that any of the log's lines gives the session, or else the user's first real words."""
     agent = history.profile()
     given = agent.given_title(agent.title_lines(partial(_lines_with, history)))
     return printable(shorten(given or opening_of(history), TITLE_WIDTH))
@@ -101,7 +109,10 @@ def _lines_with(history: History, marks: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def has_messages(history: History) -> bool:
-    """Return whether anything was said in a log. One with only the agent's own records is a stub."""
+    """Return whether the user or the model said anything in a log.
+
+    A log with only the agent's own records is a stub.
+    """
     return any(each.role in ("user", "assistant") for each in history.messages())
 
 
@@ -113,7 +124,10 @@ def prompts_in(history: History) -> Iterator[str]:
 
 
 def project_of(history: History) -> str:
-    """Return the folder that the agent was started in, where another file or one of the first lines says."""
+    """Return the folder that the agent was started in, or an empty string if that is not known.
+
+    It is read from another of the agent's files, or else from the log's first lines.
+    """
     profile, size = history.profile(), 0
     folder = profile.project_outside(history.view.names.source)
     may_be_inside = profile.writing.names_its_project and not folder
@@ -124,13 +138,13 @@ def project_of(history: History) -> str:
 
 
 def time_in(line: bytes) -> str:
-    """Return the first time that a line names near one of its ends, or an empty string."""
+    """Return the first timestamp near either end of a line, or an empty string if there is none."""
     found = _TIME.search(line, 0, _DATED_END) or _TIME.search(line, max(0, len(line) - _DATED_END))
     return found[1].decode() if found else ""
 
 
 def last_time_in(log: Log) -> float:
-    """Return the last time that a log's final lines name, or 0 if they name none."""
+    """Return the last timestamp in a log's final lines, as Unix time, or 0 if they have none."""
     with suppress(OSError, RolloutdError, ValueError, OverflowError), log.history() as history:
         times = _TIME.findall(history.ending(_DATED_END))
         return datetime.fromisoformat(times[-1].decode()).timestamp() if times else 0
@@ -152,7 +166,7 @@ def paths_under(root: Path, chunks: Iterable[bytes]) -> set[Path]:
 
 
 class Pointers:
-    """Remembers what growing transcripts point to, so that asking again reads only their new lines."""
+    """Finds the paths that transcripts mention, and remembers them so as to read only new lines next time."""
 
     def __init__(self) -> None:
         self._known: dict[Path, tuple[disk.Stamp, set[Path]]] = {}

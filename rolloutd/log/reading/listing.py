@@ -101,8 +101,8 @@ class Listing:
 
     folder: Path
     archive_folder: Path
-    other_folders: tuple[Path, ...] = ()  # that may still hold some of its archives
-    to_move_from: list[Path] = field(default_factory=list)  # those of them that do
+    other_folders: tuple[Path, ...] = ()  # These may still hold some of its archives.
+    to_move_from: list[Path] = field(default_factory=list)  # These are the other folders that do hold some.
     logs: set[str] = field(default_factory=set)  # by source name, whatever a watch's pattern says
     entries: set[str] = field(default_factory=set)  # of `folder` itself
     archived: set[str] = field(default_factory=set)  # the logs that have an archive
@@ -130,7 +130,7 @@ class Listing:
         return [path for each in places if (path := each / RECORD_NAME) in self.own]
 
     def read_own_files_again(self) -> None:
-        """Take in the files that rolloutd or a sync tool has added since the folder was listed."""
+        """Update the listing with the files that rolloutd or a sync tool has added since it was made."""
         now = read_listing(self.folder, self.archive_folder, self.other_folders, is_agents=self.is_agents)
         self.own, self.conflict_copies = now.own, now.conflict_copies
         self.__dict__.pop("_own_by_name", None)

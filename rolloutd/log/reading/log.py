@@ -22,16 +22,22 @@ HEAD = 8192
 
 
 class Finder(Protocol):
-    """Knows which archive in a folder is whose, where logs may have been renamed. The catalog has one."""
+    """Works out which archive in a folder belongs to which log, given that logs may have been renamed.
+
+    The catalog provides the implementation.
+    """
 
     def names_for(self, view: View) -> Names:
-        """Return the names of this log's stored files, given what lies under its own name."""
+        """Return the names of a log's stored files, given a view of the files under the log's own name."""
 
     def heirs_of(self, names: Names) -> list[Path]:
-        """Return the files with no archive of their own that continue the one with these names."""
+        """Return the files that continue the archive with these names, and have no archive of their own."""
 
     def afresh(self, suspect: str) -> "Finder":
-        """Return a finder that lists the folder again, and examines that log's archive whatever its date."""
+        """Return a finder that lists the folder again.
+
+        It examines the archive of the log named `suspect`, whatever that archive's date.
+        """
 
 
 class Log:
@@ -44,7 +50,7 @@ class Log:
     def __init__(self, names: Names, method: str | None = None) -> None:
         """Describe the log with these names.
 
-        `method` is its watch's method, which decides what counts as work to be done.
+        `method` is the method of the log's watch, which decides what counts as work to be done.
         """
         self.names, self.source, self.method = names, names.source, method
         self.listing: Listing | None = None  # Without one, its folder is listed whenever that is needed.
@@ -63,7 +69,7 @@ class Log:
         return os.path.lexists(self.names.archive)
 
     def recorded_session(self) -> str:
-        """Return the id of its session, where a store has recorded that."""
+        """Return the id of the log's session if a store has recorded it, and otherwise an empty string."""
         return ""
 
     def reading_order(self) -> tuple[str, int, int]:
@@ -71,7 +77,7 @@ class Log:
         return "", 0, 0
 
     def texts_in_packs(self) -> Iterator[tuple[Path, bytes]]:
-        """Yield each pack that has a copy of the log, even an outdated one, with that copy."""
+        """Yield the path of each pack that has a copy of the log, even an outdated one, with its bytes."""
         yield from ()
 
     def whole_in_pack(self) -> InPack | None:
@@ -79,20 +85,20 @@ class Log:
         return None
 
     def other_files(self) -> list[Path]:
-        """Return its files that have no fixed name, and that only a listing of its folder shows."""
+        """Return the log's files that have no fixed name, and that only a listing of its folder shows."""
         listing = self._listed()
         return [*self._leftovers_in(listing), *self._conflict_copies_in(listing)]
 
     def leftovers(self) -> list[Path]:
-        """Return its archive's parts with their parity, and whatever a repair or a crash has left."""
+        """Return the archive's parts with their parity, and whatever a repair or a crash has left."""
         return self._leftovers_in(self._listed())
 
     def conflict_copies(self) -> list[Path]:
-        """Return a sync tool's copies of its archive or of a part. They may have lines of their own."""
+        """Return a sync tool's copies of the log's archive or its parts. They may have lines of their own."""
         return self._conflict_copies_in(self._listed())
 
     def damaged_copies(self) -> list[Path]:
-        """Return the copies of its archive that `repair` has kept."""
+        """Return the copies of the log's archive that `repair` has kept."""
         return [each for each in self.leftovers() if each.name.startswith(self.names.damaged_prefix)]
 
     def copies_of_archive(self) -> list[Path]:
@@ -123,13 +129,13 @@ class Log:
         return self
 
     def under(self, names: Names) -> Self:
-        """Return a log of the same store and folder that has those names."""
+        """Return a copy of this log, in the same store and folder, that has the given names."""
         other = copy(self)
         other.names, other.source = names, names.source
         return other
 
     def view(self, *, write: bool = False, as_named: bool = False) -> View:
-        """Open its files. With `as_named`, an archive is looked for only under the log's own name."""
+        """Open the log's files. With `as_named`, an archive is looked for only under the log's own name."""
         view = self._open(self.names, write)
         if as_named or self.finder is None:
             return view
@@ -147,7 +153,10 @@ class Log:
         return History(self.names, self.view)
 
     def head(self) -> bytes:
-        """Return its first bytes, straight from the agent's file where that is in place, or else nothing."""
+        """Return the log's first bytes, or empty bytes if they cannot be read.
+
+        They come straight from the agent's file if that has any, and otherwise from the store.
+        """
         with suppress(OSError, RolloutdError):
             if file := disk.open_file(self.source):
                 with file:
@@ -185,7 +194,10 @@ class Log:
             return self.outline()._replace(problem=problem)
 
     def listed_facts(self) -> Facts | None:
-        """Return the same for a plan, which may go by what was there when the log's folder was listed."""
+        """Return the facts about the log for a plan, or None if it does not exist.
+
+        Unlike `facts`, this may go by what was there when the log's folder was listed.
+        """
         return self.facts()
 
     def outline(self) -> Facts:
@@ -228,7 +240,7 @@ class Log:
 
 
 def list_again(logs: Iterable[Log]) -> None:
-    """Take in the copies and leftovers that have come to these logs' folders since those were listed."""
+    """Update these logs' listings with the copies and leftovers that have appeared in their folders since."""
     for listing in {id(each.listing): each.listing for each in logs if each.listing}.values():
         listing.read_own_files_again()
 

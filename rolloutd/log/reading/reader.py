@@ -91,8 +91,7 @@ def _files_now(names: Names) -> tuple[object, ...]:
 class History:
     """A snapshot of a log's whole history, open for reading: its archive, followed by its unarchived tails.
 
-    Opening raises NotFoundError if the log does not exist, and BusyError if it changes too quickly to be
-    read.
+    Opening raises NotFoundError if the log does not exist, and BusyError if it changes too quickly to read.
     """
 
     def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
@@ -224,7 +223,7 @@ class History:
         return gaps_in(self.state, self.tails, self.view.source, self.profile() if unread else None)
 
     def warnings(self) -> list[str]:
-        """Return a message for each way in which this history is less than the whole story."""
+        """Return a message for each way in which this history is incomplete, or its file was edited."""
         notes = []
         if self.first.lines:
             notes.append(
@@ -275,7 +274,10 @@ class History:
         return self.chunks(start)
 
     def versions(self) -> list[Callable[[], Iterator[bytes]]]:
-        """Return a way to read each version that the file has had, as far as the store tells them apart."""
+        """Return a function for each version that the file has had, which yields that version's bytes.
+
+        A store that does not tell versions apart gives the whole history as one.
+        """
         return [self.chunks]
 
     def glimpse(self) -> Iterator[bytes]:
@@ -292,7 +294,7 @@ class History:
     def pieces(self, is_wanted: Callable[[bytes], bool] | None = None) -> Iterator[Piece]:
         """Yield the archive's decoded records from the start.
 
-        If it is damaged, yield the good ones and then raise.
+        If the archive is damaged, yield the good records and then raise.
         """
         archive = self.view.archive
         if archive and self.view.damage:

@@ -46,7 +46,7 @@ class Tail(NamedTuple):
             yield chunk
 
     def read(self, at: int, size: int) -> bytes:
-        """Return bytes of the file as they were at opening.
+        """Return bytes of the file as they were when the history was opened.
 
         Raise BusyError if they have been overwritten and lost.
         """
@@ -64,7 +64,7 @@ class Tail(NamedTuple):
 
 
 class FixedTail(Tail):
-    """Bytes from a pack, which cannot be overwritten while they are read."""
+    """A tail whose bytes come from a pack, and so cannot be overwritten while they are read."""
 
     def read(self, at: int, size: int) -> bytes:
         return self.file.read(at, size)

@@ -52,7 +52,10 @@ def verify(log: Log, heartbeat: Heartbeat) -> Verdict:
 
 
 def check_on_disk(log: Log, heartbeat: Heartbeat) -> bool:
-    """Check every stored byte, and raise at damage. Return whether the parity should be written anew."""
+    """Check every stored byte of a log, and return whether its parity should be written anew.
+
+    Raise DamagedError if the archive or the pack is damaged.
+    """
     try:
         with log.view() as view:
             if view.damage:
@@ -78,7 +81,10 @@ def as_healable(log: Log, error: DamagedError) -> DamagedError:
 
 
 def damaged_parity(view: View, heartbeat: Heartbeat, *, outdated_too: bool = False) -> list[Path]:
-    """Return the parity files of a sound archive that are damaged. Missing ones are the plan's concern."""
+    """Return the paths of a sound archive's damaged parity files.
+
+    Missing parity is not reported, since the plan sees to that.
+    """
     return [
         path
         for file, path in view.files_with_parity()

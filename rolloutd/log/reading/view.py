@@ -138,14 +138,17 @@ class View:
         self.archive = Archive(file) if file else None
 
     def check_pack(self) -> None:
-        """Raise if the log is kept in a pack, and that does not give it back from the disk."""
+        """Raise if the log is kept in a pack, and cannot be read back from that pack on the disk."""
 
     def is_reproduced_by_pack(self) -> bool:
         """Return whether a sound pack holds the source as it is, to the byte."""
         return False
 
     def unpacked(self) -> bytes | None:
-        """Return an archive of what a pack holds of the log, unless it has an archive or is in no pack."""
+        """Return the bytes of an archive built from the log's packed copy.
+
+        Return None if the log has an archive of its own, or is in no pack.
+        """
         return None
 
     def _open(self, path: Path, write: bool = False) -> File | None:
@@ -232,7 +235,7 @@ class View:
     def may_be_edited(self) -> bool:
         """Return whether the source has changed without growing.
 
-        It was then either touched, or edited between its edges.
+        It was then either touched, or edited somewhere between its first and last bytes.
         """
         if self.source is None or not self.has_new_mtime():
             return False

@@ -25,9 +25,10 @@ _HOME, _SIGNPOST = "home", "vault"
 
 
 def existing_vaults() -> Iterator[str]:
-    """Yield each vault that is there, first the one to use.
+    """Yield the path of each vault that exists, starting with the one to use.
 
-    A service and a shell may differ in XDG_DATA_HOME, and must not start a vault each.
+    Several places are tried. The reason is that a service and a shell may differ in XDG_DATA_HOME, and they
+    must not each start a vault of their own.
     """
     yield from filter(_top_folders, [f"{data_folder()}/vault"])
     yield from filter(_top_folders, map(str, filter(None, [read_signpost(_SIGNPOST)])))
@@ -56,13 +57,13 @@ def _top_folders_as_of(vault: str, _status: tuple[int, ...]) -> list[str]:
 
 
 def remember_vault() -> None:
-    """Note where the vault is, so that its absence can later be told from there never having been one."""
+    """Record where the vault is, so that a missing vault can later be told from one that never existed."""
     if not os.path.lexists(state_folder() / _SIGNPOST) and (vault := next(existing_vaults(), None)):
         leave_signpost(_SIGNPOST, Path(vault))
 
 
 def why_vault_is_missing() -> str:
-    """Explain that a vault which has been in use is not there. Return an empty string if all is well."""
+    """Return a message if a vault has been in use and is not there now, and otherwise an empty string."""
     if (known := read_signpost(_SIGNPOST)) and not _top_folders(str(known)):
         place, record = str(known), str(state_folder() / _SIGNPOST)
     else:
@@ -83,7 +84,7 @@ def require_vault() -> None:
 
 
 def lock_folder_of(mirror: Path) -> Path:
-    """Return the folder whose lock covers this one: the mirror of its project, or else itself.
+    """Return the folder whose lock covers a folder in the vault: its project's mirror, or else itself.
 
     A session can have more folders than a process may open files, so its folders must share a lock.
     """
@@ -141,7 +142,10 @@ class Mirrors:
 
 
 def _may_be_mirrored(folder: Path) -> bool:
-    """Return whether the folder is one of an agent that can use the vault. Other agents go on without it."""
+    """Return whether the folder belongs to an agent that can use the vault.
+
+    Other agents' folders stay usable while the vault is missing.
+    """
     from rolloutd.agents import guardian_of  # Reading a log by its path usually needs no agent.
 
     guardian = guardian_of(folder)

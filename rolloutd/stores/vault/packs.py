@@ -1,8 +1,7 @@
 """Finds the files that a vault keeps in packs.
 
-Each pack's list is read once. Where several packs have a file, the latest counts, and an archive of the
-file's
-own takes precedence over them all.
+Each pack's list of members is read once. Where several packs have a file, the latest counts, and the file's
+own archive takes precedence over them all.
 """
 
 import os
@@ -22,14 +21,14 @@ _HEALTH_LASTS = 60.0  # For so many seconds, a pack that has been checked is not
 
 
 class Packed(NamedTuple):
-    """A member together with its pack, and with its share of the disk space that the pack takes."""
+    """A file in a pack: the pack, its entry for the file, and the file's share of the pack's disk space."""
 
     pack: Pack
     member: Member
     allocated: int
 
     def read(self) -> bytes:
-        """Return its bytes, also if they have moved to another pack meanwhile."""
+        """Return the file's bytes, even if they have moved to another pack meanwhile."""
         try:
             return self.pack.read(self.member)
         except FileNotFoundError:
@@ -94,11 +93,14 @@ class Packs:
 
     @property
     def with_second_copies(self) -> set[Path]:
-        """The packs that have a file which a later pack has too."""
+        """Return the paths of the packs that have a file which a later pack has too."""
         return {each.pack.path for copies in self._shadowed.values() for each in copies}
 
     def copies_of(self, name: str) -> list[Packed]:
-        """Return every copy of a file. There are several only after a kill, until the next `compact`."""
+        """Return every packed copy of a file, the latest last.
+
+        There are several only after a process was killed, and until the next `compact`.
+        """
         return [*self._shadowed.get(name, ()), *filter(None, [self.find(name)])]
 
     def health_of(self, pack: Pack) -> Health:
@@ -113,7 +115,7 @@ _known: dict[Path, tuple[object, dict[str, object], Packs]] = {}
 
 
 def packs_in(folder: Path) -> Packs:
-    """Return the packs that are in this folder now. It is listed again only if it may have changed."""
+    """Return the packs that are in this folder now, listing it again only if it may have changed."""
     status = disk.lstat(folder)
     if status is None:
         return Packs(folder, [])
@@ -147,7 +149,7 @@ def _stamp_of(path: Path) -> object:
 
 @lru_cache(256)
 def place_in_packs(mirror: Path) -> tuple[Path, str]:
-    """Return the folder of packs for a folder in a vault, and the path that members in that folder have."""
+    """Return where a vault folder's files are packed: the folder of packs, and their path within a pack."""
     parts = mirror.parts
     for at in reversed(range(1, len(parts))):
         if parts[at].startswith(("home%2F", "%2F")):
@@ -164,7 +166,7 @@ def _packs_under(vault: tuple[str, ...]) -> Path:
 
 
 def packed_in(mirror: Path) -> tuple[dict[str, Packed], set[str]]:
-    """Return the packed files of a folder in a vault by their names, and its subfolders that have any."""
+    """Return a vault folder's packed files by name, and the names of its subfolders that have any."""
     folder, name = place_in_packs(mirror)
     packs = packs_in(folder) if name else Packs(folder, [])
     return packs.files_in(name), packs.subfolders_of(name)

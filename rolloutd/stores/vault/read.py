@@ -44,7 +44,7 @@ class _VaultView(View):
     """The open files of a log in the vault.
 
     Where a pack holds the log and the agent's file has changed since, a reader is given an archive of the
-    packed bytes in memory. So all that follows is the same as for a log that was never packed.
+    packed bytes in memory. The code that reads it is then the same as for a log that was never packed.
     """
 
     def __init__(self, log: "VaultLog", *, write: bool) -> None:
@@ -114,7 +114,7 @@ def _status_of(packed: Packed) -> os.stat_result:
 
 
 def _archive_of(packed: Packed) -> bytes:
-    """Return the bytes of an archive that holds a pack's member."""
+    """Build an archive in memory that holds a packed file, and return its bytes."""
     from rolloutd.archive.encoder import Encoder  # Only a session that is resumed or changed needs these.
     from rolloutd.archive.writer import archive_in_memory
 
@@ -163,7 +163,8 @@ class VaultHistory(History):
     def _agent(self) -> "Agent":
         """Return the agent that the archive names.
 
-        This avoids `profile()`, which may read the very lines that the agent is needed to choose.
+        This avoids `profile()`, which may read the conversation. That would be circular, since the agent is
+        needed to choose the conversation's lines.
         """
         return recorded_author(self.state)
 
@@ -303,14 +304,17 @@ class VaultLog(Log):
         return packs_in(place_in_packs(self.names.archive_folder)[0])
 
     def packed(self) -> Packed | None:
-        """Return the latest copy of it that a pack has now."""
+        """Return the latest copy of the log that a pack has now, or None if no pack has one."""
         return self._packs().find(self.name_in_packs)
 
     def packed_copies(self) -> list[Packed]:
         return self._packs().copies_of(self.name_in_packs)
 
     def _as_listed(self) -> Packed | None:
-        """Return the copy in a pack that stood for the log when its folder was listed."""
+        """Return the packed copy that stood for the log when its folder was listed.
+
+        Return None if the log was in no pack, or had an archive of its own.
+        """
         listing = self.listing
         if listing is None:
             return None if os.path.lexists(self.names.archive) else self.packed()
@@ -349,7 +353,10 @@ class VaultLog(Log):
         return _VaultView(self if names is self.names else self.under(names), write=write)
 
     def listed_facts(self) -> Facts | None:
-        """Return the facts about a log that is packed or has never been kept, with no file opened."""
+        """Return the facts about the log, from its folder's listing where that is enough.
+
+        No file is opened for a log that is unchanged since it was packed, or that has never been kept.
+        """
         listing, name = self.listing, self.source.name
         if (
             listing is None
@@ -433,7 +440,10 @@ class VaultLog(Log):
 
 
 def _problem_with(packed: Packed) -> Problem | None:
-    """Describe why a member of a pack that is cut short, or of a later version, cannot be relied on."""
+    """Return why a file's pack cannot be relied on, or None if the pack turns out to be sound.
+
+    This is asked for a pack that is cut short, or that is of a later version.
+    """
     try:
         packed.pack.require_sound(packs_in(packed.pack.path.parent).health_of(packed.pack))
     except (OSError, RolloutdError) as error:

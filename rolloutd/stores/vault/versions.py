@@ -40,9 +40,9 @@ class Version(NamedTuple):
 
 
 def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
-    """Describe each line of the text, which begins at offset `start`.
+    """Return a `Line` for each line of a text that begins at offset `start` in the history.
 
-    The pattern `turn_id` finds a turn's id.
+    `turn_id` is the regular expression that finds a turn's id in a line.
     """
     lines = []
     for line in split_lines(chunks, LONGEST_PARSED_LINE):

@@ -48,7 +48,7 @@ class Vault(Method):
         return lock_folder_of(names.archive_folder)
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
-        """Take the lock, after making the folder's mirror if this is its first file."""
+        """Return the lock for a log's folder, after making the folder's mirror if this is its first file."""
         require_vault()
         disk.make_folders(names.archive_folder)
         remember_vault()
@@ -146,5 +146,5 @@ def _is_restored(state: State) -> bool:
 
 
 def _restored_mtime_ns(edit: Edit) -> int:
-    """Return a time that every filesystem can hold, and that no later write can have."""
+    """Return an mtime for a restored file that every filesystem can hold, and no later write can have."""
     return (int(edit.editor.restored_date or clock.now()) // 2 - 1) * 2 * 10**9
