@@ -21,7 +21,7 @@ def test_the_example_gives_the_defaults_and_names_every_key(tmp_path):
     assert load(tmp_path, EXAMPLE) == known_watches()
     uncommented = re.sub(r"(?m)^# (\[\[watch\]\]|\w+ = .*)$", r"\1", EXAMPLE)
     assert load(tmp_path, uncommented)[-1].profile.name == "generic"
-    assert set(re.findall(r"(?m)^(\w+) = ", uncommented)) == set(config._PARSERS)
+    assert set(re.findall(r"(?m)^(\w+) = ", uncommented)) == {*config._PARSERS, "sync_dir"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

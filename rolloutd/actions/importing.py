@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rolloutd import clock, stores
 from rolloutd.actions.batch import Task, after_changing, carry_out, see_through, time_to_settle
-from rolloutd.actions.merging import Merge, Merger
+from rolloutd.actions.merging import Merge, Merger, Takes
 from rolloutd.actions.recorded import Handled, Secrets, learn_secrets, overwrites_in
 from rolloutd.actions.redact import StructureError, carry_out_redaction, plan_redaction, targets_to_search
 from rolloutd.actions.restore import deleted_on_purpose, keep_order_of_dates, plan_restoration
@@ -126,7 +126,9 @@ def plan_import(
     ours = (
         catalog.sessions(targets_to_search(catalog, (), recursive=False)) if record.of_kind(Overwrite) else []
     )
-    return plan_merging(catalog, found, record, ours, progress, takes_removed=takes_removed)
+    return plan_merging(
+        catalog, found, record, ours, progress, Takes.REMOVED if takes_removed else Takes.NOTHING_REMOVED
+    )
 
 
 def text_of(log: Log) -> bytes:
@@ -140,8 +142,7 @@ def plan_merging(
     record: Record,
     ours: Sequence[Session],
     progress: Progress,
-    *,
-    takes_removed: bool = False,
+    takes: Takes,
     other_copies: Iterable[tuple[Key, Log]] = (),
 ) -> Import:
     """Decide on each log that was found.
@@ -149,7 +150,7 @@ def plan_merging(
     Secrets are read from those, from `ours` and from any other copies.
     """
     foreign = [each for each in found if isinstance(each, Foreign)]
-    merger, merges = Merger(catalog, foreign, record, takes_removed=takes_removed), []
+    merger, merges = Merger(catalog, foreign, record, takes), []
     for deletion in (each for each in found if isinstance(each, ForeignDeletion)):
         if deletion.deletion.rule == Rule.REQUEST:
             merger.note_deletion(*deletion)
@@ -164,7 +165,7 @@ def plan_merging(
     plan = Import(
         record, secrets, merges, passed_over, [each for each in found if isinstance(each, ForeignTitles)]
     )
-    if takes_removed:
+    if takes == Takes.REMOVED:
         taken = {each.key[:2] for each in merges if not each.error} & record.removals().keys()
         record.add(Return(*each, float(clock.now())) for each in sorted(taken))
     _require_space_for(plan.to_write)
@@ -313,6 +314,8 @@ def _update_agents_files(catalog: Catalog, merges: list[Merge]) -> None:
     for each in (each for each in merges if each.watch.profile.uses_vault and each.ours.store == "vault"):
         if path := next(filter(exists, (each.owner, each.ours.source)), None):
             in_place[path].append(each)
+        elif not each.watch.profile.resume_id(each.owner) and exists(each.ours.names.folder):
+            in_place[each.ours.source].append(each)  # It is a new note, among others that the agent has.
     if not in_place:
         return
     catalog.refresh()

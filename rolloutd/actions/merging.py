@@ -8,8 +8,8 @@ lies, so the outcome does not depend on the order in which machines import from 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from rolloutd import stores
-from rolloutd.actions.recorded import is_covered
+from rolloutd.actions.recorded import Handled, is_covered, marks_in
 from rolloutd.actions.verdicts import Outcome, Verdict, verdict_on
 from rolloutd.agents.layout import NO_PROJECT
 from rolloutd.archive.diff import split_lines
@@ -34,11 +34,19 @@ from rolloutd.log.reading.listing import Deletion, read_deletions
 from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
 from rolloutd.log.redactor import Redactor
-from rolloutd.log.spots import marks_of, shape_of
+from rolloutd.log.spots import marks_of
 from rolloutd.platform.folders import imported_folder, state_folder
 from rolloutd.policy.actions import Rule, Step
 from rolloutd.stores.record import Record, Removal, Revision
 from rolloutd.watch import Watch
+
+
+class Takes(Enum):
+    """How much an import takes of sessions that have been removed."""
+
+    NOTHING_REMOVED = auto()
+    CONTINUED = auto()  # It takes one that another machine has removed, if that has gone on since.
+    REMOVED = auto()
 
 
 @dataclass(eq=False)
@@ -84,11 +92,10 @@ class _Side(NamedTuple):
 class Merger:
     """Decides on other machines' logs one by one, allowing for those that it has already decided to take."""
 
-    def __init__(
-        self, catalog: Catalog, foreign: Sequence[Foreign], record: Record, *, takes_removed: bool
-    ) -> None:
+    def __init__(self, catalog: Catalog, foreign: Sequence[Foreign], record: Record, takes: Takes) -> None:
         self.redactor: Redactor | None = None  # This has the secrets that count as overwritten in every copy.
-        self._takes_removed, self._record = takes_removed, record
+        self._takes_removed, self._takes_continued = takes == Takes.REMOVED, takes == Takes.CONTINUED
+        self._record, self._handled = record, Handled()
         # This has the new id of each session that goes by another id here, by the path of its own log there.
         self._new_ids: dict[Path, str] = {}
         self._paths = {each.place for each in foreign}
@@ -98,7 +105,9 @@ class Merger:
         self._folders: dict[tuple[str, str], Path] = {}  # the folder of each session here, by agent and id
         self._removals, self._arriving = record.removals(), set[Path]()
         self._recorded = {each[:2] for each in record.of_kind(Removal)}
-        self._revisions = set(record.of_kind(Revision))
+        self._revisions = defaultdict[Key, list[Revision]](list)
+        for each in record.of_kind(Revision):
+            self._revisions[Key(*each[:3])].append(each)
         for watch in dict.fromkeys(each.watch for each in foreign):
             self._look_around(catalog, watch)
 
@@ -266,12 +275,10 @@ class Merger:
         fork, may_unmask, is_only_masked = b"", False, False
         for side in sides:
             verdict = verdict_on(side.text, theirs, self.redactor)
-            if (
-                not theirs.is_transcript
-                and self._revisions
-                and (later := self._by_revisions(key, side, foreign))
-            ):
-                verdict = verdict._replace(outcome=later)
+            if key in self._revisions:
+                verdict = verdict._replace(
+                    outcome=self._by_revisions(key, side.text, theirs, foreign.log, verdict)
+                )
             # Lines that went to a superseded side would be in neither `show` nor `restore`.
             has_it_all = verdict.outcome == Outcome.PRESENT and Outcome.EXTENDED not in found
             if has_it_all or not side.is_superseded:
@@ -294,15 +301,26 @@ class Merger:
             )
         return found, fork
 
-    def _by_revisions(self, key: Key, side: _Side, foreign: Foreign) -> Outcome | None:
-        """Return the outcome for a file that is rewritten whole, if the older copy is outdated."""
-        copies = [(facts.last_written, log) for log in (side.text, foreign.log) if (facts := log.facts())]
-        if len(copies) < 2 or copies[0][0] == copies[1][0]:
-            return None
-        older, newer = (_whole_text(log) for _, log in sorted(copies, key=lambda each: each[0]))
-        if older is None or older == newer or Revision(*key, shape_of(older)) not in self._revisions:
-            return None
-        return Outcome.UPDATED if copies[0][0] < copies[1][0] else Outcome.PRESENT
+    def _by_revisions(self, key: Key, ours: Log, history: History, theirs: Log, verdict: Verdict) -> Outcome:
+        """Return the outcome for a file that its agent has rewritten, given the record of its versions."""
+        is_the_same = verdict.comparison.has_all_of_ours and verdict.comparison.has_all_of_theirs
+        if (
+            is_the_same
+            or not verdict.saw_all_of_ours
+            or (history.is_transcript and verdict.outcome != Outcome.DIVERGED)
+        ):
+            return verdict.outcome
+        older, newer = sorted((ours, theirs), key=_last_written)
+        marks, written = marks_in(older), _last_written(older)
+        if marks and written < _last_written(newer):
+            for each in self._revisions[key]:
+                if (
+                    each.marks.startswith(marks)
+                    if history.is_transcript
+                    else each.marks == marks and written <= each.time
+                ):
+                    return Outcome.UPDATED if older is ours else Outcome.PRESENT
+        return verdict.outcome
 
     def _removals_of(self, key: Key) -> list[Removal]:
         return [] if self._takes_removed else self._removals.get(key[:2], [])
@@ -319,18 +337,23 @@ class Merger:
         return is_covered(key, marks, removals)
 
     def _was_removed(self, merge: Merge, theirs: History) -> bool:
-        """Return whether a file that is not here was removed, alone or with its session.
+        """Return whether a file that is not here must stay out, since it or its session was removed.
 
-        The side files that such a session has gained elsewhere stay out too. But a note that was written
-        after its removal is a new one.
+        A transcript with turns that the removed one lacked stays out of the machine that removed it. A note
+        that was written after its removal is a new one.
         """
         removals, is_side_file = self._removals_of(merge.key), merge.owner != merge.ours.source
         if is_side_file and any(each.is_whole for each in removals):
             return not (merge.owner in self._arriving or stores.log_for(merge.owner).exists())
-        times = [each.time for each in removals if each.file == merge.key.file or each.is_whole]
-        return bool(times) and (
-            theirs.is_transcript or merge.theirs.facts_of(theirs.view).last_written <= max(times)
-        )
+        if not (removals := [each for each in removals if each.file == merge.key.file or each.is_whole]):
+            return False
+        if not theirs.is_transcript:
+            return _last_written(merge.theirs) <= max(each.time for each in removals)
+        if any(each in self._handled or not each.marks for each in removals):
+            return True
+        marks = marks_of(theirs.lines_to_merge())
+        goes_on = not self._takes_continued and any(marks.startswith(each.marks) for each in removals)
+        return goes_on or is_covered(merge.key, marks, removals)
 
     def _log_for(self, place: Path, watch: Watch) -> Log:
         """Return the log that is to be at a place. Finding a folder's store is slow, so that is done once."""
@@ -364,10 +387,8 @@ def _size_of(theirs: History) -> int:
     return stored + (theirs.size - theirs.state.end.size) // 3
 
 
-def _whole_text(log: Log) -> bytes | None:
-    with suppress(OSError, RolloutdError), log.history() as history:
-        return b"".join(history.lines_to_merge()) if history.size <= 8 * LONGEST_PARSED_LINE else None
-    return None
+def _last_written(log: Log) -> float:
+    return facts.last_written if (facts := log.facts()) else 0
 
 
 def _was_redacted_unrecorded(source: Path) -> bool:

@@ -1,6 +1,6 @@
 """Lists the agents that rolloutd knows, and finds the one that a folder or a log belongs to.
 
-Each agent has a module of its own. docs/agents.md says how to add one.
+Each agent has a module of its own. docs/design.md says how to add one.
 """
 
 from pathlib import Path

@@ -13,6 +13,7 @@ from rolloutd.agents.conversation.messages import Message
 from rolloutd.agents.conversation.tokens import tokens_in
 from rolloutd.agents.counts import Record, cut_to, records_with, shape
 from rolloutd.agents.layout import UUID
+from rolloutd.agents.live import is_alive, record_in
 from rolloutd.agents.places import Use
 from rolloutd.agents.reader import kinds
 from rolloutd.jsonline import COUNTS, as_dict, as_list, as_text, glance
@@ -117,12 +118,8 @@ class ClaudeCode(Agent):
 
     def is_running(self, log: Path) -> bool:
         root = self.nearest_root(log.parent)
-        for path in root.parent.glob("sessions/*.json") if root else ():
-            with suppress(OSError, ValueError, OverflowError):
-                if glance(path.read_bytes()).get("sessionId") == log.stem:
-                    os.kill(int(path.stem), 0)
-                    return True
-        return False
+        listed = root.parent.glob("sessions/*.json") if root else ()
+        return any(record_in(each).get("sessionId") == log.stem and is_alive(each.stem) for each in listed)
 
     def counts_file(self, log: Path) -> Path | None:
         project = next((each for each in log.parents if each.parent.name == _PROJECTS), log.parent)

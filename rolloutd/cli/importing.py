@@ -201,10 +201,13 @@ def _choose_folder(folder: Path | None, *, yes: bool) -> None:
 def _say_synced(report: action.SyncReport) -> None:
     counts = report.imported.sessions() if report.imported else Counter()
     taken = Counter({each: count for each, count in counts.items() if each in WRITTEN})
+    written = [each.outcome for each in report.imported.to_write] if report.imported else []
     others = listed([name_of(each) for each in report.others]) if report.others else "no other machine yet"
     say(f"Synced with {others}, through {short_path(report.folder)}.", bold=True)
     lines = {
         f"Took in {plural(taken.total(), 'session')}: {_in_words(taken)}.": taken,
+        f"Took in {plural(len(written), 'file')}.": written and not taken,
+        "Where two copies have diverged, both are kept.": Outcome.DIVERGED in written,
         "Redacted here what was redacted elsewhere.": report.imported and report.imported.redacted_here,
         f"Deleted {plural(report.removed, 'session')} that another machine had removed.": report.removed,
         f"Backed up {plural(report.published, 'file')}.": report.published,

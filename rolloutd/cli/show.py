@@ -131,7 +131,7 @@ def say_markdown(message: Message, *, full: bool) -> None:
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[SESSION | WORDS...]", shell_complete=complete_session)
+@click.argument("session", nargs=-1, metavar="[SESSION | WORDS...]", shell_complete=complete_session)
 @lines_option
 @click.option(
     "--around", "near", type=click.IntRange(1), metavar="LINE", help="Only the turns near this line."
@@ -147,7 +147,7 @@ def say_markdown(message: Message, *, full: bool) -> None:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one message a line, as JSON, unfolded.")
 def show(
-    words: tuple[str, ...],
+    session: tuple[str, ...],
     lines: Range | None,
     near: int | None,
     dialogue: bool,
@@ -172,7 +172,7 @@ def show(
         raise click.UsageError("Give --markdown or --json, not both.")
     shown, responses, omissions = 0, Responses(), _Omissions()
     notes: list[str] = []
-    with _log_meant(words).history() as history, nullcontext() if as_json else paged():
+    with _log_meant(session).history() as history, nullcontext() if as_json else paged():
         source = history.view.names.source
         secrets = Secrets(history, masks=markdown if redact is None else redact, is_required=bool(redact))
         if markdown:

@@ -21,7 +21,7 @@ WHILE_IT_RUNS = 0.5  # So many seconds pass between two looks at a process that 
 _LONGEST_AWAITED = 600.0  # After so many seconds of packing, the worker keeps old files in its own way.
 _PACK_EVERY = 3600.0
 # A sync starts every minute. One that is slow starts after so many times as long as it took, up to a limit.
-_SYNC_EVERY, _SYNC_REST, _SYNC_AT_LEAST_EVERY = 60.0, 100, 240.0
+_SYNC_EVERY, _SYNC_REST, _SYNC_AT_LEAST_EVERY = 60.0, 60, 240.0
 
 
 class Outcome(NamedTuple):

@@ -2,13 +2,17 @@
 
 A spot is a position and a length within a line, or within the start of a file that is not JSON lines. To tell
 that line or file from any other, the spot has a hash of its *shape*: the places of its quotes, backslashes
-and line ends, and a line's ids and times. No redaction can change those, so the shape is the same before and
-after any number of redactions, and it tells nothing about a secret.
+and line ends, and a line's ids, times and numbers. No redaction can change those, so the shape is the same
+before and after any number of redactions, and it tells nothing about a secret.
+
+Reading the wrong text from a spot would get that text overwritten. So a line that has no id or time of its
+own is known by the lines before it, back to one that has.
 """
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,7 +30,8 @@ _BLANKED = bytes(each if each in _LEFT_BY_MASKS else ord("x") for each in range(
 _FEWEST_LANDMARKS = 4  # With fewer quotes and line ends, a shape only counts if it is that of a whole file.
 _CONTEXT = 256  # The shape of a file's start reaches so many bytes past the secret.
 _ALL_UP_TO = 8  # A log may repeat a secret on every line. After so many spots, ever fewer are recorded.
-_MARK_SIZE = 4
+_MARK_SIZE, _LOOK_BACK = 4, 8
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z-]*")
 
 
 class Spot(NamedTuple):
@@ -44,11 +49,25 @@ def shape_of(text: bytes) -> str:
     return xxh3_64_hexdigest(text.translate(_BLANKED))
 
 
-def _shape_of_line(line: bytes) -> str:
+def _shape_of_line(line: bytes) -> tuple[str, bool]:
+    """Return a line's shape, and whether the line has an id or a time that tells it from others."""
     record = glance(line)
     holders = (record, *map(as_dict, record.values()))
     fixed = [value for each in holders for key, value in each.items() if key in FIELDS and type(value) is str]
-    return xxh3_64_hexdigest(line.rstrip(b"\n").translate(_BLANKED) + dump(fixed))
+    times = [each for each in record.values() if type(each) is str and _TIME.fullmatch(each)]
+    numbers = [each for each in record.values() if type(each) in (int, float)]
+    shape = xxh3_64_hexdigest(line.rstrip(b"\n").translate(_BLANKED) + dump([fixed, times, numbers]))
+    return shape, bool(times or any(record.get(key) for key in ("uuid", "id", "timestamp")))
+
+
+def _shape_of_last(lines: Sequence[bytes]) -> str:
+    """Return the shape by which the last of these lines is known, or an empty string if none is safe."""
+    shapes = []
+    for shape, is_distinct in map(_shape_of_line, reversed(lines)):
+        shapes.append(shape)
+        if is_distinct:
+            return xxh3_64_hexdigest("".join(shapes).encode())
+    return ""
 
 
 def marks_of(text: Iterable[bytes]) -> str:
@@ -56,7 +75,7 @@ def marks_of(text: Iterable[bytes]) -> str:
 
     The marks of a shorter copy of a file begin those of a longer.
     """
-    return "".join(_shape_of_line(line)[:_MARK_SIZE] for line in split_lines(text, LONGEST_PARSED_LINE))
+    return "".join(_shape_of_line(line)[0][:_MARK_SIZE] for line in split_lines(text, LONGEST_PARSED_LINE))
 
 
 def _has_landmarks(text: bytes) -> bool:
@@ -81,20 +100,20 @@ def spots_in(history: History, redactor: Redactor) -> list[Spot]:
         return times[secret] <= _ALL_UP_TO or times[secret].bit_count() == 1
 
     for version in history.versions():
-        patches, at, in_text = redactor.patches_in(version()), 0, dict[Patch, None]()
+        patches, at, latest = redactor.patches_in(version()), 0, deque[bytes](maxlen=_LOOK_BACK)
+        in_text = [] if has_lines else patches
         for line in split_lines(version(), LONGEST_PARSED_LINE) if patches and has_lines else ():
+            latest.append(line)
             own, size = within(patches, at, len(line)), len(line.rstrip(b"\n"))
-            if wanted := [each for each in own if is_recorded(line[each.at : each.stop])]:
-                if glance(line):
-                    spots += (
-                        Spot(True, size, _shape_of_line(line), each.at, len(each.data)) for each in wanted
-                    )
-                else:
-                    in_text |= {each: None for each in patches if each.stop > at and each.at < at + size}
+            if own := [each for each in own if is_recorded(line[each.at : each.stop])]:
+                if not glance(line):
+                    in_text += (each for each in patches if each.stop > at and each.at < at + size)
+                elif shape := _shape_of_last(latest):
+                    spots += (Spot(True, size, shape, each.at, len(each.data)) for each in own)
             if (at := at + len(line)) >= patches[-1].stop:
                 break
-        start = _start_of(version()) if in_text or (patches and not has_lines) else b""
-        for each in in_text if has_lines else patches:
+        start = _start_of(version()) if in_text else b""
+        for each in in_text:
             if each.stop <= len(start) and (has_lines or is_recorded(start[each.at : each.stop])):
                 text = part if _has_landmarks(part := start[: each.stop + _CONTEXT]) else start
                 spots.append(Spot(False, len(text), shape_of(text), each.at, len(each.data)))
@@ -102,23 +121,38 @@ def spots_in(history: History, redactor: Redactor) -> list[Spot]:
 
 
 def secrets_at(history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot, str]]:
-    """Yield the secrets that still stand at these spots, in any version of a file."""
-    by_size = defaultdict[int, list[Spot]](list)
-    for each in (each for each in spots if each.in_line):
-        by_size[each.size].append(each)
-    in_text = [each for each in spots if not each.in_line]
+    """Yield the secrets that still stand at these spots, in any version of a file.
+
+    Versions of a plain text may have one shape. If they differ at a spot, nothing is read from there.
+    """
+    by_size, in_text = defaultdict[int, list[Spot]](list), dict[Spot, dict[bytes, bytes]]()
+    for each in spots:
+        if each.in_line:
+            by_size[each.size].append(each)
+        else:
+            in_text[each] = {}
     for version in history.versions():
-        for line in split_lines(version(), LONGEST_PARSED_LINE) if by_size else ():
-            if alike := by_size.get(len(line) - line.endswith(b"\n")):
-                shape = _shape_of_line(line)
-                yield from (
-                    (each, text) for each in alike if each.shape == shape for text in _read(line, each)
-                )
+        yield from _secrets_in_lines(version(), by_size)
         start = _start_of(version()) if in_text else b""
-        for each in in_text:
+        for each, found in in_text.items():
             part = start[: each.size]
             if shape_of(part) == each.shape and (len(start) == each.size or _has_landmarks(part)):
-                yield from ((each, text) for text in _read(part, each))
+                found[part[each.at : each.at + each.length]] = part
+    # A redaction that was killed may have left the secret in the agent's file alone.
+    if (source := history.view.source) and history.state.source.lean_size:
+        yield from _secrets_in_lines(source.chunks(0, source.size()), by_size)
+    for each, found in in_text.items():
+        yield from ((each, text) for part in found.values() if len(found) == 1 for text in _read(part, each))
+
+
+def _secrets_in_lines(text: Iterable[bytes], by_size: dict[int, list[Spot]]) -> Iterator[tuple[Spot, str]]:
+    latest = deque[bytes](maxlen=_LOOK_BACK)
+    for line in split_lines(text, LONGEST_PARSED_LINE) if by_size else ():
+        latest.append(line)
+        if (alike := by_size.get(len(line) - line.endswith(b"\n"))) and (shape := _shape_of_last(latest)):
+            yield from (
+                (each, secret) for each in alike if each.shape == shape for secret in _read(line, each)
+            )
 
 
 def _read(text: bytes, spot: Spot) -> Iterator[str]:

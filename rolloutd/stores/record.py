@@ -53,12 +53,13 @@ class Overwrite(NamedTuple):
 
 
 class Revision(NamedTuple):
-    """An agent has rewritten a file that had this shape, so a copy which still has it is outdated."""
+    """An agent has rewritten a file, so a copy of the earlier version is outdated."""
 
     agent: str
     session: str
     file: str
-    shape: str
+    marks: str  # These are the earlier version's.
+    time: float  # That was published then. A copy that was written later is an edit, whatever its marks.
 
 
 class Origin(NamedTuple):

@@ -301,7 +301,7 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(there, tmp
     assert index > 4
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.long) for each in range(1, 4))])
 def test_three_machines_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=25)
 

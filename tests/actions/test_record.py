@@ -202,3 +202,29 @@ def test_files_that_are_no_sessions_are_counted_once_they_are_many(here, there):
     for number in range(30):
         write_log(there.home / f".codex/skills/{number}/SKILL.md", b"# a skill\n")
     assert len(here.run("import", there.home).output.splitlines()) < 8
+
+
+def test_a_line_with_no_id_is_not_taken_for_another_of_its_shape(here, there):
+    def prompt(number, text):
+        return turns(number) + jsonl(
+            {"type": "last-prompt", "lastPrompt": text.ljust(40, "."), "sessionId": SESSION}
+        )
+
+    for machine in (here, there):
+        machine.write(
+            prompt(1, f"the key is {SECRET}") + prompt(2, "now please refactor the whole retry loop")
+        )
+    redact(SECRET)
+    expected = here.transcripts()
+    assert there.take(here.vault) == here.take(there.vault) == ["present"]
+    assert here.transcripts() == there.transcripts() == expected and holders(there) == []
+
+
+def test_another_version_of_a_note_is_not_read_for_a_secret(here, there):
+    there.write(turns(1))
+    for days, text in ((2, "swordfish"), (1, "hunter234")):
+        write_log(here.projects / "-app/memory/MEMORY.md", f"The password is {text}.\n".encode(), days * DAY)
+        here.run("compact")
+    redact("hunter234")
+    here.take(there.vault)
+    assert holders(here, b"swordfish")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.acts import archive_of, cli, cli_json
 from tests.support.agent_homes import claude_session, rollout
-from tests.support.logs import conversation, request, snapshot, write_log
+from tests.support.logs import RECORDS, conversation, request, snapshot, write_log
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_session_goes_from_the_vault_with_its_companions(home, cleaned_up):
     for each in [running, *list(files) * cleaned_up]:
         each.unlink()
     assert cli_json("rm", "c1", "--yes")["sessions"][0]["companions"] == 3
-    assert names(home / ".claude") == [] and set(names(home / ".local")) == {".rolloutd.deleted"}
+    assert names(home / ".claude") == [] and set(names(home / ".local")) == RECORDS
     assert len(cli_json("ls", "--deleted")["deleted"]) == 4
 
 

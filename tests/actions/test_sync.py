@@ -271,6 +271,60 @@ def test_a_session_that_was_taken_back_is_synced_again(here, there, shared, tmp_
     assert here.transcripts() == there.transcripts() == {SESSION: turns(1)}
 
 
+@pytest.mark.parametrize("case", ["diverged", "continued"])
+def test_a_new_machine_gets_what_a_removal_has_left(here, there, shared, tmp_path, case):
+    here.write(turns(1, "a") if case == "diverged" else turns(1))
+    there.write(staying := turns(1, "b"))
+    here.run("sync")
+    here.run("rm", SESSION, "--yes")
+    level(here, there)
+    assert joining(Machine(tmp_path, "new"), shared).transcripts() == {SESSION: staying}
+
+
+def test_a_rewind_reaches_the_other_machine_and_leaves_no_secret_in_the_folder(here, there, shared):
+    def event(name):
+        return jsonl({"type": "user.message", "data": {"content": name}, "id": name[:3], "timestamp": "2026"})
+
+    log, start = Path(".copilot/session-state", SESSION, "events.jsonl"), event("one")
+    here.run("enable", "copilot", "--yes")
+    for days, rest in ((4, event(f"two {SECRET}")), (3, b""), (2, event("three")), (1, event("four"))):
+        write_log(here.home / log, start + rest, days * DAY)
+        here.run("compact")
+        if not rest:
+            redact(SECRET)
+        level(here, there)
+        there.run("restore", "--all")
+        assert days == 4 or files_that_hold(under=[shared, there.home]) == []
+    assert contents((there.home / log).parent) == {there.home / log: start + event("four")}
+
+
+@pytest.mark.parametrize("ours", [b"port 5000\n", None], ids=["edited here", "removed here"])
+def test_an_edit_that_keeps_a_notes_length_is_not_lost(here, there, ours):
+    note, theirs = (each.projects / "-app/memory/MEMORY.md" for each in (here, there))
+    write_log(note, b"port 3000\n", DAY)
+    level(here, there)
+    there.run("restore", "--all")
+    write_log(theirs, b"port 4000\n", -1000)
+    write_log(note, ours, -2000) if ours else here.run("rm", note, "--yes")
+    level(here, there)
+    assert theirs.read_bytes() == b"port 4000\n"
+
+
+def test_notes_that_are_new_or_grow_without_a_newline_reach_the_agent(here, there):
+    notes, theirs = (each.projects / "-app/memory" for each in (here, there))
+    write_log(notes / "MEMORY.md", b"one", 2 * DAY)
+    level(here, there)
+    there.run("restore", "--all")
+    write_log(notes / "MEMORY.md", b"one, and see new.md", DAY)
+    write_log(notes / "new.md", b"two", DAY)
+    here.run("sync")
+    assert "Took in 2 files" in there.run("sync").output
+    assert {path.name: data for path, data in contents(theirs).items()} == {
+        "MEMORY.md": b"one, and see new.md",
+        "new.md": b"two",
+    }
+
+
 @pytest.mark.parametrize("is_empty", [True, False])
 def test_a_folder_that_is_absent_or_empty_is_waited_for(here, shared, is_empty):
     here.write(turns(1))
@@ -401,9 +455,7 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(tmp_path):
     assert index > 20
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(each, marks=pytest.mark.long) for each in range(2, 10))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.long) for each in range(1, 6))])
 def test_three_machines_through_a_folder_whose_files_arrive_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=60)
 

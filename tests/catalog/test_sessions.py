@@ -7,7 +7,7 @@ import pytest
 from tests.support.acts import cli, cli_json, history, json_lines
 from tests.support.agent_homes import claude_says, claude_session, clean_up, jsonl, rollout
 from tests.support.daemon import configure
-from tests.support.logs import conversation, snapshot, write_log
+from tests.support.logs import RECORDS, conversation, snapshot, write_log
 
 ID = "3f2a1111-2222-4333-8444-555566667777"
 
@@ -18,7 +18,7 @@ def keep():
 
 
 def names_left(home):
-    return {path.name for path in snapshot(home)} - {"config.toml", ".rolloutd.deleted"}
+    return {path.name for path in snapshot(home)} - {"config.toml", *RECORDS}
 
 
 @pytest.fixture

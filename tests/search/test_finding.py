@@ -67,6 +67,7 @@ def test_what_a_query_finds(chats):
 def test_a_row_says_which_session_it_is(chats):
     (found,) = cli_json("search", "rounding")["sessions"]
     assert found == {
+        "machine": None,
         "path": str(chats[0]),
         "id": whole_id(1),
         "title": "The Swiss invoices need rounding",

@@ -1,4 +1,4 @@
-"""The three machines of the import test, with many more seeds and steps.
+"""The three machines of the import and sync tests, with many more seeds and steps.
 
 python -m tests.soak.machines 100
 """
@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import shared_folder, three_machines
 from tests.support.clock import skip_waits
-from tests.support.three_machines import play
 
 
 def main():
@@ -23,7 +23,7 @@ def main():
         top = os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="soak-")
         os.environ["ROLLOUTD_SOCKET"] = f"{top}/socket"
         print(f"Seed {seed}, in {top}, which stays if it fails.", flush=True)
-        play(Path(top), seed, steps=60)
+        (shared_folder if seed % 2 else three_machines).play(Path(top), seed, steps=100 if seed % 2 else 60)
         shutil.rmtree(top)
     print("No turn is lost, importing again changes nothing, and nothing removed or redacted came back.")
 

@@ -12,11 +12,11 @@ from tests.support.cases import CASES
 from tests.support.daemon import configure
 from tests.support.damage import flip, parity_files, without_parity
 from tests.support.faults import Crash, Point, intercepted, killed_at
-from tests.support.logs import agents_files, append, snapshot
+from tests.support.logs import RECORDS, agents_files, append, snapshot
 
 ROT = b"<rot>"
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(24) + bytes(4072)
-BOOKKEEPING = {"config.toml", ".rolloutd.deleted", ".rolloutd.lock"}
+BOOKKEEPING = {"config.toml", ".rolloutd.lock", *RECORDS}
 
 
 def for_each(cases):

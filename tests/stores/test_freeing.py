@@ -20,7 +20,7 @@ from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import claude_says, claude_session, jsonl
 from tests.support.daemon import configure, daemon
 from tests.support.faults import Crash, Point, intercepted, killed_at
-from tests.support.logs import DAY, agents_files, append, noise, write_log
+from tests.support.logs import DAY, RECORDS, agents_files, append, noise, write_log
 from tests.support.mounting import mounted, needs_fuse
 from tests.support.waiting import eventually
 from tests.support.worker import run_for
@@ -316,7 +316,7 @@ def test_rm_takes_all_of_a_freed_session(home):
     cli("rm", "c1", "--yes")
     assert {each.name for each in (home / ".local/share").rglob("*") if each.is_file()} == {
         ".rolloutd.lock",
-        ".rolloutd.deleted",
+        *RECORDS,
     }
 
 

@@ -19,6 +19,10 @@ def workload(name, lines, seed=1, **shape):
     return tuple(generate(name, lines, seed, **shape))
 
 
+# These are all that `rm` leaves of a session.
+RECORDS = {".rolloutd.deleted", "rolloutd-record.jsonl", "record.lock", "handled"}
+
+
 def compact_json(value):
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 

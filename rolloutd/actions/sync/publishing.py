@@ -20,12 +20,14 @@ from rolloutd.heartbeat import Heartbeat
 from rolloutd.log.reading.comparison import BEING_WRITTEN, Text, compare
 from rolloutd.log.reading.log import Log
 from rolloutd.log.redactor import Redactor, masking
-from rolloutd.log.spots import shape_of
+from rolloutd.log.spots import marks_of
 from rolloutd.platform import disk
 from rolloutd.search.entries import hash_of
 from rolloutd.stores.record import Record, Revision
 from rolloutd.stores.shared.read import Share, SharedLog
 from rolloutd.stores.shared.write import Piece, pieces_of
+
+_ROUNDING_NS = 10**6
 
 
 class LocalFile(NamedTuple):
@@ -66,6 +68,7 @@ class Publisher:
 
     def __init__(self, share: Share, record: Record, redactor: Redactor | None) -> None:
         self._share, self._record, self._redactor = share, record, redactor
+        self._now_ns = round(clock.now() * 1e9)
         self.dropped = set[str]()
         self.written = list[Member]()  # These describe the files that have gained pieces, with their sizes.
         self.unfinished = set[str]()  # These files are to be looked at again.
@@ -99,7 +102,7 @@ class Publisher:
         if not (facts := file.log.listed_facts()):
             return
         session = file.agent.resume_id(file.owner) if file.owner else ""
-        member = Member(file.name, session, file.agent.name, round(facts.last_written * 1e9))
+        member = Member(file.name, session, file.agent.name, round(facts.last_written * 1e9), self._now_ns)
         packed = file.log.whole_in_pack()
         if packed and not self._redactor and file.name not in self._share.files:
             self.written.append(member._replace(size=packed.member.size))
@@ -117,12 +120,35 @@ class Publisher:
                 self.unfinished.add(file.name)
                 size = _size_of_whole_lines(text())
             old = self._share.files.get(file.name)
-            if old and history.is_transcript and size < old.size and _is_cut_short(text, old):
+            is_accident = history.is_transcript and not history.has_older_version
+            if (
+                old
+                and is_accident
+                and size < old.size
+                and _is_cut_short(text, masking(self._redactor, old.chunks))
+            ):
+                yield from self._pieces_masked(old)
                 return
-            if old and not history.is_transcript and not _continues(text(), old):
-                with suppress(OSError, RolloutdError):
-                    self._record.add([Revision(*file.key, shape_of(b"".join(old.chunks())))])
+            if (
+                old
+                and file.agent.uses_vault
+                and not ((history.is_transcript or size == old.size) and _continues(text(), old))
+            ):
+                self._note_revision(file.key, old, marks_of(text()) if history.is_transcript else "")
             yield from self._pieces_of_text(member._replace(mode=mode, size=size), text)
+
+    def _note_revision(self, key: Key, old: SharedLog, marks_now: str) -> None:
+        """Record that the share's version of a file is outdated, unless a transcript was only redacted."""
+        with suppress(OSError, RolloutdError):
+            if not (marks_now and marks_now.startswith(marks_of(old.chunks()))):
+                published = max(old.latest.mtime_ns + _ROUNDING_NS, old.latest.newest_ns) / 1e9
+                self._record.add([Revision(*key, marks_of(old.chunks()), published)])
+
+    def _pieces_masked(self, log: SharedLog) -> Iterator[Piece]:
+        """Yield a file of the share anew, if it holds a redacted secret."""
+        if self._redactor:
+            member = log.latest._replace(name=log.name, size=log.size)
+            yield from self._pieces_of_text(member, masking(self._redactor, log.chunks))
 
     def _pieces_of_text(self, member: Member, text: Text) -> Iterator[Piece]:
         """Yield what the share lacks of the first `member.size` bytes of a text."""
@@ -138,8 +164,7 @@ class Publisher:
         """Yield anew those files that only the share still has, and that hold a redacted secret."""
         orphans = (self._share.files[each] for each in names if each not in self.dropped and self._redactor)
         for log in sorted(orphans, key=SharedLog.reading_order):
-            member = log.latest._replace(name=log.name, size=log.size)
-            yield from self._pieces_of_text(member, masking(self._redactor, log.chunks))
+            yield from self._pieces_masked(log)
 
     def pieces_for_record(self) -> Iterator[Piece]:
         """Yield what the share lacks of the record.
@@ -189,8 +214,8 @@ def _continues(text: Iterator[bytes], old: SharedLog) -> bool:
     return True
 
 
-def _is_cut_short(text: Text, old: SharedLog) -> bool:
+def _is_cut_short(text: Text, old: Text) -> bool:
     """Return whether a transcript is only the start of what the share has, which must then stay."""
     with suppress(OSError, RolloutdError):
-        return compare(text, old.chunks).has_all_of_ours
+        return compare(text, old).has_all_of_ours
     return False

@@ -9,14 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rolloutd import clock
 from rolloutd.actions.recorded import Handled, is_covered, marks_in
 from rolloutd.actions.rm import Deletion, plan_deletion
-from rolloutd.actions.sync.state import SyncState
-from rolloutd.catalog.keys import key_of_member
+from rolloutd.actions.sync.state import Delivery, SyncState
+from rolloutd.catalog.keys import agent_of, key_of_member
 from rolloutd.catalog.sessions import Session
 from rolloutd.errors import RefusedError, RolloutdError
 from rolloutd.log.reading.log import Log
 from rolloutd.stores.record import Record, Removal
+from rolloutd.units import DAY
+
+_NAMED_FOR, _ROUNDING = 30 * DAY, 0.001
 
 
 @dataclass
@@ -34,10 +38,10 @@ def plan_following(record: Record, sessions: Iterable[Session], state: SyncState
         entries = removals.get(key_of_member(session.members[0])[:2], [])
         for part in _parts_named(session, entries):
             why = _follow(part, entries, state, plan)
-            if why and not all(each in handled for each in entries):
+            if why and any(each not in handled and clock.now() - each.time < _NAMED_FOR for each in entries):
                 plan.notes.append(
-                    f'"{part.title() or part.id}" was removed on another machine, and stays here '
-                    f"since {why}. `rolloutd rm {part.id}` deletes it."
+                    f'Another machine has removed its copy of "{part.title() or part.id}". This one stays, '
+                    f"since {why}. If you do not want it, run `rolloutd rm {part.id}`."
                 )
     return plan
 
@@ -53,11 +57,14 @@ def _parts_named(session: Session, entries: list[Removal]) -> list[Session]:
 def _follow(part: Session, entries: list[Removal], state: SyncState, plan: Following) -> str:
     """Add to the plan what is to become of one session or file, and return why it stays, if that is news."""
     own = [each for each in part.members if not each.is_side_file] or part.members[:1]
+    is_transcript = agent_of(own[0]).appends_to(own[0].log.source)
     if not all(is_covered(key_of_member(each), marks_in(each.log), entries) for each in own):
-        return "it has other turns" if part.is_conversation and not part.whole else ""
-    plan.withheld.update(each.source for each in part.logs)
-    if not all(_size_of(each.log) in state.sizes_delivered(each.log.source) for each in own):
-        return "its agent wrote it here. It is no longer backed up"
+        return "it has turns of its own" if is_transcript and not part.whole else ""
+    was_delivered = all(_is_as_delivered(each.log, state.delivery_of(each.log.source)) for each in own)
+    if was_delivered or is_transcript:  # A note's marks do not show every edit.
+        plan.withheld.update(each.source for each in part.logs)
+    if not was_delivered:
+        return "its agent wrote it here" + ". It is no longer backed up" * is_transcript
     try:
         plan.deletions.append(plan_deletion(part, is_watched=True))
     except RefusedError as error:
@@ -65,7 +72,9 @@ def _follow(part: Session, entries: list[Removal], state: SyncState, plan: Follo
     return ""
 
 
-def _size_of(log: Log) -> int | None:
+def _is_as_delivered(log: Log, delivery: Delivery) -> bool:
     with suppress(OSError, RolloutdError), log.history() as history:
-        return sum(map(len, history.lines_to_merge()))
-    return None
+        is_newer = log.facts_of(history.view).last_written > delivery.written + _ROUNDING
+        may_be_edited = history.has_older_version or not history.is_transcript
+        return sum(map(len, history.lines_to_merge())) in delivery.sizes and not (is_newer and may_be_edited)
+    return False

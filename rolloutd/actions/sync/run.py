@@ -15,11 +15,12 @@ from typing import IO
 
 from rolloutd import clock, stores
 from rolloutd.actions.importing import Import, carry_out_import, plan_merging
+from rolloutd.actions.merging import Takes
 from rolloutd.actions.recorded import Handled
 from rolloutd.actions.rm import remove
 from rolloutd.actions.sync.publishing import LocalFile, Publisher, files_of
 from rolloutd.actions.sync.removals import plan_following
-from rolloutd.actions.sync.state import SyncState, name_of
+from rolloutd.actions.sync.state import Delivery, SyncState, name_of
 from rolloutd.actions.verdicts import Outcome
 from rolloutd.agents import AGENTS, GENERIC
 from rolloutd.archive.pack import Member
@@ -205,7 +206,7 @@ class _Run:
             for pair in self._with_keys(share, filter(is_named, share.files.values()))
         )
         plan = plan_merging(
-            self.catalog, found, self.record, self.sessions, self.progress, other_copies=may_hold
+            self.catalog, found, self.record, self.sessions, self.progress, Takes.CONTINUED, may_hold
         )
         self._note_deliveries(plan)
         carry_out_import(self.catalog, plan, self.progress)
@@ -287,11 +288,11 @@ class _Run:
         for merge in plan.to_write:
             theirs, source, agent = merge.theirs, merge.ours.source, merge.watch.profile
             assert isinstance(theirs, SharedLog)
-            sizes = self.state.sizes_delivered(source)
+            sizes, written = self.state.delivery_of(source).sizes, theirs.latest.mtime_ns / 1e9
             if merge.outcome in (Outcome.ADDED, Outcome.DIVERGED):
-                self.state.note_delivery(source, [theirs.size])
+                self.state.note_delivery(source, Delivery([theirs.size], written))
             elif merge.shared in sizes or (sizes and merge.outcome == Outcome.UPDATED):
-                self.state.note_delivery(source, [merge.shared, theirs.size])
+                self.state.note_delivery(source, Delivery([merge.shared, theirs.size], written))
             if (
                 merge.outcome == Outcome.DIVERGED
                 and (session := agent.resume_id(source))

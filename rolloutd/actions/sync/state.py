@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from xxhash import xxh3_64_hexdigest
 
@@ -35,6 +35,13 @@ def _this_home() -> str:
     return f"{system}:{state_folder().stat().st_ino}"
 
 
+class Delivery(NamedTuple):
+    """What a file is like as long as only sync has written to it."""
+
+    sizes: list[int]  # There are two, since a kill may have come before the last change or after it.
+    written: float
+
+
 @dataclass
 class SyncState:
     """Losing this costs one slower sync, under a new id.
@@ -52,7 +59,7 @@ class SyncState:
     record_size: int = -1  # So many entries were acted on. It is -1 while anything remains to be tried again.
     published: list[int] = field(default_factory=list)  # These are the files here that its share has.
     seen: list[int] = field(default_factory=list)  # These are the others' files that need no further look.
-    delivered: dict[str, list[int]] = field(default_factory=dict)
+    delivered: dict[str, tuple[list[int], float]] = field(default_factory=dict)
     backed_up: float = 0.0
     checked: float = 0.0  # It last read all of its share then.
     problems: list[str] = field(default_factory=list)
@@ -72,12 +79,11 @@ class SyncState:
         disk.make_folders(state_folder())
         write_atomically(_file(), [json.dumps(vars(self), separators=(",", ":")).encode()])
 
-    def sizes_delivered(self, source: Path) -> list[int]:
-        """Return the sizes at which a file has nothing but what sync has brought."""
-        return self.delivered.get(_hashed(source), [])
+    def delivery_of(self, source: Path) -> Delivery:
+        return Delivery(*self.delivered.get(_hashed(source), ([], 0)))
 
-    def note_delivery(self, source: Path, sizes: list[int]) -> None:
-        self.delivered[_hashed(source)] = sizes
+    def note_delivery(self, source: Path, delivery: Delivery) -> None:
+        self.delivered[_hashed(source)] = delivery
 
     def claim_id(self, *, is_taken: bool = False) -> None:
         """Take a new id if there is none, if this home is a copy, or if another machine writes under it."""

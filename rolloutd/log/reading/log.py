@@ -61,7 +61,7 @@ class Log:
         return self.source, self.names.archive, self.names.aside, self.names.parity
 
     def exists(self) -> bool:
-        others = (each for each in self.main_files()[1:] if each is not self.names.parity)
+        others = (each for each in self.main_files()[1:] if each != self.names.parity)
         return self.names.has_source() or any(map(os.path.lexists, others))
 
     def has_archive(self) -> bool:
