@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -100,17 +101,27 @@ class Watch:
 
     def reaches(self, folder: Path, resolve: Callable[[Path], str] = os.path.realpath) -> bool:
         """Return whether `folder` is the watched folder, or one of the other folders that it covers."""
-        root, real = Path(resolve(self.path)), Path(resolve(folder))
-        if not self.recursive or real.is_relative_to(root):
+        root, real = resolve(self.path), resolve(folder)
+        if not self.recursive or _lies_in(real, root):
             return self.recursive or real == root
         # A known agent writes through links in its folder, and so a path may lie in it by name alone.
-        return bool(self.profile.home) and any(map(folder.is_relative_to, (self.path, *self.side_folders)))
+        return bool(self.profile.home) and any(
+            _lies_in(folder, each) for each in (self.path, *self.side_folders)
+        )
 
-    @property
+    @cached_property
     def side_folders(self) -> list[Path]:
         """Return the folders outside `path` in which the agent keeps more files of these sessions."""
         is_whole = self.recursive and self.path.name == self.profile.folder
         return self.profile.side_folders_of(self.path) if is_whole else []
+
+
+def _lies_in(folder: Path | str, root: Path | str) -> bool:
+    """Return whether a path is the root or lies under it.
+
+    Every command asks this of every pair of watches.
+    """
+    return f"{folder}/".startswith(os.path.join(root, ""))
 
 
 def fingerprint(watches: Iterable[Watch]) -> str:

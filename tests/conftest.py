@@ -32,6 +32,15 @@ def pytest_sessionstart(session):
         compileall.compile_dir(Path(rolloutd.__file__).parent, quiet=1)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in (each for each in items if each.get_closest_marker("sweep")):
+        if item.function in seen:
+            item.add_marker(pytest.mark.long)
+        seen.add(item.function)
+
+
 def pytest_terminal_summary(terminalreporter):
     """One line says why tests were skipped."""
     skipped = terminalreporter.stats.get("skipped", ())

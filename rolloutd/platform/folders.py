@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 
@@ -90,7 +90,12 @@ def state_folder() -> Path:
 
     It depends on HOME alone, since a service and a shell may differ in every other variable.
     """
-    return Path.home() / ".local/state/rolloutd"
+    return _state_folder_in(os.path.expanduser("~"))
+
+
+@lru_cache(4)
+def _state_folder_in(home: str) -> Path:
+    return Path(home, ".local/state/rolloutd")
 
 
 def leave_signpost(name: str, target: Path) -> None:
@@ -110,9 +115,14 @@ def leave_signpost(name: str, target: Path) -> None:
 def read_signpost(name: str) -> Path | None:
     """Return where the link with this name leads, whether or not anything is there now."""
     with suppress(OSError):
-        target = (state_folder() / name).readlink()
-        if target.is_absolute():
-            return target
-        target, home = Path(os.path.normpath(state_folder().resolve() / target)), Path.home().resolve()
-        return Path.home() / target.relative_to(home) if target.is_relative_to(home) else target
+        return _place_meant(state_folder(), os.readlink(f"{state_folder()}/{name}"))
     return None
+
+
+@lru_cache(16)
+def _place_meant(folder: Path, link: str) -> Path:
+    """Return the path that a link in the state folder stands for. Every look at the vault asks this."""
+    if os.path.isabs(link):
+        return Path(link)
+    target, home = Path(os.path.normpath(folder.resolve() / link)), Path.home().resolve()
+    return Path.home() / target.relative_to(home) if target.is_relative_to(home) else target

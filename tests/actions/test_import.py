@@ -286,6 +286,7 @@ def test_a_copy_that_reads_back_wrongly_is_not_used(here, there):
     assert here.report("ls")["sessions"] == []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("ours", [None, (1,), (1, "a")], ids=["added", "extended", "diverged"])
 def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(there, tmp_path, ours):
     there.write(turns(1, 2))
@@ -301,7 +302,8 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(there, tmp
     assert index > 4
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.long) for each in range(1, 4))])
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
 def test_three_machines_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=25)
 

@@ -39,6 +39,7 @@ def holders(machine, core=CORE):
         return files_that_hold(core)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("escaping", ESCAPINGS)
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize("secret", [AWKWARD, KEY], ids=["awkward", "key"])

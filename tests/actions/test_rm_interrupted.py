@@ -63,6 +63,7 @@ def damaged(log):
     overwrite(archive_of(log), 20, bytes(200))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("prepare", "killed"),
     [

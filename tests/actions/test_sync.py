@@ -455,7 +455,8 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(tmp_path):
     assert index > 20
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(each, marks=pytest.mark.long) for each in range(1, 6))])
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(6))
 def test_three_machines_through_a_folder_whose_files_arrive_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=60)
 

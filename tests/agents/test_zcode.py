@@ -165,6 +165,7 @@ def odd_logs(draw):
     return lines
 
 
+@pytest.mark.long
 @settings(max_examples=300)
 @given(odd_logs(), st.sampled_from([0, 1 << 20]))
 def test_the_fast_parser_agrees_with_the_plain_one_on_anything(lines, budget):

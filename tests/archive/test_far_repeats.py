@@ -33,6 +33,7 @@ def assert_small_and_exact(path, lines, allowance=1.05):
             assert b"".join(opened.line_range(number, number)) == lines[number - 1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("conversations", [2, 9, 40])
 def test_any_number_of_conversations_may_take_turns(home, monkeypatch, conversations):
     monkeypatch.setattr(frames, "FRAME_TARGET", 1 << 20)
@@ -55,6 +56,7 @@ def test_they_are_still_told_apart_after_each_restart(home):
     assert_small_and_exact(path, lines)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("stretch", [150, 500, 1200])
 def test_lines_that_come_again_are_stored_once(home, stretch):
     write_log(path := home / "a.jsonl", lines := workload("re-appended", 4000, stretch=stretch))

@@ -114,6 +114,7 @@ COMMANDS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("store", STORES.values(), ids=STORES)
 @settings(max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)))
 @given(

@@ -163,6 +163,7 @@ def test_lines_that_were_archived_after_old_damage_survive_a_repair(tmp_path, ro
     assert history(source) == b"".join([*lines[:3], *lines[4:], lines[-1]])
 
 
+@pytest.mark.long
 def test_a_large_lean_file_is_not_rewritten_for_every_late_write(tmp_path, fast_clock):
     source, written = tmp_path / "a.jsonl", [heartbeat(n) for n in range(80_000)]
     write_log(source, written, idle_for=0)

@@ -23,6 +23,7 @@ from tests.support.waiting import eventually
 DATA = b"".join(conversation(20))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_an_io_error_at_any_change_loses_nothing(tmp_path, scenario):
     def fail():
@@ -113,6 +114,7 @@ def without_privileges():
     return ["setpriv", "--bounding-set=-all", "--inh-caps=-all", *COMMAND]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("what", ["read-only folder", "unreadable file"])
 def test_permissions_show_in_status_until_they_are_mended(folder, what):
     source = folder / NAME

@@ -22,6 +22,7 @@ from tests.support.viewer import view
 LONG = ("later rotation", "late write", "seal", "restore", "restore without a source", "a rolled log")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -43,6 +44,7 @@ def test_the_history_survives(tmp_path, scenario):
             assert shown[last] == view(expected)[max(view(expected))], source
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("prepare", [raw, rotated, rotated_and_grown])
 def test_a_deletion_happens_or_does_not_and_is_never_unrecorded(tmp_path, prepare):
     outcomes = set()

@@ -37,6 +37,7 @@ def good_part(source):
     return b"".join(chunks), None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sealed", [pytest.param(False, marks=pytest.mark.long), True])
 def test_every_truncation_and_a_flip_in_every_byte_is_caught(tmp_path, sealed):
     session = acts.session_for(tmp_path / "log.jsonl")

@@ -26,6 +26,7 @@ def displaced(folder):
     return path
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("leases", [True, False])
 @pytest.mark.parametrize("mode", ["ab", "wb"])
 def test_a_writer_that_never_closes_takes_little_disk_and_loses_nothing(

@@ -338,6 +338,7 @@ class Sessions(RuleBasedStateMachine):
             assert self.history == b""
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("leases", "examples"),
     [

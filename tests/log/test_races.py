@@ -35,6 +35,7 @@ from tests.support.scenarios import (
 OTHER = b"".join(request(100 + number, [message(100 + number, 4000)]) for number in range(12))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_an_append(tmp_path, scenario):
     for source in at_every_point(tmp_path, *SCENARIOS[scenario], lambda source: lambda: append(source, NEXT)):
@@ -42,6 +43,7 @@ def test_an_append(tmp_path, scenario):
         assert b"request-000015" in source.read_bytes().splitlines()[-1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("scenario", ["first rotation", "later rotation", "restore"])
 def test_a_writer_that_opens_now_and_writes_much_later(tmp_path, scenario):
     held = []
@@ -53,6 +55,7 @@ def test_a_writer_that_opens_now_and_writes_much_later(tmp_path, scenario):
         assert_recovers_to(source, FIRST + SECOND + NEXT)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("how", ["in place", "by rename"])
 def test_an_overwrite(tmp_path, how):
     def prepare(session):
@@ -120,6 +123,7 @@ def session(folder):
     return session
 
 
+@pytest.mark.long
 def test_late_writes_come_before_what_the_source_gains(tmp_path):
     """Whenever one write lands in the displaced file and the next in the source, during any read."""
     late = {}

@@ -218,6 +218,7 @@ def test_a_crash_at_any_point_loses_only_what_was_recorded(tmp_path, trimmed_onc
             assert_recovers(source, SMALL[:8])
 
 
+@pytest.mark.long
 def test_an_append_at_any_point_is_kept(tmp_path, trimmed_once_and_grown):
     for source in at_every_point(
         tmp_path, trimmed_once_and_grown, trim, lambda path: lambda: append(path, SMALL[8])

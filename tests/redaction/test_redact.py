@@ -144,6 +144,7 @@ def test_a_kill_at_any_change_leaves_each_file_old_or_new_and_the_next_run_finis
     assert index > 3
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_a_full_disk_at_any_change_loses_nothing(is_kept):
     def fail():
@@ -166,6 +167,7 @@ def test_a_full_disk_at_any_change_loses_nothing(is_kept):
     assert index > 5
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_a_line_written_at_any_change_is_kept(is_kept):
     late = jsonl(claude_says("user", "a late line", "late"))

@@ -59,6 +59,7 @@ def test_zcode_s_folder_holds_only_its_logs_and_its_cleaner_costs_no_line(folder
     assert log.read_bytes() == data
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_on_another_disk", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_released_folder_moves_whole_with_a_kill_at_any_change(folder, request, is_on_another_disk):
     target = (

@@ -121,6 +121,7 @@ def test_a_scratch_file_that_rots_never_takes_the_place_of_a_good_one(home, case
     assert index > 0
 
 
+@pytest.mark.sweep
 @every_case
 @pytest.mark.parametrize("undoing", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_kill_at_any_change_loses_nothing(case, undoing):
@@ -146,6 +147,7 @@ def test_rm_takes_every_file_or_refuses(home, case):
     assert holders(home) == set() if case.may_delete else snapshot(home) == before
 
 
+@pytest.mark.sweep
 @deletable
 def test_a_write_to_any_file_calls_off_all_of_an_rm(home, case):
     outcomes = set()
@@ -175,6 +177,7 @@ def test_a_write_to_any_file_calls_off_all_of_an_rm(home, case):
     assert outcomes == {0, 1}
 
 
+@pytest.mark.sweep
 @deletable
 def test_a_killed_rm_leaves_all_of_it_or_can_be_repeated(home, case):
     for index in case.steps():

@@ -20,7 +20,7 @@ from tests.support.acts import cli, cli_json, history
 from tests.support.agent_homes import claude_says, claude_session, jsonl
 from tests.support.daemon import configure, daemon
 from tests.support.faults import Crash, Point, intercepted, killed_at
-from tests.support.logs import DAY, RECORDS, agents_files, append, noise, write_log
+from tests.support.logs import DAY, agents_files, append, noise, write_log
 from tests.support.mounting import mounted, needs_fuse
 from tests.support.waiting import eventually
 from tests.support.worker import run_for
@@ -201,6 +201,7 @@ def test_scan_promises_what_freeing_gives():
     )
 
 
+@pytest.mark.long
 def test_a_kill_at_any_change_leaves_the_session_whole_and_the_next_run_finishes():
     for index in count():
         _, files = start_again()
@@ -219,6 +220,7 @@ def test_a_kill_at_any_change_leaves_the_session_whole_and_the_next_run_finishes
     assert index > 12
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_an_agent_that_resumes_at_any_change_ends_up_with_every_turn(is_listed):
     for index in count():
@@ -316,7 +318,8 @@ def test_rm_takes_all_of_a_freed_session(home):
     cli("rm", "c1", "--yes")
     assert {each.name for each in (home / ".local/share").rglob("*") if each.is_file()} == {
         ".rolloutd.lock",
-        *RECORDS,
+        ".rolloutd.deleted",
+        "rolloutd-record.jsonl",
     }
 
 

@@ -212,6 +212,7 @@ def test_a_reader_goes_on_when_its_pack_is_replaced():
         assert opened.read() == data
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("command", ["rm", "redact"])
 def test_rm_and_redact_leave_the_text_in_no_pack_even_after_a_kill(home, tmp_path, small_frames, command):
     others = dict(idle_session(f"s{n}", 20_000) for n in range(2))
