@@ -15,8 +15,11 @@ from rolloutd.agents import AGENTS
 from rolloutd.agents.agent import Limits
 from rolloutd.config import load_config
 from tests.support.acts import cli, cli_json, history
+from tests.support.agent_homes import claude_session
 from tests.support.daemon import configure
 from tests.support.logs import DAY, age, append, conversation, snapshot, temporaries, write_log
+from tests.support.machines import turns
+from tests.support.secrets import SECRET, files_that_hold
 from tests.support.surface import surface
 
 ROOT = Path(__file__).parents[1]
@@ -138,3 +141,23 @@ def test_freed_edited_redacted_imported_renamed_and_repaired_sessions_open_whole
     assert (home / "logs/renamed.jsonl").read_bytes() == b"".join(conversation(6))
     cli("rm", "damaged", "--yes")
     assert not list(home.glob("logs/damaged*"))
+
+
+@pytest.mark.parametrize("origin", ["vault", "shared"])
+def test_packs_a_record_and_a_sync_folder_open_whole(home, tmp_path, origin):
+    stored = ROOT / "tests/fixtures/stores-0.3.0"
+    if origin == "vault":
+        shutil.copytree(stored / "vault", home / ".local/share/rolloutd/vault")
+    else:
+        cli("sync", shutil.copytree(stored / "shared", tmp_path / "shared"), "--yes")
+    configure({"profile": "claude-code", "method": "vault"})
+    claude_session("removed")
+    project = home / ".claude/projects/-home-me-app"
+    write_log(project / "redacted.jsonl", turns(1, f"the key is {SECRET}", 2))
+    backup = shutil.move(home / ".claude", tmp_path / ".claude")
+    cli("verify")
+    cli("restore", "--all")
+    sums = json.loads((stored / "files.json").read_text())
+    assert {name: hashlib.sha256((home / name).read_bytes()).hexdigest() for name in sums} == sums
+    totals = cli_json("import", backup)["totals"]
+    assert (totals["removed"], totals["extended"]) == (1, 1) and files_that_hold() == []
