@@ -27,8 +27,8 @@ from rolloutd.platform.service import Role, service_manager
 from rolloutd.platform.sockets import ask, status_of
 from rolloutd.policy.facts import Facts
 from rolloutd.stores import archive_folder_of
+from rolloutd.stores.mending import damaged_packs, problems_with_packs
 from rolloutd.stores.methods import method_of, terms_for
-from rolloutd.stores.packing import damaged_packs, problems_with_packs
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 from rolloutd.watch import Mode, Watch

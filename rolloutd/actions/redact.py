@@ -37,8 +37,9 @@ from rolloutd.log.writing.redact import overwrite_in_place, redact_record, redac
 from rolloutd.log.writing.seal import seal
 from rolloutd.platform import disk, writers
 from rolloutd.search.index import forget
+from rolloutd.stores.mending import damaged_packs
 from rolloutd.stores.methods import method_for_redaction
-from rolloutd.stores.packing import damaged_packs, packs_lock, require_rewritable, take_out_of_packs
+from rolloutd.stores.packing import packs_lock, require_rewritable, take_out_of_packs
 from rolloutd.stores.record import RECORD
 
 # Two matches have the same effect if this many bytes before them are the same, so only one is checked.

@@ -12,8 +12,9 @@ from rolloutd.log.reading.verify import Verdict, verify
 from rolloutd.log.writing.edit import Editor
 from rolloutd.log.writing.repair import HEALED, Repair, heal, start_anew
 from rolloutd.search.index import forget
+from rolloutd.stores.mending import Mending, mend, needs_mending
 from rolloutd.stores.methods import editor_on_request
-from rolloutd.stores.packing import Mending, mend, needs_mending, packs_holding, packs_lock
+from rolloutd.stores.packing import packs_holding, packs_lock
 
 
 class RepairReport(NamedTuple):

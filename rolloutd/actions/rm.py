@@ -20,15 +20,16 @@ from rolloutd.platform import disk, writers
 from rolloutd.policy.actions import Action, Step
 from rolloutd.policy.facts import Facts
 from rolloutd.search.index import forget
+from rolloutd.stores.mending import damaged_packs_naming
 from rolloutd.stores.methods import editor_on_request, method_of, watch_on_request
-from rolloutd.stores.packing import damaged_packs_naming, packs_lock, require_rewritable, take_out_of_packs
+from rolloutd.stores.packing import packs_lock, require_rewritable, take_out_of_packs
 from rolloutd.stores.record import Return
 from rolloutd.text import quoted
 from rolloutd.watch import Watch
 
 
 @dataclass
-class Deletion:
+class PlannedDeletion:
     """The plan for deleting one session. Its `job` holds the outcome afterwards."""
 
     session: Session
@@ -43,7 +44,7 @@ class Deletion:
         return about | {"companions": len(self.job.along), "files": self.files, "error": error}
 
 
-def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
+def plan_deletion(session: Session, *, is_watched: bool) -> PlannedDeletion:
     """Plan the deletion of one session, without changing anything. Raise if it may not be deleted."""
     source, watch = session.log.source, watch_on_request(session.log, session.watch)
     logs = [(log, facts) for log in session.logs if (facts := log.facts())]
@@ -74,7 +75,7 @@ def plan_deletion(session: Session, *, is_watched: bool) -> Deletion:
         Job(editor_on_request(log, watch), Action.requested(Step.DELETE, facts)) for log, facts in logs
     )
     first.along, files = others, session.files()
-    return Deletion(
+    return PlannedDeletion(
         session,
         session.title(),
         files,
@@ -92,7 +93,7 @@ def _require_free(logs: list[Facts]) -> None:
             raise RefusedError(each.problem.message)
 
 
-def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[Deletion]:
+def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[PlannedDeletion]:
     """Work out what deleting these sessions would take. Raise if one of them may not go."""
     deletions, taken = [], set[Path]()
     for session in sorted(sessions, key=lambda each: each.whole is not None):
@@ -105,7 +106,7 @@ def plan_removal(sessions: Iterable[Session], watches: Sequence[Watch]) -> list[
 
 
 @contextmanager
-def _recording(deletions: Sequence[Deletion]) -> Iterator[None]:
+def _recording(deletions: Sequence[PlannedDeletion]) -> Iterator[None]:
     """Record the removals first, so that no kill can hide one, and afterwards cancel those that failed."""
     entries = [removals_of(each.session) for each in deletions]
     is_recorded = try_recording([one for own in entries for one in own])
@@ -115,7 +116,7 @@ def _recording(deletions: Sequence[Deletion]) -> Iterator[None]:
     try_recording([*(() if is_recorded else chain(*entries)), *returns])
 
 
-def remove(deletions: Sequence[Deletion], *, is_recorded: bool = False) -> None:
+def remove(deletions: Sequence[PlannedDeletion], *, is_recorded: bool = False) -> None:
     """Carry out the deletions and clear the sessions from the index. A failure is noted in its job.
 
     They are added to the record, unless it `is_recorded` there already that these sessions must go.

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from rolloutd.actions.pin import set_pinned
-from rolloutd.actions.rm import Deletion, plan_removal, remove
+from rolloutd.actions.rm import PlannedDeletion, plan_removal, remove
 from rolloutd.catalog.lookup import Twins
 from rolloutd.catalog.sessions import ids_of, twins_left_by
 from rolloutd.cli.options import (
@@ -75,7 +75,7 @@ def rm(session: tuple[Path, ...], yes: bool, dry_run: bool, as_json: bool) -> No
     exit_for(len(removals) - len(done), len(done))
 
 
-def _say_plan(removals: list[Deletion]) -> None:
+def _say_plan(removals: list[PlannedDeletion]) -> None:
     sessions = [each.session for each in removals]
     names = short_ids(list(ids_of(sessions).values()))
     rows = [

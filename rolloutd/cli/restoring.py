@@ -40,7 +40,7 @@ from rolloutd.cli.output import (
 from rolloutd.errors import RolloutdError, explain
 from rolloutd.platform.process import replace_this_process
 from rolloutd.search.filters import Filter
-from rolloutd.stores.packing import Mending
+from rolloutd.stores.mending import Mending
 from rolloutd.text import plural, short_path
 from rolloutd.units import format_size
 

@@ -8,14 +8,11 @@ comes before the lock of any project.
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
-import xxhash
-
-from rolloutd.archive.names import Names
 from rolloutd.archive.pack import (
     FRAME_SIZE,
     VERSION,
@@ -27,18 +24,16 @@ from rolloutd.archive.pack import (
     in_builders,
 )
 from rolloutd.archive.pack_files import write_pack, write_parity
-from rolloutd.archive.parity import Parity, parity_size
+from rolloutd.archive.parity import parity_size
 from rolloutd.errors import RefusedError, RolloutdError
 from rolloutd.heartbeat import Heartbeat, no_heartbeat
 from rolloutd.log.reading.log import Log
 from rolloutd.platform import disk
 from rolloutd.platform.lock import LOCK_NAME, folder_lock
-from rolloutd.platform.scratch import write_atomically
 from rolloutd.policy.facts import Facts
 from rolloutd.policy.packing import is_packable
 from rolloutd.stores.vault.mirrors import (
     lock_folder_of,
-    mirror_of,
     remember_vault,
     require_vault,
     vault_folder,
@@ -47,7 +42,6 @@ from rolloutd.stores.vault.packs import PACKS, Packs, packs_in
 from rolloutd.stores.vault.read import VaultLog
 from rolloutd.units import MiB, format_size, in_blocks
 
-DAMAGED = ".damaged"  # `repair` adds this to the name of a pack that has lost a file for good.
 _MERGED_AT_ONCE = 4  # So many packs of like size make one, and so each byte is rewritten only a few times.
 _FRAMES_TRIED = 3
 _SMALLEST_TIER = 1 << 20
@@ -106,7 +100,7 @@ def pack_files(candidates: Iterable[Candidate], heartbeat: Heartbeat, *, parity:
     builder, taken, done = Builder(), list[tuple[Candidate, disk.Stamp | None]](), set[Path]()
 
     def finish() -> None:
-        _publish(builder, heartbeat, parity=parity)
+        publish(builder, heartbeat, parity=parity)
         _drop_archives(taken)
         done.update(each.log.source for each, _ in taken)
 
@@ -143,7 +137,7 @@ def pack_arrivals(arrivals: Iterable[tuple[Candidate, Log]], heartbeat: Heartbea
             heartbeat(1)
 
     for builder in in_builders(pieces()):
-        _publish(builder, no_heartbeat, parity=parity)
+        publish(builder, no_heartbeat, parity=parity)
 
 
 def estimate_packs(candidates: Sequence[Candidate], *, parity: bool) -> int:
@@ -227,12 +221,12 @@ def _drop_archives(taken: list[tuple[Candidate, disk.Stamp | None]]) -> None:
                         folder = folder.parent
 
 
-def _publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
+def publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
     disk.make_folders(packs_folder())
     write_pack(builder, packs_folder(), heartbeat, parity=parity)
 
 
-def _unlink(pack: Pack) -> None:
+def unlink_pack(pack: Pack) -> None:
     """Unlink a pack and its parity.
 
     The parity goes first, since that of a small pack can rebuild all of it.
@@ -250,15 +244,15 @@ def _rewrite(pack: Pack, is_kept: Callable[[Member], bool], heartbeat: Heartbeat
     pack.require_sound()
     builder, packs = Builder(), packs_in(pack.path.parent)
     for members in pack.by_frame.values():
-        if kept := {each: each for each in members if is_kept(each) and _is_latest(packs, pack, each)}:
+        if kept := {each: each for each in members if is_kept(each) and is_latest(packs, pack, each)}:
             builder.add_from(pack, kept)
         heartbeat(0)
     if builder.members:
-        _publish(builder, heartbeat, parity=pack.parity.exists())
-    _unlink(pack)
+        publish(builder, heartbeat, parity=pack.parity.exists())
+    unlink_pack(pack)
 
 
-def _is_latest(packs: Packs, pack: Pack, member: Member) -> bool:
+def is_latest(packs: Packs, pack: Pack, member: Member) -> bool:
     found = packs.find(member.name)
     return found is not None and found.pack.path == pack.path
 
@@ -353,105 +347,18 @@ def _merge(packs: Packs, chosen: list[Pack], heartbeat: Heartbeat, *, parity: bo
     builder = Builder()
     for pack in chosen:
         for _, session in groupby(pack.members, lambda each: each.session):
-            for member in (each for each in session if _is_latest(packs, pack, each)):
+            for member in (each for each in session if is_latest(packs, pack, each)):
                 builder.add(member, pack.read(member))
                 heartbeat(0)
             if builder.is_full:
-                _publish(builder, heartbeat, parity=parity)
+                publish(builder, heartbeat, parity=parity)
                 builder = Builder()
     if builder.members:
-        _publish(builder, heartbeat, parity=parity)
+        publish(builder, heartbeat, parity=parity)
     for pack in chosen:
-        _unlink(pack)
+        unlink_pack(pack)
 
 
 def renew_parity(pack: Pack) -> None:
     with disk.File(pack.path, os.open(pack.path, os.O_RDONLY)) as file:
         write_parity(file, pack.path)
-
-
-class Mending(NamedTuple):
-    """The result of repairing a pack, or in a dry run, the result that a repair would have."""
-
-    pack: Path
-    is_only_parity: bool = False
-    # So many unreadable files were found elsewhere. It is None if the pack was sound or parity healed it.
-    mended: int | None = None
-    lost: Sequence[str] = ()  # These are the names of the unreadable files that were found nowhere.
-
-
-def needs_mending(pack: Pack) -> bool:
-    """Return whether a pack or its parity is damaged."""
-    if pack.health() != Health.SOUND:
-        return True
-    with ExitStack() as files:
-        file, stored = (
-            each and files.enter_context(each) for each in map(disk.open_file, (pack.path, pack.parity))
-        )
-        parity = stored and Parity.read(stored)
-        return bool(file and stored) and not (file and parity and parity.is_sound_for(file, no_heartbeat))
-
-
-def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
-    """Heal a pack from its parity, or else replace it by a pack of every member that can still be read.
-
-    An unreadable member is looked for in the agent's files. A pack that has lost a file for good is kept
-    under another name.
-    """
-    pack.require_known_version()
-    if (health := pack.health()) != Health.DAMAGED:
-        if health == Health.HEALABLE and not dry_run:
-            write_atomically(pack.path, [pack.healed_bytes()])
-        if not dry_run and pack.parity.exists():
-            renew_parity(pack)
-        return Mending(pack.path, health == Health.SOUND)
-    packs, unreadable, builder, lost = packs_in(pack.path.parent), set(pack.lost_members()), Builder(), []
-    for member in (each for each in pack.members if _is_latest(packs, pack, each)):
-        if (data := _found_elsewhere(member) if member in unreadable else pack.read(member)) is None:
-            lost.append(member.name)
-        else:
-            builder.add(member, data)
-    if not dry_run:
-        if builder.members:
-            _publish(builder, heartbeat, parity=True)
-        if lost or not pack.has_its_list:
-            for path in filter(os.path.lexists, (pack.path, pack.parity)):
-                disk.rename(path, path.with_name(path.name.replace(".tar.zst", f".tar.zst{DAMAGED}")))
-        _unlink(pack)
-    return Mending(pack.path, False, len(unreadable) - len(lost), lost)
-
-
-def _found_elsewhere(member: Member) -> bytes | None:
-    """Return the bytes of an unreadable member from another copy, or None if none has the right checksum.
-
-    They are read from the start of the agent's file, or of an archive that an import made.
-    """
-    top, _, rest = member.name.partition("/")
-    source = Path.home() / rest if top == "home" else Path("/", rest)
-    with (
-        suppress(OSError, RolloutdError),
-        Log(Names(source, mirror_of(source.parent) or source.parent)).history() as history,
-    ):
-        data = b"".join(history.chunks(0, member.size))
-        return data if xxhash.xxh3_64_intdigest(data) == member.sum else None
-    return None
-
-
-def damaged_packs() -> list[Path]:
-    """Return the packs that `repair` has set aside."""
-    return sorted(packs_folder().glob(f"*{DAMAGED}"))
-
-
-def damaged_packs_naming(logs: Iterable[Log]) -> list[Path]:
-    """Return the packs that `repair` has set aside and that list any of these logs."""
-    names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
-    return [path for path in damaged_packs() if any(each.name in names for each in Pack(path).members)]
-
-
-def problems_with_packs() -> Iterator[Exception]:
-    """Read every pack from the disk, and yield an error for each that is damaged or of a later version."""
-    for pack in packs_in(packs_folder()).packs:
-        try:
-            pack.require_sound()
-        except (OSError, RolloutdError) as error:
-            yield error

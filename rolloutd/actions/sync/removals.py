@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rolloutd import clock
 from rolloutd.actions.recorded import Handled, is_covered, marks_in
-from rolloutd.actions.rm import Deletion, plan_deletion
+from rolloutd.actions.rm import PlannedDeletion, plan_deletion
 from rolloutd.actions.sync.state import Delivery, SyncState
 from rolloutd.catalog.keys import agent_of, key_of_member
 from rolloutd.catalog.sessions import Session
@@ -25,7 +25,7 @@ _NAMED_FOR, _ROUNDING = 30 * DAY, 0.001
 
 @dataclass
 class Following:
-    deletions: list[Deletion] = field(default_factory=list)
+    deletions: list[PlannedDeletion] = field(default_factory=list)
     withheld: set[Path] = field(
         default_factory=set
     )  # These have only removed lines, so they leave the share.

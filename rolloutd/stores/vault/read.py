@@ -9,13 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rolloutd.archive import transitions
-from rolloutd.archive.diff import count_newlines, split_lines
-from rolloutd.archive.frames import Frame
+from rolloutd.archive.diff import count_newlines
 from rolloutd.archive.names import ASIDE, PIN, Names, is_pinned
-from rolloutd.archive.pack import VERSION, Health, InPack, Member
-from rolloutd.archive.record import MAX_SIZE
-from rolloutd.archive.state import Position, State
+from rolloutd.archive.pack import VERSION, Health, InPack
 from rolloutd.errors import DamagedError, RolloutdError, explain
 from rolloutd.log.reading.full_file import FullFile, lost_lines
 from rolloutd.log.reading.identity import Edges, matches
@@ -29,6 +25,7 @@ from rolloutd.platform.scratch import MemoryFile
 from rolloutd.policy.facts import ArchiveFacts, Condition, Continuity, Facts, Problem
 from rolloutd.stores.vault.packs import Packed, Packs, packs_in, place_in_packs
 from rolloutd.stores.vault.versions import Version, is_foreign, latest_version, lines_of
+from rolloutd.stores.vault.view import VaultView, is_as_packed, status_of
 
 if TYPE_CHECKING:
     from rolloutd.agents.agent import Agent
@@ -40,106 +37,15 @@ OLDER_VERSION = (
 )
 
 
-class _VaultView(View):
-    """The open files of a log in the vault.
-
-    Where a pack holds the log and the agent's file has changed since, a reader is given an archive of the
-    packed bytes in memory. The code that reads it is then the same as for a log that was never packed.
-    """
-
-    def __init__(self, log: "VaultLog", *, write: bool) -> None:
-        self._log = log
-        self.packed: Packed | None = None
-        super().__init__(log.names, write=write)
-
-    def _open_source(self) -> File | None:
-        """Open the source, if it exists. A side file that has given way to a folder counts as deleted."""
-        return super()._open_source() if self.names.has_source() else None
-
-    def _interpret(self, file: File | None) -> None:
-        self.packed = None if file else self._log.packed()
-        if self.packed:
-            status = self.source.stat() if self.source else None
-            self.is_packed = _is_as_packed(status, self.packed.member) and not os.path.lexists(
-                self.names.aside
-            )
-        if self.packed and not (self.is_packed or self._write):
-            file = MemoryFile(
-                self.packed.pack.path, _status_of(self.packed), partial(_archive_of, self.packed)
-            )
-        super()._interpret(file)
-
-    @property
-    def recorded(self) -> State:
-        return transitions.packed(self.packed.member) if self.packed and self.is_packed else super().recorded
-
-    @property
-    def exists(self) -> bool:
-        return super().exists or self.packed is not None
-
-    @property
-    def alterable(self) -> list[File]:
-        return [self.archive.file] if self.archive and not self.packed else []
-
-    def check_pack(self) -> None:
-        if self.packed:
-            pack = self.packed.pack
-            self.packed.read()
-            with suppress(FileNotFoundError):  # It has been merged into a pack that was checked then.
-                health = packs_in(pack.path.parent).health_of(pack)
-                if health != Health.DAMAGED or not pack.lost_members():
-                    pack.require_sound(health)
-
-    def is_reproduced_by_pack(self) -> bool:
-        """Return whether a sound pack holds the source as it is, to the byte."""
-        if not (self.packed and self.is_packed and self.source):
-            return False
-        pack, data = self.packed.pack, self.packed.read()
-        pack.require_sound(packs_in(pack.path.parent).health_of(pack))
-        return self.source.read(0, len(data) + 1) == data
-
-    def unpacked(self) -> bytes | None:
-        return self.packed and _archive_of(self.packed)
-
-
-def _is_as_packed(source: os.stat_result | None, member: Member) -> bool:
-    """Return whether the agent's file is gone, or has the size and the date that it was packed with."""
-    return source is None or (
-        source.st_size == member.size and source.st_mtime_ns in (member.mtime_ns, member.restored_ns)
-    )
-
-
-def _status_of(packed: Packed) -> os.stat_result:
-    return os.stat(packed.pack.path.parent)
-
-
-def _archive_of(packed: Packed) -> bytes:
-    """Build an archive in memory that holds a packed file, and return its bytes."""
-    from rolloutd.archive.encoder import Encoder  # Only a session that is resumed or changed needs these.
-    from rolloutd.archive.writer import archive_in_memory
-
-    data, frame, blocks, end = packed.read(), Frame(), [], Position()
-    for encoded, piece, lines in Encoder(end).encode(split_lines([data], MAX_SIZE)):
-        frame.add(encoded, len(piece), lines)
-        end = end.plus(1, lines, len(piece))
-        if frame.full or end.size == len(data):
-            blocks.append(frame.finish())
-            frame = Frame()
-    state = transitions.unpacked(
-        packed.member, end, Edges().then(data).digest, mid_line=data[-1:] not in (b"", b"\n")
-    )
-    return archive_in_memory(blocks, state)
-
-
 class VaultHistory(History):
     """The history of a file in the vault, whose conversation is put together from all of its generations."""
 
     def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
         super().__init__(names, open_view)
-        assert isinstance(self.view, _VaultView)
+        assert isinstance(self.view, VaultView)
         if (packed := self.view.packed) and self.view.is_packed and not self.view.source:
             member, self.size = (
-                MemoryFile(packed.pack.path, _status_of(packed), packed.read),
+                MemoryFile(packed.pack.path, status_of(packed), packed.read),
                 packed.member.size,
             )
             self.tails = [FixedTail(member, 0, self.size, Edges(), True, self._later)]
@@ -350,7 +256,7 @@ class VaultLog(Log):
         return None
 
     def _open(self, names: Names, write: bool) -> View:
-        return _VaultView(self if names is self.names else self.under(names), write=write)
+        return VaultView(names, (self if names is self.names else self.under(names)).packed, write=write)
 
     def listed_facts(self) -> Facts | None:
         """Return the facts about the log, from its folder's listing where that is enough.
@@ -371,7 +277,7 @@ class VaultLog(Log):
         pinned = name + PIN in listing.pins
         if packed:
             is_freed = not status and any(listing.own_starting_with(self.names.freed_mark.name))
-            is_same = _is_as_packed(status, packed.member)
+            is_same = is_as_packed(status, packed.member)
             return self._packed_facts(packed, status, pinned, is_freed) if is_same else self.facts()
         assert status
         size, stamp, allocated = status.st_size, disk.Stamp.of(status), disk.allocated(status)
@@ -417,7 +323,7 @@ class VaultLog(Log):
         return history.full_file()
 
     def facts_of(self, view: View) -> Facts:
-        assert isinstance(view, _VaultView)
+        assert isinstance(view, VaultView)
         if view.packed and view.is_packed:
             status, is_freed = view.source.stat() if view.source else None, self.names.freed_mark.exists()
             return self._packed_facts(view.packed, status, is_pinned(self.names), is_freed)

@@ -9,12 +9,11 @@ import pytest
 
 from rolloutd.actions.importing import carry_out_import, plan_import
 from rolloutd.catalog.catalog import Catalog
-from rolloutd.catalog.paths import log_at
 from rolloutd.cli.output import progress
 from rolloutd.config import load_config
 from rolloutd.platform import disk
 from tests.support.acts import cli, history
-from tests.support.agent_homes import claude_session, codex_says, jsonl, packed, rollout
+from tests.support.agent_homes import claude_session, codex_says, jsonl, rollout
 from tests.support.cases import CASES
 from tests.support.daemon import configure
 from tests.support.faults import Crash, intercepted, killed_at
@@ -27,16 +26,6 @@ from tests.support.vault_agents import gemini_session, qwen_session
 
 MASKED = "REDACTED".ljust(len(SECRET), "*")
 in_place_or_not = pytest.mark.parametrize("in_place", [True, False])
-
-
-@pytest.fixture
-def here(home):
-    return Machine(home.parent, home.name)
-
-
-@pytest.fixture
-def there(tmp_path):
-    return Machine(tmp_path, "bob")
 
 
 @pytest.mark.parametrize(
@@ -121,31 +110,6 @@ def test_two_that_diverged_are_both_kept_and_each_goes_on(here, there, in_place)
     assert here.transcripts()[SESSION] == turns(1, "a")
 
 
-@in_place_or_not
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:200] + bytes(len(data) - 200), lambda data: data[:-300]]
-)
-def test_a_good_copy_heals_a_damaged_one(here, there, in_place, damage):
-    data = turns(*range(50))
-    names = log_at(ours := here.write(data, in_place=in_place)).names
-    there.write(data)
-    names.parity.unlink()
-    names.archive.write_bytes(damaged := damage(names.archive.read_bytes()))
-    if in_place and not here.run("verify", expect=None).exit_code:
-        return  # the source makes up for it
-    assert here.take(there.vault) == ["healed"] and here.take(there.vault) == ["present"]
-    assert here.report("verify")["ok"] and history(ours) == data and here.transcripts() == {SESSION: data}
-    assert [each.read_bytes() for each in names.archive_folder.glob("*.damaged-1")] == [damaged]
-
-
-def test_a_shorter_copy_does_not_take_the_place_of_a_damaged_one(here, there):
-    names = log_at(here.write(turns(*range(50)), in_place=False)).names
-    there.write(turns(*range(20)))
-    names.parity.unlink()
-    names.archive.write_bytes(damaged := names.archive.read_bytes()[:200])
-    assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
-
-
 def test_what_was_removed_stays_out_unless_it_is_asked_for(here, there):
     here.write(turns(1))
     write_log(there.path().with_suffix("") / "subagents/agent-a.jsonl", turns("s"))
@@ -206,16 +170,6 @@ def test_codex_gets_the_longer_rollout_and_never_two_with_one_id(here, there, is
     assert here.take(there.home) == ["diverged"] and here.take(there.home) == ["present"]
     assert list(ours.parent.iterdir()) == [ours] and history(ours) == data + more
     assert here.run("cat", "import-conflict").stdout_bytes == other
-
-
-def test_a_damaged_compressed_rollout_is_healed(here, there):
-    with there.in_use():
-        rollout()
-    ours, data = rollout()
-    configure({"profile": "codex", "method": "native"})
-    here.run("compact")
-    packed(ours).write_bytes(packed(ours).read_bytes()[:-2] + b"??")
-    assert here.take(there.home) == ["healed"] and history(ours) == data and len(os.listdir(ours.parent)) == 2
 
 
 def test_bad_files_are_named_and_passed_over_and_nothing_is_written_elsewhere(here, there, tmp_path):
@@ -306,53 +260,6 @@ def test_a_kill_at_any_change_loses_nothing_and_the_next_run_finishes(there, tmp
 @pytest.mark.parametrize("seed", range(4))
 def test_three_machines_in_any_order(tmp_path, seed):
     play(tmp_path, seed, steps=25)
-
-
-def damage_at(archive, share):
-    data = bytearray(archive.read_bytes())
-    data[int(len(data) * share)] ^= 1
-    archive.write_bytes(data)
-
-
-@pytest.mark.parametrize(
-    ("theirs", "outcome"),
-    [(40, "healed"), (50, "healed"), (60, "extended")],
-    ids=["shorter", "same", "longer"],
-)
-def test_what_its_own_parity_can_heal_is_healed_by_that(here, there, theirs, outcome):
-    ours = here.write(turns(*range(50)), in_place=False)
-    there.write(turns(*range(theirs)))
-    damage_at(log_at(ours).names.archive, 0.3)
-    assert here.take(there.vault) == [outcome] and here.report("verify")["ok"]
-    assert history(ours) == turns(*range(max(50, theirs))) and not list(here.vault.rglob("*.damaged-*"))
-
-
-def test_a_copy_that_went_another_way_in_the_damaged_lines_heals_nothing(here, there):
-    names = log_at(here.write(turns(*range(50), "a"), in_place=False)).names
-    there.write(turns(*range(50), "b", "c"))
-    names.parity.unlink()
-    damage_at(names.archive, 0.3)
-    damaged = names.archive.read_bytes()
-    assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
-
-
-def test_their_older_versions_do_not_count_as_our_missing_lines(here, there):
-    names = log_at(here.write(turns(*range(50)), in_place=False)).names
-    there.write(turns(*range(40)))
-    there.write(turns(*range(40)).replace(b"turn 39", b"edited"))
-    names.parity.unlink()
-    names.archive.write_bytes(damaged := names.archive.read_bytes()[:200])
-    assert here.take(there.vault) == ["diverged"] and names.archive.read_bytes() == damaged
-
-
-def test_a_copy_from_before_a_redaction_heals_without_the_secret(here, there):
-    for machine in (here, there):
-        machine.write(turns(*range(50), f"key {SECRET}"), in_place=False)
-    redact(SECRET)
-    names = log_at(here.path()).names
-    names.parity.unlink(missing_ok=True)
-    names.archive.write_bytes(names.archive.read_bytes()[:200])
-    assert here.take(there.vault) == ["healed"] and files_that_hold() == []
 
 
 def test_stars_that_someone_typed_are_no_redaction(here, there):
@@ -491,18 +398,3 @@ def test_restoring_names_the_other_side_that_it_cannot_put_in_place(here, there)
     (other,) = here.report("restore", "--all")["passed_over"]
     here.run("restore", other, "-o", copy := here.home / "copy.jsonl")
     assert copy.read_bytes() == theirs.read_bytes()
-
-
-@pytest.mark.parametrize("backed_up", [50, 30], ids=["all", "some"])
-def test_lines_that_a_repair_had_lost_are_no_gap_once_imported(here, there, backed_up):
-    write_log(ours := here.path(), turns(*range(backed_up)), 1.5 * DAY)
-    here.run("compact")
-    backup = shutil.copytree(here.vault, there.vault)
-    if backed_up < 50:
-        here.write(turns(*range(50)))
-    ours.unlink()
-    log_at(ours).names.parity.unlink()
-    damage_at(log_at(ours).names.archive, 0.3)
-    here.run("repair", ours)
-    assert here.take(backup) == ["extended"] and history(ours) == turns(*range(backed_up))
-    assert here.report("verify")["sessions"][0]["gap"] == (backed_up < 50)

@@ -4,25 +4,13 @@ import json
 import os
 import shutil
 
-import pytest
-
 from rolloutd.platform.sockets import ask
 from tests.support.agent_homes import codex_says, jsonl, rollout
 from tests.support.daemon import configure, daemon
 from tests.support.logs import append, write_log
-from tests.support.machines import SESSION, Machine
+from tests.support.machines import SESSION
 from tests.support.vault_agents import qwen_session
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def here(home):
-    return Machine(home.parent, home.name)
-
-
-@pytest.fixture
-def there(tmp_path):
-    return Machine(tmp_path, "bob")
 
 
 def says(name, parent, text):

@@ -23,42 +23,10 @@ from tests.support.logs import DAY, age, append, write_log
 from tests.support.machines import SESSION, Machine, turns
 from tests.support.secrets import SECRET, files_that_hold, redact
 from tests.support.shared_folder import play
+from tests.support.syncing import contents, holders, joining, level
 from tests.support.waiting import eventually
 
 HOST = os.uname().nodename.partition(".")[0][:40]
-
-
-@pytest.fixture
-def shared(tmp_path):
-    return tmp_path / "shared"
-
-
-def joining(machine, folder):
-    machine.share = folder / machine.report("sync", folder, "--yes")["machine"]
-    return machine
-
-
-@pytest.fixture
-def here(home, shared):
-    return joining(Machine(home.parent, home.name), shared)
-
-
-@pytest.fixture
-def there(tmp_path, shared):
-    return joining(Machine(tmp_path, "bob"), shared)
-
-
-def level(*machines):
-    for each in (*machines, *machines):
-        each.run("sync")
-
-
-def contents(folder):
-    return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
-
-
-def holders(shared, core):
-    return [each for each in files_that_hold(core, [shared]) if each.is_relative_to(shared)]
 
 
 def test_the_first_sync_says_that_it_does_not_encrypt_and_asks(home, shared):
@@ -209,105 +177,6 @@ def test_a_rewritten_note_replaces_the_old_one_but_not_a_different_one(here, the
     write_log(theirs, b"another one\n", 30)
     level(here, there)
     assert (note.read_bytes(), theirs.read_bytes()) == (b"mine\n", b"another one\n")
-
-
-def test_a_redaction_reaches_every_machine_and_the_folder(here, there, shared):
-    here.write(turns(1, f"the key is {SECRET}"))
-    level(here, there)
-    there.write(turns(f"repeated: {SECRET}"), str(uuid.uuid4()))
-    write_log(there.home / ".claude/history.jsonl", jsonl({"display": SECRET}))
-    there.run("sync")
-    redact(SECRET)
-    assert "has not synced since" in here.run("sync").output and files_that_hold(under=[here.share]) == []
-    level(there, here)
-    assert files_that_hold(under=[shared, there.home]) == [] and here.transcripts() == there.transcripts()
-    assert here.report("sync")["notes"] == []
-
-
-def test_a_secret_goes_from_a_file_that_only_the_folder_still_has(here, shared):
-    here.write(turns(f"the key is {SECRET}"))
-    append(log := rollout()[0], jsonl(codex_says("user", SECRET)))
-    here.run("sync")
-    log.unlink()
-    redact(SECRET)
-    here.run("sync")
-    assert files_that_hold(under=[shared]) == [] and holders(shared, b"question 19 of t1")
-
-
-def test_a_removal_takes_the_copies_that_sync_made(here, there, shared):
-    write_log(here.path().with_suffix("") / "tool-results/a.txt", b"walrus")
-    here.write(turns("walrus"))
-    level(here, there)
-    there.run("restore", "--all")
-    append(here.path(), turns(2))
-    here.run("rm", SESSION, "--yes")
-    level(here, there)
-    assert files_that_hold(b"walrus", [shared, there.home]) == []
-
-
-@pytest.mark.parametrize("case", ["written there", "continued there", "pinned there"])
-def test_a_removal_never_takes_what_an_agent_wrote_elsewhere(here, there, shared, case):
-    (there if case == "written there" else here).write(turns("walrus"))
-    level(here, there)
-    there.run("restore", "--all")
-    append(there.path(), more := turns("tapir") * (case == "continued there"))
-    if case == "pinned there":
-        there.run("pin", SESSION)
-    here.run("rm", SESSION, "--yes")
-    level(here, there)
-    assert here.transcripts() == {} and there.transcripts() == {SESSION: turns("walrus") + more}
-    assert f"rolloutd rm {SESSION}" in there.run("status", expect=4).output.replace("\n", " ")
-    assert bool(holders(shared, b"walrus")) == bool(more)
-
-
-def test_a_session_that_was_taken_back_is_synced_again(here, there, shared, tmp_path):
-    here.write(turns(1))
-    level(here, there)
-    backup = shutil.copytree(shared, tmp_path / "backup")
-    here.run("rm", SESSION, "--yes")
-    level(here, there)
-    assert here.take(backup, "--with-removed") == ["added", "present"]
-    level(here, there)
-    assert here.transcripts() == there.transcripts() == {SESSION: turns(1)}
-
-
-@pytest.mark.parametrize("case", ["diverged", "continued"])
-def test_a_new_machine_gets_what_a_removal_has_left(here, there, shared, tmp_path, case):
-    here.write(turns(1, "a") if case == "diverged" else turns(1))
-    there.write(staying := turns(1, "b"))
-    here.run("sync")
-    here.run("rm", SESSION, "--yes")
-    level(here, there)
-    assert joining(Machine(tmp_path, "new"), shared).transcripts() == {SESSION: staying}
-
-
-def test_a_rewind_reaches_the_other_machine_and_leaves_no_secret_in_the_folder(here, there, shared):
-    def event(name):
-        return jsonl({"type": "user.message", "data": {"content": name}, "id": name[:3], "timestamp": "2026"})
-
-    log, start = Path(".copilot/session-state", SESSION, "events.jsonl"), event("one")
-    here.run("enable", "copilot", "--yes")
-    for days, rest in ((4, event(f"two {SECRET}")), (3, b""), (2, event("three")), (1, event("four"))):
-        write_log(here.home / log, start + rest, days * DAY)
-        here.run("compact")
-        if not rest:
-            redact(SECRET)
-        level(here, there)
-        there.run("restore", "--all")
-        assert days == 4 or files_that_hold(under=[shared, there.home]) == []
-    assert contents((there.home / log).parent) == {there.home / log: start + event("four")}
-
-
-@pytest.mark.parametrize("ours", [b"port 5000\n", None], ids=["edited here", "removed here"])
-def test_an_edit_that_keeps_a_notes_length_is_not_lost(here, there, ours):
-    note, theirs = (each.projects / "-app/memory/MEMORY.md" for each in (here, there))
-    write_log(note, b"port 3000\n", DAY)
-    level(here, there)
-    there.run("restore", "--all")
-    write_log(theirs, b"port 4000\n", -1000)
-    write_log(note, ours, -2000) if ours else here.run("rm", note, "--yes")
-    level(here, there)
-    assert theirs.read_bytes() == b"port 4000\n"
 
 
 def test_notes_that_are_new_or_grow_without_a_newline_reach_the_agent(here, there):

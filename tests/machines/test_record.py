@@ -20,16 +20,6 @@ from tests.support.vault_agents import gemini_session
 OTHER = "9c1e0000-2222-4333-8444-555566667777"
 
 
-@pytest.fixture
-def here(home):
-    return Machine(home.parent, home.name)
-
-
-@pytest.fixture
-def there(tmp_path):
-    return Machine(tmp_path, "bob")
-
-
 def record_of(machine):
     return machine.vault / "rolloutd-record.jsonl"
 
