@@ -18,7 +18,10 @@ _VERSIONS = {preamble: version for version, preamble in PREAMBLES.items()}
 
 
 class Block(NamedTuple):
-    """A label and its frame. `at` is the label's offset in the file, and `start` its place in the history."""
+    """A zstd frame of an archive, with the label that describes it.
+
+    `at` is the label's offset in the file, and `start` its place in the log's history.
+    """
 
     file: File
     at: int
@@ -133,7 +136,7 @@ class BlockFile:
         return Landmark(FIRST_LABEL, self.state.own_start)
 
     def read_state(self, block: Block) -> State | None:
-        """Return the state that a block holds, or None if it holds records or is damaged."""
+        """Return the log's state as a block records it, or None if it holds records or is damaged."""
         if block.has_records:
             return None
         encoded, whole = block.decompress()
@@ -146,7 +149,7 @@ class BlockFile:
 
     @property
     def is_short(self) -> bool:
-        """Return whether the head is unreadable, or claims commits that can no longer be read."""
+        """Return whether the file's header is unreadable, or claims commits that can no longer be read."""
         return self.head is None or self.length < self.head.length
 
     @property

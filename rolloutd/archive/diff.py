@@ -153,7 +153,7 @@ def matching(line: bytes, at: int, base: memoryview, start: int, most: int, forw
 
 
 def _grow(line: bytes, at: int, base: memoryview, start: int, floor: int) -> Copy | None:
-    """Extend a matching probe both ways, but not to before `floor` in the line."""
+    """Extend a short match between `line` and `base` both ways, but not to before `floor` in the line."""
     ahead = matching(line, at, base, start, min(len(line) - at, len(base) - start), True)
     behind = matching(line, at, base, start, min(at - floor, start), False)
     first, last = character_start(line, at - behind, 1), character_start(line, at + ahead, -1)
@@ -161,7 +161,7 @@ def _grow(line: bytes, at: int, base: memoryview, start: int, floor: int) -> Cop
 
 
 def _next_copy(line: bytes, at: int, base: bytes, view: memoryview, start: int) -> Copy | None:
-    """Find the next shared stretch after a change, looking further and wider at each try."""
+    """Find the next stretch that `line` shares with `base`, looking further and wider at each try."""
     skip = 16
     while at + skip + PROBE <= len(line):
         reach = _NEAR + 8 * skip
@@ -195,7 +195,7 @@ def diff(line: bytes, base: bytes) -> list[Copy]:
 
 
 def likeness(line: bytes, base: bytes) -> float:
-    """Estimate from a few probes what share of the line the base holds, from 0 to 1."""
+    """Estimate from a few samples what fraction of `line` is also in `base`, from 0 to 1."""
     growth = len(line) - len(base)
     places = [len(line) * eighth // 8 for eighth in (1, 3, 5, 7)]
     before, after = _NEAR + max(growth, 0), _NEAR + min(max(-growth, 0), len(line))
@@ -245,13 +245,13 @@ def probes_of(line: bytes, copies: list[Copy]) -> list[Probe]:
 
 
 def _places_of(probes: Sequence[Probe], size: int, line: bytes) -> Iterator[int]:
-    """Yield the offset in `line` of each probe from another line of length `size`, or -1 if not found."""
+    """Yield the offset in `line` of each sample of another line of length `size`, or -1 if not found."""
     before, after = 2048 + max(size - len(line), 0), 2048 + max(len(line) - size, 0)
     return (line.find(probe, max(0, at - before), at + after) for at, probe in probes)
 
 
 def is_continued(probes: Sequence[Probe], size: int, line: bytes) -> bool:
-    """Return whether `line` seems to hold all of an earlier line, given that one's probes and size."""
+    """Return whether `line` seems to hold all of an earlier line, given that one's samples and size."""
     return bool(probes) and -1 not in _places_of(probes, size, line)
 
 
@@ -282,10 +282,13 @@ class Base:
 
 
 class Recent:
-    """The recent lines that may serve as bases, by record number. Their bytes are kept as memory allows."""
+    """The recent lines that new ones may copy from, by record number, with their bytes as memory allows."""
 
     def __init__(self, put_away: Callable[[int, bytes], None] = lambda _number, _data: None) -> None:
-        """Start with no lines. `put_away` is called with each line that leaves memory while still a base."""
+        """Start with no lines.
+
+        `put_away` is called with each line that leaves memory while later lines may still copy from it.
+        """
         self.long: dict[int, Base] = {}  # by record number, oldest first
         self.short: dict[int, Base] = {}
         self._held: dict[int, Base] = {}  # long ones with data, least recently used first
@@ -300,7 +303,7 @@ class Recent:
         return [*islice(reversed(self.long.items()), NEAREST), *self.short.items()]
 
     def note(self, number: int, line: Base, parent: int | None = None, copies: Sequence[Copy] = ()) -> None:
-        """Add a line as a base. It replaces `parent` if its copies cover nearly all of that line."""
+        """Add a line for later ones to copy from. It replaces `parent` if it copies nearly all of that."""
         base = None if parent is None else self.get(parent)
         if (
             parent is not None
@@ -316,7 +319,7 @@ class Recent:
             self.hold(number, line, line.data)
 
     def hold(self, number: int, line: Base, data: bytes) -> None:
-        """Keep a base's bytes in memory, and put away the oldest long lines if they take too much."""
+        """Keep a line's bytes in memory, and evict the oldest long lines if they take too much."""
         line.data = data
         if line.size < LONG_LINE or number in self._held:
             return

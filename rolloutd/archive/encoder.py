@@ -46,7 +46,7 @@ class Load(Protocol):
     """Gives the encoder the bytes of earlier records that it does not have in memory."""
 
     def from_source(self, chain: Chain) -> bytes | None:
-        """Read the record's bytes from the source, which is cheap.
+        """Read the record's bytes from the agent's file, which is cheap.
 
         Return None if they are no longer there.
         """
@@ -71,7 +71,7 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Encodes lines as the records that follow `end`, and may copy from the earlier `chains`."""
+    """Encodes lines as the records after position `end`, which may copy from the earlier ones in `chains`."""
 
     def __init__(self, end: Position = ORIGIN, chains: Iterable[Chain] = ()) -> None:
         self.number, self._size = end.records, end.size
@@ -81,7 +81,7 @@ class Encoder:
             self._recent.note(each.record, Base(*each[1:]))
 
     def chains(self) -> tuple[Chain, ...]:
-        """Return the chains that a new encoder needs in order to carry on from here."""
+        """Return the records that later lines may copy from, which a new encoder needs to carry on."""
         newest_first = enumerate(reversed(self._recent.long.items()))
         long = (each for age, each in newest_first if age < _NOTED_UNPROVEN or each[1].depth)
         return tuple(sorted(_chain(*each) for each in (*islice(long, _NOTED), *self._recent.short.items())))
@@ -237,7 +237,7 @@ class Encoder:
         return best_score, best
 
     def _of_like_size(self, size: int) -> list[tuple[int, Base]]:
-        """Return the long bases of about this size, likeliest first.
+        """Return the long earlier lines of about this size, with the likeliest to copy from first.
 
         A line's own base is most often just a little shorter than the line.
         """
@@ -252,7 +252,7 @@ class Encoder:
         return None
 
     def _improved(self, line: bytes, delta: Delta) -> Delta:
-        """Look among all the chains for a base that gives more than `delta`, and return the best delta."""
+        """Look for an earlier line that gives more to copy than `delta` does, and return the best delta."""
         tries = 0
         for number, base in [each for each in self._of_like_size(len(line)) if each[0] != delta[0]]:
             if not base.probes:  # after a restart
@@ -279,5 +279,5 @@ def _chain(number: int, base: Base) -> Chain:
 
 
 def _rank(line: bytes, number: int, base: Base) -> tuple[int, int]:
-    """Return a sort key that puts bases of about the line's length first, and of those the newest."""
+    """Return a sort key for earlier lines: those of about this line's length first, then the newest."""
     return abs(len(line) - base.size) * 8 // len(line), -number

@@ -42,7 +42,7 @@ FIRST_LABEL = PREAMBLE_SIZE + HEAD_SIZE
 
 
 class Head(NamedTuple):
-    """Records how far the archive is known to have reached the disk.
+    """The header field that records how much of the archive is known to have reached the disk.
 
     Without it, an archive that was cut short could pass for a whole one.
     """
@@ -54,7 +54,7 @@ class Head(NamedTuple):
 
 
 class Label(NamedTuple):
-    """Describes the frame that follows it. The labels are the archive's index."""
+    """A small header that describes the zstd frame after it. The labels are the archive's index."""
 
     kind: int
     compressed: int
@@ -164,7 +164,7 @@ def _options_for(content: bytearray, is_streamed: bool) -> dict[int, int]:
 
 
 def _is_dense(content: bytearray) -> bool:
-    """Return whether the content is so dense, as images are, that matches in its text hardly count."""
+    """Return whether the content compresses so poorly, as images do, that finding repeats hardly helps."""
     sample = b"".join(content[at : at + (8 << 10)] for at in range(0, len(content), 128 << 10))
     return len(sample) < 2.2 * len(zstd.compress(sample, 1))
 

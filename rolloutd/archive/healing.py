@@ -103,7 +103,7 @@ class HealableFile(File):
             self._apply({0: preamble + head})
 
     def _lost_head(self, parity: Parity) -> bytes:
-        """Return a head to replace an unreadable one, or b"" unless it is certain how far the archive went.
+        """Rebuild an archive's unreadable header, or return b"" unless its true length is certain.
 
         A guess could make an archive that was cut short pass for a whole one.
         """
@@ -133,7 +133,10 @@ def _read_around_errors(file: File, offset: int, size: int) -> bytes:
 
 
 def rebuilt_by_parity(path: Path, parity_path: Path) -> bytes | None:
-    """Return a file that never changes with all that its parity can rebuild, or None if it has no parity."""
+    """Return the bytes of a file that never changes, mended as far as its parity allows.
+
+    Return None if it has no parity.
+    """
     with suppress(OSError, RolloutdError), ExitStack() as files:
         file, stored = (
             each and files.enter_context(each) for each in map(disk.open_file, (path, parity_path))
@@ -183,7 +186,8 @@ def _patches_for(file: File, parity: Parity) -> Patches | None:
 def _is_contradicted(file: File, parity: Parity, patches: Patches) -> bool:
     """Return whether something intact in the file shows that the parity is stale.
 
-    That is a label or a frame that the patches would alter, or a state that belongs to another sealing.
+    That is a label or a frame that the patches would alter, or a state from another time that the archive was
+    recompressed (sealed).
     """
     places = sorted(patches)
     for block, frame in _labelled(file) if patches else ():

@@ -52,13 +52,13 @@ class Names:
         return self.stored_as or self.source.name
 
     def everywhere(self) -> list["Names"]:
-        """Return these names, and then all others that a stored file may have while it is being moved."""
+        """Return these paths, then every other set that the log's stored files may have during a move."""
         stored = [self.stored_as] if self.stored_as in ("", NOTHING_STORED) else [self.stored_as, ""]
         folders = (self.archive_folder, *self.other_folders)
         return [self, *[Names(self.source, folder, (), name) for name in stored for folder in folders][1:]]
 
     def has_source(self) -> bool:
-        """Return whether anything but a folder stands under the source's name."""
+        """Return whether anything but a folder exists at the path of the agent's file."""
         status = disk.lstat(self.source)
         return status is not None and not stat.S_ISDIR(status.st_mode)
 
@@ -76,7 +76,7 @@ class Names:
 
     @cached_property
     def aside(self) -> Path:
-        """Return the path at which the source waits before it is unlinked."""
+        """Return the path to which the agent's file is renamed while it waits to be deleted."""
         return self.source.with_name(stem_for(self.source.name) + ASIDE)
 
     @property
@@ -85,19 +85,22 @@ class Names:
 
     @property
     def freed_mark(self) -> Path:
-        """Return the path of the empty file which says that rolloutd, not the agent, removed the source.
+        """Return the path of the empty marker which says that rolloutd, not the agent, removed the log.
 
-        That file has the permissions that the source had.
+        The marker has the permissions that the agent's file had.
         """
         return self.scratch.with_suffix(".freed")
 
     @property
     def partial(self) -> Path:
-        """Return the temporary path of a copy that `restore` is writing to the source's name."""
+        """Return the temporary path at which `restore` writes the agent's file before giving it its name."""
         return self.source.with_name(stem_for(self.source.name, len(PARTIAL)) + PARTIAL)
 
     def part(self, part: Part) -> Path:
-        """Return the path of a part. Its name ends like an archive's, so that backups of those include it."""
+        """Return the path of a part, which is a file that holds some of the archive's older records.
+
+        Its name ends like an archive's, so that backups of those include it.
+        """
         return self.archive_folder / f"{self.part_prefix}{part.tag}{ARCHIVE}"
 
     def is_part(self, path: Path) -> bool:
@@ -148,7 +151,7 @@ class Names:
 
     @property
     def is_shortened(self) -> bool:
-        """Return whether the archive's name is not simply the source's with a suffix, as for a long name."""
+        """Return whether the archive's name is not simply the log's with a suffix, as for a long name."""
         return self.archive.name != self.source.name + ARCHIVE
 
 
@@ -171,7 +174,7 @@ def stem_for(name: str, room: int = len(ARCHIVE)) -> str:
 
 
 def pins_of(names: Names) -> list[Path]:
-    """Return every file that would pin this log."""
+    """Return the path of every marker file that would pin this log, protecting it from removal."""
     return list(
         dict.fromkeys(each.pin for one in (names, names.of(names.source)) for each in one.everywhere())
     )
@@ -182,7 +185,7 @@ def is_pinned(names: Names) -> bool:
 
 
 def source_name(folder: Path, stem: str) -> str:
-    """Return the name of the source that the files with this stem belong to.
+    """Return the name of the agent's file that the stored files with this stem belong to.
 
     A shortened name is looked up in the archive.
     """

@@ -43,7 +43,7 @@ _frames: dict[tuple[str, int], bytes] = {}  # This holds the two frames that wer
 
 
 class Member(NamedTuple):
-    """One file in a pack, with what its archive's state would have said of it."""
+    """One file in a pack (a `.tar.zst` of idle sessions), with the facts that its archive would record."""
 
     name: str  # This is its path, from `home/` or `root/` on.
     session: str = ""  # This is the id that its agent knows its session by.
@@ -87,7 +87,7 @@ class Pack:
 
     @property
     def size(self) -> int:
-        """The size of its members, with their tar headers."""
+        """Return the size of the files in the pack, with their tar headers."""
         return sum(each.size + _BLOCK for each in self.members)
 
     @property
@@ -108,7 +108,7 @@ class Pack:
         return None
 
     def _listed_otherwise(self) -> _Contents:
-        """Return the list as parity rebuilds it, or else as the tar headers give it."""
+        """Return the pack's list of files as parity rebuilds it, or else as the tar headers give it."""
         if self._healed and (contents := _parse_list(self._healed)):
             return contents
         data = self._healed or self.path.read_bytes()
@@ -136,7 +136,7 @@ class Pack:
         return Health.HEALABLE if self._healed and self._is_named_for([self._healed]) else Health.DAMAGED
 
     def healed_bytes(self) -> bytes:
-        """Return all the bytes of a pack whose health is HEALABLE."""
+        """Return all the bytes of a damaged pack that its parity can fully rebuild (health HEALABLE)."""
         assert self._healed
         return self._healed
 
@@ -281,7 +281,7 @@ def compress_frame(content: bytes | bytearray) -> bytes:
 
 
 class Builder:
-    """Gathers members into one new pack, in memory."""
+    """Gathers files into one new pack (a `.tar.zst` of idle sessions), in memory."""
 
     def __init__(self) -> None:
         self.members: list[Member] = []
@@ -309,7 +309,7 @@ class Builder:
         self._size += len(data) + _BLOCK
 
     def add_from(self, pack: Pack, wanted: Mapping[Member, Member]) -> None:
-        """Add members of one frame of another pack, each as the member that it is mapped to.
+        """Add files from one zstd frame of another pack, each under the entry that `wanted` maps it to.
 
         A frame that is wanted whole, and under the same names, is copied as it is. So the caller must know
         that the pack is sound.
@@ -354,7 +354,7 @@ class Builder:
 
 
 class InPack(NamedTuple):
-    """Some bytes, given by the member of a pack that has them."""
+    """A reference to bytes that are already stored as a file in a pack."""
 
     pack: Pack
     member: Member

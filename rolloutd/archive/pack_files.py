@@ -14,7 +14,7 @@ _SCRATCH = ".rolloutd-pack.new"
 
 
 def write_pack(builder: Builder, folder: Path, heartbeat: Heartbeat, *, parity: bool) -> Path:
-    """Write a pack, and give it its name only once the disk has given every member back."""
+    """Write a pack, and give it its name only once every file in it has been read back from the disk."""
     with about(folder), Scratch(folder / _SCRATCH) as scratch:
         scratch.extend(builder.finish())
         scratch.read_back()

@@ -126,7 +126,7 @@ class Parity(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        """Return whether it has the weaker code that release 0.2 wrote on Python 3.13 and later."""
+        """Return whether the parity uses the weaker code that release 0.2 wrote on Python 3.13 and later."""
         return self.code != _code_for(self.length)
 
     def is_sound_for(self, archive: File, heartbeat: Callable[[int], None]) -> bool:

@@ -89,7 +89,7 @@ def _encoded(piece: Piece, own: Patches, of_base: Patches) -> bytes:
 
 
 def _still_equal(copy: Copy, own: Patches, of_base: Patches) -> Iterator[Copy]:
-    """Yield what is left of a copy without the places where the line and its base are patched differently."""
+    """Yield the pieces of a copied stretch that still match after the line and its base are patched."""
     here, there = within(own, copy.at, copy.length), within(of_base, copy.start, copy.length)
     done = 0
     for hole in [*sorted(set(here) ^ set(there)), Patch(copy.length, b"")]:

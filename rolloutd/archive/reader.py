@@ -84,7 +84,7 @@ _LEFT_FREE = 1 << 30
 
 
 class Shelf:
-    """A temporary file with no name, in which a reader keeps the bases that do not fit in its memory.
+    """A temporary file with no name, for the lines that deltas copy from and that do not fit in memory.
 
     It is only a short cut. What it lacks is rebuilt from the archive, and what it gives is checked like the
     rest.
@@ -126,7 +126,7 @@ class Shelf:
 
 
 class Piece(NamedTuple):
-    """One record's share of the history."""
+    """The bytes of a log's history that one archive record stands for."""
 
     start: Position
     record: Record
@@ -143,7 +143,7 @@ _WORTH_AN_OPENING = 8 << 20
 
 
 class Archive(BlockFile):
-    """Reads the records and the history in an archive, across its own file and its parts."""
+    """Reads a log's archived records and bytes, from the main archive file and its older part files."""
 
     def __init__(self, file: File, open_part: Callable[[Part], File | None] = lambda _: None) -> None:
         super().__init__(file)
@@ -156,18 +156,18 @@ class Archive(BlockFile):
         self._opening = _NONE
 
     def own_blocks(self) -> list[Block]:
-        """Return the blocks of records in the archive's own file, as far as their labels can be read."""
+        """Return the blocks of records in the main archive file, as far as their labels can be read."""
         return [block for block in self.walk() if block.has_records]
 
     def blocks(self) -> list[Block]:
-        """Return the blocks of records in the parts and in the archive's own file, oldest first."""
+        """Return the blocks of records in the older part files and the main archive file, oldest first."""
         if self._blocks is None:
             rows = (file.walk(start) for file, start in self.files())
             self._blocks = [block for row in rows for block in row if block.has_records]
         return self._blocks
 
     def files(self) -> Iterator[tuple[BlockFile, Landmark]]:
-        """Yield each part that is present and then the archive's own file, each with where it begins.
+        """Yield each older part file that is present, then the main archive file, each with its start.
 
         A part with a damaged state does not know its own place in the history.
         """
@@ -186,7 +186,8 @@ class Archive(BlockFile):
     def _blocks_around(self, field: int, value: int) -> list[Block]:
         """Return the blocks in which to look for the position whose field number `field` is `value`.
 
-        Starting at the anchor, where possible, spares a walk through all the labels of a long-lived archive.
+        Starting at the anchor (a checkpoint that the state records), where possible, spares a walk through
+        all the labels of a long-lived archive.
         """
         anchor = self.state.anchor
         if self._blocks is not None or anchor is None or value < anchor.position[field]:
@@ -203,7 +204,7 @@ class Archive(BlockFile):
     def reread(self, *, only_new: bool = False) -> None:
         """Sync the archive, drop its cache, and check it from the disk. Raise if it is damaged or healed.
 
-        With `only_new`, check it only from its anchor on.
+        With `only_new`, check it only from its anchor on, which is a checkpoint that the state records.
         """
         self.file.sync()
         self.file.forget()
@@ -322,7 +323,7 @@ class Archive(BlockFile):
     def start_of_chain(self, number: int) -> Landmark | None:
         """Return the place of the frame in which this record's chain of deltas begins.
 
-        Rebuilding the record needs nothing before that. Return None if the frame is in a part.
+        Rebuilding the record needs nothing before that. Return None if the frame is in an older part file.
         """
         try:
             while (base := self._fetch(number).base) is not None:
@@ -405,7 +406,7 @@ class Archive(BlockFile):
             raise self.damage(position, "its records do not add up to its state")
 
     def _base_of(self, delta: Record, recent: Recent, shelf: Shelf) -> bytes | None:
-        """Return the bytes of a delta's base, or None if it has none or that would take folding a chain."""
+        """Return the line that a delta copies from, or None if it has none or that would need rebuilding."""
         if delta.base is None:
             return None
         if known := ((held := recent.get(delta.base)) and held.data) or shelf.get(delta.base):

@@ -186,7 +186,7 @@ def _copies(numbers: list[int]) -> list[Copy]:
 
 
 def segments(record: Record) -> list[Segment]:
-    """Return the stretches of its own text and of its base that make up a delta, in order."""
+    """Return the stretches that make up a delta, in order: its own text, and copies of an earlier record."""
     text = memoryview(record.text)
     result: list[Segment] = []
     at = taken = 0

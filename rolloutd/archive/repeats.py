@@ -24,7 +24,7 @@ _A_FRAME_EVERY, _FRAMES_IN_HAND = 1 << 20, 16  # a reader must decompress each f
 
 
 class Stored(NamedTuple):
-    """An indexed record, with the estimated number of the frame that holds it."""
+    """A record in the index of repeated lines, with the estimated number of the frame that holds it."""
 
     chain: Chain
     frame: int

@@ -1,6 +1,7 @@
 """Finds the records that can still be rebuilt beyond a damaged place.
 
-A live rotation checks only what is new, so good lines may have been archived, and freed, after old damage.
+Shrinking a log that is in use checks only the new end of its archive. So good lines may have been archived,
+and removed from the agent's file, after old damage.
 """
 
 from collections.abc import Iterator
@@ -75,7 +76,7 @@ def _next_label(file: BlockFile, start: int) -> int | None:
 
 
 def _good_ranges(archive: Archive, blocks: list[Block], damage: Position) -> list[tuple[Position, int]]:
-    """Return the ranges of records from `damage` on whose chains do not pass through what is lost."""
+    """Return the ranges of records from `damage` on that copy nothing, even indirectly, from a lost one."""
     good: set[int] = set()
     ranges: list[tuple[Position, int]] = []
     for block in (each for each in blocks if each.end.records > damage.records):

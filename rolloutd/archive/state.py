@@ -30,7 +30,7 @@ ORIGIN = Position()
 
 
 class Landmark(NamedTuple):
-    """A label's offset in its file, and the point in the history at which its frame begins."""
+    """A frame label's offset in the archive file, and the point in the history at which that frame begins."""
 
     at: int
     position: Position
@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Loose(NamedTuple):
-    """The archive's length when it was last sealed (`at`), and the number of commits since."""
+    """The archive's length when it was last recompressed (`at`), and the number of commits since."""
 
     at: int = 0
     commits: int = 0
@@ -64,7 +64,10 @@ class Chain(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """Says what a file's first `offset` bytes consist of: a lean part, and then the records in `spans`."""
+    """Says how far a file is archived (`offset`), and what its bytes up to there consist of.
+
+    They are a lean part, which is the shortened text that a rotation wrote, and then the records in `spans`.
+    """
 
     offset: int = 0
     edges: int = 0  # hash of the first and last of those bytes
@@ -76,7 +79,7 @@ class Cursor:
     unknown: Unknown = field(default_factory=dict)
 
     def advanced(self, first: int, stop: int, offset: int, edges: int) -> Self:
-        """Return the cursor after records `first` up to `stop` have archived the file as far as `offset`."""
+        """Return this bookmark moved to `offset`, now that records `first` up to `stop` hold those bytes."""
         spans = self.spans
         if spans and spans[-1][1] == first:
             spans, first = spans[:-1], spans[-1][0]
@@ -84,7 +87,7 @@ class Cursor:
 
 
 class Stage(Enum):
-    """How far the replacement of a source has come, which says what the second file is."""
+    """How far replacing the agent's file has come, which says if the file beside it is the new or the old."""
 
     INTENDED = auto()  # the temporary name holds the replacement, unless the exchange has happened
     EXCHANGED = auto()  # it holds the displaced file
@@ -93,7 +96,7 @@ class Stage(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Swap:
-    """A second file beside the source: its replacement, or the file that it displaced."""
+    """A second file beside the agent's: its replacement, or the old file that was swapped out."""
 
     stage: Stage
     name: str | None  # one that was set aside is named after the source
@@ -109,7 +112,10 @@ Range = tuple[Position, Position]
 
 
 class LeanEdit(NamedTuple):
-    """Notes that the current generation began with an edited lean file, not with the agent starting anew."""
+    """Notes that the log's current version began when someone edited its shortened (lean) file.
+
+    Otherwise a new version, or generation, means that the agent started anew.
+    """
 
     stood_for: tuple[Range, ...]
     resumes: Position | None = None  # where the agent's own lines go on; None until the edit is archived
@@ -165,7 +171,7 @@ class State:
 
     @property
     def full_file(self) -> tuple[Range, ...]:
-        """Return the ranges of the history that the source would hold without rolloutd."""
+        """Return the ranges of the history that the agent's file would hold without rolloutd."""
         if self.lean_edit is None:
             return ((self.start, self.end),)
         return (*self.lean_edit.stood_for, (self.lean_edit.resumes or self.end, self.end))
@@ -178,12 +184,15 @@ class State:
 
     @property
     def live_parts(self) -> tuple[Part, ...]:
-        """Return the parts that were not trimmed. Trimmed ones stay in `parts` until their files are gone."""
+        """Return the files of older records (parts) that a trim has not deleted from the history.
+
+        Trimmed ones stay in `parts` until their files are gone.
+        """
         return tuple(part for part in self.parts if part.end > self.first)
 
     @property
     def own_start(self) -> Position:
-        """Return the position at which the records in the archive's own file begin."""
+        """Return the position at which the main archive file's records begin, after any older parts."""
         return self.parts[-1].end if self.parts else self.first
 
 

@@ -28,7 +28,7 @@ _CHAINS_WHEN_IDLE = 8
 
 
 class Side(Enum):
-    """Says which of a log's two files is meant: the source, or the file that an exchange displaced."""
+    """Says which of a log's two files is meant: the agent's current one, or the old one swapped out."""
 
     SOURCE = auto()
     DISPLACED = auto()
@@ -57,9 +57,9 @@ def cursor_of(state: State, side: Side) -> Cursor:
 
 
 def _new_epoch(state: State) -> State:
-    """Return the state in a new epoch, which marks that the source has stopped holding what it held.
+    """Return the state with its epoch raised, to mark that the agent's file no longer holds what it held.
 
-    If the archive is cut off after this point, the source can no longer make up for it.
+    If the archive is cut off after this point, the agent's file can no longer make up for it.
     """
     return replace(state, epoch=state.epoch + 1)
 
@@ -68,7 +68,7 @@ def _new_epoch(state: State) -> State:
 
 
 def appended(state: State, side: Side, lines: Lines) -> State:
-    """Return the state after these lines have been archived from the source or the displaced file."""
+    """Return the state after archiving these lines from the agent's file or the old one swapped out."""
     end, cursor = state.end.plus(*lines.extent), cursor_of(state, side)
     cursor = cursor.advanced(state.end.records, end.records, cursor.offset + lines.extent.size, lines.edges)
     state = replace(
@@ -85,9 +85,10 @@ def appended(state: State, side: Side, lines: Lines) -> State:
 
 
 def first_line_read(state: State, reset: Reset | None) -> State:
-    """Return the state after reading the first line of a source of which nothing is archived yet.
+    """Return the state after reading the first line of an agent's file of which nothing is archived yet.
 
-    If that line tells of a reset, this closes the gap before it, or records how many bytes are missing.
+    If that line tells of an overwrite (`reset`), this closes the gap before it, or records how many bytes are
+    missing.
     """
     resets, left_at = state.resets._replace(left_at=None), state.resets.left_at
     missing = reset.size_before - (left_at or 0) if reset else -1
@@ -102,7 +103,7 @@ def first_line_read(state: State, reset: Reset | None) -> State:
 
 
 def touched(state: State, mtime_ns: int) -> State:
-    """Return the state with the source's new mtime. The newest mtime ever seen is remembered too."""
+    """Return the state with the new mtime of the agent's file. The newest ever seen is remembered too."""
     return _has_seen(replace(state, mtime_ns=mtime_ns), state.mtime_ns)
 
 
@@ -113,7 +114,7 @@ def _has_seen(state: State, mtime_ns: int) -> State:
 
 
 def new_generation(state: State, side: Side) -> State:
-    """Start a new generation, because the file on this side no longer continues the archive.
+    """Start a new version (generation) of the log, as the file on `side` no longer continues the archive.
 
     All of that file then counts as new, and a possible gap is noted before it.
     """
@@ -134,19 +135,22 @@ def new_generation(state: State, side: Side) -> State:
 
 
 def lean_file_edited(state: State) -> State:
-    """Start a new generation for an edited lean file. What the full file holds stays as it was."""
+    """Start a new version (generation) of the log, because someone edited its shortened (lean) file.
+
+    What the full file holds, as `restore` would write it, stays as it was.
+    """
     stood_for = tuple((start, end) for start, end in state.full_file if start != end)
     return replace(new_generation(state, Side.SOURCE), lean_edit=LeanEdit(stood_for))
 
 
 def edit_archived(state: State) -> State:
-    """Record that an edited lean file is archived, so that the lines after it are the agent's own."""
+    """Record that an edit of the shortened (lean) log is archived, so later lines are the agent's own."""
     assert state.lean_edit
     return replace(state, lean_edit=state.lean_edit._replace(resumes=state.end))
 
 
 def put_back_by_hand(state: State, cursor: Cursor) -> State:
-    """Record that the source is the full file again, without rolloutd's doing."""
+    """Record that someone other than rolloutd has put the full log back in place of the agent's file."""
     return replace(_new_epoch(state), source=cursor, lacks_lines=False, examined_size=0, emptied=False)
 
 
@@ -154,12 +158,12 @@ def put_back_by_hand(state: State, cursor: Cursor) -> State:
 
 
 def intended(state: State, swap: Swap, mtime_ns: int) -> State:
-    """Record the intent to exchange the source with the replacement that `swap` describes."""
+    """Record the intent to swap the agent's file with the replacement that `swap` describes."""
     return replace(_new_epoch(touched(state, mtime_ns)), swap=swap)
 
 
 def exchanged(state: State, swap: Swap) -> State:
-    """Record that the replacement is now the source, and that the old source is the displaced file."""
+    """Record that the replacement is now the agent's file, and that the old file has been swapped out."""
     return replace(
         state,
         source=swap.cursor,
@@ -172,7 +176,7 @@ def exchanged(state: State, swap: Swap) -> State:
 
 
 def punched(state: State) -> State:
-    """Record that all that is archived of the displaced file has been verified, and may be punched out."""
+    """Record that the archived bytes of the swapped-out file are verified, so their blocks may be freed."""
     assert state.swap
     cursor = state.swap.cursor
     freed = Cursor(cursor.offset, cursor.edges, punched=cursor.offset, unknown=cursor.unknown)
@@ -180,10 +184,10 @@ def punched(state: State) -> State:
 
 
 def displaced_realigned(state: State, rest: Cursor) -> State:
-    """Give a punched displaced file the cursor `rest`, because it is not as recorded.
+    """Resume archiving the swapped-out file at `rest`, because it is not as the archive recorded.
 
-    Either a power cut took its end, which the archive has, or the archive is an old copy and lacks the lines
-    that were punched since. The second case is noted as a gap.
+    This is for a file with holes punched in it. Either a power cut took its end, which the archive has, or
+    the archive is an old copy and lacks the lines that were punched since. The second case is noted as a gap.
     """
     assert state.swap
     swap = replace(state.swap, cursor=rest, verified=())
@@ -193,22 +197,22 @@ def displaced_realigned(state: State, rest: Cursor) -> State:
 
 
 def settled(state: State) -> State:
-    """Record that the second file is gone, be it an unused replacement or an unlinked displaced file."""
+    """Record that the file beside the log is gone, be it an unused replacement or the swapped-out one."""
     return replace(state, swap=None)
 
 
 def already_replaced(state: State, swap: Swap) -> State:
-    """Record that the source equals its replacement, and counts as that from now on."""
+    """Record that the agent's file already equals its planned replacement, and now counts as that."""
     return settled(_new_epoch(exchanged(state, swap)))
 
 
 def not_worth_rotating(state: State) -> State:
-    """Record that a rotation has nothing to gain from the source at its archived size."""
+    """Record that shrinking the agent's file has nothing to gain at its archived size."""
     return replace(state, examined_size=state.source.offset, restored=False)
 
 
 def kept_whole(state: State) -> State:
-    """Mark the source as restored, because the user asked for the full file and it already is that."""
+    """Mark the agent's file as restored, because the user asked for the full log and it already is that."""
     return replace(state, restored=True)
 
 
@@ -218,14 +222,14 @@ def begun_after_freeing(state: State) -> State:
 
 
 def dated_anew(state: State, last_written_ns: int, mtime_ns: int) -> State:
-    """Record that `restore` gave the source a new mtime, which says nothing about the session's age."""
+    """Record that `restore` gave the agent's file a new mtime, which says nothing of the session's age."""
     return replace(state, mtime_ns=last_written_ns, newest_ns=0, restored_ns=mtime_ns, imported=False)
 
 
 def lean_form_changed(state: State) -> State:
-    """Record that the lean form has changed, so that the next rotation starts from the archive.
+    """Record that lines are now shortened in another way, so the next rotation starts from the archive.
 
-    A lean file in another form cannot be built on.
+    A shortened (lean) file in another form cannot be built on.
     """
     lacks_lines = state.lacks_lines or state.source.covers is not None
     return replace(state, source=replace(state.source, covers=None), examined_size=0, lacks_lines=lacks_lines)
@@ -235,13 +239,16 @@ def lean_form_changed(state: State) -> State:
 
 
 def set_aside(state: State) -> State:
-    """Record that a deletion has moved the source. Its lines come before any new file's under its name."""
+    """Record that a deletion has renamed the agent's file aside.
+
+    Its lines come before those of any new file under its name.
+    """
     swap = Swap(Stage.SET_ASIDE, None, state.source)
     return replace(_new_epoch(state), swap=swap, source=Cursor(), lacks_lines=True)
 
 
 def dropped(state: State) -> State:
-    """Record that there is no source. A file that appears under its name continues the generation."""
+    """Record that the agent's file is gone. A new one under its name continues the log's current version."""
     source = Cursor(covers=state.end.records)
     return replace(_new_epoch(state), source=source, examined_size=0, lacks_lines=False, emptied=False)
 
@@ -256,22 +263,28 @@ def committed(state: State, profile: str, long_name: bytes, length: int) -> Stat
 
 
 def with_mode(state: State, mode: int) -> State:
-    """Note the source's permissions. The usual ones, 0600, are left out."""
+    """Note the permissions of the agent's file. The usual ones, 0600, are left out."""
     return replace(state, mode=0 if mode & 0o777 == 0o600 else mode & 0o777)
 
 
 def anchored(state: State, anchor: Landmark | None) -> State:
-    """Set the place from which a live rotation checks the archive."""
+    """Set the checkpoint from which the archive is verified when a log that is in use is shrunk."""
     return replace(state, anchor=anchor)
 
 
 def _rewritten(state: State) -> State:
-    """Mark the archive as sealed, and forget offsets into its old file, which mean nothing in the new one."""
+    """Mark the archive as recompressed (sealed), and forget the offsets into its old file.
+
+    They mean nothing in the new one.
+    """
     return replace(state, anchor=None, loose=Loose(), sealed=True)
 
 
 def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
-    """Return the state of a sealed archive with this title. An idle log keeps only its newest chains."""
+    """Return the state of an archive that has been recompressed (sealed), with this title.
+
+    An idle log keeps only the newest of the records that later lines may copy from.
+    """
     chains = tuple(Chain(*chain[:4]) for chain in state.chains[-_CHAINS_WHEN_IDLE:]) if idle else state.chains
     return replace(_rewritten(state), title=title, title_rules=title_rules, chains=chains)
 
@@ -280,12 +293,12 @@ def sealed(state: State, title: str, title_rules: int, *, idle: bool) -> State:
 
 
 def of_part(part: Part) -> State:
-    """Return the state that ends a part's own file."""
+    """Return the state to write at the end of a part, which is a file of an archive's older records."""
     return State(first=part.start, start=part.start, end=part.end, sealed=True)
 
 
 def cut_into(state: State, parts: Sequence[Part]) -> State:
-    """Record that the oldest records of the archive's own file have moved into these parts.
+    """Record that the oldest records of the main archive file have moved into these part files.
 
     Their chains are dropped: no new record may copy from a part, since that will be deleted first.
     """
@@ -306,7 +319,7 @@ def trimmed(state: State, first: Position) -> State:
 
 
 def parts_unlinked(state: State) -> State:
-    """Stop listing the trimmed parts, now that their files are gone."""
+    """Stop listing the archive's part files that a trim gave up, now that they are deleted."""
     return replace(state, parts=state.live_parts)
 
 
@@ -324,7 +337,7 @@ def adopted(theirs: State, title: str) -> State:
 
 
 def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> State:
-    """Record imported lines, which came from no file here. A source lacks them, as it would a late write."""
+    """Record imported lines, which came from no file here, and which the agent's file therefore lacks."""
     end, gaps = state.end.plus(*extent), state.gaps
     if state.generation == 1 and gaps[-1:] == (state.end.lines + 1,):
         # They follow what a repair has saved. A copy that is older than the log was may still lack its end.
@@ -335,7 +348,7 @@ def imported(state: State, extent: Position, mid_line: bool, mtime_ns: int) -> S
 
 
 def with_source(state: State, source: Cursor, *, lacks_lines: bool = False) -> State:
-    """Set the cursor that accounts for the source that is here, or that `restore` would write."""
+    """Record how the agent's file, or the one that `restore` would write, maps onto the archive."""
     return replace(state, source=source, lacks_lines=lacks_lines)
 
 
@@ -353,7 +366,7 @@ def redacted(state: State, source: Cursor, title: str) -> State:
 
 
 def redacted_source_in_place(state: State, before: State) -> State:
-    """Carry over what `before` knew about the source to the redacted file that has replaced it.
+    """Carry over what `before` knew about the agent's file to the redacted copy that has replaced it.
 
     The two differ only in the overwritten bytes, so all of that still holds.
     """
@@ -365,7 +378,7 @@ def redacted_source_in_place(state: State, before: State) -> State:
 
 
 def salvaged(damaged: State, end: Position, mid_line: bool) -> State:
-    """Return the state of a new archive that has the good records, and accounts for no file yet."""
+    """Return the state of a new archive that has a damaged one's good records, and matches no file yet."""
     newest_ns, first = max(damaged.newest_ns, damaged.mtime_ns), damaged.first
     return State(end, first, start=first, mid_line=mid_line, newest_ns=newest_ns, unknown=damaged.unknown)
 
@@ -376,16 +389,17 @@ def unharmed(damaged: State) -> State:
 
 
 def found_whole(state: State, cursor: Cursor, restored: bool) -> State:
-    """Record that the source holds every salvaged line, and also what the archive had lost."""
+    """Record that the agent's file holds every line saved from a damaged archive, and the lost ones too."""
     return replace(state, source=cursor, restored=restored)
 
 
 def lines_lost(
     state: State, gaps: Sequence[int], mtime_ns: int, displaced: Swap | None, has_source: bool
 ) -> State:
-    """Record the gaps that a repair could not fill. Whatever files are left start a new generation.
+    """Record the gaps that a repair could not fill.
 
-    If there are none, `restore` can still give the good lines.
+    Whatever files of the agent's are left start a new version (generation) of the log. If there are none,
+    `restore` can still give the good lines.
     """
     state = replace(
         touched(state, mtime_ns), gaps=tuple(sorted({*gaps[: _GAPS_KEPT - 1], state.end.lines + 1}))

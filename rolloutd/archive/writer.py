@@ -1,4 +1,4 @@
-"""Adds commits to an archive, and seals one by rewriting its records as large frames.
+"""Appends commits to an archive, and recompresses (seals) one by rewriting its records as large frames.
 
 The caller holds the folder's lock.
 
@@ -109,7 +109,7 @@ def write_checked(scratch: Scratch, blocks: Iterable[bytes], state: State) -> Ar
 
 
 def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Callable[[int], None]) -> None:
-    """Write a sealed copy of the archive into the scratch file, and sync it.
+    """Write a copy of the archive, recompressed in large frames, into the scratch file, and sync it.
 
     Raise unless the copy, as read from the disk, holds the same records.
     """
@@ -125,7 +125,7 @@ def write_sealed(archive: Archive, scratch: Scratch, state: State, heartbeat: Ca
 
 
 def _already_sealed(blocks: list[Block]) -> int:
-    """Return how many frames at the start sealing would leave as they are."""
+    """Return how many frames at the start of an archive would stay as they are if it were recompressed."""
     for index, block in enumerate(blocks):
         if block.label.decompressed < frames.FRAME_TARGET and block is not blocks[-1]:
             return index

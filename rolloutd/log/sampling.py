@@ -1,7 +1,8 @@
 """Looks inside a log to judge whether shrinking it is worthwhile and allowed.
 
 `sample` reads a few places in a large file to tell why it is large, and about how much of it compaction would
-keep. `with_restraints` looks for reasons to leave a log whole, although its size and age call for a rotation.
+keep. `with_restraints` looks for reasons to leave a log whole, although its size and age call for shrinking
+it.
 """
 
 import re
@@ -66,7 +67,7 @@ def line_start(file: File, at: int, floor: int) -> int:
 
 
 def _probe(file: File, at: int, floor: int) -> tuple[str, float]:
-    """Return the kind of content in the line at this offset, and the share of that line that is new."""
+    """Return the kind of content in the line at this offset, and the fraction of that line that is new."""
     window = file.read(at, 4096)
     if len(window) == 4096 and _BASE64.fullmatch(window):
         return IMAGES, 1.0
@@ -102,7 +103,7 @@ def _stands_earlier(file: File, at: int) -> bool:
 
 
 def _judge(file: File, offsets: list[int], floor: int) -> Iterator[tuple[str, float, float]]:
-    """Yield for each offset the kind of content, the share that is new, and the share that compression keeps.
+    """Yield for each offset the kind of content, the fraction that is new, and that left once compressed.
 
     The latest offset comes first, since repeats are likeliest there.
     """
@@ -149,7 +150,10 @@ def sample(path: Path, floor: int, points: int) -> Sample | None:
 
 
 def with_restraints(log: Facts, watch: Watch) -> Facts:
-    """Add whether another agent needs the log as it is, and whether its own agent keeps it small."""
+    """Return the log's facts with any reason not to shrink it.
+
+    Another agent may need the log as it is, or its own agent may keep it small.
+    """
     if log.stamp is None or watch.method not in ("lean", "empty"):
         return log
     needer, is_bounded = _look_into(log.path, log.stamp, watch.profile)

@@ -45,12 +45,15 @@ class Spot(NamedTuple):
 
 
 def shape_of(text: bytes) -> str:
-    """Return a hash of all that a redaction would leave of any text."""
+    """Return a hash of the text's shape: the places of its quotes, backslashes and line ends.
+
+    That is all that a redaction would leave of any text.
+    """
     return xxh3_64_hexdigest(text.translate(_BLANKED))
 
 
 def _shape_of_line(line: bytes) -> tuple[str, bool]:
-    """Return a line's shape, and whether the line has an id or a time that tells it from others."""
+    """Return a hash of what no redaction changes in a line, and whether an id or time tells it apart."""
     record = glance(line)
     holders = (record, *map(as_dict, record.values()))
     fixed = [value for each in holders for key, value in each.items() if key in FIELDS and type(value) is str]
@@ -61,7 +64,7 @@ def _shape_of_line(line: bytes) -> tuple[str, bool]:
 
 
 def _shape_of_last(lines: Sequence[bytes]) -> str:
-    """Return the shape by which the last of these lines is known, or an empty string if none is safe."""
+    """Return the redaction-proof hash that identifies the last of these lines, or "" if none is safe."""
     shapes = []
     for shape, is_distinct in map(_shape_of_line, reversed(lines)):
         shapes.append(shape)
@@ -71,9 +74,9 @@ def _shape_of_last(lines: Sequence[bytes]) -> str:
 
 
 def marks_of(text: Iterable[bytes]) -> str:
-    """Return a few digits of each line's shape.
+    """Return a few digits for each line, from a hash that no redaction changes.
 
-    The marks of a shorter copy of a file begin those of a longer.
+    The result for a shorter copy of a file is a prefix of that for a longer one.
     """
     return "".join(_shape_of_line(line)[0][:_MARK_SIZE] for line in split_lines(text, LONGEST_PARSED_LINE))
 
@@ -121,9 +124,10 @@ def spots_in(history: History, redactor: Redactor) -> list[Spot]:
 
 
 def secrets_at(history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot, str]]:
-    """Yield the secrets that still stand at these spots, in any version of a file.
+    """Yield the secrets that still stand at these recorded positions, in any version of a file.
 
-    Versions of a plain text may have one shape. If they differ at a spot, nothing is read from there.
+    Versions of a plain text may have one identifying hash. If they differ at a position, nothing is read from
+    there.
     """
     by_size, in_text = defaultdict[int, list[Spot]](list), dict[Spot, dict[bytes, bytes]]()
     for each in spots:
@@ -156,7 +160,7 @@ def _secrets_in_lines(text: Iterable[bytes], by_size: dict[int, list[Spot]]) -> 
 
 
 def _read(text: bytes, spot: Spot) -> Iterator[str]:
-    """Yield the secret at a spot as it is written, and again after each level of JSON escaping is removed.
+    """Yield the secret at a recorded position as written, and again with each level of escaping removed.
 
     Nothing is yielded if it is masked already, or if masking it would break the JSON around it.
     """

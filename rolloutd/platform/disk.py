@@ -166,7 +166,7 @@ class File:
         self.set_mtime(status.st_mtime_ns)
 
     def tag(self) -> bytes:
-        """Return what `set_tag` stored, or b"". The tag follows the file through a rename and `cp -a`."""
+        """Return the extended attribute that `set_tag` stored, or b"". It survives a rename and `cp -a`."""
         with suppress(OSError):
             return get_attribute(self.fd, _TAG)
         return b""

@@ -121,7 +121,10 @@ def read_signpost(name: str) -> Path | None:
 
 @lru_cache(16)
 def _place_meant(folder: Path, link: str) -> Path:
-    """Return the path that a link in the state folder stands for. Every look at the vault asks this."""
+    """Return the path that a link in the state folder stands for.
+
+    Every look at the vault, the central folder of archives, asks this.
+    """
     if os.path.isabs(link):
         return Path(link)
     target, home = Path(os.path.normpath(folder.resolve() / link)), Path.home().resolve()

@@ -124,7 +124,7 @@ class MemoryFile(File):
     """Bytes in memory that are read like a file. Its status is that of the file that they came from."""
 
     def __init__(self, path: Path, status: os.stat_result, load: Callable[[], bytes] = bytes) -> None:
-        """`load` gives the bytes when they are first needed."""
+        """Describe the file, whose bytes `load` gives when they are first needed."""
         super().__init__(path, -1)
         self._status, self._load = status, load
 
@@ -142,4 +142,4 @@ class MemoryFile(File):
         return self.data[offset : offset + size]
 
     def forget(self) -> None:
-        """It has no cache to drop."""
+        """Do nothing, since bytes in memory have no page cache to drop."""

@@ -22,7 +22,7 @@ _PLANS_TRUST = 30.0  # A plan trusts one look at the mounts for this many second
 
 
 class Caution(NamedTuple):
-    """How many seconds to wait around an exchange, so that no writer is missed."""
+    """How many seconds to wait before and after swapping a file out, so that no writer is missed."""
 
     quiet_before: float  # how long a file must have been unchanged before it is replaced
     grace: float  # how long a displaced file must stay unchanged before it is unlinked
@@ -83,7 +83,7 @@ def _grants_leases(file: disk.File) -> bool:
 
 
 def caution(file: disk.File) -> Caution:
-    """Return the waits that suit this file, which are longer if its filesystem has no leases."""
+    """Return how long to wait for writers around swapping this file out, which is longer without leases."""
     return WITHOUT_LEASES if lease_probe(file) is None else WITH_LEASES
 
 
@@ -113,7 +113,7 @@ def open_among(paths: Iterable[Path]) -> set[Path]:
 
 
 def held_among(paths: Iterable[Path]) -> dict[Path, Hold]:
-    """Return the hold on each of these files that is mounted or stays open for writing.
+    """Return why each of these files cannot be replaced, for those mounted or kept open for writing.
 
     The answer may be stale, which is good enough for a plan. The change itself looks again.
     """

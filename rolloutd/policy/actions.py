@@ -88,7 +88,7 @@ class Action(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Says when a method may touch a session, and what it may do to it."""
+    """Says when a way of storing logs may touch a session, and what it may do to it."""
 
     archives_live: bool = True  # otherwise it waits until the file is idle and closed
     rotates_live: bool = True
@@ -101,7 +101,7 @@ class Terms(NamedTuple):
 
 
 class Pace(Enum):
-    """What an exchange does about an agent that writes meanwhile."""
+    """What to do if the agent writes while its file is being swapped for a replacement."""
 
     GIVE_WAY = auto()
     CARRY_OVER = auto()  # its new lines join the replacement
@@ -130,7 +130,7 @@ class Policy:
 
     @classmethod
     def of(cls, watch: Watch, terms: Terms, *, by_daemon: bool = False) -> Self:
-        """Return the policy that follows from a watch's settings and its method's terms."""
+        """Return the policy that follows from a watched folder's settings and its storage method's terms."""
         manages = watch.mode == Mode.MANAGE
         return cls(
             watch.limits if terms.has_quotas else Limits(idle_after=watch.limits.idle_after),
@@ -151,9 +151,9 @@ class Policy:
 
 
 def is_idle(session: Facts, idle_after: float | None, now: float) -> bool:
-    """Return whether the log is not held and has been unchanged for `idle_after` seconds.
+    """Return whether the log is not held open or mounted, and is unchanged for `idle_after` seconds.
 
-    None means never.
+    If `idle_after` is None, no log is ever idle.
     """
     if idle_after is None or session.held:
         return False

@@ -27,7 +27,7 @@ class Condition(StrEnum):
 
 
 class Continuity(Enum):
-    """How the source stands to what is archived of it."""
+    """How the agent's file relates to what is archived of it."""
 
     CONTINUES = auto()
     TOUCHED = auto()  # changed without growing, so it must be compared in full
@@ -50,7 +50,7 @@ class Coverage(Enum):
 
 
 class Problem(NamedTuple):
-    """Why a log is left alone altogether."""
+    """An error or refusal because of which rolloutd leaves a log alone altogether."""
 
     message: str
     damaged: bool = False
@@ -58,7 +58,7 @@ class Problem(NamedTuple):
 
 
 class Unsealed(NamedTuple):
-    """How an archive's own file has grown since it was last sealed."""
+    """How the main archive file has grown since it was last recompressed (sealed)."""
 
     length: int
     sealed_length: int
@@ -129,7 +129,7 @@ class Facts(NamedTuple):
 
     @property
     def is_stored(self) -> bool:
-        """Return whether one of the stores holds the log, in an archive or as a compressed file."""
+        """Return whether rolloutd has stored the log, in an archive or as a compressed file."""
         return self.archive.allocated > 0 or self.form == Condition.COMPRESSED
 
     @property
@@ -151,7 +151,7 @@ class Facts(NamedTuple):
 
     @property
     def is_compacted(self) -> bool:
-        """Return whether the source is fully archived, and as small as rotation can make it."""
+        """Return whether the agent's file is fully archived, and as small as rolloutd can make it."""
         return not (self.needs_archiving or self.unexamined or self.lacks_lines or self.change)
 
     @property

@@ -20,7 +20,7 @@ It is costly, so it is asked only about sessions that would otherwise be changed
 
 
 class Freeing(NamedTuple):
-    """The actions that free sessions, and a sentence for the limit if they will not meet it."""
+    """The actions that remove archived sessions from the agent's folder, and a message if they fall short."""
 
     actions: list[Action]
     unmet: list[str]
@@ -55,9 +55,10 @@ class _Session(NamedTuple):
 
 
 def plan_freeing(logs: list[Facts], policy: Policy, now: float, is_in_use: InUse) -> Freeing:
-    """Plan which sessions to free under `free_after` and `free_above`, oldest first.
+    """Plan which sessions leave the agent's folder under `free_after` and `free_above`, oldest first.
 
-    Freeing loses nothing, so it frees what it can even if that is not enough to meet the limit.
+    Their archives stay, so nothing is lost. It therefore frees what it can even if that is not enough to meet
+    the limit.
     """
     after, above = policy.free_after, policy.free_above
     size, actions = sum(each.source_bytes for each in logs), []

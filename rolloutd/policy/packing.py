@@ -1,4 +1,4 @@
-"""Decides which of the vault's files move into a pack."""
+"""Decides which archived files move into a pack, which is one `.tar.zst` file of many idle sessions."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _CLEARLY_SMALLER = 50  # An archive that is so many times smaller than a large l
 
 
 def is_packable(log: Facts) -> bool:
-    """Return whether a pack would hold all that is kept of this log. It holds no older versions."""
+    """Return whether a pack, which keeps no older versions, would hold all that is kept of this log."""
     archive, size = log.archive, log.history_size
     if archive.is_packed or log.problem or log.change or log.lacks_lines or size > FRAME_SIZE:
         return False

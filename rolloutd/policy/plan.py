@@ -53,7 +53,7 @@ def is_parity_due(session: Facts, policy: Policy) -> bool:
 def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Action | None:
     """Return what is left to do of a planned action, given newer facts, or None if nothing is.
 
-    Only a late write adds a rotation that was not planned.
+    Only a write to the old file that a rotation swapped out adds a rotation that was not planned.
     """
     if (planned.step, planned.rule) == (Step.SEAL, Rule.MAX_DIR_SIZE):
         return planned
@@ -65,9 +65,9 @@ def still_due(planned: Action, session: Facts, policy: Policy, now: float) -> Ac
 
 
 def is_loose(unsealed: Unsealed, history_size: int) -> bool:
-    """Return whether an archive's small commits take enough room that it is worth sealing.
+    """Return whether an archive's small commits take enough room that it is worth recompressing.
 
-    Each sealing waits for overhead in proportion to the archive, so the cost of sealing per line stays level.
+    Each recompression waits for overhead in proportion to the archive, so its cost per line stays level.
     """
     overhead = unsealed.commits * unsealed.commit_overhead
     if unsealed.length + 2 * unsealed.commit_overhead > history_size + _ALLOWANCE:
@@ -82,7 +82,7 @@ def is_tailable(session: Facts, policy: Policy) -> bool:
 
 
 def is_worth_rotating(session: Facts) -> bool:
-    """Return whether at least a quarter of the source is bytes that its method has yet to try to shrink."""
+    """Return whether rolloutd has yet to try to shrink at least a quarter of the agent's file."""
     return 4 * session.unexamined >= session.size > 0
 
 
@@ -171,9 +171,10 @@ def plan(
 
 
 def _with_sealing(steps: list[Action], sessions: list[Facts]) -> list[Action]:
-    """Return the steps with a sealing added for each of these sessions that has no other work to do.
+    """Return the steps, plus one to recompress the archive of each session here that has no other work.
 
-    Sealing takes the place of tailing, or a log that is never idle would never have its turn.
+    That step replaces one that only archives a live log's new lines, or a log that is never idle would never
+    have its turn.
     """
     busy = {each.facts.path for each in steps if each.step != Step.ARCHIVE or each.idle}
     reason = "the folder is over its limit"

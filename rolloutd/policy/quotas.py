@@ -54,7 +54,7 @@ def cut_off(sessions: Sequence[Facts], max_age: float, now: float) -> float:
 
 
 def expired(sessions: Sequence[Facts], protected: Protections, policy: Policy, now: float) -> list[Action]:
-    """Return the deletions of sessions that are too old, and of orphans if the policy removes those."""
+    """Return the deletions of sessions that are too old, or deleted in their app if the policy says so."""
     max_age, before = policy.limits.max_age, policy.removes_before
     oldest_kept = cut_off(sessions, max_age or 0, now)
     actions = []
@@ -79,9 +79,9 @@ def counted(session: Facts) -> int:
 
 
 def _counted_archive(session: Facts) -> int:
-    """Return how many of the archive's bytes count towards a removal.
+    """Return how many of the archive's bytes count when deciding what to remove for a size limit.
 
-    How much sealing frees is known only afterwards, so nothing that came since the last sealing counts.
+    How much recompressing frees is known only afterwards, so nothing that came since it was last done counts.
     """
     if session.archive.unsealed is None:
         return session.archive.allocated
@@ -90,7 +90,7 @@ def _counted_archive(session: Facts) -> int:
 
 
 def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Facts]:
-    """Return the sessions whose unsealed bytes stand in the way of a removal that may well be due."""
+    """Return the sessions to recompress first, as their real size decides whether a removal is due."""
     once_sealed = [each._replace(archive=each.archive._replace(unsealed=None)) for each in sessions]
     if not over_size(once_sealed, protected, policy):
         return []
@@ -103,7 +103,7 @@ def worth_sealing(sessions: Sequence[Facts], protected: Protections, policy: Pol
 
 
 def needs_parts(archive: ArchiveFacts, limit: int) -> bool:
-    """Return whether the archive's own file should be cut into parts, which can later be trimmed.
+    """Return whether to split the main archive file into parts, so that the oldest can later be deleted.
 
     That starts at half the limit, so that the copy that it takes still fits within the limit. It stops if the
     parts alone are over the limit: they cannot go yet, and more of them would only pile up.
@@ -122,7 +122,7 @@ def is_due_for_trim(session: Facts, policy: Policy) -> bool:
 
 
 def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
-    """Return an action for each session whose archive is due to be trimmed or cut into parts."""
+    """Return an action for each archive that is due to lose its oldest records, or be split up for that."""
     limit = policy.limits.max_archive_size or 0
     reason = f"its archive may take {format_size(limit)}"
     return [
@@ -140,9 +140,10 @@ def trims(sessions: Sequence[Facts], policy: Policy) -> list[Action]:
 
 
 def over_size(sessions: Sequence[Facts], protected: Protections, policy: Policy) -> list[Action]:
-    """Return the removals that bring the folder under `max_dir_size`: lean files first, then whole sessions.
+    """Return the removals that bring the folder under `max_dir_size`.
 
-    Return none if the protected sessions alone exceed the limit.
+    The shortened files left in archived logs' places go first, and then whole sessions. Return none if the
+    protected sessions alone exceed the limit.
     """
     limit = policy.limits.max_dir_size
     if limit is None or sum(each.disk_bytes for each in sessions if each.path in protected) > limit:

@@ -88,8 +88,8 @@ def follow(log: Log, count: int, on_reset: Callable[[], None]) -> Iterator[bytes
 def _settled_until(history: History) -> int:
     """Return the offset up to which the order of the history's bytes is final.
 
-    The next lines of a writer that was diverted to the displaced file go before whatever the source has
-    gained, until that is archived.
+    A rotation may leave a writer in the old file that it swapped out. That writer's next lines go before
+    whatever the new file has gained, until that is archived.
     """
     swap = history.state.swap
     return history.state.end.size + history.tails[0].size if swap and swap.diverted else history.size

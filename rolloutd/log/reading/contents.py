@@ -47,7 +47,7 @@ def contents_of(
 
 
 def stray_files(files: Iterable[Path], view: View) -> list[Path]:
-    """Return those of a log's files that are no part of its history, such as what a repair has kept."""
+    """Return those of a log's files that are no part of its history, such as a kept damaged archive."""
     in_use = {each.path for each in (view.original, view.displaced, view.unused) if each}
     for names in view.names.everywhere():
         in_use |= {names.archive, *map(names.part, view.state.parts)}

@@ -1,7 +1,7 @@
 """Works out which bytes of a history make the full file: the one that would be there without rolloutd.
 
-That is the current generation, unless it began with an edit of the lean file. Then it is the full lines that
-the lean file stood for, followed by whatever the agent has appended.
+That is the log's current version (generation), unless it began with an edit of the shortened (lean) file.
+Then it is the full lines that the lean file stood for, followed by whatever the agent has appended.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from rolloutd.platform.disk import File
 
 
 class FullFile(NamedTuple):
-    """The file that `restore` would write for a log, and whether it can take the source's place."""
+    """The file that `restore` would write for a log, and whether it can replace the agent's file."""
 
     size: int
     chunks: Callable[[], Iterator[bytes]]
@@ -27,10 +27,10 @@ class FullFile(NamedTuple):
 
 
 def full_file(history: History) -> FullFile:
-    """Return the file that would be there without rolloutd.
+    """Return the log as it would be on the disk without rolloutd.
 
-    Raise if the archive is damaged, or if the source is a lean file whose full lines the archive cannot
-    supply.
+    Raise if the archive is damaged, or if the agent's file is a shortened (lean) one whose full lines the
+    archive cannot supply.
     """
     view, ranges, is_in_place = history.view, _ranges(history), _is_in_place(history)
     if view.damage:
@@ -47,7 +47,7 @@ def full_file(history: History) -> FullFile:
 
 
 def end_of_edited_lines(file: File, state: State, stop: int) -> int:
-    """Return the offset in an edited lean file at which the lines that the agent has appended begin.
+    """Return the offset at which the agent's new lines begin in a shortened (lean) log that was edited.
 
     A lean form keeps one line for each full line, so any lines beyond that many are the agent's.
     """
@@ -57,7 +57,7 @@ def end_of_edited_lines(file: File, state: State, stop: int) -> int:
 
 
 def _has_fresh_edit(history: History) -> bool:
-    """Return whether the lean file was edited, and the edited file is not yet fully archived."""
+    """Return whether someone edited the shortened (lean) log, and the result is not yet fully archived."""
     state, source = history.state, history.view.source
     if source is None or history.view.displaced:
         return False
@@ -86,7 +86,7 @@ def _is_in_place(history: History) -> bool:
 
 
 def outlasts_its_history(view: View) -> bool:
-    """Return whether the lean file has lines that a trim has since deleted from the archive."""
+    """Return whether the shortened (lean) log has lines that a trim has since deleted from the archive."""
     state, source = view.state, view.source
     if source is None or not state.first.records or state.start != state.first:
         return False
@@ -122,9 +122,9 @@ def _where_its_lines_are(history: History) -> str:
 
 
 def lost_lines(history: History, after: int) -> Iterator[str]:
-    """Yield a warning if lines were lost within a generation, later than line `after`.
+    """Yield a warning if lines were lost from within one version of the log, later than line `after`.
 
-    Damage that a repair has skipped leaves such a gap. Gaps between two generations are not reported.
+    Damage that a repair has skipped leaves such a gap. Gaps where the log was overwritten are not reported.
     """
     state = history.state
     inner = state.gaps[: max(0, len(state.gaps) - state.generation + 1)]

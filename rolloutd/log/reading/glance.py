@@ -46,9 +46,9 @@ def title_of(history: History) -> str:
 
 
 def _own_title(history: History) -> str:
-    """Return a log's title, without the addition that marks the other side of a divergence.
+    """Return a log's title, without the suffix that tells two diverged copies of a session apart.
 
-    A sealed archive stores the title, so that usually no line need be read.
+    A recompressed (sealed) archive stores the title, so that usually no line need be read.
     """
     state = history.state
     if given := history.profile().title_outside(str(history.view.names.source)) or _kept_title(history):
@@ -94,7 +94,7 @@ def opening_of(history: History) -> str:
 
 
 def _lines_with(history: History, marks: Sequence[bytes]) -> Iterator[bytes]:
-    """Yield the lines that have any of the marks, without cutting the rest of the log into lines."""
+    """Yield the lines that contain any of the byte strings in `marks`, without splitting the rest."""
     rest = b""
     for chunk in chain(history.glimpse(), [b"\n"]) if marks else ():
         data = rest + chunk

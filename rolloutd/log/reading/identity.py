@@ -22,11 +22,11 @@ LEAN_PART = -1
 
 
 class MismatchError(Exception):
-    """The file does not hold what its cursor says."""
+    """The file's bytes are not those that the archive has recorded for it."""
 
 
 class Edges(NamedTuple):
-    """The first and last bytes of a range that begins at the start of a file."""
+    """The first and last 4 KiB of a range that begins at the start of a file, by which it is recognised."""
 
     head: bytes = b""
     tail: bytes = b""
@@ -37,7 +37,7 @@ class Edges(NamedTuple):
         return cls(file.read(0, size), file.read(offset - size, size))
 
     def then(self, data: bytes) -> "Edges":
-        """Return the edges that the range has once `data` is appended to it."""
+        """Return the range's first and last 4 KiB as they are once `data` is appended to it."""
         return Edges(self.head + data[: EDGE - len(self.head)], (self.tail + data[-EDGE:])[-EDGE:])
 
     @property
@@ -46,9 +46,9 @@ class Edges(NamedTuple):
 
 
 def continuation(file: File | None, cursor: Cursor) -> Edges | None:
-    """Check quickly that a file still starts with the bytes that the cursor accounts for.
+    """Check quickly that a file still starts with the bytes that `cursor` records as archived.
 
-    Return the first and last of those bytes (the edges) if they match the cursor's hash, and otherwise None.
+    Return the first and last 4 KiB of those bytes if they match the cursor's hash, and otherwise None.
     """
     if file is None or file.size() < cursor.offset:
         return None
@@ -64,7 +64,7 @@ def digest_of(chunks: Iterable[bytes]) -> int:
 
 
 def known_by_hash(file: File, size: int) -> Cursor:
-    """Return a cursor that accounts for a file's first `size` bytes by their hash alone.
+    """Return an archiving bookmark (cursor) that knows a file's first `size` bytes by their hash alone.
 
     This is for a file whose lines the archive has, but not byte for byte.
     """
@@ -72,28 +72,29 @@ def known_by_hash(file: File, size: int) -> Cursor:
 
 
 def has_mark(file: File) -> bool:
-    """Return whether a line in the file's first 64 KiB starts with the mark of a lean file."""
+    """Return whether a line in the file's first 64 KiB starts with the mark of a log that rolloutd shrank."""
     head = file.read(0, 64 << 10).removeprefix(BOM)
     return head.startswith(LEAN_MARK) or b"\n" + LEAN_MARK in head
 
 
 def tag_for(lean: Cursor) -> bytes:
-    """Return the value of the extended attribute that identifies a file as this lean file.
+    """Return the extended attribute's value that identifies a file as this shortened (lean) log.
 
-    This tag stands in for the lean mark, which a generic log's lines have no room for.
+    This tag stands in for the mark in a lean file's lines, which a generic log's have no room for.
     """
     return b"%d %d %d" % (lean.covers or 0, lean.lean_size, lean.edges)
 
 
 def is_tagged_for(file: File, cursor: Cursor) -> bool:
-    """Return whether the file's extended attribute names the same lean part as the cursor does."""
+    """Return whether the file's extended attribute names the same shortened (lean) text as `cursor`."""
     return file.tag().startswith(b"%d %d " % (cursor.covers or 0, cursor.lean_size))
 
 
 def _tagged_part(file: File) -> Cursor | None:
-    """Return a cursor for the lean part that the file's tag describes, or None if there is no valid tag.
+    """Return the size and hash, as a cursor, of the shortened text that the file's tag describes.
 
-    A tag outlives an overwrite, so it counts only while the bytes that it describes are there.
+    The tag is an extended attribute. It outlives an overwrite, so it counts only while the bytes that it
+    describes are there. Return None if there is no valid tag.
     """
     tag = re.fullmatch(rb"(\d{1,18}) (\d{1,18}) (\d{1,20})", file.tag())
     lean = tag and Cursor(int(tag[2]), int(tag[3]), lean_size=int(tag[2]), covers=int(tag[1]))
@@ -101,14 +102,14 @@ def _tagged_part(file: File) -> Cursor | None:
 
 
 def says_it_is_lean(file: File) -> bool:
-    """Return whether the file identifies itself as lean, by a mark in its lines or by a valid tag."""
+    """Return whether a mark in its lines or a valid extended attribute says that rolloutd shrank the file."""
     return has_mark(file) or _tagged_part(file) is not None
 
 
 def tag_for_patched(old: File, patched: File) -> bytes:
-    """Return the tag for a redacted copy of a lean file, since the old tag would not fit the patched bytes.
+    """Return the extended attribute that identifies the redacted copy of a shortened (lean) log.
 
-    Return empty bytes if the old file is not tagged as lean.
+    The old one would not fit the patched bytes. Return empty bytes if the old file is not tagged as lean.
     """
     lean = _tagged_part(old)
     return tag_for(replace(lean, edges=Edges.read(patched, lean.offset).digest)) if lean else b""
@@ -117,11 +118,11 @@ def tag_for_patched(old: File, patched: File) -> bytes:
 def compare(
     archive: Archive, file: File, cursor: Cursor, since: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    """Compare the bytes that the cursor accounts for with the archive. Raise MismatchError if any differs.
+    """Compare the file's archived bytes, as `cursor` gives them, with the archive.
 
-    Yield pairs of a record number and its bytes: first the lean part, numbered LEAN_PART, and then each
-    record that the file holds, along with all records from `since` on. What is yielded can be trusted only if
-    the iterator runs to its end.
+    Raise MismatchError if any differs. Yield pairs of a record number and its bytes: first the shortened text
+    that a rotation wrote, numbered LEAN_PART, and then each record that the file holds, along with all
+    records from `since` on. What is yielded can be trusted only if the iterator runs to its end.
     """
     hasher = xxhash.xxh3_64()
     for chunk in file.chunks(0, cursor.lean_size):
@@ -156,7 +157,7 @@ def compare(
 
 
 def matches(archive: Archive, file: File, cursor: Cursor, heartbeat: Callable[[int], None]) -> bool:
-    """Return whether the archive reproduces every byte of the file that the cursor accounts for."""
+    """Return whether the archive reproduces every byte of the file that `cursor` records as archived."""
     try:
         for _, data in compare(archive, file, cursor):
             heartbeat(len(data))
@@ -166,10 +167,10 @@ def matches(archive: Archive, file: File, cursor: Cursor, heartbeat: Callable[[i
 
 
 def as_full_file(archive: Archive, file: File) -> Cursor | None:
-    """Return a cursor for a file that starts with the whole current generation, or None for any other.
+    """Return how far a file is archived if it starts with the log's whole current version, or else None.
 
-    Such a file was put back by hand. Only the edges are compared, and a generation of under `CONVINCING`
-    bytes never matches.
+    Such a file was put back by hand. Only the first and last 4 KiB are compared, and a version of under
+    `CONVINCING` bytes never matches.
     """
     start, end = archive.state.start, archive.state.end
     size = end.size - start.size
@@ -187,18 +188,19 @@ def as_full_file(archive: Archive, file: File) -> Cursor | None:
 
 
 def is_edited_lean(file: File, state: State) -> bool:
-    """Return whether a source that no longer continues its archive is the lean file, edited by someone.
+    """Return whether a log that no longer continues its archive is rolloutd's shortened file, edited.
 
-    The lean mark shows this, since an agent never starts a file with it.
+    The mark in its lines shows this, since an agent never starts a file with it.
     """
     return state.source.covers is not None and not state.mid_line and has_mark(file)
 
 
 def past_its_holes(file: File, swap: Swap) -> Cursor:
-    """Return a cursor at which to resume archiving a displaced file, past the hole that was punched in it.
+    """Return where to resume archiving the old file that a rotation swapped out, past its freed blocks.
 
-    What was punched out is zeros now, not lines. The hole may reach further than the archive says, if the
-    archive has been replaced by an older copy. With no hole, the cursor is at the start of the file.
+    Blocks that were archived may have been freed by punching a hole, and are zeros now, not lines. The hole
+    may reach further than the archive says, if the archive has been replaced by an older copy. With no hole,
+    the result is the start of the file.
     """
     offset = file.read(0, CHUNK).find(bytes(EDGE)) if swap.diverted or swap.cursor.punched else -1
     if offset < 0:
@@ -212,7 +214,7 @@ def past_its_holes(file: File, swap: Swap) -> Cursor:
 
 
 def edges_of(archive: Archive) -> Edges:
-    """Return the first and last bytes of an archive's current generation."""
+    """Return the first and last 4 KiB of the log's current version, as the archive has it."""
     start, end, edges = archive.state.start.size, archive.state.end.size, Edges()
     for chunk in archive.chunks(start):
         if len((edges := edges.then(chunk)).head) == EDGE:

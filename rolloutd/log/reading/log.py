@@ -1,4 +1,4 @@
-"""Defines `Log`, the interface for reading a log. Each store's reading half has a subclass of it."""
+"""Defines `Log`, the interface for reading a log. Each way of storing logs has a subclass of it."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -31,10 +31,10 @@ class Finder(Protocol):
         """Return the names of a log's stored files, given a view of the files under the log's own name."""
 
     def heirs_of(self, names: Names) -> list[Path]:
-        """Return the files that continue the archive with these names, and have no archive of their own."""
+        """Return the files that may be this log renamed: they continue its archive, and have none yet."""
 
     def afresh(self, suspect: str) -> "Finder":
-        """Return a finder that lists the folder again.
+        """Return a new matcher of archives to logs, which lists the folder again.
 
         It examines the archive of the log named `suspect`, whatever that archive's date.
         """
@@ -50,7 +50,8 @@ class Log:
     def __init__(self, names: Names, method: str | None = None) -> None:
         """Describe the log with these names.
 
-        `method` is the method of the log's watch, which decides what counts as work to be done.
+        `method` is the way of storing that is configured for the log's folder, which decides what counts as
+        work to be done.
         """
         self.names, self.source, self.method = names, names.source, method
         self.listing: Listing | None = None  # Without one, its folder is listed whenever that is needed.
@@ -69,7 +70,7 @@ class Log:
         return os.path.lexists(self.names.archive)
 
     def recorded_session(self) -> str:
-        """Return the id of the log's session if a store has recorded it, and otherwise an empty string."""
+        """Return the id of the log's session if it is stored with the log, and otherwise an empty string."""
         return ""
 
     def reading_order(self) -> tuple[str, int, int]:
@@ -81,7 +82,7 @@ class Log:
         yield from ()
 
     def whole_in_pack(self) -> InPack | None:
-        """Return the one member of a sound pack that holds the log as it stands, if there is one."""
+        """Return the log's entry in an undamaged pack, if one entry holds the log as it stands."""
         return None
 
     def other_files(self) -> list[Path]:
@@ -90,7 +91,7 @@ class Log:
         return [*self._leftovers_in(listing), *self._conflict_copies_in(listing)]
 
     def leftovers(self) -> list[Path]:
-        """Return the archive's parts with their parity, and whatever a repair or a crash has left."""
+        """Return the archive's files of older records with their parity, and what a repair or crash left."""
         return self._leftovers_in(self._listed())
 
     def conflict_copies(self) -> list[Path]:
@@ -121,15 +122,18 @@ class Log:
         return self.listing or read_listing(names.folder, names.archive_folder, names.other_folders)
 
     def method_in_use(self) -> str | None:
-        """Return the name of the method that has stored this log, if only that method can bring it back."""
+        """Return the name of the storage method used on this log, if only that method can restore it."""
         return None
 
     def where_it_belongs(self) -> "Log":
-        """Return the same log with the names that its files have once a change has moved them."""
+        """Return this log with its stored files' paths in the folder where its archive ought to be.
+
+        The files may lie elsewhere for now, until the next change to the log moves them.
+        """
         return self
 
     def under(self, names: Names) -> Self:
-        """Return a copy of this log, in the same store and folder, that has the given names."""
+        """Return a copy of this `Log`, of the same kind and folder, whose files have the given paths."""
         other = copy(self)
         other.names, other.source = names, names.source
         return other
@@ -155,7 +159,7 @@ class Log:
     def head(self) -> bytes:
         """Return the log's first bytes, or empty bytes if they cannot be read.
 
-        They come straight from the agent's file if that has any, and otherwise from the store.
+        They come straight from the agent's file if that has any, and otherwise from the stored copy.
         """
         with suppress(OSError, RolloutdError):
             if file := disk.open_file(self.source):

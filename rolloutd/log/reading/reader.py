@@ -89,7 +89,7 @@ def _files_now(names: Names) -> tuple[object, ...]:
 
 
 class History:
-    """A snapshot of a log's whole history, open for reading: its archive, followed by its unarchived tails.
+    """A snapshot of every byte that a log has had: its archive, followed by what is not archived yet.
 
     Opening raises NotFoundError if the log does not exist, and BusyError if it changes too quickly to read.
     """
@@ -189,7 +189,7 @@ class History:
     def is_transcript(self) -> bool:
         """Return whether the agent appends to this file.
 
-        Any other file, such as a title, is rewritten whole, and only its last generation counts.
+        Any other file, such as a title, is rewritten whole, and only its last version counts.
         """
         return True
 
@@ -200,7 +200,7 @@ class History:
 
     @property
     def generation_start(self) -> int:
-        """Return the offset at which the latest generation starts, even if that is not archived yet."""
+        """Return the offset at which the log was last begun anew, even if that is not archived yet."""
         start, offset = self.state.start.size, self.state.end.size
         for tail in self.tails:
             start = start if tail.continues else offset
@@ -208,7 +208,7 @@ class History:
         return start
 
     def has_unexplained_lean(self) -> bool:
-        """Return whether the history includes a lean file whose full lines the archive does not have."""
+        """Return whether the history includes a shortened (lean) log whose full lines the archive lacks."""
         unarchived = (tail.file for tail in self.tails if tail.start == 0 and not self.state.lean_edit)
         return self.state.unexplained_lean or any(
             says_it_is_lean(file) and not is_edited_lean(file, self.state) for file in unarchived
@@ -244,7 +244,7 @@ class History:
         return notes
 
     def profile(self) -> "Agent":
-        """Return the agent whose profile this log should be read with."""
+        """Return the agent whose log format this log should be read in."""
         return self._profile
 
     def sibling(self, name: str) -> "History":

@@ -24,7 +24,7 @@ _LINE_END = 1024
 
 
 class Tail(NamedTuple):
-    """The range of a source or displaced file that was not yet archived when the history was opened."""
+    """The range of the agent's file, or of a swapped-out one, that was unarchived when reading began."""
 
     file: File
     start: int
@@ -64,7 +64,7 @@ class Tail(NamedTuple):
 
 
 class FixedTail(Tail):
-    """A tail whose bytes come from a pack, and so cannot be overwritten while they are read."""
+    """A log's end whose bytes come from a pack, and so cannot be overwritten while they are read."""
 
     def read(self, at: int, size: int) -> bytes:
         return self.file.read(at, size)
@@ -101,7 +101,7 @@ class Gaps(NamedTuple):
 def reset_in(file: File, stop: int, profile: "Agent") -> Reset | None:
     """Return what the file's first line says about the size of the file that it overwrote, if anything.
 
-    Return None for a lean file, whose first line describes an overwrite that is already known.
+    Return None for a shortened (lean) file, whose first line describes an overwrite that is already known.
     """
     if profile.writing.size_before_reset is None or has_mark(file):
         return None
@@ -112,7 +112,7 @@ def reset_in(file: File, stop: int, profile: "Agent") -> Reset | None:
 
 
 def gaps_in(state: State, tails: list[Tail], source: File | None, profile: "Agent | None") -> Gaps:
-    """Return the history's gaps as they will be recorded once the tails are archived."""
+    """Return where the history may lack lines, as that will be recorded once all of the log is archived."""
     for tail in tails:
         side = Side.SOURCE if tail.file is source else Side.DISPLACED
         if not tail.continues:

@@ -1,4 +1,4 @@
-"""Checks a log end to end: every frame, every record, and the source against its archive."""
+"""Checks a log end to end: every frame, every record, and the agent's file against its archive."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -108,7 +108,7 @@ class View:
 
     @property
     def alterable(self) -> list[File]:
-        """Return the files that a change might replace."""
+        """Return the log's open files that rolloutd might replace when it changes the log."""
         return list(filter(None, (self.source, self.archive.file if self.archive else None)))
 
     @property
@@ -141,7 +141,7 @@ class View:
         """Raise if the log is kept in a pack, and cannot be read back from that pack on the disk."""
 
     def is_reproduced_by_pack(self) -> bool:
-        """Return whether a sound pack holds the source as it is, to the byte."""
+        """Return whether an undamaged pack holds the agent's file as it is, to the byte."""
         return False
 
     def unpacked(self) -> bytes | None:
@@ -169,7 +169,7 @@ class View:
         return file and self._files.enter_context(file)
 
     def files_with_parity(self) -> list[tuple[File, Path]]:
-        """Return the archive's own file and then its parts, each with the path where its parity would be."""
+        """Return the main archive file and then its older parts, each with the path for its parity."""
         if self.archive is None:
             return []
         names = self.names
@@ -178,10 +178,10 @@ class View:
 
     @property
     def oldest_needed(self) -> int:
-        """Return the number of the oldest record that a trim must keep.
+        """Return the number of the oldest record that must stay when the archive's old lines are deleted.
 
-        That is the first record that the source or displaced file is yet to be compared with, or else the
-        last record.
+        That is the first record that the agent's file, or a swapped-out one, is yet to be compared with, or
+        else the last record.
         """
         state = self.state
         spans = (state.source.spans if self.source else ()) + (state.swap.cursor.spans if state.swap else ())
@@ -217,7 +217,7 @@ class View:
         return state
 
     def _with_full_file(self, state: State) -> State:
-        """Return the state, adjusted if the source is a full file that was put back by hand.
+        """Return the state, adjusted if someone has put the full log back in place of the agent's file.
 
         Such a file repeats the history, so it must not be archived as more of it.
         """
@@ -233,7 +233,7 @@ class View:
         return state
 
     def may_be_edited(self) -> bool:
-        """Return whether the source has changed without growing.
+        """Return whether the agent's file has changed without growing.
 
         It was then either touched, or edited somewhere between its first and last bytes.
         """
@@ -243,7 +243,7 @@ class View:
         return 0 < self.source.size() == cursor.offset and continuation(self.source, cursor) is not None
 
     def has_new_mtime(self) -> bool:
-        """Return whether the source's mtime is neither the archived one nor one that `restore` set."""
+        """Return whether the agent's file has an mtime that was neither archived nor set by `restore`."""
         known = (self.state.mtime_ns, self.state.restored_ns or None)
         return self.source is not None and self.source.stamp().mtime_ns not in known
 
@@ -304,7 +304,7 @@ def _parity_of(names: Names, part: Part | None) -> Path:
 
 
 def _may_have_repeated_itself(source: File, state: State) -> bool:
-    """Return whether a generic log that looks like its old full file may really be new output.
+    """Return whether a log of no known agent that looks like its old, full self may really be new output.
 
     A job can write the same output again where rolloutd left an empty file or none. Only a copy keeps the old
     mtime.

@@ -72,7 +72,7 @@ class Quiet:
 
 
 class Keeper(Protocol):
-    """The part of a method that the steps of a change need. `stores.method.Method` implements it."""
+    """What the steps of a change need from a way of storing logs. `stores.method.Method` implements it."""
 
     store: str
 
@@ -84,7 +84,7 @@ class Keeper(Protocol):
 
 
 class Editor:
-    """Changes one log by one method, and keeps what can be reused between changes, such as the encoder."""
+    """Changes one log by one storage method, keeping what the next change can reuse, such as the encoder."""
 
     def __init__(self, log: Log, watch: Watch, method: Keeper) -> None:
         self.log, self.watch, self.method = log.where_it_belongs(), watch, method
@@ -101,7 +101,7 @@ class Editor:
         return self.method.lock(self.names, wait=wait)
 
     def require_allowed(self) -> None:
-        """Raise if the watch may not change files in this folder, or the log belongs to another store."""
+        """Raise if the settings forbid changing files in this folder, or the log is stored in another way."""
         refuse_guarded(self.names.source, self.names.folder, self.watch)
         if self.log.store != self.method.store:
             raise RefusedError(f"{self.names.source}: {self.log.refusal}")
@@ -156,7 +156,7 @@ class Edit:
             self.view = self.log.view(write=True)
 
     def follow_renames(self) -> None:
-        """Give the log's stored files its own name, or hand them to the log that has left that name."""
+        """Rename the log's stored files to match it, or hand them to the log that once had its name."""
         found, source, finder = self.view.names, self.view.source, self.log.finder
         if not (found.stored_as and source and finder) or disk.why_not_ours(source.stat()):
             return
@@ -201,7 +201,7 @@ class Edit:
     def reread(self) -> None:
         """Read the archive back from the disk and check it.
 
-        With `only_new`, the check may start at its anchor.
+        With `only_new`, the check may start at the anchor, which is a checkpoint that the state records.
         """
         self.archive.reread(only_new=self.only_new)
 
@@ -211,7 +211,7 @@ class Edit:
         self.view = self.log.view(write=True, as_named=True)
 
     def recover(self) -> None:
-        """Finish or undo any interrupted change, so that the disk agrees with the view's state."""
+        """Finish or undo any interrupted change, so that the files on the disk agree with the log's state."""
         view, folder = self.view, self.names.archive_folder
         for file in view.alterable:
             if reason := disk.why_not_ours(file.stat()):
@@ -241,7 +241,8 @@ class Edit:
     def signed(self, state: State, length: int) -> State:
         """Return the state as it is to be committed to an archive of this length.
 
-        It notes the watch's profile, and the source's name if that is too long to be part of the archive's.
+        It notes the agent that is configured for the folder, and the log's name if that is too long to be
+        part of the archive's.
         """
         long_name = os.fsencode(self.names.source.name) if self.names.is_shortened else b""
         return transitions.committed(state, self.watch.profile.name, long_name, length)

@@ -1,4 +1,4 @@
-"""Puts another file under a log's name without losing a write, and unlinks the displaced file once quiet.
+"""Puts another file under a log's name without losing a write, and unlinks the old file once it is quiet.
 
 These are steps 3 to 6 of "Rotation" in docs/design.md. Every method that replaces a file goes through them.
 
@@ -39,7 +39,7 @@ _CHECKED_WHOLE = 4 * MiB  # an archive this small needs no anchor
 
 
 class Rewrite(NamedTuple):
-    """The result of rewriting a log: its size before and after, and for an offload its counts of images."""
+    """The result of rewriting a log: its size before and after, and counts of any images moved out of it."""
 
     size_before: int
     size_after: int
@@ -48,10 +48,10 @@ class Rewrite(NamedTuple):
 
 
 class Journal(Protocol):
-    """Records an exchange's intent and outcome, so that recovery can tell what happened."""
+    """Records that two files are about to be swapped, and then the outcome, for recovery after a crash."""
 
     def intend(self) -> Path:
-        """Record the intent, and return the temporary name.
+        """Record that a swap is about to happen, and return the temporary name for the replacement.
 
         Recovery must be able to explain that name from now on.
         """
@@ -61,11 +61,11 @@ class Journal(Protocol):
     def aborted(self) -> None: ...
 
     def recover(self) -> None:
-        """Recover after an error that leaves it unknown whether the exchange happened."""
+        """Recover after an error that leaves it unknown whether the two files were swapped."""
 
 
 def require_quiet(source: File) -> None:
-    """Raise BusyError if the source was written too recently, on a system that has no leases.
+    """Raise BusyError if the agent's file was written too recently, on a system without file leases.
 
     Without leases, only time can tell that nobody is writing.
     """
@@ -78,17 +78,17 @@ def require_quiet(source: File) -> None:
 
 
 def is_in_place(source: File) -> bool:
-    """Return whether the open source is still under its name, and still a file that rolloutd may change."""
+    """Return whether the agent's file that we opened is still under its name, and still ours to change."""
     return source.is_at(source.path) and not disk.why_not_ours(source.stat())
 
 
 def is_replaceable(source: File) -> bool:
-    """Return whether the source is still in place, and is neither open for writing nor mounted."""
+    """Return whether the agent's file is still in place, and is neither open for writing nor mounted."""
     return not writers.hold_on(source) and is_in_place(source)
 
 
 def is_untouched(source: File, status: os.stat_result) -> bool:
-    """Return whether the source can be replaced now, and has not changed since `status` was taken."""
+    """Return whether the agent's file can be replaced now, and is unchanged since `status` was taken."""
     if not is_replaceable(source):
         return False
     now = source.stat()  # after the probe, so that it shows what a writer did before closing
@@ -96,10 +96,10 @@ def is_untouched(source: File, status: os.stat_result) -> bool:
 
 
 def try_exchange(source: File, new: Scratch, journal: Journal, may_go: Callable[[], bool]) -> bool:
-    """Exchange the source for `new` if `may_go` agrees at the last moment, and return whether that happened.
+    """Swap the agent's file for `new` if `may_go` agrees at the last moment, and return whether it did.
 
-    These are steps 2 to 4 of "Rotation" in docs/design.md. Afterwards the old source is the displaced file,
-    or else nothing has changed.
+    These are steps 2 to 4 of "Rotation" in docs/design.md. Afterwards the old file has the temporary name, or
+    else nothing has changed.
     """
     folder = source.path.parent
     new.resemble(source)
@@ -126,9 +126,9 @@ def try_exchange(source: File, new: Scratch, journal: Journal, may_go: Callable[
 
 
 def settle(edit: Edit) -> float:
-    """Archive any late writes in the displaced file, and unlink it once that is safe.
+    """Archive what was still written to the old file after it was swapped out, and unlink it once safe.
 
-    Return the seconds to wait before trying again, or 0 once there is no displaced file.
+    Return the seconds to wait before trying again, or 0 once there is no such file.
     """
     file, quiet = edit.view.displaced, edit.editor.quiet
     if file is None:
@@ -155,7 +155,7 @@ def settle(edit: Edit) -> float:
 
 
 def is_diverted(edit: Edit) -> bool:
-    """Return whether the log's writer was left in the displaced file on purpose, and still has it open."""
+    """Return whether the log's writer was left in the swapped-out file on purpose, and still has it open."""
     swap, file = edit.state.swap, edit.view.displaced
     return bool(swap and swap.diverted and file and writers.is_open(file))
 
@@ -185,7 +185,7 @@ def _free_verified(edit: Edit, file: File) -> None:
 
 
 def _move_anchor(edit: Edit, records: int | None) -> None:
-    """Move the anchor of a large archive forward, so that the next live rotation checks less of it.
+    """Advance the checkpoint from which a large archive is verified, so the next live rotation checks less.
 
     That check needs nothing from before the chain of the last of the first `records` records.
     """
@@ -209,7 +209,7 @@ def hash_of(file: File) -> str:
 
 
 class NameJournal:
-    """Records an exchange in the temporary file's name, for a log that has no archive to hold the intent."""
+    """Records a swap of files in the temporary file's name, for a log with no archive to record it in."""
 
     def __init__(
         self, log: Log, before: str, new: Scratch, suffix: str, on_change: OnChange = lambda: None
@@ -224,10 +224,10 @@ class NameJournal:
         return self.temporary
 
     def exchanged(self) -> None:
-        """Do nothing, since the hashes in the name already show that the exchange happened."""
+        """Do nothing, since the hashes in the temporary name already show that the files were swapped."""
 
     def aborted(self) -> None:
-        """Do nothing, since the temporary name, which was the intent, has already gone."""
+        """Do nothing, since the temporary name, which was the only record of the swap, has already gone."""
 
     def recover(self) -> None:
         if self._new.is_at(self.temporary):
@@ -235,9 +235,9 @@ class NameJournal:
 
 
 def exchange_by_name(edit: Edit, source: File, status: os.stat_result, new: Scratch) -> None:
-    """Put the new file in the source's place, recording the intent in a temporary name and not in an archive.
+    """Replace the agent's file with `new`, recording the swap in a temporary name and not in an archive.
 
-    Raise BusyError if the source is being written to, or has changed since `status` was taken.
+    Raise BusyError if the agent's file is being written to, or has changed since `status` was taken.
     """
     require_quiet(source)
     with ExitStack() as held:
@@ -252,10 +252,10 @@ def exchange_by_name(edit: Edit, source: File, status: os.stat_result, new: Scra
 
 
 def settle_named(edit: Edit, suffix: str, on_change: OnChange = lambda: None) -> float:
-    """Unlink the files that exchanges by name have displaced, once they are quiet.
+    """Unlink the old files that `exchange_by_name` has swapped out, once they are quiet.
 
-    Return the seconds to wait before trying again, or 0 once there is no displaced file. Raise if one has
-    received a late write, which cancels the change.
+    Return the seconds to wait before trying again, or 0 once there is no such file. Raise if one was written
+    to after the swap, which cancels the change.
     """
     quiet, folder = edit.editor.quiet, edit.names.folder
     for path in edit.log.leftovers():
@@ -272,7 +272,7 @@ def settle_named(edit: Edit, suffix: str, on_change: OnChange = lambda: None) ->
 
 
 def _put_back(edit: Edit, displaced: Path, rewritten: str, on_change: OnChange) -> None:
-    """Undo an exchange whose displaced file got a late write, since no archive can take that write.
+    """Undo a swap because the old file was written to afterwards, and no archive can take that write.
 
     This always raises: BusyError if the old file was put back, and RefusedError if both files must be kept.
     """

@@ -1,7 +1,8 @@
 """Appends to the archive what the agent has written since the last commit.
 
 Continuity is proved before reading and again before each commit, so bytes read from a file that was
-overwritten meanwhile never enter the history. A file that does not continue starts a new generation.
+overwritten meanwhile never enter the history. A file that does not continue starts a new version (generation)
+of the log.
 """
 
 import os
@@ -27,11 +28,11 @@ _COMMIT_EVERY = 4 << 30  # so that stopping halfway through a vast log keeps mos
 
 
 def ingest(edit: Edit, *, to_end: bool = False, even_if_open: bool = False, compare: bool = False) -> None:
-    """Archive the complete lines that the displaced file and the source have gained.
+    """Archive the new complete lines of the agent's file, and of any old one that a rotation swapped out.
 
     With `to_end`, an unfinished last line is archived too, unless it is being written. `even_if_open` allows
-    that while the source is open for writing. With `compare`, a source that has grown is also searched for an
-    edit between its edges.
+    that while the agent's file is open for writing. With `compare`, one that has grown is also searched for
+    an edit in the middle of its archived part.
     """
     source = edit.view.source
     # Measure the source first and commit it last. A writer that moved on from the displaced file to the
@@ -59,9 +60,10 @@ def ingest(edit: Edit, *, to_end: bool = False, even_if_open: bool = False, comp
 
 
 def ingest_displaced(edit: Edit, *, whole_lines: bool = False) -> None:
-    """Archive what the displaced file has gained, if there is one.
+    """Archive what has been added to the old file that a rotation swapped out, if there is one.
 
-    Unless `whole_lines` is set, that includes an unfinished line, since the rest of it may be in the source.
+    Unless `whole_lines` is set, that includes an unfinished line, since the rest of it may be in the new
+    file.
     """
     file, swap = edit.view.displaced, edit.state.swap
     if file and swap:
@@ -72,7 +74,7 @@ def ingest_displaced(edit: Edit, *, whole_lines: bool = False) -> None:
 
 
 def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
-    """Return whether the archive, read back from the disk, gives every byte that the cursor accounts for."""
+    """Return whether the archive, reread from the disk, gives every byte that `cursor` counts as archived."""
     if cursor.offset == 0:
         return True
     edit.reread()
@@ -82,7 +84,7 @@ def reproduces(edit: Edit, file: File, cursor: Cursor) -> bool:
 def start_generation(edit: Edit, file: File) -> Edges:
     """Commit that the file no longer continues the history, so that it is archived again from its start.
 
-    Return the empty edges from which archiving goes on.
+    Return the empty `Edges` (a file's first and last archived bytes) from which archiving goes on.
     """
     side = _side_of(edit, file)
     if side == Side.SOURCE and is_edited_lean(file, edit.state):
@@ -123,7 +125,7 @@ class _Bases(NamedTuple):
     file: File
 
     def from_source(self, chain: Chain) -> bytes | None:
-        """Read the chain's newest record from the file being archived, or return None if it is not there.
+        """Read an earlier record's bytes from the file being archived, or return None if it is not there.
 
         It lies as far from the file's archived end as from the history's end, unless the log was rotated
         since.

@@ -1,4 +1,4 @@
-"""Adds to the record of deletions and renames, and keeps it within bounds."""
+"""Adds to a folder's list of deleted and renamed logs, and keeps it within bounds."""
 
 import json
 from contextlib import suppress
@@ -36,7 +36,7 @@ def record_rename(old: Names, new: Names) -> None:
 
 
 def merge_records(earlier: Path, record: Path) -> None:
-    """Add the entries of a record in another folder to this one. Doing so twice changes nothing."""
+    """Add the entries of another folder's list of deletions to this one. Doing so twice changes nothing."""
     lines = [
         line.rstrip(b"\n") + b"\n" for each in (earlier, record) for line in each.read_bytes().splitlines()
     ]
@@ -44,7 +44,7 @@ def merge_records(earlier: Path, record: Path) -> None:
 
 
 def _append(path: Path, entry: dict[str, object]) -> None:
-    """Append an entry to the record, and drop the oldest entries if it has grown too large.
+    """Append an entry to a list of deletions, and drop the oldest entries if it has grown too large.
 
     The caller must hold the folder's lock.
     """

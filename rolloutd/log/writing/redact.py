@@ -1,7 +1,7 @@
 """Overwrites secrets in each of a log's files. Every file is replaced whole, so a kill leaves it old or new.
 
-The source and its archive cannot change in one step. So the new archive comes first, and knows the old source
-only by its hash, as it would a lean file. The exchange that follows is like any other.
+The agent's file and its archive cannot change in one step. So the new archive comes first, and knows the old
+file only by its hash, as it would a shortened (lean) one. The swap that follows is like any other.
 """
 
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,7 @@ from rolloutd.zstd import zstd
 
 
 def redact(edit: Edit, redactor: Redactor) -> bool:
-    """Overwrite the secrets in the source and the archive. Return whether there was anything to overwrite."""
+    """Overwrite the secrets in the agent's file and its archive, and return whether there were any."""
     source = edit.view.source
     if source and source.stat().st_nlink > 1 and edit.watch.profile.side_folder_around(edit.names.folder):
         overwrite_in_place(source.path, redactor)  # A fork shares this checkpoint by a hard link.
@@ -127,17 +127,17 @@ def _redact_with_archive(edit: Edit, redactor: Redactor) -> bool:
 def _title_after(state: State, redactor: Redactor) -> str:
     """Return the title to keep in the redacted archive.
 
-    It is usually cleared, since sealing reads it again. If a trim may have taken its line, it is kept, unless
-    it holds a secret or the start of one.
+    It is usually cleared, since the next recompression reads it again. If a trim may have taken its line, it
+    is kept, unless it holds a secret or the start of one.
     """
     return "" if not state.first.lines or redactor.may_be_cut_short_in(state.title) else state.title
 
 
 def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
-    """Return a cursor that accounts for the redacted source in the way that `old` did for the old source.
+    """Return how the redacted file maps onto the archive, given how the unredacted one did (`old`).
 
-    A run that was killed has left only the old source's hash, so then the new source is tried as the whole
-    generation. If the archive does not confirm the cursor, the file is known by its hash alone.
+    A run that was killed has left only the old file's hash, so then the new file is tried as the log's whole
+    current version. If the archive does not confirm the mapping, the file is known by its hash alone.
     """
     by_hash, state = known_by_hash(new, new.length), edit.state
     as_before = replace(
@@ -149,9 +149,10 @@ def _cursor_for(edit: Edit, new: Replacement, old: Cursor) -> Cursor:
 
 
 def _rewrite(edit: Edit, state: State, patches: Patches) -> None:
-    """Replace the archive, and each part that a patch touches, with a redacted copy.
+    """Replace the archive, and each file of its older records that a patch touches, with a redacted copy.
 
-    The archive's own file is replaced first, since the new one no longer compares the source with any part.
+    The main file is replaced first, since the new one no longer compares the agent's file with any of the
+    others.
     """
     edit.editor.encoder = None
     _replace_stored(edit, edit.names.archive, state, patches, None)

@@ -1,7 +1,8 @@
-"""Removes sources, or whole logs with all that is kept of them. Logs that go together all go, or none does.
+"""Removes agents' files, alone or with all that is kept of them. Logs that go together all go, or none.
 
-Each source is renamed aside, and must pass the same last probe as a displaced file. Any change to any of them
-cancels the removal and puts them all back, as does a crash. The archives go last. No free space is needed.
+Each file is renamed aside, and must pass the same last check for writers as one that a rotation swapped out.
+Any change to any of them cancels the removal and puts them all back, as does a crash. The archives go last.
+No free space is needed.
 """
 
 import os
@@ -27,7 +28,7 @@ _ROUNDING = 1e-6  # seconds, by which a file's mtime and the same time in its ar
 
 
 class Removal(NamedTuple):
-    """One log's part in a removal: its editor, and the action that was planned for it."""
+    """One log to be removed: the `Editor` that changes it, and the action that was planned for it."""
 
     editor: Editor
     action: Action
@@ -44,11 +45,11 @@ def _is_live(editor: Editor, action: Action) -> bool:
 
 
 def finish_rotation(removal: Removal, heartbeat: Heartbeat) -> float:
-    """Advance a rotation that is under way before a removal. Return the seconds to wait for it, or 0.
+    """Advance an unfinished swap of the log's file before removing it. Return the seconds to wait, or 0.
 
-    Only a removal that the user has requested can meet such a rotation. An archive tracks one displaced file,
-    and the source would be a second if the removal were called off. Neither damage nor a full disk may stop
-    the removal, so in those cases the rotation is left as it is.
+    Only a removal that the user has requested can meet such a rotation. An archive tracks one swapped-out
+    file, and the agent's file would be a second if the removal were called off. Neither damage nor a full
+    disk may stop the removal, so in those cases the rotation is left as it is.
     """
     editor, action = removal
     if action.rule == Rule.REQUEST and action.facts.change:
@@ -60,10 +61,10 @@ def finish_rotation(removal: Removal, heartbeat: Heartbeat) -> float:
 
 
 def set_aside(edit: Edit, action: Action) -> float:
-    """Begin a removal by renaming the source aside. Return the seconds for which it must stay unchanged.
+    """Begin a removal by renaming the agent's file aside. Return the seconds that it must stay unchanged.
 
     Raise if the log has changed since the plan was made, or is pinned or in use. Unless the whole log is
-    being deleted, the source is first archived to its end and compared with the archive.
+    being deleted, the file is first archived to its end and compared with the archive.
     """
     editor, names, view, requested = edit.editor, edit.names, edit.view, action.rule == Rule.REQUEST
     source, now, planned = view.source, edit.log.facts_of(view), action.facts
@@ -112,7 +113,7 @@ def set_aside(edit: Edit, action: Action) -> float:
 
 
 def _require_restored_alike(edit: Edit) -> None:
-    """Raise if restoring the log would not give back the file that is about to be freed.
+    """Raise if restoring from the archive would not give back the agent's file that is about to go.
 
     A file that was cut short would come back longer. Only the user knows which of the two is right.
     """
@@ -126,7 +127,7 @@ def _require_restored_alike(edit: Edit) -> None:
 
 
 def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
-    """Call off a removal, by renaming each source that was set aside back to its own name."""
+    """Call off a removal, by giving each agent's file that was renamed aside its own name again."""
     for editor, _ in removals:
         if os.path.lexists(editor.names.aside):
             # Opening a log recovers it, unless its archive is damaged.
@@ -138,8 +139,8 @@ def put_back(removals: Sequence[Removal], *, wait: bool = True) -> None:
 def finish(removals: Sequence[Removal]) -> None:
     """Record the removals and unlink their files. Raise instead if any changed after it was set aside.
 
-    The caller must hold the locks, but must not open any of the logs, since that would put its source back.
-    The first log goes last, so that the session can still be named if a crash leaves some of it.
+    The caller must hold the locks, but must not open any of the logs, since that would put the agent's file
+    back. The first log goes last, so that the session can still be named if a crash leaves some of it.
     """
     _require_untouched(removals)
     unrecorded = [each for each in removals if not _record(each)]
@@ -178,7 +179,7 @@ def _require_untouched(removals: Sequence[Removal]) -> None:
 def _record(removal: Removal) -> bool:
     """Add the removal to the record of deletions. Return False if the disk is too full for that.
 
-    Freeing loses no history, so it only leaves a marker file.
+    Removing only the agent's file (freeing) loses no history, so that only leaves a marker file.
     """
     if removal.action.step == Step.FREE:
         names = removal.editor.names
@@ -218,7 +219,7 @@ def _finish_archive(editor: Editor, action: Action) -> None:
 
 
 def _remove_empty_folders(editor: Editor, owner: Path) -> None:
-    """Remove the empty folders that freeing a log has left.
+    """Remove the folders that are left empty once an archived log has gone from the agent's folder.
 
     Only folders that are named after the session are removed, and the folders within those.
     """

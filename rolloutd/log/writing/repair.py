@@ -1,8 +1,8 @@
 """Heals an archive from its parity, or carries on with what is left of one that parity cannot heal.
 
-A new archive gets the records before the damage. If that is all of them, or the source holds them all,
-the session simply continues. Otherwise it also gets those beyond that can still be rebuilt, and the source is
-archived as it stands, as a new generation, since it is all that is left of the lost lines.
+A new archive gets the records before the damage. If that is all of them, or the agent's file holds them all,
+the session simply continues. Otherwise it also gets those beyond that can still be rebuilt, and the agent's
+file is archived as it stands, as a new version (generation), since it is all that is left of the lost lines.
 """
 
 from collections.abc import Iterator

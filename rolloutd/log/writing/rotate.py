@@ -40,7 +40,7 @@ _HEADROOM = 4 << 20
 
 
 class Replacement(Scratch):
-    """The file that is to take the source's place, with the cursor that will account for it."""
+    """The file that is to replace the agent's, with the record of how it maps onto the archive."""
 
     def __init__(self, edit: Edit) -> None:
         super().__init__(scratch_beside(edit.names.source))
@@ -52,9 +52,9 @@ class Replacement(Scratch):
         return Edges.read(self, self.length).digest
 
     def add_lean(self, pieces: Iterable[bytes], *, tagged: bool = True) -> None:
-        """Write bytes that stand for the whole history so far. The cursor knows them only by their hash.
+        """Write the shortened text that stands for the whole history so far, and record only its hash.
 
-        With `tagged`, the file also gets the extended attribute that identifies it as lean.
+        With `tagged`, the file also gets the extended attribute that identifies it as shortened (lean).
         """
         edges = self._take(pieces)
         self.cursor = Cursor(self.length, edges, self.length, self.sum, self._edit.state.end.records)
@@ -62,14 +62,14 @@ class Replacement(Scratch):
             self.set_tag(tag_for(self.cursor))
 
     def add_history(self, start: Position, end: Position) -> None:
-        """Append that range of the history, byte for byte."""
+        """Append the archived bytes from `start` to `end` to the replacement file, unchanged."""
         if start != end:
             edges = self._take(piece.data for piece in self._edit.archive.pieces(start, end.records))
             self.cursor = self.cursor.advanced(start.records, end.records, self.length, edges)
 
 
 def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
-    """Archive the source to its end at a moment when nobody is writing, and return its status at that moment.
+    """Archive all of the agent's file at a moment when nobody is writing, and return its status then.
 
     Raise BusyError if there is no such moment.
     """
@@ -85,7 +85,7 @@ def archive_closed_source(edit: Edit, source: File) -> os.stat_result:
 
 
 def trusted_stamp(status: os.stat_result) -> tuple[int, ...]:
-    """Return the file's stamp if it is old enough that any later write will alter it, or else an empty tuple.
+    """Return the file's inode, size and mtime if any later write is sure to alter them, or else `()`.
 
     Timestamps tick coarsely, so a write soon after the last one may leave the mtime as it is.
     """
@@ -110,7 +110,7 @@ def _require_unmounted(source: File) -> None:
 
 
 def archive_open_source(edit: Edit, source: File) -> os.stat_result:
-    """Archive the complete lines of a source that may be open for writing. Return its earlier status."""
+    """Archive the complete lines of an agent's file that may be open for writing. Return its prior status."""
     status = source.stat()
     ingest(edit)
     _require_unmounted(source)
@@ -154,10 +154,10 @@ def swap_in(
     verified: tuple[int, ...] = (),
     restores: bool = False,
 ) -> Rewrite:
-    """Exchange the source for the replacement. `settle` then finishes the job.
+    """Swap the agent's file for its replacement. `settle` then deals with the old file.
 
-    `status` is the source's status when the replacement was built, and `pace` says what to do if the agent
-    has written since. Raise BusyError if the source had to be left in place.
+    `status` is that of the agent's file when the replacement was built, and `pace` says what to do if the
+    agent has written since. Raise BusyError if the file had to be left in place.
     """
     source, generation = edit.view.source, edit.state.generation
     assert source
@@ -184,7 +184,7 @@ def swap_in(
 
 
 def _divert(edit: Edit, new: Replacement, source: File) -> Rewrite:
-    """Exchange the source although its writer has it open. Whatever that adds from now on is a late write."""
+    """Swap out the agent's file although its writer has it open, and so goes on writing to the old file."""
     new.require_holes()
     size, journal = source.size(), _ArchiveJournal(edit, new, (), restores=False, diverts=True)
     if not _exchange(
@@ -212,9 +212,9 @@ It need not read all of its input.
 
 
 def rotate(edit: Edit, content: Content, pace: Pace) -> Rewrite | None:
-    """Archive the source, and exchange it for the smaller file that `content` makes.
+    """Archive the agent's file, and swap it for the smaller file that `content` makes.
 
-    Return None if the source was left unchanged, as it is if rotating would free under a quarter of it.
+    Return None if the file was left unchanged, as it is if rotating would free under a quarter of it.
     """
     source = edit.view.source
     if source is None or edit.state.swap:
@@ -268,7 +268,7 @@ def _rotate(edit: Edit, source: File, content: Content, pace: Pace) -> Rewrite |
 
 
 def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
-    """Yield the bytes that the next lean file is made from, while comparing the source with the archive."""
+    """Yield the bytes for the next shortened log, while comparing the agent's file with the archive."""
     cursor = edit.state.source
     since = edit.state.start.records if cursor.covers is None else cursor.covers
     for number, data in compare(edit.archive, source, cursor, since):
@@ -278,7 +278,7 @@ def _verified_input(edit: Edit, source: File) -> Iterator[bytes]:
 
 
 def require_space(target: Path, size: int, what: str = "the full file needs") -> None:
-    """Raise unless the target's disk has room for `size` bytes and a little more."""
+    """Raise unless the disk that holds the path `target` has room for `size` bytes and a little more."""
     free = disk.free_space(target if target.is_dir() else target.parent)
     if free < size + _HEADROOM:
         raise RefusedError(
@@ -288,13 +288,13 @@ def require_space(target: Path, size: int, what: str = "the full file needs") ->
 
 
 def require_real_place(target: Path) -> None:
-    """Raise if the target lies in rolloutd's own mount."""
+    """Raise if the path `target` lies in the read-only filesystem that `rolloutd mount` serves."""
     if is_in_own_mount(target):
         raise RefusedError(f"{target}: this lies in rolloutd's own mount. Name a real place.")
 
 
 def check_in_place(full: FullFile, source: Path) -> None:
-    """Raise unless the full file can take the source's place."""
+    """Raise unless the full log, as `restore` would write it, can replace the agent's file."""
     require_real_place(source)
     if full.obstacle:
         raise RefusedError(f"{source}: {full.obstacle}.")
@@ -305,7 +305,7 @@ def check_in_place(full: FullFile, source: Path) -> None:
 def write_copy(
     history: History, full: FullFile, output: Path, heartbeat: Heartbeat, mtime_ns: int = 0
 ) -> None:
-    """Write the full file to `output`, with the log's mode and mtime. An existing file is never replaced.
+    """Write the full log to `output`, with its mode and mtime. An existing file is never replaced.
 
     If the log's own file is gone, a nonzero `mtime_ns` is used in place of the recorded mtime.
     """
@@ -323,7 +323,7 @@ def write_copy(
 
 
 def restore_in_place(edit: Edit) -> Rewrite | None:
-    """Put the full file in the source's place. Return None if the source already is the full file."""
+    """Replace the agent's file with the full log. Return None if it already is the full log."""
     with edit.log.history() as history:
         check_in_place(full := edit.log.full_file(history), edit.names.source)
     if full.is_in_place:

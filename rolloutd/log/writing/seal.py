@@ -1,4 +1,7 @@
-"""Seals a log's archive and gives it parity. It notes the title, so that listing needs no decompressing."""
+"""Recompresses (seals) a log's archive in large frames, and gives it parity.
+
+It notes the title, so that listing needs no decompressing.
+"""
 
 import os
 from collections.abc import Callable
@@ -22,7 +25,7 @@ _DRAFTED = 4 << 20  # such a log's records fit in one frame
 
 
 def archive_and_seal(edit: Edit) -> None:
-    """Archive an idle log to its end, and seal its archive.
+    """Archive an idle log to its end, and recompress (seal) its archive in large frames.
 
     Most such logs are small and have no archive yet. Theirs is drafted in memory, and written just once.
     """
@@ -52,8 +55,9 @@ def archive_and_seal(edit: Edit) -> None:
 def seal(edit: Edit, *, idle: bool = True) -> None:
     """Compress the archive again in large frames, note the title in it, and write its parity.
 
-    Nothing is done during an exchange, unless it is a diverted one. If the log is not `idle`, the archive's
-    own file gets new parity only in place of parity that it had.
+    Nothing is done while the log's file is being swapped, unless its writer was left in the old file on
+    purpose. If the log is not `idle`, the main archive file gets new parity only in place of parity that it
+    had.
     """
     state = edit.state
     if edit.view.archive is None or (state.swap and not state.swap.diverted):
@@ -86,11 +90,11 @@ def drop_stray_parity(edit: Edit) -> None:
 
 
 def write_parity(edit: Edit, *, own_file: bool = True, is_checked: bool = False) -> None:
-    """Write parity for each of the archive's files that has none that fits.
+    """Write parity for each of the archive's files that has none that matches its content.
 
-    If the watch wants no parity, delete it instead. The archive's own file gets parity only with `own_file`,
-    and only while it is sealed. `is_checked` says that its checksums were just checked, which spares reading
-    it again.
+    If the folder's settings want no parity, delete it instead. The main archive file gets parity only with
+    `own_file`, and only while it is sealed (recompressed, with nothing added since). `is_checked` says that
+    its checksums were just checked, which spares reading it again.
     """
     archive, names = edit.archive, edit.names
     for part, file in archive.part_files.items():

@@ -29,7 +29,7 @@ from rolloutd.platform.scratch import Scratch
 
 
 def drop_parity(names: Names, parts: Iterable[Part] = ()) -> bool:
-    """Delete the parity of the archive's own file and of those parts. Return whether there was any.
+    """Delete the parity of the main archive file and of these older parts. Return whether there was any.
 
     Call this before those files are replaced.
     """
@@ -51,10 +51,10 @@ def keep_unreadable_parity(names: Names, damaged_copy: Path) -> None:
 
 
 def before_appending(names: Names, archive: Archive) -> None:
-    """Mark the parity of a sealed archive as no longer saying where the archive ends, ahead of a commit.
+    """Before appending to an archive, mark its parity as no longer saying where the archive ends.
 
-    The parity stays good for the shards that it covers. If it cannot be marked, or covers more than the
-    archive now holds, it is deleted.
+    This is for a recompressed (sealed) archive. The parity stays good for the shards that it covers. If it
+    cannot be marked, or covers more than the archive now holds, it is deleted.
     """
     if not (archive.state.sealed or archive.is_short):
         return  # that was done at the first commit since the sealing
@@ -70,7 +70,7 @@ def before_appending(names: Names, archive: Archive) -> None:
 
 
 def copy_stored_files(old: Names, new: Names, parts: Sequence[Part]) -> None:
-    """Copy an archive, its parts and its pin to a new log's names.
+    """Copy an archive, its files of older records and its pin marker to a new log's names.
 
     This is done in place of a move where another file may just as well be the log that was renamed.
     """

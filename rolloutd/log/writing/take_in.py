@@ -43,7 +43,7 @@ class Incoming(NamedTuple):
         return self.redactor.patches_in(text) if self.redactor else []
 
     def beyond(self, ours: History | None, theirs: History) -> Iterator[bytes]:
-        """Yield the bytes that their copy adds to ours, with known secrets redacted.
+        """Yield the bytes that another machine's copy of a log adds to ours, with known secrets redacted.
 
         The plan is old by now, so the two are compared again. Raise BusyError if theirs no longer has all of
         ours.
@@ -63,7 +63,7 @@ class Incoming(NamedTuple):
 
 
 def _in_whole_lines(theirs: History, start: int) -> Iterator[bytes]:
-    """Yield their text so that a transcript ends with a whole line, since an agent here will append to it.
+    """Yield an imported log's text so that a transcript ends in a whole line, as an agent will append.
 
     A half-written last line is dropped, and one that only lacks its newline is given one.
     """
@@ -79,7 +79,7 @@ def _in_whole_lines(theirs: History, start: int) -> Iterator[bytes]:
 
 
 def take_in(edit: Edit, incoming: Incoming) -> None:
-    """Import their copy: as a new archive if ours is missing or damaged, and otherwise as further lines."""
+    """Import another machine's copy: as a new archive if ours is missing or damaged, or as further lines."""
     with incoming.log.history() as theirs:
         written = round(incoming.log.facts_of(theirs.view).last_written * 1e9)
         if incoming.heals or not edit.view.exists:
@@ -91,7 +91,7 @@ def take_in(edit: Edit, incoming: Incoming) -> None:
 
 
 def _update(edit: Edit, text: Iterator[bytes], written: int) -> None:
-    """Make their text the file's latest version. The one before it stays in the archive."""
+    """Make another machine's text the file's latest version. The one before it stays in the archive."""
     edit.editor.method.archive(edit, to_end=True)
     if source := edit.view.source:
         status = archive_closed_source(edit, source)
@@ -111,7 +111,7 @@ def _update(edit: Edit, text: Iterator[bytes], written: int) -> None:
 
 
 def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
-    """Append to our archive the lines that only their copy has. The agent's own file stays as it is."""
+    """Append to our archive the lines that only the imported copy has. The agent's file stays as it is."""
     edit.editor.method.archive(edit, to_end=True)
     source = edit.view.source
     if edit.state.swap or (
@@ -126,7 +126,7 @@ def _extend(edit: Edit, incoming: Incoming, theirs: History, written: int) -> No
 
 
 def _adopt(edit: Edit, incoming: Incoming, theirs: History, written: int) -> None:
-    """Write a new archive from their copy.
+    """Write a new archive from another machine's copy of the log.
 
     The archive gets its name only when it is whole, and has given every byte back from the disk.
     """
@@ -172,8 +172,8 @@ def _their_blocks(edit: Edit, theirs: History, patches: list[Patch]) -> Iterator
 def _append(commit: Commit, state: State, text: Iterable[bytes], written: int, edges: Edges | None) -> None:
     """Encode the text, and commit it as imported lines.
 
-    If the `edges` of a log that has no source are given, each commit also notes the file that `restore` would
-    write.
+    `edges` are the first and last 4 KiB of a log that has no file in the agent's folder. If they are given,
+    each commit also notes the file that `restore` would write.
     """
     frame, data = Frame(), b""
 
@@ -201,9 +201,9 @@ def _whole(state: State, edges: Edges) -> Cursor:
 
 
 def _accounting_for_source(edit: Edit, fresh: Archive, state: State) -> State:
-    """Return the state with a cursor that relates the local source, if any, to the new archive.
+    """Return the state with a record of how the agent's file here, if any, maps onto the new archive.
 
-    A source that is here belongs to the damaged archive, whose records had other numbers.
+    Such a file belongs to the damaged archive, whose records had other numbers.
     """
     source, whole, old = edit.view.source, _whole(state, edges_of(fresh)), edit.state.source
     if (

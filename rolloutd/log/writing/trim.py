@@ -35,9 +35,10 @@ _LARGEST_WIDENED = 64 << 20
 
 
 def trim(edit: Edit, limit: int) -> Rewrite | None:
-    """Delete the archive's oldest parts to bring it within `limit` bytes, cutting it into parts if need be.
+    """Delete the archive's oldest records to bring it within `limit` bytes.
 
-    Return the archive's disk space before and after, or None if nothing was deleted.
+    They go a whole file (a part) at a time, so the archive is cut into parts if need be. Return the archive's
+    disk space before and after, or None if nothing was deleted.
     """
     _drop_stray_parts(edit)
     before = archive_facts(edit.view).allocated
@@ -49,7 +50,7 @@ def trim(edit: Edit, limit: int) -> Rewrite | None:
 
 
 def _drop_stray_parts(edit: Edit) -> None:
-    """Delete the parts that no archive names, which a killed trim leaves behind.
+    """Delete the files of older records (parts) that no archive names, which a killed trim leaves behind.
 
     A part is deleted only if it holds nothing that the archive lacks.
     """
@@ -93,7 +94,7 @@ def _drop_oldest(edit: Edit, limit: int) -> bool:
 
 
 def _cut(edit: Edit, limit: int) -> None:
-    """Move the records of the archive's own file to parts, except for a last few too small to make a part."""
+    """Move the main archive file's records into separate part files, except a last few too small for one."""
     edit.editor.encoder = None
     parts: list[Part] = []
     had_parity = os.path.lexists(edit.names.parity)
@@ -113,7 +114,7 @@ def _cut(edit: Edit, limit: int) -> None:
 
 
 def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
-    """Write the records of the archive's own file as parts, add those to `parts`, and return the frames left.
+    """Write the main archive file's records as part files, add those to `parts`, and return the frames left.
 
     A reader opens every part. So parts are wider the further they lie beyond the limit, which keeps them few.
     """
@@ -142,7 +143,7 @@ def _write_parts(edit: Edit, limit: int, parts: list[Part]) -> list[bytes]:
 
 
 class _PartBuilder:
-    """Collects the frames of one part, whose records must copy from nothing before `start`."""
+    """Collects the frames for one file of older records (a part), which may copy nothing before `start`."""
 
     def __init__(self, start: Position, part_size: int) -> None:
         self.start, self.size = start, 0
@@ -194,7 +195,7 @@ class _PartBuilder:
 
 
 def _write(edit: Edit, blocks: list[bytes], state: State, part: Part | None) -> None:
-    """Write and verify a part, or the archive's own file if `part` is None, and give it its name.
+    """Write and verify a file of older records, or the main archive if `part` is None, and name it.
 
     A part's name follows from its content, so one left by a crash is simply written again.
     """
