@@ -32,7 +32,7 @@ class Limits:
 
 
 class Writing(NamedTuple):
-    """How the agent changes a log, and what a smaller one must look like."""
+    """How the agent changes a log, and what a shrunk version of that log must look like."""
 
     # This makes the lean form. If it is None, the lean file is the last `keep_lines` lines.
     lean: Callable[[Spool], LeanForm] | None = None
@@ -50,7 +50,7 @@ class Writing(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Agent(Layout, Reader):
-    """An agent's places, layout and reader, together with what rolloutd may do to its files."""
+    """All that is known of a coding agent: its folders, files and format, and what rolloutd may do."""
 
     limits: Limits = field(default_factory=Limits)
     warn_at: tuple[int, ...] = ()  # The agent gets into trouble when a log reaches one of these sizes.
@@ -75,7 +75,7 @@ class Agent(Layout, Reader):
 
     @property
     def uses_vault(self) -> bool:
-        """Whether this agent's sessions are kept by copying them to the vault, once that is turned on."""
+        """Whether this agent's sessions are copied to the vault (the backup folder), once that is on."""
         return self.offered_method == "vault"
 
     @property
@@ -85,5 +85,5 @@ class Agent(Layout, Reader):
 
     @property
     def can_be_kept(self) -> bool:
-        """Whether rolloutd can hold a copy of the sessions, in the vault or in archives beside them."""
+        """Whether rolloutd can hold a copy of the sessions, in its backup folder or beside the logs."""
         return self.uses_vault or self.default_method is not None

@@ -33,7 +33,7 @@ _RELAYED = shape("type timestamp sessionId", data=shape("", message=_COUNTED))
 
 
 def transcript_owning(folder: Path, exists: Callable[[Path], bool]) -> Path | None:
-    """Return the transcript whose side files lie in this folder, or None.
+    """Return the transcript whose subagent logs, tool results or such lie in this folder, or None.
 
     The folder `<id>/` goes with `<id>.jsonl`, even if that file has moved. A project's notes have no
     transcript, so the path that is returned for them is only a stand-in.
@@ -80,18 +80,19 @@ class ClaudeCode(Agent):
         return log.stem if is_transcript and log.suffix == ".jsonl" and log.stem != _NOTES else ""
 
     def branch_of(self, log: Path, digest: str) -> Path:
-        """Return the path at which to keep the other side of a log that has diverged.
+        """Return the path at which to keep another machine's conflicting version of a log.
 
-        Claude Code resumes a transcript by its name, so the other side gets an id of its own.
+        Claude Code resumes a transcript by its name, so the other version gets an id of its own.
         """
         if not self.resume_id(log):
             return super().branch_of(log, digest)
         return log.with_stem(f"{digest[:8]}-{digest[8:]}{self.trunk_of(log).stem[13:]}")
 
     def trunk_of(self, log: Path) -> Path:
-        """Return the one path that stands for all sides of a log that has diverged.
+        """Return the one path that stands for a log and for all of its conflicting versions.
 
-        A branch's id ends in a fixed mark and a hash of the original id. This path is made from those two.
+        Such a version's id ends in a fixed mark and a hash of the original id. This path is made from those
+        two.
         """
         if not self.resume_id(log):
             return super().trunk_of(log)

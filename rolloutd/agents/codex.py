@@ -1,4 +1,4 @@
-"""Describes Codex, which resumes from its rollouts, and whose forks point into them by byte offset."""
+"""Describes Codex, which resumes from its logs ("rollouts"), and whose forks point into them by offset."""
 
 import os
 import re
@@ -50,10 +50,10 @@ class Codex(Agent):
         return Path(*name.removeprefix("rollout-")[:10].split("-")) if re.fullmatch(_NAME, name) else Path()
 
     def parent_of(self, log: Path, head: bytes) -> Path | None:
-        """Return a stand-in for the rollout of the thread that started this subagent or review, or None.
+        """Return a stand-in path for the log of the thread that started this subagent or review, or None.
 
-        The header of such a rollout names the thread that started it. Newer headers also name the first
-        thread of the whole family, and that one is preferred.
+        The header of a subagent's or review's log names the thread that started it. Newer headers also name
+        the first thread of the whole family, and that one is preferred.
         """
         header = head.partition(b"\n")[0]
         if not re.search(rb'"(source": ?\{"subagent"|thread_source": ?"(subagent|guardian))', header):
@@ -74,7 +74,7 @@ class Codex(Agent):
         return ["codex", "unarchive", session] if _ARCHIVED in log.parts else []
 
     def counts_file(self, log: Path) -> Path | None:
-        """Return a counts file for this log alone, since ccusage tells a fork's counts by its first line."""
+        """Return a file for this log's token counts alone, since ccusage tells a fork by its first line."""
         return log.with_name(f"{COUNTS}-{xxh3_64_hexdigest(os.fsencode(log.name))}.jsonl")
 
     def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
@@ -108,7 +108,7 @@ class Codex(Agent):
         return next(filter(None, names), "")
 
     def title_outside(self, log: str) -> str:
-        """Return the name that the user has given this rollout's thread, or "" if there is none.
+        """Return the name that the user has given this log's thread, or "" if there is none.
 
         Codex keeps those names in an index of their own, `session_index.jsonl`.
         """

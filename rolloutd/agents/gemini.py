@@ -34,7 +34,10 @@ _WORKSPACE = re.compile(rb'Workspace Directories:\*\*\\n +- (/(?:[^"\\]|\\[^n])*
 
 
 def _chat_named_in(match: re.Match[str] | None) -> Path | None:
-    """Return the path that stands for a side file's chat, given a match of the file's path or folder."""
+    """Return the path that stands for the chat that owns a subagent log, tool output or such.
+
+    `match` is a match of that file's path or folder.
+    """
     if match is None:
         return None
     session = match[match.lastindex or 0]

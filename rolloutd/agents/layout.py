@@ -18,7 +18,10 @@ _BRANCH = rf"\{IMPORT_CONFLICT}\w{{12}}"
 
 @dataclass(frozen=True, eq=False)
 class Layout(Places):
-    """The part of an agent that the catalog uses. The defaults suit an agent with one log per session."""
+    """Says which of an agent's files make a session. The defaults suit an agent with one log per session.
+
+    This is the part of an agent that the catalog uses.
+    """
 
     _: KW_ONLY
     child_pattern: str = ""  # A log with such a name may be a subagent's, which only `parent_of` can tell.
@@ -91,19 +94,19 @@ class Layout(Places):
         return log
 
     def branch_of(self, log: Path, digest: str) -> Path:
-        """Return the path at which to keep the other side of a log that has diverged.
+        """Return the path at which to keep another machine's conflicting version of a log.
 
-        `digest` is twelve hexadecimal digits, which tell that side from any others.
+        `digest` is twelve hexadecimal digits, which tell that version from any others.
         """
         trunk = self.trunk_of(log)
         return trunk.with_stem(f"{trunk.stem}{IMPORT_CONFLICT}{digest}")
 
     def trunk_of(self, log: Path) -> Path:
-        """Return the one path that stands for all sides of a log that has diverged. No file need have it."""
+        """Return the one path that stands for a log and its conflicting versions. No file need have it."""
         return log.with_name(re.sub(_BRANCH, "", log.name))
 
     def is_branch(self, log: Path) -> bool:
-        """Return whether this is a path that `branch_of` has given."""
+        """Return whether this is the path of a log's conflicting version, as `branch_of` gives it."""
         return IMPORT_CONFLICT in log.name
 
     def resume_command(self, session: str) -> list[str]:
@@ -122,7 +125,7 @@ class Layout(Places):
         return []
 
     def log_owning(self, folder: Path, exists: Callable[[Path], bool]) -> Path | None:
-        """Return the log whose side files lie in this folder, or None if it is no such folder.
+        """Return the session log whose side files, such as subagent logs, lie in this folder, or None.
 
         Side files are a session's further files, such as those of its subagents and tools. `exists` says
         whether there is a log with a given path.
@@ -131,7 +134,7 @@ class Layout(Places):
         return self._log_named_by(side, folder.parts[len(side.parts)]) if side and side != folder else None
 
     def log_owning_file(self, folder: Path, name: str) -> Path | None:
-        """Return the log that the named file is a side file of, or None if it is no side file.
+        """Return the session log that owns the named subagent log, tool result or such, or else None.
 
         Unlike `log_owning`, this is for a folder that holds other files too.
         """
@@ -146,7 +149,7 @@ class Layout(Places):
         return None
 
     def _log_named_by(self, side_folder: Path, entry: str) -> Path | None:
-        """Return a stand-in for the log that an entry of a side folder is named after.
+        """Return a stand-in path for the session log that a file or folder in `side_folder` is named after.
 
         The name does not say which project the session is in, so the stand-in lies in one called NO_PROJECT.
         """
@@ -154,7 +157,10 @@ class Layout(Places):
         return found and self.log_in(side_folder.with_name(self.folder) / NO_PROJECT, found[1])
 
     def log_in(self, project: Path, session: str) -> Path:
-        """Return where a session's log lies in a project's folder, for an agent with side folders."""
+        """Return where a session's log lies in a project's folder.
+
+        This is for an agent with `side_folders`, which hold further files of its sessions.
+        """
         return project / f"{session}.jsonl"
 
     def folder_for(self, name: str) -> Path:

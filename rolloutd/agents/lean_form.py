@@ -1,4 +1,4 @@
-"""Defines what an agent's module must provide so that its logs can be shrunk to lean files."""
+"""Defines what an agent's module must provide to shrink its logs to smaller ("lean") versions."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -7,7 +7,7 @@ MARK_KEY, MARK_VALUE = "rolloutd", "lean"  # Written out as JSON, they are `json
 
 
 class Spool(Protocol):
-    """Holds a lean form's bytes, so that memory does not grow with them.
+    """Holds the bytes of a log that is being shrunk, so that memory does not grow with them.
 
     `get` returns the bytes that were stored under a key, and `size` returns their length.
     """
@@ -21,9 +21,9 @@ class Spool(Protocol):
 
 
 class LeanForm(Protocol):
-    """Makes a lean file from an earlier lean file's lines followed by new ones. It opens no files.
+    """Makes a log's shrunk ("lean") version from the previous one's lines followed by new ones.
 
-    Once it has been given all the lines, `finish` yields the lean file in pieces.
+    It opens no files. Once it has been given all the lines, `finish` yields the lean file in pieces.
     """
 
     def add(self, line: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Describes magic-agent, whose event log is the history that its UI shows, and makes its lean file.
+"""Describes magic-agent, whose event log is the history that its UI shows, and makes a smaller "lean" log.
 
 The app holds one descriptor for a whole turn, and may rename or merge the file meanwhile.
 
@@ -92,7 +92,7 @@ class _Latest:
 
 
 class MagicAgentLean:
-    """The `LeanForm` for magic-agent's logs. It keeps every event, but only each item's last snapshot."""
+    """Shrinks magic-agent's logs, keeping every event but only each item's last snapshot of its text."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -128,7 +128,7 @@ class MagicAgentLean:
             self._spooled[oldest] = self._to_spool(self._open.pop(oldest))
 
     def _mark(self, line: bytes) -> bytes:
-        """Return the line with the lean mark as its first key, if it is an object that lacks one."""
+        """Add a first key that marks the line as shrunk by rolloutd, if it is an object that lacks one."""
         before, text, after = trim(line)
         fields = load_object(text, exact=False)
         if not fields:

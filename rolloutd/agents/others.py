@@ -163,7 +163,10 @@ def _open_subfolders(folder: Path) -> list[Path]:
 
 
 def traces_under(folder: Path, agent: Agent) -> list[Path]:
-    """Return the agent's folders in the projects of a folder that the user has named, even a guarded one."""
+    """Return the agent's folders in the projects of a folder that the user has named.
+
+    That holds even for a folder that macOS would ask the user about.
+    """
     patterns = (agent.folder, f"*/{agent.folder}") if isinstance(agent, _InProjects) else ()
     return [each for pattern in patterns for each in _matching(folder, pattern)]
 

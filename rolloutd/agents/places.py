@@ -22,7 +22,7 @@ class Use(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Places:
-    """The part of an agent that the configuration, `scan` and the guards use to find its folders."""
+    """Says where an agent keeps its files, for the configuration, `scan` and the safety checks."""
 
     name: str  # This is the name of its profile in the configuration.
     label: str = ""
@@ -118,10 +118,10 @@ class Places:
         return next(filter(Place(folder).lies_in, usual), None) or next(copied, None)
 
     def nearest_root(self, folder: Path) -> Path | None:
-        """Return the agent's log folder that `folder` is, lies in or holds side files for, or None.
+        """Return the agent's log folder that `folder` is, lies in or holds further session files for.
 
-        Unlike `root_of`, this accepts any folder with the right name, and so it also works in a home that
-        only the configuration names.
+        Return None if there is none. Unlike `root_of`, this accepts any folder with the right name, and so it
+        also works in a home that only the configuration names.
         """
         named_alike = (each for each in (folder, *folder.parents) if each.name in self.folder_names())
         root = self.root_of(folder) or next(named_alike, None)
@@ -132,11 +132,11 @@ class Places:
         return [root]
 
     def side_folders_of(self, root: Path) -> list[Path]:
-        """Return the paths of the side folders that lie beside this log folder."""
+        """Return the folders beside this log folder that hold further files of its sessions."""
         return [root.with_name(name) for name in self.side_folders]
 
     def side_folder_around(self, folder: Path) -> Path | None:
-        """Return the side folder that `folder` is or lies in, or None."""
+        """Return the folder of further session files, beside the logs, that `folder` is or is in, or None."""
         text = f"{folder}/"
         for name in self.side_folders:
             if (at := text.rfind(f"/{name}/")) > text.rfind(f"/{self.folder}/"):

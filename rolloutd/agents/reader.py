@@ -115,5 +115,8 @@ class Reader:
 
 
 def kinds(names: str) -> frozenset[str]:
-    """Return a value for `silent_kinds`. The name `a` also covers kinds such as `a.b`."""
+    """Return a value for `silent_kinds`, the kinds of log line that have nothing to show.
+
+    The name `a` also covers kinds such as `a.b`.
+    """
     return frozenset(names.split())

@@ -48,13 +48,16 @@ class Catalog:
         return sessions_among(folder for watch in watches for folder in self._walker.walk(watch))
 
     def sessions(self, targets: Sequence[Target]) -> list[Session]:
-        """Return each session of these targets once, also one that lies in several of an agent's folders."""
+        """Return each session in these folders or named files once, even if it spans several folders."""
         whole = self.sessions_in(each.watch for each in targets if each.only is None)
         named = (one for each in targets if each.only for one in self._sessions_of(each.watch, each.only))
         return list({each.log.source: each for each in (*whole, *named)}.values())
 
     def logs(self, target: Target) -> list[Log]:
-        """Return a target's logs. Of a session that was named, that leaves out the copies beside its log."""
+        """Return the logs in the folder, or of the sessions, that a command is to work on.
+
+        Of a session that was named, that leaves out the copies beside its log.
+        """
         if target.only is None:
             logs = (log for folder in self._walker.walk(target.watch) for log in folder.logs())
             return sorted(logs, key=lambda log: log.reading_order())
@@ -132,9 +135,9 @@ class Catalog:
     def targets_to_read(
         self, paths: Sequence[Path], *, recursive: bool = False, twins: Twins = Twins.ALL
     ) -> list[Target]:
-        """Return the targets that the PATH arguments of a command that only reads mean.
+        """Return the folders and files that a read-only command's PATH arguments mean, with their rules.
 
-        Without any arguments, every watch is a target.
+        Without any arguments, that is every watched folder.
         """
         watches = self.watches
         if not paths:

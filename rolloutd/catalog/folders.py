@@ -1,4 +1,4 @@
-"""Lists a watch's folders, and says which session each file in them belongs to."""
+"""Lists a watched folder and its subfolders, and says which session each file in them belongs to."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _DEEPEST = 64
 
 
 class Belonging(NamedTuple):
-    """Says which session a file belongs to, and whether it is one of that session's side files."""
+    """Says which session a file belongs to, and whether it is a side file, such as a subagent's log."""
 
     session: str  # All files of one session have the same key here, and no others do.
     owner: Path  # This is the session's own log in the file's project, whether or not it exists.
@@ -70,7 +70,7 @@ def _exists(source: Path) -> bool:
 
 
 class ListedFolder:
-    """One folder of a watch, as it was when it was listed."""
+    """One watched folder or subfolder, as it was when it was listed."""
 
     def __init__(self, watch: Watch, listing: Listing, owner: Path | None, scope: Path) -> None:
         self.watch, self.listing, self.path = watch, listing, listing.folder
@@ -89,7 +89,7 @@ class ListedFolder:
 
     @cached_property
     def old_names(self) -> dict[str, str]:
-        """A map from each name that only an archive still has to the new name of its log."""
+        """A map from old to new name for each renamed log whose archive still has the old name."""
         orphans = self.listing.archived - self.listing.entries
         if not orphans or (self.listing.is_agents and self.listing.archive_folder != self.path):
             return {}
@@ -99,7 +99,7 @@ class ListedFolder:
 
     @cached_property
     def names(self) -> list[str]:
-        """The names of the folder's logs, of the copies that were set beside them, and of any side files."""
+        """The names of the folder's logs, their copies, and any subagent logs, tool results and the like."""
         return [name for name in self._wanted if name not in self.old_names]
 
     def log(self, name: str) -> Log:
@@ -116,15 +116,16 @@ class ListedFolder:
 
 
 class Walker:
-    """Walks through the folders of watches. It lists each folder once, however often it is asked."""
+    """Walks through watched folders. It lists each folder once, however often it is asked."""
 
     def __init__(self) -> None:
         self._listings: dict[tuple[object, ...], Listing] = {}
 
     def walk(self, watch: Watch, wanted: Callable[[Path], bool] = lambda _: True) -> Iterator[ListedFolder]:
-        """Yield the watch's folders, with its side folders, and its subfolders if it is recursive.
+        """Yield a watched folder, the agent's related folders beside it, and subfolders if it is recursive.
 
-        A subfolder of side files is entered only if `wanted` accepts the log that owns it.
+        A subfolder of a session's further files, such as subagent logs, is entered only if `wanted` accepts
+        the log that owns it.
         """
         if is_in_own_mount(watch.path) or stores.is_own_folder(watch.path):
             return
@@ -178,7 +179,7 @@ class Walker:
 
 
 def belongs_to(watch: Watch, folder: Path, others: NeededFolders | None = None) -> bool:
-    """Return whether a folder under a watch falls to that watch.
+    """Return whether a subfolder of a watched folder falls under that folder's rules.
 
     Other agents' folders have rules of their own.
     """
@@ -201,7 +202,7 @@ def is_followed(watch: Watch, link: Path) -> bool:
 
 
 def freed_with(watch: Watch, source: Path, owner: Path) -> Path | None:
-    """Return the log with whose session this file is freed, or None if it always stays.
+    """Return the session log with which this file is deleted to free space, or None if it always stays.
 
     A project's notes stay. So do checkpoints, which forks share by hard links and the agent clears itself.
     """
@@ -217,13 +218,16 @@ def covers(watch: Watch, source: Path) -> bool:
 
 
 def is_old_name(watch: Watch, log: Log) -> bool:
-    """Return whether only an archive has this name, and its log is in the watch under a new one."""
+    """Return whether this is a renamed log's old name, which only its archive still has.
+
+    The log must be in the watched folder under its new name.
+    """
     is_gone = not os.path.lexists(log.source) and os.path.lexists(log.names.archive)
     return is_gone and any(watch.matches(each.name) for each in heirs_of(log))
 
 
 def why_empty(watch: Watch, found: list[ListedFolder]) -> str | None:
-    """Return a hint if a watch without sessions seems to look in the wrong place, or for the wrong names."""
+    """Return a hint if a watched folder has no sessions and its path or name pattern seems wrong."""
     names = [name for each in found for name in each.listing.logs]
     has_subfolders = not watch.recursive and any(each.listing.subfolders for each in found)
     hopeful = has_subfolders or any(name.endswith(".jsonl") for name in names)

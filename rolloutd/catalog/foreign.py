@@ -36,7 +36,7 @@ _DEEPEST = 64
 
 
 class Foreign(NamedTuple):
-    """A log from another machine, with the watch and the path that it would have on this one."""
+    """A log from another machine, with the watched folder and the path that it would have on this one."""
 
     log: Log
     watch: Watch  # This is a watch of this machine's, with the method that is to keep the log.
@@ -146,7 +146,7 @@ def _extras_in(listing: Listing, watch_for: _WatchFor) -> Iterator[tuple[str, Fo
 
 
 def name_in_share(agent: Agent, watched: Path, folder: Path) -> str:
-    """Return the name that a folder of this agent's has in a share.
+    """Return the name under which a folder of this agent's is published in the sync folder.
 
     The name is the folder's path in the usual home. A home that lies elsewhere gets a mark of its own.
     """
@@ -161,7 +161,7 @@ def name_in_share(agent: Agent, watched: Path, folder: Path) -> str:
 
 
 def logs_in_share(share: Share, logs: Iterable[SharedLog], watches: Sequence[Watch]) -> Iterator[Found]:
-    """Yield what these files of a share are, and where each would lie here."""
+    """Yield what these files of another machine's in the sync folder are, and where each would lie here."""
     watch_for = cache(partial(_watch_for, watches=watches))
     sources = cache(lambda: {each.source for each in share.files.values()})
 
@@ -288,7 +288,7 @@ def _placed(log: Log, where: _Location, watch: Watch, exists: Callable[[Path], b
 
 
 def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:
-    """Return the watch on this machine that is to take the logs from this location."""
+    """Return the watched folder on this machine that is to take imported logs from this location."""
     agent, own = where.agent, [each for each in watches if each.profile is where.agent]
     if agent is GENERIC:
         alike = (replace(each, recursive=False) for each in own if each.path.name == where.within.name)
@@ -305,10 +305,10 @@ def _watch_for(where: _Location, watches: Sequence[Watch]) -> Watch:
 
 
 def home_of_branch(watch: Watch, place: Path) -> tuple[Watch, Path]:
-    """Return the watch and the path under which to keep a diverged side that would otherwise lie at `place`.
+    """Return the watched folder and the path for an imported copy that conflicts with the log at `place`.
 
-    Where the store is the agent's own folder, a second log with the same id must lie elsewhere, and so it
-    goes to the folder for imported logs.
+    Where logs are stored in the agent's own folder, a second log with the same id must lie elsewhere, and so
+    it goes to the folder for imported logs.
     """
     if IMPORT_CONFLICT in place.name and not terms_for(watch).archives:
         return imported_watch(), imported_folder() / watch.profile.name / place.name
@@ -316,9 +316,10 @@ def home_of_branch(watch: Watch, place: Path) -> tuple[Watch, Path]:
 
 
 def other_sides_of(watch: Watch, sources: frozenset[Path] | None) -> list[Path]:
-    """Return the diverged sides of these logs that `home_of_branch` has put outside the agent's folder.
+    """Return the conflicting copies of these logs that an import has put outside the agent's folder.
 
-    If `sources` is None, return those of all the logs of the watch's agent.
+    `home_of_branch` chose their place. If `sources` is None, return those of all the logs of the watch's
+    agent.
     """
     agent = watch.profile
     wanted = {agent.trunk_of(each).name for each in sources or ()}

@@ -1,4 +1,4 @@
-"""Gives each file a key that is the same on every machine, in every project and on each diverged side."""
+"""Gives each file a key that is the same on every machine, in every project and for conflicting copies."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,7 @@ class Key(NamedTuple):
 
 
 def key_of(agent: Agent, source: Path, owner: Path) -> Key:
-    """Return the key of a file, given the path of its session's own log."""
+    """Return a file's machine-independent name, given the path of its session's own log."""
     trunk = agent.trunk_of(owner)
     if not (session := agent.resume_id(trunk)):
         session = os.path.relpath(trunk, agent.nearest_root(trunk.parent) or trunk.parent.parent)
@@ -27,7 +27,7 @@ def key_of(agent: Agent, source: Path, owner: Path) -> Key:
 
 
 def agent_of(member: Member) -> Agent:
-    """Return the agent whose file this is, also if it is a diverged side that `import` has put elsewhere."""
+    """Return the agent whose file this is, also for a conflicting copy that `import` has put elsewhere."""
     folder = member.log.source.parent
     is_elsewhere = folder.name in AGENTS and folder.parent == imported_folder()
     return AGENTS[folder.name] if is_elsewhere else member.watch.profile

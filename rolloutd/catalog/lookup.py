@@ -70,7 +70,7 @@ def refuse_if_gone(argument: str, source: Path) -> None:
 def find_by_name(
     argument: str, known: "Known", *, by_title: bool, twins: Twins, destroys: bool
 ) -> list[Session]:
-    """Return the one session that a name means, or all of its twins if those are wanted."""
+    """Return the one session that a name means, or all its copies in other projects too if wanted."""
     matches = chain(
         known.with_whole_name(argument, takes_latest=twins == Twins.LATEST, destroys=destroys),
         known.with_part_of_name(argument, by_title=by_title, destroys=destroys),
@@ -151,7 +151,7 @@ class Known:
             yield [each for each in self._sessions if argument.casefold() in each.title().casefold()]
 
     def _single_files(self, part: str) -> list[Session]:
-        """Return the side files, copies and notes with `part` in their names, each as its own session."""
+        """Return the subagent logs, copies, notes and such with `part` in their names, each as a session."""
         return [
             each.named_by(member)
             for each in self._with_notes

@@ -69,12 +69,12 @@ def log_at(source: Path, watch: "Watch | None" = None, finder: Finder | None = N
 
 
 def finder_for(folder: Path) -> Finder:
-    """Return a finder that several calls of `log_at` may share, so that the folder is listed only once."""
+    """Return a finder of renamed logs' archives, which calls of `log_at` can share to list a folder once."""
     return Renames(folder)
 
 
 def _renames_around(names: Names) -> Renames:
-    """Return what reading a single log needs, without listing a large folder anew for each of its logs."""
+    """Return a finder of renamed logs' archives for one log, without listing a large folder for each log."""
     if os.path.lexists(names.archive):
         return Renames(names.folder)
     locks = (each.archive_folder / LOCK_NAME for each in names.everywhere())
@@ -88,5 +88,5 @@ def _renames_around(names: Names) -> Renames:
 
 @lru_cache(4)
 def _as_of(folder: Path, _changed_ns: int) -> Renames:
-    """Return a finder for the folder, which is reused for as long as `_changed_ns` stays the same."""
+    """Return a finder of renamed logs' archives, cached for as long as `_changed_ns` stays the same."""
     return Renames(folder)

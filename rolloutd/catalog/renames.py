@@ -68,7 +68,7 @@ class Renames:
         return source is None or archive is None or source.st_ctime_ns >= _written(archive)
 
     def names_for(self, view: View) -> Names:
-        """Return the names of this log's stored files, given what lies under its own name."""
+        """Return the paths of this log's archive and related files, allowing for a rename of the log."""
         names, source = view.names, view.source
         if source and view.archive is None:
             old = self._earlier_names_of(source)
@@ -99,7 +99,10 @@ class Renames:
         return found
 
     def _earlier_names_of(self, source: File) -> Names | None:
-        """Return the names of the one archive that this file, which has none of its own, continues."""
+        """Return the paths of the archive that this file had before a rename, if exactly one fits.
+
+        The file has no archive under its own name.
+        """
         stamp = source.stamp()
         likely = [
             (each.state.mtime_ns == stamp.mtime_ns, each.names)
@@ -126,14 +129,14 @@ class Renames:
         return False
 
     def afresh(self, suspect: str) -> "Renames":
-        """Return a finder that lists the folder again.
+        """Return a new `Renames` for the same folder, which lists it again.
 
         It examines the archive of the log named `suspect` whatever its date says.
         """
         return Renames(self._folder, suspect=suspect)
 
     def heirs_of(self, names: Names) -> list[Path]:
-        """Return the files that have no archive of their own, and continue the archive with these names."""
+        """Return the files that this archive's log was renamed to: they continue it, and have no archive."""
         now = self.afresh(names.source.name)  # An older listing may predate the rename.
         paths = (self._folder / name for name in sorted(now._listing.logs))
         return [
@@ -162,7 +165,10 @@ def _written(status: os.stat_result) -> int:
 
 
 def _recognises(state: State, file: File, stamp: disk.Stamp) -> bool:
-    """Return whether the file has the date or the tag that a rename keeps and a plain copy does not."""
+    """Return whether the file has the archived log's mtime or extended attribute.
+
+    A rename keeps those, and a plain copy does not.
+    """
     return state.mtime_ns == stamp.mtime_ns or is_tagged_for(file, state.source)
 
 
@@ -197,7 +203,7 @@ def stored_logs_of(log: Log) -> list[Log]:
 
 
 def heirs_of(log: Log) -> list[Path]:
-    """Return the files that the archive with this log's name belongs to, if the log has left that name."""
+    """Return the files that a renamed log has become, if its archive still has this log's name."""
     has_left = not (os.path.lexists(log.source) and stored_logs_of(log))
     return log.finder.heirs_of(log.names) if log.finder and has_left else []
 

@@ -31,11 +31,11 @@ class Member(NamedTuple):
 
     @property
     def is_own_log(self) -> bool:
-        """Whether this is the transcript itself, rather than a side file or a copy set beside it."""
+        """Whether this is the transcript itself, and not a subagent's log, a tool result, a copy or such."""
         return self.log.source == self.owner
 
     def stored_logs(self) -> list[Log]:
-        """Return this file's log once for each name that its stored files may have: two after a rename."""
+        """Return this file's log under each name that its archive may have: two after a rename."""
         return stored_logs_of(self.log)
 
     def files(self) -> list[Path]:
@@ -91,7 +91,7 @@ class Session:
 
     @property
     def is_conversation(self) -> bool:
-        """Whether this is a conversation, rather than only side files such as a project's notes."""
+        """Whether this is a conversation, rather than only supporting files such as a project's notes."""
         return (
             bool(self.whole)
             or not self.members[0].is_side_file
@@ -133,7 +133,7 @@ class Session:
         return found
 
     def other_sides(self) -> list[Log]:
-        """Return the logs that `import` has kept beside those of the session's files that had diverged."""
+        """Return the conflicting versions of the session's files that `import` has kept beside them."""
         return [each.log for each in self.members[1:] if IMPORT_CONFLICT in each.log.source.name]
 
     def copies(self) -> list[Path]:
@@ -149,14 +149,17 @@ class Session:
         return [path for each in self.members for path in each.files()]
 
     def rolled_files(self) -> list[Path]:
-        """Return the shrunk files of other names whose full lines may be in this session's archive alone."""
+        """Return the shrunk files, such as `a.jsonl.1`, whose full lines may be in this archive alone.
+
+        The archive is this session's, and the files have other names than its log.
+        """
         return rolled_files_of(self.log)
 
     def named_by(self, member: Member) -> "Session":
-        """Return the session that a user means by naming this member.
+        """Return the session that a user means by naming this one of its files.
 
-        For a transcript, that is the whole session with this member first. A side file or a copy stands
-        alone, as a session whose `whole` is this one.
+        For a transcript, that is the whole session with this member first. Any other file, such as a
+        subagent's log or a copy, stands alone, as a session whose `whole` is this one.
         """
         if member.is_own_log:
             return replace(self, members=[member, *(each for each in self.members if each is not member)])
@@ -173,7 +176,7 @@ def title_of_log(log: Log) -> str:
 def recency_of(log: Log) -> tuple[float, ...]:
     """Return a sort key that is highest for the most current of a session's copies.
 
-    A copy that is in place beats any that is only kept. After that, the later write wins.
+    A copy that is in the agent's folder beats any that is only archived. After that, the later write wins.
     """
     facts = log.facts()
     return (facts.stamp is not None, facts.last_written) if facts else ()
@@ -237,7 +240,7 @@ def link_twins(sessions: Collection[Session]) -> None:
 
 
 def twins_left_by(named: Collection[Session]) -> list[Session]:
-    """Return the twins of these sessions that are not among them themselves."""
+    """Return the copies of these chats in other projects, less any that are among these sessions."""
     sources = {each.log.source for each in named}
     twins = {twin.log.source: twin for each in named for twin in each.twins}
     return [twin for source, twin in twins.items() if source not in sources]

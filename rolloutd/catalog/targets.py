@@ -1,4 +1,4 @@
-"""Says which watch's rules apply to a path, also where the configuration has no watch for it."""
+"""Says which rules apply to a path: those of a configured folder (a *watch*), or else an agent's defaults."""
 
 import os
 from collections.abc import Sequence
@@ -46,11 +46,11 @@ def _profile_by_name(names: Sequence[str]) -> Agent | None:
 
 
 def target_for(path: Path, watches: Sequence[Watch], profile: Agent | None = None) -> Target:
-    """Return the target for a file or folder, with the rules of the watch that covers it.
+    """Return a file or folder for a command to work on, with the configured rules that apply to it.
 
-    If no watch does, or `profile` differs from the watch's, the target gets an agent's default rules. An
-    agent that needs the folder's files as they are comes first, then `profile`, and then whichever agent the
-    archive, the names or the folder point to.
+    If no watched folder covers it, or `profile` is not that folder's agent, it gets an agent's default rules.
+    An agent that needs the folder's files unchanged comes first, then `profile`, and then whichever agent the
+    archive, the file names or the folder point to.
     """
     is_folder = stores.is_folder(path)
     path = stores.original_of(Path(os.path.abspath(path))) if is_folder else stores.source_of(path)
@@ -81,7 +81,7 @@ def target_for(path: Path, watches: Sequence[Watch], profile: Agent | None = Non
 
 
 def merged(targets: list[Target]) -> list[Target]:
-    """Return these targets merged into one for each watch, so that no session is handled twice."""
+    """Merge the folders and files to work on into one `Target` per watch, so no session is handled twice."""
     by_watch: dict[Watch, Target] = {}
     for target in targets:
         earlier = by_watch.get(target.watch, target)
@@ -91,20 +91,21 @@ def merged(targets: list[Target]) -> list[Target]:
 
 
 def watches_under(folder: Path, watches: Sequence[Watch]) -> list[Target]:
-    """Return a target for each watch whose folder is this one or lies in it, wherever links lead."""
+    """Return a `Target` for each watched folder that is this one or lies in it, wherever links lead."""
     root = os.path.realpath(folder)
     return [Target(each) for each in watches if Path(os.path.realpath(each.path)).is_relative_to(root)]
 
 
 def unwatched_sessions(watches: Sequence[Watch]) -> list[Target]:
-    """Return a target for each of the agents' folders that the configuration leaves out. See `unwatched`."""
+    """Return the agents' folders that the configuration leaves out, each as a `Target`. See `unwatched`."""
     return [Target(each, known=False) for each in unwatched(watches)]
 
 
 def unwatched(watches: Sequence[Watch]) -> list[Watch]:
-    """Return watches for the agents' folders that the configuration leaves out, which are read all the same.
+    """Return settings for the agents' folders that the configuration leaves out, but that are still read.
 
-    These are the folders of agents that have no profile, and those that the vault keeps or could keep.
+    These are the folders of agents that have no profile, and those that the vault (the backup folder) keeps
+    or could keep.
     """
     agents = {
         folder: each for each in AGENTS.values() if each.uses_vault for folder in each.default_folders()
@@ -127,7 +128,7 @@ def unwatched(watches: Sequence[Watch]) -> list[Watch]:
 
 
 def imported_watch() -> Watch:
-    """Return the watch for the folder in which `import` puts the logs that fit no agent's folder."""
+    """Return the settings for the folder in which `import` puts the logs that fit no agent's folder."""
     return replace(Watch.with_defaults(imported_folder(), GENERIC), pattern="*", recursive=True)
 
 
@@ -138,7 +139,7 @@ def imported(watches: Sequence[Watch]) -> list[Watch]:
 
 
 def _parts_left(whole: Watch, watches: Sequence[Watch]) -> list[Watch]:
-    """Return the parts of `whole` that no watch covers: all of it, or else some of its project folders."""
+    """Return the parts of an agent's folder that are not watched: all of it, or some project folders."""
 
     def is_taken(part: Watch) -> bool:
         above = (each for each in watches if each.recursive and each.reaches(part.path))

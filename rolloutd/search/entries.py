@@ -107,7 +107,7 @@ class Entry:
 
 
 def entries_of(session: Session) -> list[Entry]:
-    """Return an entry for each of a session's logs, starting with the session's own log."""
+    """Return a search index entry for each of a session's logs, starting with the session's own log."""
     return [Entry(str(each.log.source), each.watch, each.folder, each) for each in session.members]
 
 
@@ -119,7 +119,7 @@ def entries_in(catalog: Catalog, watches: Iterable[Watch]) -> Iterator[Entry]:
 
 
 def entries_at(paths: Iterable[str], watches: Sequence[Watch]) -> Iterator[Entry]:
-    """Yield entries for files that have changed, and for their sessions' logs, whose titles they may hold."""
+    """Yield index entries for changed files, and for their sessions' logs, whose titles they may hold."""
     found: dict[Path, Watch] = {}
     for path in map(Path, paths):
         for watch in watches:

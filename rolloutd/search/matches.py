@@ -1,8 +1,9 @@
-"""Finds each distinct match in a history once.
+"""Finds each distinct match of a pattern in a log's full content once.
 
-Two matches are the same if they read the same, with their context, inside their JSON string. For a fixed
-string, what a delta merely copies was searched when it first appeared, so only the bytes around its new text
-and the seams between its copies are searched again.
+Two matches are the same if they read the same, with their context, inside their JSON string. An archive
+stores a line as a delta: new text, and copies of earlier text. For a fixed string, what is copied was
+searched when it first appeared, so only the bytes around the new text and the seams between the copies are
+searched again.
 """
 
 import json
@@ -40,7 +41,7 @@ class Clue:
     """
 
     def __init__(self, alternatives: Iterable[bytes], ignore_case: bool) -> None:
-        """Compile a clue that is found wherever any of the alternatives is.
+        """Compile a quick prefilter that matches wherever any of the alternatives does.
 
         They are in the syntax of RE2, which searches many times faster than Python's own engine.
         """
@@ -66,7 +67,7 @@ def clue_to_text(text: str, encodings: list[bytes], ignore_case: bool) -> Clue |
 
 
 def clue_to_expression(expression: re.Pattern[str]) -> Clue | None:
-    """Return a clue to a regular expression, or None if it requires no literal text that would serve.
+    """Return a prefilter of literal text that every match of a regex holds, or None if none would serve.
 
     The expression is taken apart by Python's own parser.
     """
@@ -110,7 +111,7 @@ def _needed(parsed: Any, ignore_case: bool) -> list[str]:
 
 
 def _is_plain(letter: str, ignore_case: bool) -> bool:
-    """Return whether a clue may contain this character.
+    """Return whether this character may be part of the literal text by which grep prefilters a log.
 
     U+FFFD is ruled out because it stands for any bytes that are not UTF-8.
     """
@@ -182,7 +183,7 @@ class Pattern:
             yield start, before, found, after
 
     def _worth_a_look(self, batch: _Batch) -> Iterator[tuple[int, int]]:
-        """Yield the ranges of a batch's new text that need searching.
+        """Yield the ranges of a batch of lines that need searching, within text that is no earlier copy.
 
         Each includes the margins that a match and its context may reach into.
         """
@@ -231,7 +232,7 @@ def _any_case(character: str) -> bytes:
 
 
 def _new_parts(batch: _Batch) -> Iterator[tuple[int, int]]:
-    """Yield the ranges of a batch that lie between its delta's copies.
+    """Yield the ranges of a batch of lines that the archive stores as new text, between copied text.
 
     Empty ranges are included, since a match may span the seam between two copies.
     """

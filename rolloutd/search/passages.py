@@ -43,7 +43,10 @@ class Passage(NamedTuple):
 
 
 class Part:
-    """A run of one log's passages, in their order. `text` has one line for each passage."""
+    """A run of one log's passages (things said), which the index stores as a unit.
+
+    `text` has one line for each passage, in their order.
+    """
 
     def __init__(self, labels: str, text: str) -> None:
         self._labels, self.text = labels, text

@@ -128,7 +128,10 @@ class Searcher:
         return Results(matches, near[: limit and limit - len(matches)], False)
 
     def _counts(self, asked: str) -> dict[int, int]:
-        """Return roughly how often the FTS5 query `asked` matches in each part, by the part's number."""
+        """Return roughly how often the FTS5 query `asked` matches in each block of indexed text.
+
+        The result is keyed by the number of the block's `Part`.
+        """
         if asked not in self._counted:
             counts = self._counted[asked] = {}
             for (row,) in self.index.rows("SELECT rowid FROM words WHERE words MATCH ?", asked):
@@ -176,7 +179,7 @@ class Searcher:
         ]
 
     def _scores(self, parts: dict[int, int], worth: float) -> dict[int, float]:
-        """Return each session's BM25 factor for a word, given how often each part holds the word.
+        """Return each session's BM25 factor for a word, given its count in each block of indexed text.
 
         A session takes the factor of its best log, multiplied by `worth`. BM25 has its usual constants.
         """
@@ -301,7 +304,7 @@ class _Query:
     def _with_passage(
         self, session: int, match: Match, files: dict[int, Path], searches: list[str]
     ) -> tuple[Match, float]:
-        """Add its best passage and its final score to a match.
+        """Add to a matching session its final score, and the passage that best fits the query.
 
         Return that match, with the largest share of the query that any one of its passages holds.
         """

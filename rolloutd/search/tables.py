@@ -190,7 +190,7 @@ class Index:
         self.tell_titles_apart()
 
     def _unread(self, logs: Iterable[int]) -> None:
-        """Mark the logs with these numbers as unread, and delete their responses.
+        """Mark the logs with these numbers as not indexed, and delete their responses' token counts.
 
         They are handled all at once, since the deletion takes a pass over every response.
         """
@@ -247,7 +247,10 @@ class Index:
         return [number for (number,) in self.rows("SELECT number FROM parts WHERE log = ? ORDER BY 1", log)]
 
     def part(self, number: int) -> Part:
-        """Return the part with this number, or an empty part if another process has removed it meanwhile."""
+        """Return the block of indexed text with this number, or an empty one if it has been removed.
+
+        Another process may have done that meanwhile.
+        """
         found = self.rows("SELECT compressed FROM texts WHERE part = ?", number)
         return Part.decode(zstd.decompress(found[0][0])) if found else Part.of([Passage(0, Kind.REPLY, "")])
 
@@ -263,7 +266,7 @@ class Index:
         ]
 
     def _replace_parts(self, log: int, parts: Iterable[Part]) -> None:
-        """Replace a log's parts in the index by these.
+        """Replace a log's blocks of text in the index by these.
 
         Parts at the start that have not changed, as when the log has only grown, stay as they are.
         """
@@ -343,7 +346,7 @@ class Index:
 
 
 def _word_rows(number: int, part: Part) -> list[tuple[int, str]]:
-    """Return a part's rows for the `words` table, in which its words are grouped by how often they occur.
+    """Return the `words` table's rows for a block of text, grouping its words by how often they occur.
 
     One row has the title's words, one those that occur once, one those that occur two or three times, and so
     on. So a row's number says all that ranking needs, in a third of the room that positions would take.

@@ -67,9 +67,9 @@ __all__ = [
 
 
 def log_for(source: Path, watch: "Watch | None" = None, listing: Listing | None = None) -> Log:
-    """Return the log for a source, from whichever store has it.
+    """Return the `Log` that reads an agent's file, whichever way its content is stored.
 
-    A file that no store has yet goes to the store of its watch's method.
+    A file that is not stored yet gets the kind of `Log` that suits the watched folder's storage method.
     """
     log = _log_in_its_store(source, watch, listing)
     log.listing = listing
@@ -111,7 +111,7 @@ def _log_in_its_store(source: Path, watch: "Watch | None", listing: Listing | No
 
 
 def foreign_log(source: Path, method: str | None) -> Log:
-    """Return the log for a source among another machine's files.
+    """Return the `Log` that reads one of the logs among another machine's files.
 
     There, all of a log's files are in one folder, whichever store kept it.
     """
@@ -138,12 +138,12 @@ def _path_within(root: Path, folder: Path) -> Path:
 
 
 def archive_folder_of(folder: Path) -> Path:
-    """Return the folder where this folder's archives belong: its mirror in the vault, if it has one."""
+    """Return where this folder's archives belong: in the vault (the backup folder), if that covers it."""
     return mirror_of(folder) or archive_folders_of(folder).wanted
 
 
 def is_folder(path: Path) -> bool:
-    """Return whether the path is a folder, or was one that the agent has deleted and a store still has."""
+    """Return whether the path is a folder, or was one that the agent deleted and rolloutd still keeps."""
     if os.path.isdir(path) or os.path.isdir(stored := archive_folder_of(Path(os.path.abspath(path)))):
         return True
     return any(packed_in(stored))
@@ -155,7 +155,7 @@ def is_own_folder(path: Path) -> bool:
 
 
 def original_of(path: Path) -> Path:
-    """Return the path in an agent's folder that a path among archives stands for.
+    """Map a path among rolloutd's archives back to the matching path in the agent's folder.
 
     Any other path is returned as it is.
     """
@@ -165,7 +165,7 @@ def original_of(path: Path) -> Path:
 
 
 def records_of(folder: Path) -> list[Path]:
-    """Return the places where a folder's record of deletions may be."""
+    """Return the paths at which the file that lists a folder's deleted logs may lie."""
     mirror = mirror_of(folder)
     wanted, earlier = ArchiveFolders(mirror) if mirror else archive_folders_of(folder)
     return [each / RECORD_NAME for each in (*earlier, wanted)]
@@ -174,10 +174,10 @@ def records_of(folder: Path) -> list[Path]:
 def list_folder(
     folder: Path, mirrors: Mirrors | None = None, real: str = "", watch: "Watch | None" = None
 ) -> Listing:
-    """List a folder's logs, together with the files that any store keeps of them.
+    """List a folder's logs, together with the archives and other files that rolloutd keeps of them.
 
-    A walk through many folders can pass what it knows already: the vault's `mirrors`, and the folder's `real`
-    path, without links.
+    A walk through many folders can pass what it knows already: the backup folder's top folders as `mirrors`,
+    and the folder's `real` path, without links.
     """
     if mirror := (mirrors or Mirrors()).of(folder, real):
         listing = with_packed(read_listing(folder, mirror, is_agents=True))
@@ -190,7 +190,10 @@ def list_folder(
 
 
 def with_packed(listing: Listing) -> Listing:
-    """Add a folder's packed files, and the subfolders that have any, to its listing, and return that."""
+    """Add to a folder's listing the files that are kept in packs (multi-file archives), and return it.
+
+    The subfolders that have any such files are added too.
+    """
     listing.packed, subfolders = packed_in(listing.archive_folder)
     set_aside = {
         name for name in listing.logs if name.endswith(ASIDE) and name.removesuffix(ASIDE) in listing.packed
@@ -201,9 +204,9 @@ def with_packed(listing: Listing) -> Listing:
 
 
 def source_of(path: Path) -> Path:
-    """Return the source that a path refers to.
+    """Return the path of the agent's own file that a path refers to.
 
-    The path may be the source, a file that a store keeps of it, or a link to either.
+    The path may be that file, an archive or other file that rolloutd keeps of it, or a link to either.
     """
     path = Path(os.path.abspath(path))
     if path.is_symlink() and not log_for(path).has_archive():

@@ -39,7 +39,7 @@ _File = dict[Path, _Counts]
 
 
 def needs_counts(log: Facts) -> bool:
-    """Return whether a log needs a file of token counts, because its plain file is compressed or freed."""
+    """Return whether a log's token counts need their own file, as it is compressed or only archived."""
     return log.form in (Condition.FREED, Condition.COMPRESSED)
 
 
@@ -52,7 +52,7 @@ def update_counts(
     found: Iterable[Path] = (),
     wait: bool = True,
 ) -> None:
-    """Write the token counts of the logs that are compressed or freed, and remove those of the others.
+    """Write token counts for logs that are compressed or only archived, and remove those of the others.
 
     A caller that gives all of a watch's logs also gives, in `found`, the files and folders of counts that it
     has seen. The counts of logs that are gone are then removed from those.
@@ -77,7 +77,7 @@ def update_counts(
 
 
 def _still_right(files: dict[Path, _File], logs: list[Facts], *, are_all: bool) -> dict[Path, _File]:
-    """Return the files' counts, less those of logs that have come back, changed or gone."""
+    """Return the saved token counts, less those of logs that have been restored, changed or deleted."""
     known = {each.path: each for each in logs}
 
     def stays(log: Facts | None, counts: _Counts) -> bool:
@@ -92,7 +92,7 @@ def _still_right(files: dict[Path, _File], logs: list[Facts], *, are_all: bool) 
 
 
 def _add(files: dict[Path, _File], agent: Agent, log: Log, history_size: int) -> None:
-    """Read a log's counts from its history, and add them to `files`.
+    """Read a log's token counts from its full content, and add them to `files`.
 
     A damaged log gets no counts, and `verify` reports it.
     """
@@ -131,7 +131,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> _File:
-    """Return the counts in a file, by the path of each log.
+    """Return the token counts that are saved in a file, by the path of each log.
 
     A file that rolloutd did not write has none, and so is never deleted.
     """
@@ -144,7 +144,10 @@ def _read(path: Path) -> _File:
 
 
 def try_updating_counts(agent: Agent, logs: list[Log]) -> None:
-    """Update the counts of logs that a command has just changed, ignoring errors so as not to fail it."""
+    """Update the saved token counts of logs that a command has just changed.
+
+    Errors are ignored, so as not to fail the command.
+    """
     with suppress(OSError, RolloutdError):
         update_counts(
             agent,

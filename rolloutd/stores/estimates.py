@@ -11,7 +11,10 @@ _EMPTY_ARCHIVE = 600  # its header and its state
 
 
 class Estimator:
-    """Estimates for a method that archives a log and leaves a lean file. Other methods have subclasses."""
+    """Estimates the disk space used and saved by archiving a log and leaving a smaller version.
+
+    Other storage methods have subclasses.
+    """
 
     def sample(self, facts: Facts, points: int) -> Sample | None:
         """Sample the part of a log that the method has yet to look at, in `points` places."""
@@ -40,7 +43,7 @@ class _Empty(Estimator):
 
 class _Native(Estimator):
     def sample(self, facts: Facts, points: int) -> Sample | None:
-        """Sample a plain rollout as usual.
+        """Sample an uncompressed Codex log as usual.
 
         A compressed one cannot be sampled, so compress its start as a trial.
         """
@@ -60,7 +63,7 @@ class _Native(Estimator):
 
 class _Vault(Estimator):
     def would_add_once(self, logs: list[Facts]) -> int:
-        """Estimate the disk space for the mirror's new folders, and for the archives of empty files."""
+        """Estimate the disk space for new subfolders of the backup folder, and empty files' archives."""
         new = [each for each in logs if not each.is_stored]
         folders = {folder for each in new for folder in each.path.parents[:2]}
         return BLOCK * (len(folders) + sum(each.size == 0 for each in new))

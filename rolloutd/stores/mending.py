@@ -1,4 +1,7 @@
-"""Finds the packs that are damaged, and mends them. Mending needs the lock that `packs_lock` takes."""
+"""Finds and repairs damaged packs (multi-file archives).
+
+Mending needs the lock that `packs_lock` takes.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,7 +45,7 @@ class Mending(NamedTuple):
 
 
 def needs_mending(pack: Pack) -> bool:
-    """Return whether a pack or its parity is damaged."""
+    """Return whether a pack (a multi-file archive) or its error-correction file is damaged."""
     if pack.health() != Health.SOUND:
         return True
     with ExitStack() as files:
@@ -54,7 +57,7 @@ def needs_mending(pack: Pack) -> bool:
 
 
 def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
-    """Heal a pack from its parity, or else replace it by a pack of every member that can still be read.
+    """Repair a pack from its error-correction data, or else rewrite it with the files still readable.
 
     An unreadable member is looked for in the agent's files. A pack that has lost a file for good is kept
     under another name.
@@ -83,7 +86,7 @@ def mend(pack: Pack, heartbeat: Heartbeat, *, dry_run: bool) -> Mending:
 
 
 def _found_elsewhere(member: Member) -> bytes | None:
-    """Return the bytes of an unreadable member from another copy, or None if none has the right checksum.
+    """Return the bytes of a pack's unreadable file from another copy, or None if no checksum matches.
 
     They are read from the start of the agent's file, or of an archive that an import made.
     """
@@ -99,12 +102,12 @@ def _found_elsewhere(member: Member) -> bytes | None:
 
 
 def damaged_packs() -> list[Path]:
-    """Return the packs that `repair` has set aside."""
+    """Return the packs (multi-file archives) that `repair` has set aside as damaged."""
     return sorted(packs_folder().glob(f"*{DAMAGED}"))
 
 
 def damaged_packs_naming(logs: Iterable[Log]) -> list[Path]:
-    """Return the packs that `repair` has set aside and that list any of these logs."""
+    """Return the packs (multi-file archives) that `repair` set aside and that list any of these logs."""
     names = {log.name_in_packs for log in logs if isinstance(log, VaultLog)}
     return [path for path in damaged_packs() if any(each.name in names for each in Pack(path).members)]
 

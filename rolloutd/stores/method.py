@@ -1,4 +1,4 @@
-"""Defines `Method`, the base class of every way of putting a log in a store."""
+"""Defines `Method`, the base class of every way of archiving or shrinking a log."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Method(ABC):
-    """A way of putting a log in a store, and of bringing it back.
+    """A way of archiving or shrinking a log, and of bringing it back.
 
     The defaults suit a method that archives a log and leaves a smaller file in its place.
     """
@@ -38,7 +38,7 @@ class Method(ABC):
     def suits(self, profile: Agent) -> bool: ...
 
     def terms(self, profile: Agent) -> Terms:
-        """Return the terms that say when a session of this agent is due for this method."""
+        """Return the rules for when this storage method may archive or shrink this agent's logs."""
         return Terms()
 
     def obstacle(self, watch: Watch) -> str:

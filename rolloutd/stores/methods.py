@@ -1,4 +1,4 @@
-"""Lists the methods, which are the stores' writing halves, and picks the one for a watch or a log.
+"""Lists the storage methods, which archive or shrink logs, and picks the one for a folder or a log.
 
 A watch's `method` names one of them. docs/design.md says how to add another.
 """
@@ -23,7 +23,7 @@ METHODS: dict[str, Method] = {each.name: each for each in (Lean(), Empty(), Nati
 
 
 def is_suitable(name: str, profile: Agent) -> bool:
-    """Return whether the user may choose the method of this name for a watch of this agent."""
+    """Return whether the user may configure the storage method of this name for this agent's logs."""
     return name in METHODS and METHODS[name].suits(profile) and not METHODS[name].by_request_only
 
 
@@ -35,9 +35,9 @@ def require_suitable(name: str, profile: Agent) -> None:
 
 
 def method_of(watch: Watch) -> Method:
-    """Return the watch's method.
+    """Return the storage method that is configured for a watched folder.
 
-    For a watch that has none and only observes, return one that suits its agent.
+    For a folder that has none and is only observed, return one that suits its agent.
     """
     if watch.method:
         return METHODS[watch.method]
@@ -57,7 +57,7 @@ def editor_of(log: Log, watch: Watch) -> Editor:
 
 
 def watch_on_request(log: Log, watch: Watch) -> Watch:
-    """Return the watch to use when the user asks for a log by name, set to the method that stored the log.
+    """Return the folder's settings for a log that the user named, set to the method that stored it.
 
     So what a method has stored can be restored or deleted after that method is disabled.
     """
@@ -74,9 +74,10 @@ def watch_on_request(log: Log, watch: Watch) -> Watch:
 
 
 def editor_on_request(log: Log, watch: Watch) -> Editor:
-    """Return an editor for a log that the user has asked for by name.
+    """Return the object that locks and changes a log that the user has asked for by name.
 
-    The watch's mode does not forbid such a request, but a guarded folder is still refused.
+    The watched folder's mode does not forbid such a request, but a folder whose agent needs its files
+    unchanged is still refused.
     """
     watch = watch_on_request(log, watch)
     refuse_guarded(log.source, log.names.folder, watch)
@@ -84,7 +85,10 @@ def editor_on_request(log: Log, watch: Watch) -> Editor:
 
 
 def method_for_redaction(log: Log, watch: Watch) -> Method:
-    """Return a method of the store that has the log, also for an agent that is otherwise never touched."""
+    """Return the storage method with which to overwrite secrets in this log, going by how it is kept.
+
+    There is one even for an agent whose files are otherwise never touched.
+    """
     if watch.method and METHODS[watch.method].store == log.store:
         return METHODS[watch.method]
     if log.store == AsItIs.store and not os.path.lexists(log.names.archive):

@@ -1,4 +1,4 @@
-"""Writes packs, merges small ones, and takes files out of them.
+"""Writes packs (archives of many idle files), merges small ones, and takes files out of them.
 
 A pack never changes. A new one is written, read back and compared before anything else is unlinked, so a kill
 at any point leaves at worst a second copy. Every function here needs the lock that `packs_lock` takes, which
@@ -48,7 +48,7 @@ _SMALLEST_TIER = 1 << 20
 
 
 class Candidate(NamedTuple):
-    """A file that is due to be packed, with what the plan knew of it."""
+    """A file that is due to go into a pack (a multi-file archive), with its state when it was chosen."""
 
     log: VaultLog
     facts: Facts
@@ -59,7 +59,10 @@ class Candidate(NamedTuple):
 def candidates_among(
     logs: Sequence[Log], facts: Sequence[Facts], session: str, profile: str
 ) -> list[Candidate]:
-    """Return a candidate for each of a session's logs that is among these facts, and belongs in the vault."""
+    """Return a candidate for packing for each of a session's logs that has an entry in `facts`.
+
+    Only logs that belong in the vault (the backup folder) count.
+    """
     due = {each.path: each for each in facts}
     return [
         Candidate(log, due[log.source], session, profile)
@@ -73,12 +76,12 @@ def packs_folder() -> Path:
 
 
 def packs_lock(*, wait: bool = True) -> AbstractContextManager[None]:
-    """Return a context manager that holds the lock on the vault's packs, or does nothing with no vault."""
+    """Return a context manager that locks the backup folder's packs, if that folder exists."""
     return folder_lock(Path(vault_folder()), wait=wait) if os.path.isdir(vault_folder()) else nullcontext()
 
 
 def start_mirrors(candidates: Iterable[Candidate]) -> None:
-    """Make the vault's top folders for these files.
+    """Make the top-level folders of the vault (the backup folder) under which these files belong.
 
     Each folder is given a lock file, since a backup might leave out an empty folder.
     """
@@ -164,7 +167,7 @@ def _member(candidate: Candidate) -> Member:
 
 
 def _without_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
-    """Return the member and the bytes to pack for a file that has no archive, from the agent's folder.
+    """Return the pack entry and the bytes for a file that has no archive, from the agent's folder.
 
     Return None if the file is gone, has changed since the plan, or is already stored.
     """
@@ -184,7 +187,7 @@ def _without_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
 
 
 def _with_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
-    """Return the member and the bytes to pack for a file, from its archive.
+    """Return the pack entry and the bytes for a file, from its archive.
 
     Return None unless the archive holds just one version, and the agent's file is the same or is gone.
     """
@@ -203,7 +206,7 @@ def _with_archive(candidate: Candidate) -> tuple[Member, bytes] | None:
 
 
 def _drop_archives(taken: list[tuple[Candidate, disk.Stamp | None]]) -> None:
-    """Unlink the archives whose contents a pack has reproduced.
+    """Unlink the single-file archives whose contents are now verified to be in a pack.
 
     An archive that has gained lines meanwhile stays, and takes precedence over the pack.
     """
@@ -227,7 +230,7 @@ def publish(builder: Builder, heartbeat: Heartbeat, *, parity: bool) -> None:
 
 
 def unlink_pack(pack: Pack) -> None:
-    """Unlink a pack and its parity.
+    """Unlink a pack (a multi-file archive) and its parity (its error-correction file).
 
     The parity goes first, since that of a small pack can rebuild all of it.
     """
@@ -237,7 +240,7 @@ def unlink_pack(pack: Pack) -> None:
 
 
 def _rewrite(pack: Pack, is_kept: Callable[[Member], bool], heartbeat: Heartbeat) -> None:
-    """Replace a sound pack by one with only the members that `is_kept` accepts and no later pack has.
+    """Rewrite an undamaged pack with only the files that `is_kept` accepts and no later pack has.
 
     A frame that loses no member is copied as it is.
     """
@@ -258,7 +261,7 @@ def is_latest(packs: Packs, pack: Pack, member: Member) -> bool:
 
 
 def packs_holding(logs: Iterable[Log]) -> list[Pack]:
-    """Return the packs that have a copy of any of these logs, the oldest first."""
+    """Return the packs (multi-file archives) that have a copy of any of these logs, the oldest first."""
     found = {each.pack for log in logs if isinstance(log, VaultLog) for each in log.packed_copies()}
     return sorted(found, key=lambda each: each.path)
 
@@ -340,9 +343,9 @@ def _due_for_rewriting(packs: Packs, failed: set[Path]) -> list[Pack]:
 
 
 def _merge(packs: Packs, chosen: list[Pack], heartbeat: Heartbeat, *, parity: bool) -> None:
-    """Replace the chosen packs by as few as will hold their members.
+    """Replace the chosen packs (multi-file archives) by as few as will hold their files.
 
-    The members keep their order, so that each frame is read only once.
+    The files keep their order, so that each frame is read only once.
     """
     builder = Builder()
     for pack in chosen:

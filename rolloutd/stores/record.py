@@ -21,7 +21,10 @@ RECORD = "rolloutd-record.jsonl"
 
 
 class Removal(NamedTuple):
-    """`rm` has deleted a file. If that `is_whole` session's own log, its side files went with it."""
+    """An entry saying that `rm` has deleted a file.
+
+    With `is_whole`, it was the session's own log, and its subagent logs and tool results went with it.
+    """
 
     agent: str
     session: str
@@ -40,7 +43,10 @@ class Return(NamedTuple):
 
 
 class Overwrite(NamedTuple):
-    """`redact` has overwritten a secret in a file. The other fields are those of a `Spot`."""
+    """An entry saying that `redact` has overwritten a secret in a file.
+
+    The other fields say where, and are those of a `Spot`.
+    """
 
     agent: str
     session: str
@@ -82,12 +88,15 @@ def line_of(entry: Entry) -> bytes:
 
 
 def _files() -> list[Path]:
-    """Return the record's two files. The second takes entries while the vault's disk is not mounted."""
+    """Return the two files that record removals and redactions.
+
+    The second takes entries while the backup folder's disk is not mounted.
+    """
     return [Path(vault_folder(), RECORD), state_folder() / RECORD]
 
 
 class Record:
-    """This machine's record as it was when it was read, with the entries that have been added since."""
+    """This machine's record of removals and redactions as it was read, with the entries added since."""
 
     def __init__(self) -> None:
         self.lines: dict[bytes, None] = {}  # Entries of a later release are carried along unread.
@@ -116,7 +125,7 @@ class Record:
         return [each for each in self._entries[kind] if isinstance(each, kind)]
 
     def removals(self) -> dict[tuple[str, str], list[Removal]]:
-        """Return the removals that no return has cancelled, by agent and session."""
+        """Return the recorded removals by agent and session, less those of sessions since taken back."""
         returned = {each[:2]: each.time for each in sorted(self.of_kind(Return))}
         found = defaultdict[tuple[str, str], list[Removal]](list)
         for each in self.of_kind(Removal):

@@ -1,4 +1,4 @@
-"""Finds the turns that an agent has left, in a log whose records each name their parent."""
+"""Finds the turns that an agent has abandoned, as by a rewind, in a log whose records name their parent."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

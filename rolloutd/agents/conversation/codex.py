@@ -1,4 +1,4 @@
-"""Reads the messages in a rollout of Codex's.
+"""Reads the messages in a Codex log.
 
 A response has a line for each of its items. Its usage follows in a `token_count` event, which comes again
 with the same running total when only the rate limits have changed. A fork or a subagent may begin by
@@ -15,7 +15,7 @@ from rolloutd.jsonline import as_dict, as_list, as_text, glance
 
 
 def read_messages(lines: Iterable[bytes]) -> Iterator[Message]:
-    """Yield the messages in a rollout's lines, joining the items of each response into one message."""
+    """Yield the messages in a Codex log's lines, joining the items of each response into one message."""
     return joined(each_line(lines, _Reader().read), _belongs)
 
 
@@ -38,7 +38,7 @@ def lines_rolled_back(lines: Iterable[bytes]) -> set[int]:
 def _belongs(held: list[Message], part: Message) -> bool:
     """Return whether `part` continues the response in `held[0]`, which any tool results follow in `held`.
 
-    A response ends with its usage or, in a rollout that records no usage, with a tool's result.
+    A response ends with its usage or, in a log that records no usage, with a tool's result.
     """
     return not held[0].tokens and (len(held) == 1 or bool(part.tokens))
 
@@ -84,7 +84,10 @@ class _Reader:
         return found or [left_out(number, kind, time)]
 
     def _begin(self, meta: dict[str, Any]) -> None:
-        """Note whose rollout this is. A fork that copies its parent's lines copies their header too."""
+        """Note which thread this log belongs to, from its header.
+
+        A fork that copies its parent's lines copies their header too.
+        """
         spawn = as_dict(as_dict(as_dict(meta.get("source")).get("subagent")).get("thread_spawn"))
         if self._thread:
             self._parent = self._parent or as_text(meta.get("id"))
@@ -93,7 +96,7 @@ class _Reader:
             self._parent = as_text(meta.get("forked_from_id")) or as_text(spawn.get("parent_thread_id"))
 
     def _surviving_prompts(self, number: int, compacted: dict[str, Any], time: str) -> Iterator[Message]:
-        """Yield the prompts that only this compaction still has, as after Codex has rewritten the rollout."""
+        """Yield the prompts that only this context compaction still has, as after Codex rewrote the log."""
         for item in map(as_dict, as_list(compacted.get("replacement_history"))):
             message = to_message(number, item, time)
             is_summary = bool(compacted.get("message")) and message.text == compacted["message"]
@@ -103,7 +106,7 @@ class _Reader:
                 yield message
 
     def _cost_of_compactions(self) -> list[Message]:
-        """Return the requests of compactions that the running total leaves out."""
+        """Return the token usage of context compactions that Codex's running total leaves out."""
         return [self._uncounted.pop(name) for name in self._compactions & self._uncounted.keys() if name]
 
     def _cost(self, number: int, info: dict[str, Any], time: str) -> list[Message]:

@@ -60,7 +60,7 @@ class _Chat:
         self._rewound: set[str] = set()
 
     def read(self, number: int, line: dict[str, Any]) -> list[Message]:
-        """Apply one line of the journal. Return a LEFT_OUT message for it, unless it brings a new message."""
+        """Apply one line of the chat, and return a LEFT_OUT placeholder unless it brings a new message."""
         if "$rewindTo" in line:
             ids, target = list(self._records), as_text(line["$rewindTo"])
             self._rewound.update(ids[ids.index(target) if target in self._records else 0 :])

@@ -214,7 +214,7 @@ def from_parts(line: int, role: str, parts: object, time: str) -> Message:
 
 
 def unreadable(number: int, line: bytes) -> Iterator[Message]:
-    """Yield the LEFT_OUT message for a line that could not be parsed, or nothing if the line is blank."""
+    """Yield a placeholder (LEFT_OUT) message for a line that could not be parsed, unless it is blank."""
     if line.strip():
         yield left_out(number, TOO_LONG if line == TOO_LONG_LINE else NOT_JSON)
 

@@ -19,7 +19,7 @@ class _Thread:
     answered: bool = False  # Its last response was shown, and will come again in the next request.
 
     def news(self, window: Window) -> list[int]:
-        """Return the keys of this window's messages that are new to the thread, and remember them as seen."""
+        """Return the keys of the messages in `window` that this thread has not had, and remember them."""
         if self.window and window.follows(self.window):
             fresh = list(window.since(self.window.stop))
         else:

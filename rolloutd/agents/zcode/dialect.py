@@ -28,7 +28,7 @@ LANES = (
 
 
 class Window(NamedTuple):
-    """The keys of the messages that are known, from position `start` of the conversation on."""
+    """The keys of a stretch of a conversation's messages, known from position `start` on."""
 
     start: int
     keys: tuple[int, ...]
@@ -42,7 +42,7 @@ class Window(NamedTuple):
         return self.keys[max(0, position - self.start) :]
 
     def follows(self, earlier: "Window") -> bool:
-        """Return whether this window continues the earlier one, with nothing changed or taken back."""
+        """Return whether this stretch of messages continues the earlier, with none changed or taken back."""
         shared = max(self.start, earlier.start)
         overlap = earlier.since(shared)
         return self.start <= earlier.stop <= self.stop and self.since(shared)[: len(overlap)] == overlap
@@ -56,7 +56,7 @@ class Listing(NamedTuple):
     keys: tuple[int, ...]
 
     def after(self, previous: Window | None) -> Window:
-        """Return the window that a reader knows after this list, given the one that it knew before."""
+        """Return the stretch of messages that is known after this list, given the one known before."""
         if self.kind == DELTA and previous and previous.start <= self.offset <= previous.stop:
             return Window(previous.start, previous.keys[: self.offset - previous.start] + self.keys)
         return Window(self.offset, self.keys)
@@ -67,7 +67,7 @@ def _whole_number(value: Any) -> int | None:
 
 
 def listing_of(request: Request, lane: Lane) -> Listing | None:
-    """Return the request's list of messages in this lane, or None if it has none.
+    """Return the one of a request's two lists of messages that `lane` names, or None if it has none.
 
     Where only `body.messages` exists, it stands for `request.messages` too.
     """

@@ -1,4 +1,6 @@
-"""Makes ZCode's lean file, in ZCode's own dialect. It opens no files. docs/readers.md gives the reasons.
+"""Makes a smaller ("lean") version of a ZCode log, in ZCode's own format.
+
+It opens no files. docs/readers.md gives the reasons.
 
 - Every line stays, in order, with all its small fields. `sdkMessages` and cache markers go.
 - A list that only appends to the previous line's becomes a `delta` at that line's count, provided that
@@ -64,7 +66,7 @@ class _Thread:
 
 
 class ZCodeLean:
-    """The `LeanForm` for ZCode's logs. It keeps every line, but drops most of what the lines repeat."""
+    """Shrinks ZCode's logs, keeping every line but dropping most of what the lines repeat."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
@@ -149,9 +151,10 @@ class ZCodeLean:
                 yield from self._encode(entry, first=entry is lines[0])
 
     def _undo_misplaced_deltas(self, lines: list[_Line]) -> None:
-        """Turn a delta back into a whole list where ZCode's viewer would put another line directly before it.
+        """Give a line its whole list of messages back if ZCode's viewer would show another line before it.
 
-        The viewer sorts by start time, so a request that began between two others would come between them.
+        A `delta` list needs the line that it continues directly before it. The viewer sorts by start time, so
+        a request that began between two others would come between them.
         """
         ranked = sorted(range(len(lines)), key=lambda index: lines[index].order)
         rank = {index: place for place, index in enumerate(ranked)}
@@ -231,6 +234,6 @@ class ZCodeLean:
 
 
 def _describe(request: dict[str, Any], lane: Lane, listing: Listing) -> None:
-    """Set the keys in `request` that give the kind and offset of this lane's list, and any missing count."""
+    """Set the keys in `request` that give the kind and offset of a message list, and any missing count."""
     request.setdefault(lane.count_key, listing.offset + len(listing.keys))
     request[lane.kind_key], request[lane.offset_key] = listing.kind, listing.offset

@@ -96,7 +96,10 @@ class Parser:
         return self._read(line, {}) if request is None and matches else request
 
     def _shorten(self, text: bytes, opening: bytes, matches: dict[str, _Match]) -> bytes:
-        """Return the text with a stand-in for the known start of each list, and add each to `matches`."""
+        """Replace the already parsed start of each JSON list by a placeholder, and return the text.
+
+        Each replacement is added to `matches`.
+        """
         pieces: list[bytes] = []
         done = at = 0
         while (found := text.find(opening, at)) >= 0:

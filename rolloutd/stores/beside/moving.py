@@ -21,7 +21,10 @@ from rolloutd.stores.beside.read import note_archive_folders
 
 
 def move_in(names: Names, *, wait: bool) -> None:
-    """Bring the folder's files to this log's archive folder, whose lock the caller holds."""
+    """Move the folder's archives from their earlier places to this log's archive folder.
+
+    The caller holds that folder's lock.
+    """
     signs = (LOCK_NAME, names.archive.name, names.pin.name)
     in_use = [each for each in names.other_folders if any(os.path.lexists(each / name) for name in signs)]
     note_archive_folders(names.folder, [names.archive_folder, *in_use])
@@ -57,7 +60,10 @@ def _move(path: Path, names: Names) -> None:
 
 
 def _free_name_for(path: Path, names: Names) -> Path:
-    """Name a second file of one archive like a sync tool's copy, which only `rm` deletes."""
+    """Return an unused name for a file of an archive that is being moved, when its own name is taken.
+
+    It is named like a sync tool's conflict copy, which only `rm` deletes.
+    """
     stem = ARCHIVE_CONFLICT.sub("", path.name).partition(".delta.zst")[0]
     return Names(names.folder / stem, names.archive_folder).next_conflict_copy()
 

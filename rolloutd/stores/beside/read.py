@@ -1,4 +1,4 @@
-"""Finds and reads a log whose archive lies beside it, or in the one folder that stands in for that.
+"""Finds and reads a log whose archive lies beside it, or in a separate folder of archives.
 
 A folder's archives are usually in the folder itself. But ZCode zips its `cli/rollout` for bug reports and
 empties it to free space, so those archives go to the sibling `cli/rollout.delta`. A watch's `archive_dir` can
@@ -40,7 +40,7 @@ class ArchiveFolders(NamedTuple):
     earlier: tuple[Path, ...] = ()
 
     def names_for(self, source: Path) -> Names:
-        """Return a log's names in the folder where its archive is now, or else where it belongs."""
+        """Return the paths of a log's files, in the folder where its archive is now or else belongs."""
         archive = f"{stem_for(source.name)}.delta.zst"
         every = (self.wanted, *self.earlier)
         found = next(
@@ -62,7 +62,7 @@ def _noted_for(folder: Path) -> list[Path]:
 
 
 def note_archive_folders(folder: Path, in_use: list[Path]) -> None:
-    """Note the folders that hold this one's archives, unless a reader would look there anyway."""
+    """Record on the disk which folders hold this folder's archives, unless they are the usual ones."""
     implied = (folder.resolve(), usual_archive_folder(folder.resolve()))
     chosen = in_use if any(each.resolve() not in implied for each in in_use) else []
     if chosen == _noted_for(folder):
@@ -77,7 +77,10 @@ def note_archive_folders(folder: Path, in_use: list[Path]) -> None:
 
 
 def usual_archive_folder(folder: Path) -> Path:
-    """Return the folder for archives that a path alone implies, also in a copy of ZCode's folders."""
+    """Return the default folder for a folder's archives: itself, or a sibling for ZCode's log folder.
+
+    The path implies it, so this also works in a copy of ZCode's folders.
+    """
     if folder.name != _ZCODE_LOGS:
         return folder
     sibling = folder.with_name(_ZCODE_ARCHIVES)
@@ -92,7 +95,7 @@ def usual_folders_of(folder: Path) -> ArchiveFolders:
 
 
 def archive_folders_of(folder: Path, watch: "Watch | None" = None) -> ArchiveFolders:
-    """Return where a folder's archives are: as its watch says, or as was last chosen, or as usual."""
+    """Return where a folder's archives are: as configured, or as was last chosen, or by default."""
     noted, usual = _noted_for(folder), usual_archive_folder(folder)
     for each in noted:
         if not os.path.lexists(each / WAY_BACK) and each.resolve() != folder.resolve():
@@ -139,7 +142,7 @@ def _is_text(file: File) -> bool:
 
 
 class BesideLog(Log):
-    """A log whose archive lies beside it, or in the folder that stands in for that."""
+    """A log whose archive lies beside it, or in a separate folder of archives."""
 
     def __init__(self, names: Names, folders: ArchiveFolders, method: str | None) -> None:
         super().__init__(names, method)

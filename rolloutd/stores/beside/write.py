@@ -1,4 +1,4 @@
-"""Archives a log, and leaves its lean file or an empty one."""
+"""Archives a log, and replaces it with a smaller ("lean") version or an empty file."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -23,7 +23,7 @@ from rolloutd.stores.method import Method
 
 
 class _Beside(Method):
-    """A method whose archives lie beside the logs, or in the one folder that stands in for that."""
+    """A storage method whose archives lie beside the logs, or in a separate folder of archives."""
 
     @contextmanager
     def lock(self, names: Names, *, wait: bool) -> Iterator[None]:
@@ -36,9 +36,10 @@ class _Beside(Method):
 
 
 class Lean(_Beside):
-    """The method that archives a log, and leaves the agent's lean form of it, or else its last lines.
+    """The method that archives a log, and leaves a version without repeats, or else its last lines.
 
-    The lean file is made from the previous one and the records since, never from the whole session.
+    That smaller ("lean") file is made from the previous one and the records since, never from the whole
+    session.
     """
 
     name = "lean"
@@ -102,7 +103,7 @@ class AsItIs(Method):
 
 
 def _require_unneeded(edit: Edit) -> None:
-    """Raise if another agent needs the source as it is.
+    """Raise if the log turns out to be another agent's, which needs the file unchanged.
 
     The plan has checked this too, but another file may have taken the name since.
     """

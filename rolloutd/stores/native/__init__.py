@@ -1,1 +1,1 @@
-"""Keeps an idle Codex rollout as the `.jsonl.zst` that Codex reads itself."""
+"""Keeps an idle Codex log as the `.jsonl.zst` that Codex reads itself."""

@@ -1,4 +1,4 @@
-"""Takes the locks that Codex's own maintenance takes, and says whether Codex can read compressed rollouts."""
+"""Takes the locks that Codex's own maintenance takes, and says whether Codex can read compressed logs."""
 
 import heapq
 import os
@@ -93,7 +93,7 @@ def thread_closed(source: Path, thread: str) -> Iterator[None]:
 
 
 def session_meta(rollout: File) -> dict[str, Any]:
-    """Return the payload of a rollout's first line if that is `session_meta`, or else an empty dict."""
+    """Return the payload of a Codex log's first line if that is `session_meta`, or else an empty dict."""
     first = glance(next(split_lines(rollout.chunks(0, LONGEST_PARSED_LINE), LONGEST_PARSED_LINE), b""))
     return as_dict(first.get("payload")) if first.get("type") == "session_meta" else {}
 
@@ -108,7 +108,7 @@ def _order(version: str) -> tuple[int, ...]:
 
 
 def why_too_old(home: Path) -> str:
-    """Explain why nothing may be compressed in this home yet, or return an empty string."""
+    """Explain that a Codex in use is too old for its logs to be compressed, or return an empty string."""
     unsafe = f"and compressing is safe only from {OLDEST} on, so nothing is compressed."
     if program := shutil.which("codex"):
         version = _installed_version(program, os.stat(program).st_ctime_ns)

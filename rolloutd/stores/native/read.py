@@ -1,4 +1,4 @@
-"""Reads a Codex rollout, whether it is plain or compressed.
+"""Reads a Codex log (a "rollout"), whether it is plain or compressed.
 
 A rollout that Codex, rolloutd or the user has compressed as `.jsonl.zst` is read as if it were plain. Where
 both forms exist the plain one wins, as it does for Codex.
@@ -164,7 +164,7 @@ class Decompressed(File):
 
 
 def plain_name(name: str) -> str:
-    """Return a compressed rollout's name without `.zst`. Any other name is returned as it is."""
+    """Return a compressed Codex log's name without `.zst`. Any other name is returned as it is."""
     plain = name.removesuffix(SUFFIX)
     return plain if plain != name and ROLLOUT.fullmatch(plain) else name
 
@@ -174,16 +174,16 @@ def compressed_path(names: Names) -> Path:
 
 
 def restored_marks(names: Names) -> tuple[Path, Path]:
-    """Return the two paths at which a marker file may say that this rollout was restored.
+    """Return the two paths at which a marker file may say that the user decompressed this Codex log.
 
-    A rollout has no archive to note that in. Releases up to 0.1.0 left the marker at the second path.
+    A Codex log has no archive to note that in. Releases up to 0.1.0 left the marker at the second path.
     """
     beside = names.scratch.with_suffix(".restored")
     return state_folder() / "restored" / names.source.name, beside
 
 
 class NativeView(View):
-    """A rollout's open files: the plain one, the compressed one, and a plain one that was set aside."""
+    """A Codex log's open files: the plain one, the compressed one, and a plain one awaiting deletion."""
 
     def __init__(self, names: Names) -> None:
         super().__init__(names)
@@ -218,7 +218,7 @@ class NativeView(View):
 
 
 class _CheckedTail(Tail):
-    """The tail of a file that nobody writes to, which therefore needs no check for an overwrite."""
+    """A reader for a Codex log that nobody writes to, which therefore needs no check for an overwrite."""
 
     def read(self, at: int, size: int) -> bytes:
         if isinstance(self.file, Decompressed):
@@ -251,7 +251,7 @@ class _NativeHistory(History):
 
 
 class NativeLog(Log):
-    """A Codex rollout, which has no archive and is either plain or compressed as `.jsonl.zst`."""
+    """A Codex log, which has no archive and is either plain or compressed as `.jsonl.zst`."""
 
     store = "native"
     refusal = "this is a compressed Codex rollout. Give it the codex profile."
@@ -269,7 +269,7 @@ class NativeLog(Log):
         return _NativeHistory(self.names, self.view)
 
     def _stored_head(self) -> bytes:
-        """Decompress only the first block, since a listing asks this of every rollout."""
+        """Return the log's first bytes by decompressing one block, since a listing asks this of every log."""
         with (
             suppress(zstd.ZstdError, FileNotFoundError),
             open(f"{self.source}{SUFFIX}", "rb", buffering=0) as file,
@@ -284,7 +284,7 @@ class NativeLog(Log):
         return FullFile(history.size, history.chunks, not history.is_stored, [])
 
     def is_shrunk(self, history: History) -> bool:
-        """Return whether rolloutd may have compressed the rollout.
+        """Return whether rolloutd may have compressed this Codex log.
 
         What Codex compressed by itself does not count.
         """
@@ -303,8 +303,9 @@ class NativeLog(Log):
         return facts
 
     def listed_facts(self) -> Facts | None:
-        """Answer quickly for a rollout that is compressed as one frame, which is how most of a
-        history lies.
+        """Return the log's sizes and state, by a shortcut if only its compressed file exists.
+
+        Most Codex logs lie like that, compressed as one frame.
         """
         name, entries = self.source.name, self.listing.entries if self.listing else ()
         if name + SUFFIX not in entries or name in entries or name + ASIDE in entries:
@@ -326,7 +327,7 @@ class NativeLog(Log):
 
 
 def _compressed_facts(facts: Facts, original: File, compressed: Decompressed | None) -> Facts:
-    """Complete the facts about a rollout whose plain file is gone, or is about to go."""
+    """Fill in the size, date and state of a Codex log whose plain file is gone, or is about to go."""
     status, can_gain = original.stat(), compressed and not compressed.has_long_window
     return facts._replace(
         mtime=status.st_mtime,

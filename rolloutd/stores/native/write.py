@@ -1,4 +1,4 @@
-"""Turns an idle Codex rollout into the `.jsonl.zst` that Codex reads itself, and back.
+"""Turns an idle Codex log into the `.jsonl.zst` that Codex reads itself, and back.
 
 There is no journal. A file gets its real name only when it is whole and verified, and the other form goes
 after that. So a crash leaves one form or both, and of both the plain one wins. The plain file is first set
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 
 
 class Native(Method):
-    """The method that compresses an idle Codex rollout into the `.jsonl.zst` that Codex reads itself."""
+    """The method that compresses an idle Codex log into the `.jsonl.zst` that Codex reads itself."""
 
     name = store = "native"
     may_delete = False
@@ -159,9 +159,9 @@ class Native(Method):
         return True
 
     def take_in(self, edit: Edit, incoming: "Incoming") -> None:
-        """Import another machine's copy as a plain rollout.
+        """Import another machine's copy of a Codex log, and write the result as an uncompressed file.
 
-        That wins over a compressed one, and is compressed when it is due.
+        That file takes precedence over a compressed one here, and is itself compressed when it is due.
         """
         names, old = edit.names, None if incoming.heals else edit.view.original
         status = old.stat() if old else None
@@ -208,7 +208,7 @@ def _reopened(edit: Edit) -> NativeView:
 
 
 def _settle_aside(edit: Edit, aside: File) -> float:
-    """Unlink the plain file that was set aside if it has nothing of its own, or else put it back.
+    """Delete the original of a compressed log if the log has all its bytes, or else put it back.
 
     Return the seconds to wait before trying again, or 0 when done.
     """
@@ -239,7 +239,7 @@ def _both_stay(file: File) -> RefusedError:
 
 
 def _thread_of(rollout: File) -> str:
-    """Return the id of the rollout's thread, or raise if it has none.
+    """Return the id of a Codex log's thread, or raise if it has none.
 
     The id is read from line 1, since the name of a reverted thread's file has two ids.
     """

@@ -36,12 +36,12 @@ Block = dict[str, Any]
 
 
 def base64_in(line: bytes) -> int:
-    """Return the number of bytes in the line's runs of base64 that are long enough to offload."""
+    """Return the number of bytes in the line's runs of base64 that are long enough to move to files."""
     return sum(match.end(1) - match.start(1) for match in _BASE64.finditer(line))
 
 
 def has_references(line: bytes) -> bool:
-    """Return whether the line may contain a reference to an offloaded image."""
+    """Return whether the line may contain a reference to an image that was moved out to a file."""
     return _REFERENCE_KEY.encode() in line or b"[rolloutd-attachments/" in line
 
 
@@ -124,7 +124,7 @@ class _Lightener:
         return self._stored.get(data)
 
     def _encoding(self, text: bytes, block: Block) -> tuple[bytes, bytes, bytes] | None:
-        """Split an image block's JSON in `text` into the part before its token, the token, and the rest.
+        """Split an image block's JSON in `text` into three: before, at and after its base64's placeholder.
 
         Return None if the block is no image, or cannot be replaced on its own.
         """
@@ -216,7 +216,7 @@ def put_back(line: bytes, fetch: Fetch) -> bytes:
 
 
 def _references(text: bytes, ours: list[Block]) -> Iterator[tuple[bytes, Block]]:
-    """Yield each text block of `ours` that occurs in this JSON, as encoded there, with its reference."""
+    """Yield each image placeholder block of `ours` in this JSON, as encoded there, with its reference."""
     for match in _REFERENCE.finditer(text):
         if span := _enclosing_object(text, match.start(), _REFERENCE_KEY):
             block = load_object(encoded := text[span[0] : span[1]], exact=False)

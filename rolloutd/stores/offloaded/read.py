@@ -32,7 +32,7 @@ def attachments_size(folder: Path) -> int:
 
 
 def attachments_of(transcript: Path) -> Path:
-    """Return the folder that holds a transcript's offloaded images. Raise if it is a symbolic link."""
+    """Return the folder of the images that were moved out of a transcript. Raise if it is a symlink."""
     folder = transcript.parent / ATTACHMENTS
     if folder.is_symlink():
         raise RefusedError(f"{folder}: it is a symbolic link. Make it a real folder.")

@@ -62,7 +62,7 @@ class Offload(Method):
 
 
 def preview(transcript: Path, *, undo: bool, heartbeat: Heartbeat) -> Rewrite:
-    """Return what offloading a transcript, or undoing that, would do, without changing any file."""
+    """Return what moving a transcript's images to files, or back, would do, without changing any file."""
     _require_app_closed(transcript)
     with _existing(disk.open_file(transcript), transcript) as source:
         rewriter = _Rewriter(source, undo=undo, dry_run=True)

@@ -37,7 +37,7 @@ _LONGEST_HEAD = 1 << 20
 
 
 class IncompleteError(BusyError):
-    """Part of a share is missing or unreadable, most often because it is still being transferred."""
+    """Part of a machine's subfolder of the sync folder is missing or unreadable, often still in transit."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(
@@ -55,7 +55,7 @@ def name_of_piece(name: str, offset: int) -> str:
 
 
 def file_of_piece(name: str) -> tuple[str, int]:
-    """Return the name of the file that a member is a piece of, and where in that file it begins."""
+    """Split the name of a piece of a synced file into that file's name and the piece's offset in it."""
     found = _PIECE.fullmatch(name) if _FROM in name else None
     return (found[1], int(found[2])) if found else (name, 0)
 
@@ -67,7 +67,10 @@ def shares_in(folder: Path) -> list[Path]:
 
 
 def read_head(share: Path) -> Head:
-    """Return a share's head, and raise if that is missing, unreadable or of a later release."""
+    """Read the file that lists the packs in one machine's subfolder of the sync folder.
+
+    Raise if it is missing, unreadable or of a later release.
+    """
     fields = {}
     if file := disk.open_file(share / HEAD):
         with file:
@@ -86,7 +89,10 @@ def is_there(path: Path, length: int) -> bool:
 
 
 class SharedPack(Pack):
-    """A pack in a share. Its frames can be fetched, and are then read without touching the folder again."""
+    """A pack (a multi-file archive) in the sync folder.
+
+    Its frames can be fetched, and are then read without touching the folder again.
+    """
 
     _healed = None
 
@@ -95,7 +101,7 @@ class SharedPack(Pack):
         self._fetched: dict[int, tuple[IO[bytes], int, int]] = {}
 
     def fetch(self, number: int, spool: IO[bytes]) -> None:
-        """Copy a frame to a local file, and raise unless all of its members then pass their checksums."""
+        """Copy a compressed frame to a local file, and raise unless all files in it pass their checksums."""
         if number not in self._fetched:
             at, frame = spool.seek(0, os.SEEK_END), self.compressed(number)
             spool.write(frame)
@@ -119,7 +125,7 @@ class SharedPack(Pack):
 
 
 class Share:
-    """The files that one machine has published. `missing` has the packs that could not be read."""
+    """The files that one machine has put in the sync folder. `missing` has the unreadable packs."""
 
     def __init__(self, folder: Path, head: Head) -> None:
         self.folder, self.head = folder, head
@@ -141,7 +147,7 @@ class Share:
 
     @classmethod
     def whole(cls, folder: Path) -> "Share":
-        """Open a share, and raise unless all of it is there."""
+        """Open one machine's subfolder of the sync folder, and raise unless all of it is there."""
         share = cls(folder, read_head(folder))
         for path in share.missing:
             raise IncompleteError(path)
@@ -149,7 +155,10 @@ class Share:
 
 
 class SharedLog(Log):
-    """A file in a share. Its path is like `machine:home/…`, and so never leads into the folder itself."""
+    """A file that a machine has published in the sync folder.
+
+    Its path is like `machine:home/…`, and so never leads into the folder itself.
+    """
 
     store = "shared"
 
@@ -167,7 +176,7 @@ class SharedLog(Log):
         return self.pieces[-1].member
 
     def fetch(self, spool: IO[bytes]) -> None:
-        """Copy what holds the file to a local one, so that reading it can no longer hang or fail."""
+        """Copy this file's data from the sync folder to `spool`, so that reading can't hang or fail later."""
         for pack, member in self.pieces:
             assert isinstance(pack, SharedPack)
             pack.fetch(member.frame, spool)
@@ -204,7 +213,7 @@ class SharedLog(Log):
 
 
 class _SharedView(View):
-    """A view with no file, whose state is what the last piece says."""
+    """A `View` of a log in the sync folder, which opens no file and takes its state from the last piece."""
 
     is_packed = True
 
@@ -228,7 +237,7 @@ class _SharedView(View):
 
 
 class _Pieces(File):
-    """A file's pieces, read as one file."""
+    """The pieces in which a file lies in the sync folder, read as one file."""
 
     def __init__(self, log: SharedLog) -> None:
         super().__init__(log.source, -1)

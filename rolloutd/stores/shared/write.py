@@ -1,7 +1,7 @@
-"""Changes this machine's own share.
+"""Changes this machine's *share*: its own subfolder of the sync folder.
 
-New packs come first, then the head that lists them, and only then are the old ones unlinked. So a kill leaves
-the share as it was, and another machine can always tell whether all of it has arrived.
+New packs come first, then the head file that lists them, and only then are the old ones unlinked. So a kill
+leaves the share as it was, and another machine can always tell whether all of it has arrived.
 """
 
 import os
@@ -25,7 +25,7 @@ Piece = tuple[Member, InPack | bytes]
 
 
 def pieces_of(about: Member, text: Iterable[bytes], offset: int = 0) -> Iterator[Piece]:
-    """Cut the text of a file, from an offset on, into members. Even an empty file gets one."""
+    """Cut a file's text, from an offset on, into pieces for syncing. Even an empty file gets one."""
     held = bytearray()
     for chunk in text:
         held += chunk
@@ -38,12 +38,12 @@ def pieces_of(about: Member, text: Iterable[bytes], offset: int = 0) -> Iterator
 
 
 def write_pieces(folder: Path, pieces: Iterable[Piece]) -> list[Path]:
-    """Write pieces to new packs, which count only once a head lists them."""
+    """Write pieces of files to new packs in the sync folder, which count only once its list names them."""
     return [write_pack(each, folder, no_heartbeat, parity=False) for each in in_builders(pieces)]
 
 
 def drop_damaged(share: Share) -> bool:
-    """Read all of the share, and return whether any pack was damaged.
+    """Read every pack in this machine's subfolder of the sync folder, and return whether any was damaged.
 
     Those are unlinked, to be written anew.
     """
@@ -62,7 +62,7 @@ def _require_sound(pack: Pack) -> None:
 
 
 def packs_without(share: Share, dropped: Collection[str]) -> list[Path]:
-    """Return the share's packs, with those that hold any dropped file written anew without it.
+    """Return this machine's packs in the sync folder, rewriting any that hold a dropped file without it.
 
     Once there are many, the latest small ones are merged too.
     """
@@ -91,7 +91,7 @@ def packs_without(share: Share, dropped: Collection[str]) -> list[Path]:
 
 
 def _due_for_merging(packs: list[SharedPack]) -> list[SharedPack]:
-    """Return the latest packs, back to one that is much larger than all those after it together."""
+    """Return the latest packs to merge, back to one that is much larger than all after it together."""
     count, size = 0, 0
     for pack in reversed(packs):
         if size + pack.size > 2 * FRAME_SIZE or (count >= _MOST_SMALL_PACKS // 2 and pack.size > 2 * size):
@@ -108,7 +108,7 @@ def write_head(folder: Path, token: str, packs: Iterable[Path]) -> Head:
 
 
 def sweep(folder: Path, head: Head) -> None:
-    """Unlink the packs that the head no longer lists, and whatever a kill has left half written."""
+    """Unlink this machine's packs in the sync folder that `head` no longer lists, and half-written files."""
     for name in set(os.listdir(folder)).difference(head.packs):
         if NAME.fullmatch(name) or (name.startswith(".rolloutd-") and name.endswith(".new")):
             disk.unlink(folder / name)

@@ -1,4 +1,4 @@
-"""Says where the vault keeps a folder's archives, out of reach of the agent's own cleanup.
+"""Says where the vault (the backup folder) keeps a folder's archives, safe from the agent's own cleanup.
 
 Each folder at the vault's top mirrors one tree, and its name holds that tree's path. So the vault alone says
 which logs are kept in it, whatever the configuration says now. A path in the home folder is written from
@@ -25,7 +25,7 @@ _HOME, _SIGNPOST = "home", "vault"
 
 
 def existing_vaults() -> Iterator[str]:
-    """Yield the path of each vault that exists, starting with the one to use.
+    """Yield the path of each vault (folder of session backups) that exists, starting with the one to use.
 
     Several places are tried. The reason is that a service and a shell may differ in XDG_DATA_HOME, and they
     must not each start a vault of their own.
@@ -36,12 +36,15 @@ def existing_vaults() -> Iterator[str]:
 
 
 def vault_folder() -> str:
-    """Return the path of the vault in use, or the path where one would be made."""
+    """Return the path of the vault (the folder of session backups) in use, or where one would be made."""
     return next(existing_vaults(), f"{data_folder()}/vault")
 
 
 def _top_folders(vault: str) -> list[str]:
-    """Return the names of the mirrors in a vault. An empty mount point has none."""
+    """Return the names of the backup folder's subfolders that each back up one tree of an agent's.
+
+    An empty mount point has none.
+    """
     try:
         status = os.stat(vault)
         if disk.has_settled(status):
@@ -57,13 +60,13 @@ def _top_folders_as_of(vault: str, _status: tuple[int, ...]) -> list[str]:
 
 
 def remember_vault() -> None:
-    """Record where the vault is, so that a missing vault can later be told from one that never existed."""
+    """Record where the backup folder is, so that a missing one can be told from one that never existed."""
     if not os.path.lexists(state_folder() / _SIGNPOST) and (vault := next(existing_vaults(), None)):
         leave_signpost(_SIGNPOST, Path(vault))
 
 
 def why_vault_is_missing() -> str:
-    """Return a message if a vault has been in use and is not there now, and otherwise an empty string."""
+    """Return a message if the backup folder has been in use and is not there now, or else ""."""
     if (known := read_signpost(_SIGNPOST)) and not _top_folders(str(known)):
         place, record = str(known), str(state_folder() / _SIGNPOST)
     else:
@@ -78,13 +81,13 @@ def why_vault_is_missing() -> str:
 
 
 def require_vault() -> None:
-    """Raise VaultMissingError if a vault has been in use and is not there now."""
+    """Raise VaultMissingError if the vault (the backup folder) has been in use and is not there now."""
     if why := why_vault_is_missing():
         raise VaultMissingError(why)
 
 
 def lock_folder_of(mirror: Path) -> Path:
-    """Return the folder whose lock covers a folder in the vault: its project's mirror, or else itself.
+    """Return the folder whose lock covers a subfolder of the backup folder: its project's, or itself.
 
     A session can have more folders than a process may open files, so its folders must share a lock.
     """
@@ -94,7 +97,7 @@ def lock_folder_of(mirror: Path) -> Path:
 
 
 def mirror_for(root: Path) -> Path:
-    """Return the vault's top folder that would mirror this tree, whether or not it exists yet."""
+    """Return the backup folder's subfolder for this directory tree, whether or not it exists yet."""
     require_vault()
     home = Path.home()
     written = _HOME / root.relative_to(home) if root.is_relative_to(home) else root
@@ -107,7 +110,7 @@ def _root_of(name: str) -> Path:
 
 
 class Mirrors:
-    """A snapshot of the vault's top folders, so that a walk through many folders lists them only once."""
+    """A snapshot of which directory trees the backup folder covers, so that a walk lists them only once."""
 
     def __init__(self) -> None:
         self._vault = next(existing_vaults(), "")
@@ -119,14 +122,14 @@ class Mirrors:
 
     @property
     def roots(self) -> list[Path]:
-        """Return the root of each tree that the vault mirrors."""
+        """Return the root of each directory tree that is backed up in the vault (the backup folder)."""
         return [Path(each) for each in self._written.values()]
 
     def of(self, folder: Path, real: str = "") -> Path | None:
-        """Return the vault's folder for this folder's archives, or None if the folder is in no mirrored tree.
+        """Return where the vault (the backup folder) keeps this folder's archives, or None if it does not.
 
         The folder is looked up by its `real` path and then as it is written, since a link may lead out of the
-        mirrored tree. Raise VaultMissingError if the vault is missing and might hold this folder.
+        backed-up tree. Raise VaultMissingError if the vault is missing and might hold this folder.
         """
         if self._why_missing and _may_be_mirrored(folder):
             raise VaultMissingError(self._why_missing)
@@ -142,7 +145,7 @@ class Mirrors:
 
 
 def _may_be_mirrored(folder: Path) -> bool:
-    """Return whether the folder belongs to an agent that can use the vault.
+    """Return whether the folder belongs to an agent that can use the vault (the backup folder).
 
     Other agents' folders stay usable while the vault is missing.
     """
@@ -153,7 +156,7 @@ def _may_be_mirrored(folder: Path) -> bool:
 
 
 def mirror_of(folder: Path) -> Path | None:
-    """Return the vault's folder for this folder's archives, or None if the folder is in no mirrored tree."""
+    """Return where the vault (the backup folder) keeps this folder's archives, or None if it does not."""
     return Mirrors().of(folder)
 
 
@@ -163,7 +166,7 @@ def is_in_vault(path: Path) -> bool:
 
 
 def original_of(path: Path) -> Path:
-    """Return the path that a path in the vault mirrors. Any other path is returned as it is."""
+    """Map a path in the backup folder to the path that it backs up. Any other is returned as it is."""
     if not is_in_vault(path):
         return path
     parts = Path(os.path.realpath(path)).relative_to(os.path.realpath(vault_folder())).parts

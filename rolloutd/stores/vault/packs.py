@@ -1,4 +1,4 @@
-"""Finds the files that a vault keeps in packs.
+"""Finds the files that the vault (the backup folder) keeps in packs, which are multi-file archives.
 
 Each pack's list of members is read once. Where several packs have a file, the latest counts, and the file's
 own archive takes precedence over them all.
@@ -41,7 +41,7 @@ class Packed(NamedTuple):
 
 
 class Packs:
-    """The packs in one folder, as they were when it was listed."""
+    """The packs (multi-file archives) in one folder, as they were when it was listed."""
 
     def __init__(self, folder: Path, packs: list[Pack]) -> None:
         self.folder, self.packs = folder, packs  # The oldest comes first.
@@ -149,7 +149,7 @@ def _stamp_of(path: Path) -> object:
 
 @lru_cache(256)
 def place_in_packs(mirror: Path) -> tuple[Path, str]:
-    """Return where a vault folder's files are packed: the folder of packs, and their path within a pack."""
+    """Return the folder of packs for a subfolder of the backup folder, and its files' path within a pack."""
     parts = mirror.parts
     for at in reversed(range(1, len(parts))):
         if parts[at].startswith(("home%2F", "%2F")):
@@ -166,7 +166,7 @@ def _packs_under(vault: tuple[str, ...]) -> Path:
 
 
 def packed_in(mirror: Path) -> tuple[dict[str, Packed], set[str]]:
-    """Return a vault folder's packed files by name, and the names of its subfolders that have any."""
+    """Return the files that packs hold for one folder of backups, by name, and its subfolders with any."""
     folder, name = place_in_packs(mirror)
     packs = packs_in(folder) if name else Packs(folder, [])
     return packs.files_in(name), packs.subfolders_of(name)

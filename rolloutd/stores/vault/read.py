@@ -1,4 +1,4 @@
-"""Reads a file that is kept in the vault, in an archive of its own or in a pack."""
+"""Reads a file from the vault (the backup folder), out of its own archive or a multi-file pack."""
 
 import os
 import stat
@@ -38,7 +38,7 @@ OLDER_VERSION = (
 
 
 class VaultHistory(History):
-    """The history of a file in the vault, whose conversation is put together from all of its generations."""
+    """All that a backed-up file has ever held, with its conversation merged from all of its versions."""
 
     def __init__(self, names: Names, open_view: Callable[[], View]) -> None:
         super().__init__(names, open_view)
@@ -76,7 +76,10 @@ class VaultHistory(History):
 
     @cached_property
     def _edited_source(self) -> File | None:
-        """Return the source if it was edited between its edges since it was archived, and otherwise None."""
+        """Return the agent's file if its archived part has changed in the middle, and otherwise None.
+
+        Such a file looks unchanged at first, since that part's first and last 4 KiB still match.
+        """
         view = self.view
         if view.archive and view.source and self.tails[-1].continues and view.has_new_mtime():
             return (
@@ -85,9 +88,10 @@ class VaultHistory(History):
         return None
 
     def _read(self, start: int, stop: int) -> Iterator[bytes]:
-        """Return the bytes between two offsets.
+        """Return the bytes between two offsets in all that the file has ever held.
 
-        An edited source counts as one more generation, after the end of the history.
+        If the agent's file was edited in the middle, it counts as one more version, after the end of the
+        history.
         """
         if self._edited_source and start >= self.size:
             return self._edited_source.chunks(start - self.size, stop - self.size)
@@ -108,9 +112,9 @@ class VaultHistory(History):
 
     @cached_property
     def _version(self) -> Version | None:
-        """Return the lines that make the session, or None if no generations need merging.
+        """Return the session's lines as merged from the file's versions, or None if no merge is needed.
 
-        That is so with a single generation, a file that is no transcript, or a damaged archive.
+        None is needed with a single version, a file that is no transcript, or a damaged archive.
         """
         if not self.is_transcript or self.view.damage or len(generations := self._generations()) == 1:
             return None
@@ -194,7 +198,7 @@ class VaultHistory(History):
 
 
 class VaultLog(Log):
-    """A file whose archive is kept in the vault."""
+    """An agent's file whose archive is kept in the vault (the backup folder)."""
 
     store = "vault"
     refusal = 'its folder is kept in the vault. Give its watch method = "vault".'
@@ -210,14 +214,14 @@ class VaultLog(Log):
         return packs_in(place_in_packs(self.names.archive_folder)[0])
 
     def packed(self) -> Packed | None:
-        """Return the latest copy of the log that a pack has now, or None if no pack has one."""
+        """Return the log's latest copy in a pack (a multi-file archive), or None if no pack has one now."""
         return self._packs().find(self.name_in_packs)
 
     def packed_copies(self) -> list[Packed]:
         return self._packs().copies_of(self.name_in_packs)
 
     def _as_listed(self) -> Packed | None:
-        """Return the packed copy that stood for the log when its folder was listed.
+        """Return the log's copy in a pack (a multi-file archive), as of when its folder was listed.
 
         Return None if the log was in no pack, or had an archive of its own.
         """
@@ -259,7 +263,7 @@ class VaultLog(Log):
         return VaultView(names, (self if names is self.names else self.under(names)).packed, write=write)
 
     def listed_facts(self) -> Facts | None:
-        """Return the facts about the log, from its folder's listing where that is enough.
+        """Return the log's sizes, dates and state, from its folder's listing where that is enough.
 
         No file is opened for a log that is unchanged since it was packed, or that has never been kept.
         """

@@ -1,7 +1,7 @@
-"""Works out which lines make a transcript that is kept in the vault.
+"""Works out which lines make a backed-up transcript whose file has been overwritten.
 
-The file's history is all that it ever held, so a transcript is put together from all of its generations. A
-generation that does not continue the one before is one of three things:
+The file's history is all that it ever held, and each overwrite starts a new *generation* of it. A transcript
+is put together from all of them. A generation that does not continue the one before is one of three things:
 
 - cut short, as by a sync tool: the longer transcript stays the session;
 - begun anew, after a deletion or a cut: its new lines continue the old;
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 
 class Version(NamedTuple):
-    """The lines that make a transcript now, chosen from all of its generations."""
+    """The lines that make a transcript now, chosen from all the versions that its file has had."""
 
     lines: list[Line]
     replaces_text: bool  # an edit took out lines that the archive still has
@@ -56,10 +56,10 @@ def lines_of(chunks: Iterable[bytes], start: int, turn_id: bytes) -> list[Line]:
 def latest_version(
     generations: Iterable[list[Line]], read: Read, *, cuts_are_meant: bool, was_freed: bool
 ) -> Version:
-    """Merge a transcript's generations, oldest first, into the lines that make the session now.
+    """Merge the successive versions of a transcript's file, oldest first, into the session's lines now.
 
     `cuts_are_meant` says that the agent rewinds by cutting its file short. `was_freed` says that rolloutd has
-    taken the file away, so that a generation with no line in common continues the old one and is no edit.
+    taken the file away, so that a version with no line in common continues the old one and is no edit.
     """
     lines, replaced = list[Line](), set[int]()
     for generation in generations:
@@ -89,7 +89,7 @@ def is_foreign(lines: list[Line]) -> bool:
 def _is_edit(old: list[Line], new: list[Line]) -> bool:
     """Return whether the new lines are an edit of the old ones, and not a continuation of them.
 
-    Both lists start at the first line in which the two generations differ.
+    Both lists start at the first line in which the two versions of the file differ.
     """
     old_turns, new_turns = ([each.turn for each in lines if each.turn] for lines in (old, new))
     if not old_turns:

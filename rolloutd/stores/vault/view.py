@@ -1,4 +1,4 @@
-"""Opens the files of a log in the vault, whether an archive of its own or a pack holds it."""
+"""Opens the files of a backed-up log, whether its own archive or a multi-file pack holds it."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from rolloutd.stores.vault.packs import Packed, packs_in
 
 
 class VaultView(View):
-    """The open files of a log in the vault.
+    """The open files of a log that is kept in the vault (the backup folder).
 
     Where a pack holds the log and the agent's file has changed since, a reader is given an archive of the
     packed bytes in memory. The code that reads it is then the same as for a log that was never packed.
@@ -32,7 +32,7 @@ class VaultView(View):
         super().__init__(names, write=write)
 
     def _open_source(self) -> File | None:
-        """Open the source, if it exists. A side file that has given way to a folder counts as deleted."""
+        """Open the agent's file, if it exists. One whose name a folder has taken counts as deleted."""
         return super()._open_source() if self.names.has_source() else None
 
     def _interpret(self, file: File | None) -> None:
@@ -70,7 +70,7 @@ class VaultView(View):
                     pack.require_sound(health)
 
     def is_reproduced_by_pack(self) -> bool:
-        """Return whether a sound pack holds the source as it is, to the byte."""
+        """Return whether an undamaged pack (a multi-file archive) holds the agent's file, to the byte."""
         if not (self.packed and self.is_packed and self.source):
             return False
         pack, data = self.packed.pack, self.packed.read()

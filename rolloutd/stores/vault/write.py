@@ -1,4 +1,7 @@
-"""Copies each file of a session to the vault as it grows. Only `undo` writes in the agent's own folder."""
+"""Copies each file of a session to the vault (the backup folder) as it grows.
+
+Only `undo` writes in the agent's own folder.
+"""
 
 import shutil
 from contextlib import AbstractContextManager, suppress
@@ -34,7 +37,7 @@ _COMPARED_IN_PASSING = MiB // 4  # the daemon looks for an edit in a larger file
 
 
 class Vault(Method):
-    """The method that copies each of a session's files to the vault, and does not shrink the source."""
+    """The method that copies each of a session's files to the backup folder, and shrinks none of them."""
 
     name = store = "vault"
 
@@ -48,7 +51,7 @@ class Vault(Method):
         return lock_folder_of(names.archive_folder)
 
     def lock(self, names: Names, *, wait: bool) -> AbstractContextManager[None]:
-        """Return the lock for a log's folder, after making the folder's mirror if this is its first file."""
+        """Return the lock for a log's folder, after making its place in the backup folder if need be."""
         require_vault()
         disk.make_folders(names.archive_folder)
         remember_vault()
@@ -126,7 +129,7 @@ class Vault(Method):
         return wait
 
     def _take_in_restored(self, edit: Edit) -> None:
-        """Record a restored file as the source, and give it a new mtime.
+        """Record in the archive that a restored file is now the agent's file, and give it a new mtime.
 
         With its old mtime, the agent's next cleanup would take the file again.
         """
@@ -141,7 +144,7 @@ class Vault(Method):
 
 
 def _is_restored(state: State) -> bool:
-    """Return whether the source is the file that `undo` put together, and is yet to be archived as that."""
+    """Return whether the agent's file is one that a restore put together, and is yet to be archived so."""
     return state.source.lean_size > 0 and state.source.covers is not None
 
 
