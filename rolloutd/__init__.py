@@ -1,4 +1,4 @@
-"""Read the full history of an agent's log, whether or not rolloutd has archived and rotated it.
+"""Read the full history of an agent's log, whether or not rolloutd has archived and shrunk it.
 
 with rolloutd.open(path) as log:
     for line in log:

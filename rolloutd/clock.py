@@ -1,4 +1,4 @@
-"""The one place that the protocol reads the time from, so that tests can pass their own in."""
+"""The one place that rolloutd's timed steps read the clock from, so that tests can pass their own in."""
 
 from time import monotonic, sleep
 from time import time as now

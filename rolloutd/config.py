@@ -21,7 +21,7 @@ from rolloutd.watch import ArchiveDir, HeldOpen, Mode, Watch
 
 @dataclass(frozen=True)
 class Config:
-    """The parsed configuration file, and the watches that follow from it."""
+    """The parsed configuration file, and the watched folders that follow from it."""
 
     path: Path
     text: str | None  # This is None if there is no file.
@@ -274,7 +274,7 @@ def _with_archive_dir(watch: Watch, chosen: str, where: str) -> Watch:
 
 
 def why_not_freed(profile: Agent) -> str:
-    """Return the end of an error message which says that this agent's sessions cannot be freed."""
+    """Return the end of an error message on why this agent's archived sessions must stay in its folder."""
     others = ", ".join(each.name for each in AGENTS.values() if each.may_be_freed)
     return f"only sessions of {others} can be freed, and none of {profile.name}."
 
@@ -291,8 +291,8 @@ def _check_method(name: str, profile: Agent, where: str) -> None:
 def _guarded(watch: Watch) -> Watch:
     """Return the watch, set to observe only unless it may alter the files in its folder.
 
-    It needs a method for that. Files that an agent needs as they are may be altered only by a method of that
-    agent's own.
+    It needs a method (a way to shrink or keep logs) for that. Files that an agent needs as they are may be
+    altered only by a method of that agent's own.
     """
     allowed = watch.method and guardian_of(watch.path) in (None, watch.profile)
     return watch if allowed else replace(watch, mode=Mode.OBSERVE)

@@ -64,7 +64,7 @@ class NotFoundError(RolloutdError, FileNotFoundError):
 
 
 class NoSuchNameError(NotFoundError):
-    """No session has that name, and none that is gone had it."""
+    """No session has that name, and no deleted session had it."""
 
 
 class RefusedError(RolloutdError):
@@ -72,7 +72,7 @@ class RefusedError(RolloutdError):
 
 
 class VaultMissingError(RolloutdError):
-    """A vault has been in use, and is not where it was. Most often its disk is not mounted."""
+    """The vault (the central folder of archives) is not where it was, most often as its disk is unmounted."""
 
 
 class BusyError(RolloutdError):
@@ -155,7 +155,10 @@ class DamagedCompressedError(DamagedError):
 
 
 class DamagedPackError(DamagedError):
-    """A pack is damaged beyond what its parity heals. `cause` names the sessions that cannot be read."""
+    """A pack (many logs in one compressed file) is damaged beyond what its parity heals.
+
+    `cause` names the sessions that cannot be read.
+    """
 
     def __str__(self) -> str:
         loss = (

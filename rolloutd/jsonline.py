@@ -103,7 +103,7 @@ def as_text(value: object) -> str:
 
 
 def spliced_records(line: bytes) -> tuple[list[dict[str, Any]], bool]:
-    """Return the whole records on a line that is not one, and whether anything else stands on it.
+    """Return the whole JSON records on a garbled line, and whether anything else stands on it.
 
     A crash can leave a torn record, or a run of NULs, with the next record after it on the same line. Two
     writers can leave two whole ones. An object within a torn record is followed by a comma or a bracket, and

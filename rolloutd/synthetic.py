@@ -65,7 +65,7 @@ class Prose:
 
 
 class Conversation:
-    """One history, held in the three forms that a ZCode record carries."""
+    """One made-up conversation, held in the three forms that a line of ZCode's log carries."""
 
     def __init__(self, prose: Prose, system_bytes: int, tool_count: int) -> None:
         self.prose = prose
@@ -170,7 +170,7 @@ class Conversation:
 
 
 def marked(messages: list[str], depth: int, marker: str) -> str:
-    """Join messages, with the cache marker that moves to the newest one on every request."""
+    """Join messages, with the prompt-cache marker that moves to the newest one on every request."""
     last = messages[-1]
     return ",".join([*messages[:-1], f"{last[:-depth]},{marker}{last[-depth:]}"])
 

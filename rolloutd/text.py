@@ -1,4 +1,4 @@
-"""Makes text from logs and file names safe to show: it stays text in a terminal."""
+"""Makes text from logs and file names safe to show, so that a terminal takes none of it for a command."""
 
 import json
 import os

@@ -26,7 +26,7 @@ class Mode(StrEnum):
 
 
 class HeldOpen(StrEnum):
-    """What to do about a log that its writer keeps open: wait for it to close, or rotate it anyway."""
+    """What to do about a log that its writer keeps open: wait for it to close, or shrink it anyway."""
 
     WAIT = "wait"
     DIVERT = "divert"
@@ -68,12 +68,15 @@ class Watch:
         )
 
     def with_method(self, method: str) -> Self:
-        """Return a copy that uses this method. A watch that had no method starts to manage its logs."""
+        """Return a copy of the watch that shrinks or keeps its logs by this method.
+
+        A watch that had no method starts to manage its logs.
+        """
         return replace(self, method=method, mode=self.mode if self.method else Mode.MANAGE)
 
     @property
     def diverts(self) -> bool:
-        """Return whether a log may be rotated while its writer keeps it open."""
+        """Return whether a log may be swapped for a smaller file while its writer keeps it open."""
         return self.mode == Mode.MANAGE and self.held_open == HeldOpen.DIVERT
 
     @property
@@ -84,7 +87,7 @@ class Watch:
 
     @property
     def packs(self) -> bool:
-        """Whether its idle sessions move into the vault's packs."""
+        """Return whether idle sessions move into packs, which compress many archived logs into one file."""
         return self.method == "vault" and self.mode != Mode.OBSERVE and self.pack_after is not None
 
     @property
@@ -134,8 +137,8 @@ def fingerprint(watches: Iterable[Watch]) -> str:
 def refuse_guarded(path: Path, folder: Path, watch: Watch) -> None:
     """Raise RefusedError if this watch may not alter `path`, which lies in `folder`.
 
-    A watch without a method alters nothing. Files that an agent needs as they are may be altered only by a
-    method of that agent's own.
+    A watch without a method (a way to shrink or keep logs) alters nothing. Files that an agent needs as they
+    are may be altered only by a method of that agent's own.
     """
     guardian = guardian_of(folder, watch.profile)
     if guardian and not (watch.method and watch.profile is guardian):

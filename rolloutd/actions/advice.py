@@ -1,4 +1,4 @@
-"""Words what users are told about each method: before they choose it, while it runs, and on leaving it."""
+"""Words the advice on each method of shrinking or keeping logs: before, during and after its use."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from rolloutd.watch import Mode, Watch
 
 
 class Advice(NamedTuple):
-    """Texts about one method, whose fields in braces are filled in for a watch."""
+    """Texts for users about one way of shrinking or keeping logs, with fields in braces to fill in."""
 
     offer: str = ""  # `scan` says this, where the user has yet to opt in.
     promise: str = ""  # `enable` says this before it asks.
@@ -58,7 +58,10 @@ def filled_in(text: str, watches: Sequence[Watch], size: int = 0) -> str:
 
 
 def caution_about(watch: Watch) -> str:
-    """Return what the user should know before a log is shrunk to less than its readers may expect."""
+    """Return a warning if this watch empties its logs or cuts them to their last lines, or else "".
+
+    A program that reads such a log back may expect more.
+    """
     if watch.method == "empty":
         return "An emptied log keeps nothing in place. `rolloutd cat` and `restore` give its lines."
     if watch.method != "lean" or watch.profile.writing.lean:
@@ -71,7 +74,7 @@ def caution_about(watch: Watch) -> str:
 
 
 def freed_by(watch: Watch) -> str:
-    """Say in words which sessions a watch frees."""
+    """Say in words which sessions a watch removes from the agent's folder once they are archived."""
     after, above = watch.free_after, watch.free_above
     old = "" if after is None else f"sessions that are idle for {format_duration(after)}"
     surplus = (

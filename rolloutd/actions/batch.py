@@ -1,7 +1,7 @@
 """Runs a command's actions to their end, in batches and on several cores.
 
-The locks of a batch's folders are held for that batch, and forked workers share them. Displaced files wait
-out their grace period while the next batch runs.
+The locks of a batch's folders are held for that batch, and forked workers share them. Old files that were
+swapped out wait out their grace period (a pause for last writes) while the next batch runs.
 
 Changes that are not planned actions, such as imports and redactions, are written as tasks. `see_through`
 interleaves those, so that they too wait out their grace periods at the same time.
@@ -89,7 +89,7 @@ class Job:
 
 
 def carry_out_one(editor: Editor, action: Action, heartbeat: Heartbeat = no_heartbeat) -> Rewrite | None:
-    """Run one action to its end, and return the rewrite that it made, if any. Raise if it fails."""
+    """Run one action to its end, and return the result of rewriting the log, if it did. Raise if it fails."""
     carry_out([job := Job(editor, action)], heartbeat)
     if job.error:
         raise job.error
@@ -142,7 +142,7 @@ def _run_lossless(jobs: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _sharing_locks(jobs: list[Job]) -> Iterator[list[Job]]:
-    """Yield the jobs in groups whose locks are held at once and whose grace periods pass together."""
+    """Yield the jobs in groups that hold their locks at once, and wait together for agents' last writes."""
     group, folders = list[Job](), set[Path]()
     for job in jobs:
         if len(folders) > _MOST_LOCKS or (len(group) >= _BATCH_SESSIONS and job.folder not in folders):
@@ -187,7 +187,7 @@ def _run_removals(jobs: list[Job], heartbeat: Heartbeat) -> None:
 
 
 def _batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Yield the jobs in batches, with rotations first so that their grace periods pass while the rest run.
+    """Yield the jobs in batches, file swaps first so that their wait for last writes passes as others run.
 
     Within a folder, logs of like size run together, so that no core waits long for another.
     """
@@ -293,7 +293,7 @@ def see_through(tasks: Sequence[Task], heartbeat: Heartbeat = no_heartbeat) -> l
 
 
 def time_to_settle(edit: Edit, method: Method) -> float:
-    """Finish any exchange of this log if that is safe by now, or else return the seconds until it may be."""
+    """Finish any swap of this log's file if that is safe by now, or return the seconds until it may be."""
     wait = method.settle(edit) or settle_named(edit, EXCHANGED)
     edit.editor.waits = edit.editor.waits + 1 if wait else 0
     if wait and (edit.editor.waits > PATIENCE or is_diverted(edit)):

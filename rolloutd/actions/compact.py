@@ -77,13 +77,13 @@ def way_out(sessions: list[Facts], watch: Watch) -> str | None:
 def _room_for(finding: Finding) -> int:
     """Estimate the free space that compacting this log needs.
 
-    That is twice the size of what stays, since a lean file is spooled before it is written.
+    That is twice the size of what stays, since the log's smaller replacement is spooled before it is written.
     """
     return max(MiB, 2 * (finding.session.size - finding.frees))
 
 
 class TargetPlan(NamedTuple):
-    """The jobs that `compact` would run on one target, with a finding for each of its logs."""
+    """The jobs that `compact` would run on one folder or its named files, with a finding for each log."""
 
     watch: Watch
     findings: list[Finding]
@@ -165,7 +165,7 @@ class CompactReport:
 def plan_target(
     catalog: Catalog, target: Target, idle_after: Amount | None = None, *, named_ones_wait: bool = False
 ) -> TargetPlan:
-    """Plan the lossless steps for one target, without changing anything.
+    """Plan the lossless steps for one folder, or the files named in it, without changing anything.
 
     `idle_after` replaces the watch's limit. Files that were named one by one usually count as idle at once,
     unless `named_ones_wait` is set.
@@ -227,7 +227,7 @@ def plan_target(
 
 
 def _due_for_packing(sessions: list[Session], logs: list[Facts], watch: Watch) -> list[Candidate]:
-    """Return the files of idle sessions that are due to be packed, by project and then by age.
+    """Return the idle sessions' files that are due to be compressed together, by project and then by age.
 
     In that order neighbours repeat each other, and so compress well.
     """
@@ -243,7 +243,7 @@ def _due_for_packing(sessions: list[Session], logs: list[Facts], watch: Watch) -
 
 
 def pack_idle_sessions(plan: TargetPlan, heartbeat: Heartbeat) -> list[str]:
-    """Pack what the plan has found due, tidy the packs, and return any errors.
+    """Compress the plan's idle sessions together into pack files, tidy the packs, and return any errors.
 
     A file that could not be packed is archived as usual, so that it is kept either way.
     """
@@ -263,7 +263,7 @@ def pack_idle_sessions(plan: TargetPlan, heartbeat: Heartbeat) -> list[str]:
 
 
 def pack_all(catalog: Catalog) -> list[str]:
-    """Pack the idle sessions of every watch, take no other step, and return any errors."""
+    """Compress every watch's idle sessions together into packs, do nothing else, and return any errors."""
     plans = (plan_target(catalog, Target(each)) for each in catalog.watches if each.packs)
     return list(dict.fromkeys(error for each in plans for error in pack_idle_sessions(each, no_heartbeat)))
 
@@ -274,7 +274,7 @@ def _job_for(action: Action, logs: dict[Path, Log], watch: Watch) -> Job:
 
 
 def preview(catalog: Catalog, target: Target) -> TargetPlan:
-    """Return a target's plan, with estimates of what it would free.
+    """Return the `compact` plan for a folder or its named files, with estimates of what it would free.
 
     For a folder that is only observed, this is the plan that would apply once its user had opted in.
     """
@@ -303,7 +303,7 @@ def _estimate(plan: TargetPlan) -> None:
 def plan_compaction(
     catalog: Catalog, targets: Sequence[Target], idle_after: Amount | None, *, dry_run: bool
 ) -> CompactReport:
-    """Plan `compact` for these targets, without changing anything.
+    """Plan `compact` for these folders or files, without changing anything.
 
     For a dry run, the report's `size_after` is an estimate.
     """

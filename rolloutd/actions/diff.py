@@ -82,7 +82,7 @@ def _lacking(known: list[Any], messages: list[Any], line: int) -> list[Message]:
     def gist(message: Any) -> bytes:
         """Return a message in a form that can be compared, with no timestamp and its text as a block.
 
-        A cache marker turns a string into a block, and pi gives old messages new timestamps.
+        A prompt-cache marker turns a string into a block, and the agent pi gives old messages new timestamps.
         """
         fields = as_dict(message) | {"timestamp": None}
         if isinstance(text := fields.get("content"), str):

@@ -1,4 +1,4 @@
-"""Turns an agent's method on or off by editing the configuration file, as its owner would by hand."""
+"""Turns the keeping or shrinking of an agent's logs on or off, by editing the configuration file."""
 
 import os
 import stat
@@ -43,9 +43,9 @@ def found_agents() -> list[Agent]:
 
 
 def plan_keeping(config_path: Path | None) -> Change:
-    """Work out the change that turns the vault on for every agent that can have one, installed or not.
+    """Work out the configuration change that keeps agents' sessions in the vault, the central archive.
 
-    Agents that the user has disabled are left out.
+    It covers every agent that can use the vault, installed or not, except those that the user has disabled.
     """
     before = load_config(config_path)
     document = _document(before)
@@ -70,7 +70,7 @@ def _is_disabled(watches: list[Watch], tables: list[Any]) -> bool:
 def _add_tables(
     before: Config, document: Any, agent: Agent, folders: list[Path], keys: Mapping[str, str]
 ) -> None:
-    """Add tables with these keys for those of the folders that no table covers yet."""
+    """Add `[[watch]]` tables with these keys for those of the folders that no table covers yet."""
 
     def is_free(folder: Path) -> bool:
         wanted = Watch.with_defaults(folder, agent)
@@ -96,7 +96,7 @@ def _change(before: Config, document: Any, explanation: list[str]) -> Change:
 
 
 def keys_for(agent: Agent, limits: Mapping[str, str]) -> dict[str, str]:
-    """Return the keys that enable an agent with these limits, and raise for a limit that it cannot have."""
+    """Return the configuration keys that enable an agent with these limits. Raise for one it cannot have."""
     for key in limits.keys() - limits_of(agent):
         if key == "max_dir_size":
             raise UsageError(
@@ -161,9 +161,10 @@ def plan_enabling(config_path: Path | None, agent: Agent, limits: Mapping[str, s
 
 
 def _watch_in_the_way(config: Config, profile: Agent, folders: list[Path]) -> Watch | None:
-    """Return another profile's watch that lies in these folders of an agent that uses the vault, if any.
+    """Return a watch for another kind of log that lies in this agent's folders, if there is one.
 
-    Such a watch dates from before the agent had a profile of its own.
+    This applies only to an agent whose sessions go to the vault, the central archive. Such a watch dates from
+    before the agent had a profile of its own.
     """
     wanted = [Watch.with_defaults(each, profile) for each in folders if profile.uses_vault]
     others = (each for each in config.watches if each.profile is not profile)
@@ -185,7 +186,10 @@ def _what_is_freed(watch: Watch) -> str:
 
 
 def plan_disabling(config_path: Path | None, agent: Agent) -> Change:
-    """Work out the change that has an agent only observed, which `service install` then leaves as it is."""
+    """Work out the configuration change that makes rolloutd only observe an agent's logs.
+
+    `service install` then leaves that setting as it is.
+    """
     before = load_config(config_path)
     document = _document(before)
     if not _tables_of(document, agent):

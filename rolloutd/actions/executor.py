@@ -1,7 +1,8 @@
 """Carries out one planned action at a time, for the daemon and the commands alike.
 
 A plan is old by the time that it is carried out, so `advance` checks the action's preconditions again under
-the lock. It never sleeps through a grace period: it answers "wait", with what to ask for afterwards.
+the lock. It never sleeps through a grace period (the pause for an agent's last writes): it answers "wait",
+with what to ask for afterwards.
 
 `sweep` tidies up between actions. It deletes half-written files from a crash, and parity whose archive has
 gone. Neither is the only copy of anything.
@@ -60,8 +61,8 @@ def advance(
 ) -> Answer:
     """Take the next step of an action under the folder's lock, and return whether more is to come.
 
-    With `by_daemon`, it never waits for the lock, and counts on the caller being there to finish a rotation.
-    A removal happens only if those `along` with it do too.
+    With `by_daemon`, it never waits for the lock, and counts on the caller being there to finish swapping the
+    log's file. A removal happens only if the removals in `along` do too.
     """
     method = method_of(editor.watch)
     if action.step in REMOVALS:
@@ -100,7 +101,7 @@ def abandon(
 
 
 def still_in_use(editor: Editor) -> BusyError:
-    """Return the error for a log whose displaced file is still being written to, or is mounted."""
+    """Return the error for a log whose old, swapped-out file is still being written to, or is mounted."""
     return BusyError(
         f"{editor.names.source}: a process still writes to the file that was there before, or has it "
         "mounted. Nothing is lost; run `rolloutd compact` when the agent is done."
@@ -207,7 +208,7 @@ def half_written(listing: Listing) -> list[Path]:
 
 
 def stray_parity(listing: Listing) -> list[Path]:
-    """Return the parity files whose archive or part has gone.
+    """Return the parity (error-correction) files whose archive, or part of an archive, has gone.
 
     Such a file may hold the text of an archive that was deleted by hand, or by an older release.
     """

@@ -1,7 +1,7 @@
 """Makes a session of its own out of turns that an agent would not go on from, so that they can be resumed.
 
-Those are the turns on a branch that the agent has left, and the other side of a session that has diverged.
-The fork is a copy under a new id. The session that it comes from stays as it is.
+Those are the turns on a branch that the agent has left, and the other copy of a session that went on
+differently on two machines. The fork is a copy under a new id. The session that it comes from stays as it is.
 """
 
 import re
@@ -73,7 +73,7 @@ def _words_in(text: str, words: Sequence[str]) -> set[str]:
 
 
 def _end_of_branch(history: History, line: int, messages: list[int]) -> int:
-    """Return the number of the last line up to which the agent would still have sent this one."""
+    """Return the last line number up to which the log can be cut with `line` not on an abandoned branch."""
     later, agent = sorted({each for each in messages if each >= line}), history.profile()
 
     def is_left(last: int) -> bool:
@@ -83,7 +83,10 @@ def _end_of_branch(history: History, line: int, messages: list[int]) -> int:
 
 
 def fork(catalog: Catalog, session: Session, stranded: Stranded) -> Session:
-    """Write the fork into the agent's folder, unless it is there from an earlier time, and return it."""
+    """Copy turns that cannot be resumed into a new session in the agent's folder, and return that session.
+
+    A copy that is there from an earlier time is not written again.
+    """
     agent = agent_of(session.members[0])
     trunk = agent.trunk_of(stranded.log.source) if stranded.lines is None else stranded.log.source
     if agent is not session.watch.profile:  # It lies outside the agent's folder.

@@ -1,7 +1,7 @@
 """Merges other machines' sessions into this one's. It never writes to the folders that it imports from.
 
-The two machines' records are merged first. A secret that either has redacted is read from whichever copy
-still has it, and is overwritten both here and in all that arrives.
+The two machines' records of deletions and redactions are merged first. A secret that either has redacted is
+read from whichever copy still has it, and is overwritten both here and in all that arrives.
 """
 
 import os
@@ -145,9 +145,9 @@ def plan_merging(
     takes: Takes,
     other_copies: Iterable[tuple[Key, Log]] = (),
 ) -> Import:
-    """Decide on each log that was found.
+    """Return the plan of an import, with a decision on each log that was found on another machine.
 
-    Secrets are read from those, from `ours` and from any other copies.
+    Redacted secrets are read from those logs, from this machine's sessions (`ours`) and from `other_copies`.
     """
     foreign = [each for each in found if isinstance(each, Foreign)]
     merger, merges = Merger(catalog, foreign, record, takes), []
@@ -199,7 +199,7 @@ def _require_space_for(merges: list[Merge]) -> None:
 
 
 def _repair_from_parity(merges: list[Merge]) -> None:
-    """Heal our damaged archives from their own parity, and mark the merges for which that fails.
+    """Heal this machine's damaged archives from their own parity, and mark the merges for which that fails.
 
     Parity gives back the very same bytes, whereas another machine's copy may lack some.
     """
@@ -243,7 +243,7 @@ def carry_out_import(catalog: Catalog, plan: Import, progress: Progress) -> None
 
 
 def _redact_here(catalog: Catalog, plan: Import, progress: Progress) -> None:
-    """Overwrite, in all of this machine's files, the secrets that it has yet to be searched for."""
+    """Overwrite, in all of this machine's files, the redacted secrets that it has yet to be searched for."""
     targets, groups = (
         targets_to_search(catalog, (), recursive=False) if plan.secrets.due else [],
         [sorted(plan.secrets.due)],
@@ -265,7 +265,7 @@ def _redact_here(catalog: Catalog, plan: Import, progress: Progress) -> None:
 
 
 def _pack_new_files(merges: list[Merge], heartbeat: Heartbeat) -> set[Merge]:
-    """Put the vault's new files straight into packs if there are many, and return those that are packed."""
+    """Compress newly imported files together into packs if there are many, and return the packed ones."""
     new = {
         each: facts
         for each in sorted(merges, key=lambda each: each.theirs.reading_order())
@@ -295,7 +295,7 @@ def _pack_new_files(merges: list[Merge], heartbeat: Heartbeat) -> set[Merge]:
 
 
 def _add_titles(titles: ForeignTitles, redactor: Redactor | None) -> bool:
-    """Append to an agent's list of titles those that are news to it, and return whether there were any."""
+    """Append another machine's new session titles to the agent's list here, and return whether it had any."""
     ours = titles.place.read_bytes() if titles.place.is_file() else b""
     theirs = b"".join(masking(redactor, lambda: iter([text_of(titles.log)]))())
     if lines := titles.agent.titles_to_add(ours, theirs):
@@ -306,9 +306,9 @@ def _add_titles(titles: ForeignTitles, redactor: Redactor | None) -> bool:
 
 
 def _update_agents_files(catalog: Catalog, merges: list[Merge]) -> None:
-    """Give the agent what a session has gained in the vault, if that session is in the agent's folder.
+    """Write imported lines from the archive to the agent's own files, for sessions that are in its folder.
 
-    Otherwise its next turn here would go on from before the other machine's.
+    Otherwise a session's next turn here would go on from before the other machine's turns.
     """
     in_place, exists = defaultdict[Path, list[Merge]](list), cache(os.path.lexists)
     for each in (each for each in merges if each.watch.profile.uses_vault and each.ours.store == "vault"):
@@ -329,7 +329,7 @@ def _update_agents_files(catalog: Catalog, merges: list[Merge]) -> None:
 
 
 def _taking_in(merge: Merge, redactor: Redactor | None, heartbeat: Heartbeat) -> Task:
-    """Take in one log and seal its archive, yielding the seconds to wait whenever a change must settle."""
+    """Import one log and recompress its archive, yielding the seconds to wait for any change to settle."""
     editor, method, is_taken = editor_of(merge.ours, merge.watch), method_of(merge.watch), False
     incoming = Incoming(
         merge.theirs, redactor, merge.outcome == Outcome.HEALED, merge.outcome == Outcome.UPDATED

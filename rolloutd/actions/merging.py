@@ -42,7 +42,7 @@ from rolloutd.watch import Watch
 
 
 class Takes(Enum):
-    """How much an import takes of sessions that have been removed."""
+    """Which sessions an import takes even though they have been removed."""
 
     NOTHING_REMOVED = auto()
     CONTINUED = auto()  # It takes one that another machine has removed, if that has gone on since.
@@ -73,7 +73,7 @@ class Merge:
 
 
 class _Identity(NamedTuple):
-    """What the copies of one file have in common, on any machine."""
+    """The agent, session and file name that the copies of one file have in common, on any machine."""
 
     agent: str
     session: str
@@ -136,9 +136,11 @@ class Merger:
                 self.note_deletion(watch, deletion)
 
     def note_deletion(self, watch: Watch, deletion: Deletion) -> None:
-        """Keep out a log that a folder's own list of deletions has, unless the record knows of its session.
+        """Keep a log out of the import because a folder's own list of deletions names it.
 
-        That list has what quotas and `prune` have deleted, and what `rm` did before there was a record.
+        This does nothing if the record of deletions and redactions, which machines share, knows of its
+        session. The folder's list has what quotas and `prune` have deleted, and what `rm` did before that
+        record existed.
         """
         agent, owner = watch.profile, self._identify(watch, deletion.path)[1]
         key, is_whole = key_of(agent, deletion.path, owner), bool(agent.resume_id(deletion.path))
@@ -148,7 +150,7 @@ class Merger:
             self._record.add([removal] if deletion.rule == Rule.REQUEST else [])
 
     def _identify(self, watch: Watch, source: Path, log: Log | None = None) -> tuple[_Identity, Path]:
-        """Return the identity of a file, and the path of its session's own log."""
+        """Return what identifies a file on any machine, and the path of its session's main log."""
         if (source, log) not in self._identities:
             agent = watch.profile
             owner = belonging_of(watch, source, self._paths.__contains__, log).owner
@@ -163,7 +165,8 @@ class Merger:
     def in_order(self, foreign: Sequence[Foreign]) -> list[Foreign]:
         """Sort logs for `merge`: sessions' own logs first, and longer copies of a file before shorter ones.
 
-        Then side files can follow their log, and a log that is about to be added needs no extending.
+        Then subagent logs and tool results can follow their session's log, and a log that is about to be
+        added needs no extending.
         """
         known = {each.log: self._identify(each.watch, each.place, each.log) for each in foreign}
         copies = Counter(identity for identity, _ in known.values())
@@ -180,7 +183,7 @@ class Merger:
         return key_of(foreign.watch.profile, foreign.place, owner)
 
     def merge(self, foreign: Foreign) -> Merge:
-        """Decide what becomes of one log. An error is returned as a merge that has failed."""
+        """Decide what an import does with another machine's log. An error is returned as a failed merge."""
         here, identity, owner = self._placed_here(foreign)
         key = key_of(foreign.watch.profile, here.place, owner)
         try:
@@ -200,9 +203,10 @@ class Merger:
         return merge
 
     def _placed_here(self, foreign: Foreign) -> tuple[Foreign, _Identity, Path]:
-        """Return the log with the place that it belongs in here, its identity, and its session's own log.
+        """Return another machine's log with its path here, its identity, and its session's main log.
 
-        The place is in the project where its session is here, and under the id that its side has here.
+        The path is in the project where its session is here, and under the id that this copy of the session
+        has here, if copies have diverged.
         """
         watch, place = foreign.watch, foreign.place
         identity, owner = self._identify(watch, place, foreign.log)
@@ -267,9 +271,10 @@ class Merger:
     def _compare(
         self, foreign: Foreign, theirs: History, sides: list[_Side], key: Key
     ) -> tuple[dict[Outcome, tuple[_Side, Verdict]], bytes]:
-        """Return the first side with each verdict, and their first line that differs from one.
+        """Compare another machine's log with each copy here, and return the first copy with each verdict.
 
-        Raise if taking their copy might bring back a secret whose redaction is not in the record.
+        Also return the first line of the other machine's log that differs from a copy here. Raise if taking
+        that log might bring back a secret whose redaction was not recorded.
         """
         found: dict[Outcome, tuple[_Side, Verdict]] = {}
         fork, may_unmask, is_only_masked = b"", False, False
@@ -302,7 +307,7 @@ class Merger:
         return found, fork
 
     def _by_revisions(self, key: Key, ours: Log, history: History, theirs: Log, verdict: Verdict) -> Outcome:
-        """Return the outcome for a file that its agent has rewritten, given the record of its versions."""
+        """Return the import's outcome for a file that its agent rewrote, given its outdated versions."""
         is_the_same = verdict.comparison.has_all_of_ours and verdict.comparison.has_all_of_theirs
         if (
             is_the_same
@@ -326,7 +331,7 @@ class Merger:
         return [] if self._takes_removed else self._removals.get(key[:2], [])
 
     def _adds_removed_lines(self, key: Key, theirs: History, shared: int) -> bool:
-        """Return whether the first line that their copy would add is one that a removal has taken."""
+        """Return whether the first line that another machine's copy would add is recorded as deleted."""
         if not (removals := self._removals_of(key)):
             return False
         marks, at = "", 0
@@ -356,7 +361,10 @@ class Merger:
         return goes_on or is_covered(merge.key, marks, removals)
 
     def _log_for(self, place: Path, watch: Watch) -> Log:
-        """Return the log that is to be at a place. Finding a folder's store is slow, so that is done once."""
+        """Return the log that an import will create at this path.
+
+        Finding how a folder's logs are stored is slow, so that is done once.
+        """
         neighbour = self._neighbours.get(place.parent)
         if neighbour is None or neighbour.store != "vault":
             self._neighbours[place.parent] = stores.log_for(place, watch)
@@ -364,7 +372,7 @@ class Merger:
         return neighbour.under(neighbour.names.of(place))
 
     def _free_place(self, foreign: Foreign, sides: list[_Side], fork: bytes) -> tuple[Watch, Path]:
-        """Return the watch and path for a new log, under a name that none of its other sides has."""
+        """Return the watch and path for an imported log, under a name that no diverged copy of it has."""
         agent = foreign.watch.profile
         taken, place = {each.log.source.name for each in sides}, foreign.place
         for attempt in count():
@@ -375,7 +383,7 @@ class Merger:
 
 
 def _their_home(foreign: Foreign) -> Path:
-    """Return the folder over there that holds the agent's side folders: its home, or a vault."""
+    """Return the other machine's folder above the agent's folders: the agent's home, or its archived copy."""
     depth = os.path.relpath(foreign.place, foreign.watch.path.parent).count("/")
     return foreign.log.source.parents[: depth + 1][-1]
 

@@ -1,4 +1,4 @@
-"""Measures the places of `agents/others.py`, and finds the logs that an agent needs among unknown ones."""
+"""Measures the folders listed in `agents/others.py`, and finds the logs agents need among unknown ones."""
 
 import glob
 import os
@@ -24,16 +24,16 @@ _READ_FOR_TURNS = 1 << 20
 
 
 def watch_of(place: Agent, folder: Path) -> Watch:
-    """Return a watch that only observes the files of this place in a folder."""
+    """Return a watch that only observes the files that this program (`place`) keeps in a folder."""
     plain = Watch.with_defaults(folder, GENERIC)
     return replace(plain, mode=Mode.OBSERVE, method=None, pattern=place.pattern, recursive=place.recursive)
 
 
 def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
-    """Return targets for the folders of a place, narrowed to what the user has `named`, if anything.
+    """Return the folders to measure for one program (`place`), narrowed to any that the user has `named`.
 
-    A folder that lies within a named one is taken whole. Of one that holds something named, only that is
-    taken.
+    A folder that lies within a named one is taken whole. Of one that holds a named file or subfolder, only
+    that file or subfolder is taken.
     """
     found = []
     wholes = [watch_of(place, folder) for folder in existing_folders(place)]
@@ -54,7 +54,7 @@ def targets_in(place: Agent, named: Sequence[Target] | None) -> list[Target]:
 
 
 def measured(catalog: Catalog, targets: Sequence[Target]) -> list[Facts]:
-    """Return the sizes and dates of the targets' logs, without opening any file."""
+    """Return the sizes and dates of the logs in these folders, without opening any file."""
     return [log.outline() for target in targets for log in catalog.logs(target)]
 
 

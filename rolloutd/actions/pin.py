@@ -1,4 +1,4 @@
-"""Pins a session, which keeps it from every quota and from freeing, or takes the pin away."""
+"""Pins a session, so that no quota or rule removes it from its agent's folder, or takes the pin away."""
 
 from contextlib import suppress
 

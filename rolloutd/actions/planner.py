@@ -43,7 +43,7 @@ def make_plan(
     *,
     explain: bool = False,
 ) -> Plan:
-    """Return the actions that are due for these logs, including any freeing, without changing anything.
+    """Return the actions due for these logs, including removal of archived originals, and change nothing.
 
     With `explain`, more logs are probed for writers, so that the caller can say why one stays as it is.
     """
@@ -71,7 +71,7 @@ def make_plan(
 def _side_files_in_use(
     freeings: list[Action], logs: list[Facts], watch: Watch, heartbeat: Heartbeat
 ) -> set[Path]:
-    """Return those of the side files about to be freed that a transcript which stays points to."""
+    """Return the tool results and subagent logs that are due for removal, but a kept transcript names."""
     going = {each.facts.path for action in freeings for each in (action, *action.along)}
     side_files = {each for each in going if not watch.profile.resume_id(each)}
     root, needed = watch.profile.nearest_root(watch.path) or watch.path, set[Path]()

@@ -1,4 +1,4 @@
-"""Removes old sessions, or their lean files, by the configured limits or by those given."""
+"""Removes old sessions, or just their shrunk files, by the configured limits or by those given."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -110,7 +110,7 @@ def _freed_by(job: Job) -> int:
 
 
 def plan_pruning(catalog: Catalog, targets: Sequence[Target], rules: Rules, *, dry_run: bool) -> PruneReport:
-    """Work out what these rules would delete from the targets, without changing anything."""
+    """Work out what these rules would delete from these folders or files, without changing anything."""
     report = PruneReport(dry_run)
     for target in targets:
         watch, limits = target.watch, rules.applied_to(target.watch.limits)

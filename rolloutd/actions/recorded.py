@@ -1,4 +1,4 @@
-"""Writes the record's entries for a removal or a redaction, and reads from it what another copy must lose."""
+"""Writes entries in the record of deletions and redactions, and reads what other copies must lose."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ from rolloutd.stores.record import Entry, Overwrite, Record, Removal, line_of
 
 
 def marks_in(log: Log) -> str:
-    """Return the marks of a log's lines, or an empty string if it cannot be read."""
+    """Return a short hash of each of a log's lines, joined, or an empty string if the log cannot be read."""
     with suppress(OSError, RolloutdError), log.history() as history:
         return marks_of(history.lines_to_merge())
     return ""
@@ -44,7 +44,7 @@ def removals_of(session: Session) -> list[Removal]:
 
 
 def is_covered(key: Key, marks: str, removals: Iterable[Removal]) -> bool:
-    """Return whether a copy of a file with these marks has no line that the removals did not take."""
+    """Return whether every line of a copy was in a removed file, judging by its line hashes (`marks`)."""
     return bool(marks) and any(each.file == key.file and each.marks.startswith(marks) for each in removals)
 
 
@@ -56,7 +56,7 @@ def overwrites_in(key: Key, log: Log, redactor: Redactor) -> list[Overwrite]:
 
 
 class Handled:
-    """The record's entries that this machine has made or acted on, and need not act on again."""
+    """The recorded deletions and redactions that this machine has made or acted on, and can now skip."""
 
     def __init__(self) -> None:
         self._path, self._known = state_folder() / "handled", set[str]()
@@ -74,7 +74,7 @@ class Handled:
 
 
 def try_recording(entries: Sequence[Entry]) -> bool:
-    """Add entries to the record, and return whether that worked.
+    """Add entries to the record of deletions and redactions, and return whether that worked.
 
     A full disk must neither keep a secret in nor prevent a deletion, so it is no error here.
     """
@@ -88,7 +88,7 @@ def try_recording(entries: Sequence[Entry]) -> bool:
 
 @dataclass
 class Secrets:
-    """The redacted secrets that unredacted copies have shown. They are only ever in memory."""
+    """Secrets that were redacted in one copy of a log and read back from another. They stay in memory."""
 
     known: set[str] = field(default_factory=set)
     due: set[str] = field(default_factory=set)  # This machine's own files may still hold these.
@@ -99,7 +99,7 @@ class Secrets:
 
 
 def learn_secrets(record: Record, ours: Sequence[Session], theirs: Iterable[tuple[Key, Log]]) -> Secrets:
-    """Read the secrets from the recorded spots of every copy that still has them, here or elsewhere."""
+    """Read redacted secrets from their recorded positions, in any copy here or elsewhere that has them."""
     spots, secrets, handled = defaultdict[Key, list[Spot]](list), Secrets(), Handled()
     for entry in record.of_kind(Overwrite):
         spots[Key(*entry[:3])].append(Spot(*entry[3:]))

@@ -159,7 +159,7 @@ def _search_log(member: Member, redactor: Redactor, exposure: Exposure) -> None:
 
 
 def _note_effects(exposure: Exposure, log: Log, effects: set[Effect], redactor: Redactor) -> None:
-    """Note that a secret lies in signed thinking, and raise if overwriting it would break the log."""
+    """Note if a secret is in a model's signed reasoning, and raise if overwriting it would break the log."""
     exposure.is_in_signed_thinking |= Effect.SIGNED_THINKING in effects
     for effect in effects - {Effect.SIGNED_THINKING}:
         raise StructureError(log.source, effect.value, redactor)
@@ -234,9 +234,9 @@ class Redaction:
 
 
 def targets_to_search(catalog: Catalog, paths: Sequence[Path], *, recursive: bool) -> list[Target]:
-    """Return the targets for these paths, with any diverged copies that an import has put elsewhere.
+    """Return the folders or files to search for these paths, with diverged copies that were put elsewhere.
 
-    With no paths, return the targets for every session, whether it is watched or not.
+    An import makes such copies. With no paths, the result covers every session, whether it is watched or not.
     """
     targets = catalog.targets_to_read(paths, recursive=recursive, twins=Twins.NONE)
     if not paths:
@@ -248,7 +248,7 @@ def targets_to_search(catalog: Catalog, paths: Sequence[Path], *, recursive: boo
 def plan_redaction(
     catalog: Catalog, targets: Sequence[Target], redactor: Redactor, progress: Progress
 ) -> Redaction:
-    """Search the targets and the agents' other files for the secrets, without changing anything.
+    """Search these logs and the agents' other files for the secrets, without changing anything.
 
     Raise if a secret is part of a log's structure.
     """
@@ -365,7 +365,7 @@ def carry_out_redaction(plan: Redaction, progress: Progress) -> None:
 
 
 def _redacting(member: Member, redactor: Redactor, heartbeat: Heartbeat) -> Task:
-    """Redact one log, again and again until nothing is found. That also catches a secret in a late write."""
+    """Redact one log repeatedly until nothing is found, which also catches a secret written meanwhile."""
     log, method, has_begun = member.log, method_for_redaction(member.log, member.watch), False
     profile = guardian_of(log.names.folder) or member.watch.profile
     editor = Editor(log, replace(member.watch, profile=profile, method=method.name), method)

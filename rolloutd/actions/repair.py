@@ -25,7 +25,7 @@ class RepairReport(NamedTuple):
 
 
 def repair_packs(session: Session, progress: Progress, *, dry_run: bool) -> list[Mending]:
-    """Repair each damaged pack that has any of the session's files, and return what came of it."""
+    """Repair each damaged pack (many logs in one file) with any of the session's files, and report on it."""
     with packs_lock():
         damaged = [each for each in packs_holding(session.logs) if needs_mending(each)]
         with progress("Repairing", len(damaged)) as heartbeat:

@@ -68,7 +68,7 @@ class Restoration:
 
 
 def plan_restoration(session: Session, leaving_out: Collection[Log] = ()) -> Restoration:
-    """Plan the jobs that bring back a session's files, and any side files that it borrows as a fork.
+    """Plan the jobs that bring back a session's files, and other sessions' files that it names as a fork.
 
     If one file cannot be restored, the error is noted in the plan, and the rest go ahead.
     """
@@ -115,7 +115,10 @@ def pointed_to_by(session: Session) -> set[Path]:
 
 
 def _borrowed_by(session: Session) -> list[Log]:
-    """Return other sessions' side files that only the vault has, and that this one points to as a fork."""
+    """Return other sessions' deleted tool results and subagent logs that this transcript names.
+
+    A fork names such files. Only those that have an archive are returned.
+    """
     paths = pointed_to_by(session).difference(each.source for each in session.logs)
     gone = (
         each
@@ -126,9 +129,10 @@ def _borrowed_by(session: Session) -> list[Log]:
 
 
 def deleted_on_purpose(session: Session) -> list[Log]:
-    """Return the side files that were deleted while their session lived on, and that it can do without.
+    """Return the tool results and other extra files that a session lost while in use, and can do without.
 
-    An agent's cleanup also takes old tool results from a recent session. Those that it points to are needed.
+    An agent's cleanup also takes old tool results from a recent session. Those that the transcript names are
+    needed.
     """
     kept = {
         log: facts
@@ -251,7 +255,7 @@ def copy_out(session: Session, output: Path, progress: Progress, *, dry_run: boo
 def restore_sessions(
     catalog: Catalog, targets: Sequence[Target], progress: Progress, *, dry_run: bool
 ) -> RestoreReport:
-    """Restore in place the targets' sessions that were named or are shrunk.
+    """Restore in place the sessions in these folders or files that were named or are shrunk.
 
     One session that cannot be restored does not stop the rest. If there is too little space for them all,
     this raises before anything is changed.

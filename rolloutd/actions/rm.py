@@ -1,4 +1,4 @@
-"""Deletes the sessions that the user names, from every folder and store. Each goes whole or not at all."""
+"""Deletes the sessions that the user names, and their archives. Each goes whole or not at all."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -119,7 +119,8 @@ def _recording(deletions: Sequence[PlannedDeletion]) -> Iterator[None]:
 def remove(deletions: Sequence[PlannedDeletion], *, is_recorded: bool = False) -> None:
     """Carry out the deletions and clear the sessions from the index. A failure is noted in its job.
 
-    They are added to the record, unless it `is_recorded` there already that these sessions must go.
+    They are added to the record of deletions and redactions, unless `is_recorded` says that it has them
+    already.
     """
     try:
         with packs_lock():  # Otherwise a session could be packed just as it is deleted.

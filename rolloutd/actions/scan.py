@@ -237,7 +237,7 @@ def scan(catalog: Catalog, paths: Sequence[Path], socket: Path, *, recursive: bo
     roots = [os.path.realpath(each.watch.path) for each in targets if paths and not each.only]
 
     def is_wanted(folder: Path) -> bool:
-        """Return whether no target covers this folder yet, and it lies under a named one if any was named."""
+        """Return whether this folder is not in the scan yet, and lies under a named one if any was named."""
         named = not paths or any(Path(os.path.realpath(folder)).is_relative_to(each) for each in roots)
         covered = (each.watch for each in targets if not each.only and belongs_to(each.watch, folder))
         return named and not any(each.reaches(folder) for each in covered)
@@ -263,9 +263,9 @@ def scan(catalog: Catalog, paths: Sequence[Path], socket: Path, *, recursive: bo
 
 
 def _add_measured(catalog: Catalog, folders: list[FolderScan], place: Agent, targets: list[Target]) -> None:
-    """Add to `folders` an entry for a place whose files are only measured.
+    """Add to `folders` an entry for a program (`place`) whose files are only measured, never changed.
 
-    Each file counts once: for a watch that has it, or else for the first such place that does.
+    Each file counts once: for a watch that has it, or else for the first such program that does.
     """
     taken = {
         each.session.path

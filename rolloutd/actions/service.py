@@ -85,7 +85,7 @@ def _environment(chosen: Mapping[str, Path | None]) -> dict[str, str]:
 
 
 def may_confuse_readers(watches: Sequence[Watch]) -> bool:
-    """Return whether any existing folder has its logs rotated while live, which can confuse other tools."""
+    """Return whether any existing folder has its logs shrunk while in use, which can confuse other tools."""
     rotated = (each for each in watches if each.mode == Mode.MANAGE and terms_for(each).rotates_live)
     return any(each.path.is_dir() for each in rotated)
 

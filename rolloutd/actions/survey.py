@@ -26,7 +26,7 @@ _TRIED_COMPRESSED = 6  # each is compressed again, for real
 
 
 class Outlook(Enum):
-    """Whether a plan rotates a session, and if not, what stands in the way."""
+    """Whether a plan swaps a session's log for a smaller file, and if not, what stands in the way."""
 
     NOW = auto()
     NOTHING_TO_DO = auto()
@@ -110,7 +110,7 @@ def _obstacle(session: Facts, policy: Policy) -> Outlook:
 
 
 def estimate(findings: list[Finding], watch: Watch) -> None:
-    """Fill in why each log is large, and what the method would make of it.
+    """Fill in why each log is large, and how much space the watch's way of storing it would take.
 
     The largest are sampled, and others of every size. Each of the rest is taken to be like the last sample.
     """

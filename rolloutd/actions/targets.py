@@ -1,4 +1,4 @@
-"""Chooses the targets that a command may change, and refuses any other that the user names."""
+"""Chooses the folders and files that a command may change, and refuses any other that the user names."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from rolloutd.watch import Mode, refuse_guarded
 
 
 def targets_to_remove_from(catalog: Catalog, paths: Sequence[Path], profile: Agent | None) -> list[Target]:
-    """Return the targets that `prune` may delete from. Raise if a path names one that it may not."""
+    """Return the folders or files that `prune` may delete from. Raise if a path names one that it may not."""
     targets = targets_to_change(catalog, paths, profile, destroys=True)
     for target in targets:
         if paths and not terms_for(target.watch).has_quotas:
@@ -38,10 +38,10 @@ def targets_to_change(
     recursive: bool = False,
     destroys: bool = False,
 ) -> list[Target]:
-    """Return the targets that these paths name, or with no paths, every watch that may be changed.
+    """Return the folders or files that these paths name, or with no paths, every watch that may be changed.
 
-    Raise if a path names something that may not be changed. A `method` leaves out the folders that it does
-    not suit, so that a command need not name the others.
+    Raise if a path names something that may not be changed. A `method` (a way to shrink or keep logs) leaves
+    out the folders that it does not suit, so that a command need not name the suitable ones.
     """
     usable = [_with_method(Target(each), method).watch for each in catalog.watches]
     changeable = [each for each in usable if each.mode != Mode.OBSERVE]
@@ -66,7 +66,7 @@ def _with_method(target: Target, method: str | None) -> Target:
 
 
 def require_changeable(path: Path, target: Target) -> None:
-    """Raise if the target's agent needs its files as they are, if it is only observed, or is unknown."""
+    """Raise if the folder's agent needs its files as they are, or the folder is only observed or unknown."""
     refuse_guarded(path, target.watch.path, target.watch)
     if target.watch.mode == Mode.OBSERVE:
         raise RefusedError(f'{path}: its watch has mode = "observe". Change that in the configuration first.')

@@ -92,9 +92,9 @@ def _against_sound(ours: History, theirs: History, redactor: Redactor | None) ->
 
 
 def _is_older_version(ours: Text, theirs: Text) -> bool:
-    """Return whether all of their text is in our history, counting its earlier versions.
+    """Return whether all of another machine's copy is in the history here, counting its earlier versions.
 
-    Text that was edited out here is still kept there, and must not come back.
+    Text that was edited out here is still kept in that history, and must not come back.
     """
     return compare(ours, theirs).has_all_of_theirs or lies_within(ours, theirs)
 
@@ -127,9 +127,9 @@ def _damage_in(log: Log, *, despite_parity: bool) -> _Damage | None:
 
 
 def _against_damaged(log: Log, damage: _Damage, theirs: History, redactor: Redactor | None) -> Verdict:
-    """Return the verdict on their copy of a log that is damaged here.
+    """Return what importing another machine's copy would mean for a log that is damaged here.
 
-    Theirs heals ours if it has all that can still be read here, and fits all that is known of the rest.
+    That copy heals the log if it has all that can still be read here, and fits all that is known of the rest.
     """
 
     def readable() -> Iterator[bytes]:
@@ -146,10 +146,10 @@ def _against_damaged(log: Log, damage: _Damage, theirs: History, redactor: Redac
 
 
 def _has_the_rest(theirs: History, damage: _Damage, redactor: Redactor | None) -> bool:
-    """Return whether their copy fits what is known of the unreadable part of ours.
+    """Return whether another machine's copy fits what is known of the unreadable part of the log here.
 
-    The archive's last state has a hash of the file's first and last bytes, unless that was a lean file.
-    Without that hash, only the sizes are compared.
+    The archive's last state has a hash of the file's first and last bytes, unless rolloutd had shrunk that
+    file. Without that hash, only the sizes are compared.
     """
     state, cursor = damage.state, damage.state.source
     if cursor.offset and cursor.offset == state.end.size - state.start.size and not cursor.lean_size:

@@ -43,7 +43,7 @@ def _verdict_json(verdict: Verdict) -> dict[str, object]:
 
 
 def verify_all(catalog: Catalog, targets: Sequence[Target], progress: Progress) -> VerifyReport:
-    """Verify the targets' logs, and report on each that is archived, has a fault or a note, or was named."""
+    """Verify these folders' logs, and report on each that is archived, has a fault or note, or was named."""
     named = {path for target in targets for path in target.only or ()}
     logs = {log.source: log for target in targets for log in catalog.logs(target)}
     sizes = {

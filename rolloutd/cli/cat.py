@@ -1,4 +1,7 @@
-"""The commands that print a log's bytes: `cat` and `tail`. Hooks run them, so they load no agent."""
+"""The commands that print a log's bytes: `cat` and `tail`.
+
+Agents' hooks run them, so to start quickly they import no agent's module.
+"""
 
 import click
 

@@ -21,7 +21,7 @@ class Choice(NamedTuple):
 
 
 def choose_session(catalog: Catalog, words: Sequence[str], wanted: Wanted, command: str) -> Choice:
-    """Return the session that the words mean. Where that is not one, a terminal gets the picker."""
+    """Return the one session that the words mean. Failing that, let a user at a terminal pick from a list."""
     found = session_meant(catalog, words, wanted, socket_path(), progress_if_slow) if words else []
     if isinstance(found, Session):
         return Choice(found, words)

@@ -70,7 +70,7 @@ class _Outcome(Enum):
 
 
 def _offer(agent: Agent, freeing: dict[str, str], yes: bool, dry_run: bool) -> _Outcome:
-    """Offer to enable one agent. A refusal or a "no" is returned, so that it does not stop the others."""
+    """Offer to enable one agent, and return a refusal or a "no" so that other agents are still offered."""
     say(agent.label, bold=True)
     try:
         return _enable(agent, freeing if agent.may_be_freed else {}, yes, dry_run)

@@ -16,7 +16,10 @@ from rolloutd.units import parse_duration
 
 
 def moment(_ctx: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    """A date, a date and time, or so long ago. `--until` takes in the whole of a date."""
+    """Parse a date, a date and time, or an age such as `30d` into a timestamp.
+
+    `--until` takes in the whole of a date.
+    """
     if text is None:
         return None
     try:
@@ -37,7 +40,7 @@ def _project(_ctx: click.Context, _parameter: click.Parameter, text: str | None)
 
 
 def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command gets them as one argument, `wanted`."""
+    """Add --agent, --project, --since and --until to a command, which gets them as one argument, `wanted`."""
 
     @click.option("--agent", type=click.Choice(list(AGENTS)), help="Only this agent's sessions.")
     @click.option(

@@ -132,7 +132,7 @@ def _say_sessions(report: SessionList, wordless: int, *, is_long: bool, are_all:
 
 
 def _on(machine: str, project: str) -> str:
-    """Return a project's name, after that of the other machine on which its session began, if any."""
+    """Return a project's name, as `machine:project` if its session began on another machine."""
     return f"{machine}:{project}" if machine else project
 
 

@@ -138,7 +138,10 @@ def grep(
 
 
 def _say_hits(hits: dict[Session, Hits], ids: dict[Path, str], limit: int | None, as_json: bool) -> int:
-    """Print the hits, and return their number. One in a side file goes by that file's name."""
+    """Print `grep`'s hits, and return their number.
+
+    A hit in a subagent's log or a tool result goes by that file's name.
+    """
     others = distinct_ids(
         {log.source: log.source.name.removesuffix(".jsonl") for each in hits for log in each.logs[1:]}
     )

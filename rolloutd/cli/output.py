@@ -1,4 +1,4 @@
-"""Prints text, tables and progress. All that reaches the terminal passes here, and so stays text."""
+"""Prints text, tables and progress. All output passes here, so no control character reaches a terminal."""
 
 import codecs
 import io
@@ -113,7 +113,7 @@ def bar(share: float, width: int = 12) -> str:
 
 @contextmanager
 def progress(label: str, total: int, *, at_once: bool = True) -> Iterator[Callable[[int], None]]:
-    """Give a function to call with each amount of work done. The bar shows on a terminal only."""
+    """Show a progress bar, on a terminal only, and yield a function to call with each amount of work done."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -184,10 +184,10 @@ def say_table(
     is_long: bool = False,
     last: Sequence[Sequence[object]] = (),
 ) -> None:
-    """Print a table. On a narrow terminal the `optional` columns go, in that order, and then the widest
-    are cut.
+    """Print a table, which on a narrow terminal loses its `optional` columns, in that order.
 
-    A session's name never is, so that it can be pasted. One that `is_long` gets a screenful of rows.
+    Then the widest columns are cut, but never a session's name, so that it can be pasted. A table that
+    `is_long` gets a screenful of rows.
     """
     fitting = rows[: room_for_lines()] if is_long else rows
     cells = [[printable(cell) for cell in row] for row in (headings, *fitting, *last)]
@@ -239,7 +239,7 @@ def fitted(line: str) -> str:
 
 
 def short_ids(ids: Sequence[str]) -> list[str]:
-    """Return a random part of each id, by which every command shows the session, and finds it again."""
+    """Shorten each session id to a distinctive part, which commands show and accept in its place."""
     choices: list[list[str]] = []
     for name in ids:
         match = _UUID.fullmatch(name)
@@ -262,7 +262,8 @@ def short_ids(ids: Sequence[str]) -> list[str]:
 def names_of(sessions: Sequence[tuple[Path, str]], *, are_all: bool) -> list[str]:
     """Return a name for each of these sessions, given by path and id, that a later command will take.
 
-    Unless they `are_all` that are watched, an id may be unknown to that command, or another session's too.
+    Unless `are_all` says that these are all the watched sessions, an id may be unknown to that command, or be
+    another session's too.
     """
     watches = () if are_all else config().watches
 

@@ -32,7 +32,7 @@ class Secrets:
     """Masks likely secrets. It searches the whole session first, since only a later line may label a key."""
 
     def __init__(self, history: History, *, masks: bool, is_required: bool) -> None:
-        """Unless masking `is_required`, a missing detector only gives a note."""
+        """Find the secrets if `masks` is set. A missing detector is only noted, unless `is_required`."""
         self._messages, self._unchecked = 0, ""
         self._redactor: Redactor | None = None
         if masks:

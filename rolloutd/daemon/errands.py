@@ -1,6 +1,6 @@
 """Runs rolloutd's own commands beside the daemon, for work that is long or may hang.
 
-A process of its own holds up neither tailing nor the socket, and leaves no memory behind.
+A process of its own holds up neither the archiving of new lines nor the socket, and leaves no memory behind.
 """
 
 import os
@@ -44,7 +44,7 @@ class Errand:
 
     @property
     def running_for(self) -> float | None:
-        """The seconds since its process began, or None if there is none."""
+        """Return the seconds since the command's process began, or None if there is no process."""
         return clock.monotonic() - running[2] if (running := self._running) else None
 
     def start(self) -> None:
@@ -73,7 +73,7 @@ class Errand:
 
 
 class Packer:
-    """Has idle sessions moved into packs, once at the start and then every hour."""
+    """Has idle sessions compressed together into pack files, once at the start and then every hour."""
 
     def __init__(self) -> None:
         self.errand, self.problem = Errand("compact"), ""

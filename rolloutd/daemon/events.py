@@ -105,7 +105,7 @@ class Events(events.FileSystemEventHandler):
                 observer.stop()
 
     def take(self) -> Counter[str]:
-        """Return and forget the sources that may have changed.
+        """Return and forget the paths of the logs that may have changed.
 
         Each one's count is how often another file was renamed over it.
         """

@@ -165,7 +165,7 @@ class Folder:
         self.next_scan = min(self.next_scan, max(self.earliest_plan, clock.monotonic()))
 
     def changed_among_polled(self) -> list[str]:
-        """Return the polled logs that have changed, including those whose last change could not be tailed."""
+        """Return the polled logs that have changed, including any whose last change could not be archived."""
         archives = self.watch.mode != Mode.OBSERVE
         return [
             path
@@ -175,7 +175,7 @@ class Folder:
         ]
 
     def is_left_to_packing(self, facts: Facts) -> bool:
-        """Return whether a log is about to be packed, so that any other step would be wasted."""
+        """Return whether a log is about to join others in a pack file, so other steps would be wasted."""
         return self.awaits_packing and bool(due_for_packing([facts], self.watch.pack_after, clock.now()))
 
     def is_being_removed(self, path: str) -> bool:
@@ -242,14 +242,14 @@ class Folder:
             return None
 
     def read_deletions_in(self, folder: Path, records: list[Path]) -> None:
-        """Read one folder's records of deletions again, and keep the latest deletions for `status`."""
+        """Read one folder's lists of deleted logs again, and keep the latest deletions for `status`."""
         others = [each for each in self.deletions if each.path.parent != folder]
         self.deletions = sorted(others + read_deletions(folder, records), key=lambda each: each.time)[
             -_DELETIONS_SHOWN:
         ]
 
     def update_counts(self, heartbeat: Heartbeat) -> None:
-        """Leave the token counts of compressed and freed logs for other tools, if anything has changed."""
+        """Write the token counts of compressed and removed logs for other tools, if anything has changed."""
         logs = [each.facts for each in self.sessions.values()]
         shrunk = [(each.path, each.history_size) for each in logs if needs_counts(each)]
         if (now := (shrunk, [disk.stamp(each) for each in self._counts_found])) != self._counted:
@@ -335,10 +335,10 @@ class Folder:
             )
 
     def _giving_way(self, tracked: Tracked, facts: Facts) -> Facts:
-        """Return the facts, with the archive's profile hidden if something else has changed it from ours.
+        """Return a log's facts, hiding the agent that its archive names if another process has changed that.
 
-        A log is thus brought to this watch's profile only once. Otherwise two daemons would change it back
-        and forth for ever.
+        An archive is thus set to this watch's agent (its profile) only once. Otherwise two daemons would
+        change it back and forth for ever.
         """
         ours = facts.archive.profile == self.watch.profile.name
         other_agent = AGENTS.get(facts.archive.profile) if tracked.was_ours and not ours else None
@@ -348,7 +348,11 @@ class Folder:
         return facts._replace(archive=facts.archive._replace(profile="")) if other_agent else facts
 
     def watch_for(self, tracked: Tracked) -> Watch:
-        """Return the watch to edit this log with, using any profile that something else has given it."""
+        """Return the folder's settings for editing this log, adapted if its archive now names another agent.
+
+        Another process, such as a second daemon, may have changed that. The agent's default method then
+        applies.
+        """
         if tracked.other_agent is None:
             return self.watch
         return replace(self.watch, profile=tracked.other_agent, method=tracked.other_agent.default_method)

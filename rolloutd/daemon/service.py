@@ -210,7 +210,7 @@ class Daemon:
             os.write(self._wake_write, b".")
 
     def _beat(self) -> None:
-        """Note progress, feed the watchdog and check the socket. Raise `_Interrupt` to stop or reload."""
+        """Note progress, ping systemd and check the socket. Raise `_Interrupt` to stop or reload."""
         self._last_beat = now = clock.monotonic()
         if self._feed_every and now - self._last_fed >= self._feed_every:
             self._last_fed = now

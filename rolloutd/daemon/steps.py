@@ -72,7 +72,7 @@ def _for_its_archive(folder: Folder, file: disk.File, waited: float) -> float:
 
 
 def _has_only_last_lines(file: disk.File, watch: Watch) -> bool:
-    """Return whether the file has exactly as many lines as a generic lean file keeps.
+    """Return whether the file has exactly as many lines as are left when a generic log is shrunk.
 
     Such a file has no mark in its content, and not every copy keeps its extended attribute.
     """
@@ -205,7 +205,7 @@ class Steps:
 
 
 def _along(folder: Folder, action: Action) -> list[Removal]:
-    """Return the removals of the other logs that go with this action.
+    """Return the removals of the other logs that are deleted together with this action's log.
 
     Their editors are kept until the removal is over, and meanwhile nothing else opens these logs.
     """

@@ -46,7 +46,7 @@ class Tailer:
         return min((each.due for each in list(self._tickets.values())), default=None)
 
     def run_urgent(self, folders: list[Folder]) -> None:
-        """Tail at once the logs that their agent is about to overwrite.
+        """Archive at once the new lines of the logs that their agent is about to overwrite.
 
         They cannot wait for their turn, since the agent's next request would take their last line away.
         """
@@ -56,7 +56,7 @@ class Tailer:
                     self._look_at(folder, path, _Ticket(0, finder_for(Path(path).parent)))
 
     def run(self, folders: list[Folder], seconds: float) -> None:
-        """Tail the logs that are due, for at most about `seconds`. The next run carries on with the rest."""
+        """Archive the due logs' new lines, for at most about `seconds`. The next run does the rest."""
         began = clock.monotonic()
         if began >= self._next_collect:
             self._collect(folders, began)
@@ -106,7 +106,7 @@ class Tailer:
 
 
 def _plan_for(folder: Folder, tracked: Tracked, backlog: bool) -> None:
-    """Bring the folder's next plan forward after a change, to at once if the log needs more than tailing."""
+    """Bring the folder's next plan forward after a change, to now if the log needs more than archiving."""
     facts, policy = tracked.facts, folder.policy
     idle_after = policy.limits.idle_after
     over = is_oversized(facts, policy) or is_due_for_trim(facts, policy)

@@ -1,11 +1,11 @@
-"""Plans and schedules the daemon's work, sharing one thread's time between tailing and everything else.
+"""Plans and schedules the daemon's work, sharing one thread between archiving new lines and the rest.
 
 `replan` turns the plan, which is made as it is for commands, into a folder's agenda and warnings, and decides
 when to plan again. `Worker` then carries the agenda out.
 
-Long steps call `heartbeat` many times a second. That is where live sessions get tailed, where the watchdog is
-fed, and where a stop or a reload breaks in. Every step is safe to abandon there. After each turn at tailing,
-the other work has half as long to itself, and its kinds take turns.
+Long steps call `heartbeat` many times a second. That is where live sessions get tailed (have their new lines
+archived), where the watchdog is fed, and where a stop or a reload breaks in. Every step is safe to abandon
+there. After each turn at tailing, the other work has half as long to itself, and its kinds take turns.
 """
 
 import re
@@ -35,7 +35,7 @@ _TAILING_TURN = 0.2  # seconds
 
 
 def replan(folder: Folder, heartbeat: Heartbeat, *, after_scan: bool) -> None:
-    """Renew a folder's agenda and warnings from what is known of its logs, and set when to plan again.
+    """Renew a folder's queued actions and warnings from what is known of its logs, and set the next plan.
 
     Removals are queued only `after_scan`, when that knowledge is fresh.
     """
@@ -176,7 +176,8 @@ class Worker:
     def finish_rotations(self, patience: float) -> None:
         """Carry on with the waiting actions that fall due within `patience` seconds, and abandon the rest.
 
-        This runs before a clean exit, so that no displaced file holds its gigabytes until the next start.
+        This runs before a clean exit, so that no old, swapped-out log holds its gigabytes until the next
+        start.
         """
         deadline = clock.monotonic() + patience
         for folder in self.folders:
@@ -187,7 +188,7 @@ class Worker:
             self.steps.abandon(folder)
 
     def heartbeat(self, _: int) -> None:
-        """Report progress, tail any urgent logs, and tail the others if it is their turn."""
+        """Report progress, and archive new lines: of urgent logs at once, and of the rest in their turn."""
         self._beat()
         self._tailer.run_urgent(self.folders)
         began = clock.monotonic()

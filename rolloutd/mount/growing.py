@@ -28,13 +28,13 @@ _ATTEMPTS = 3
 
 @dataclass
 class Allowance:
-    """The memory that all files share for copies of lines that are not archived."""
+    """The memory budget that all mounted files share for copies of lines that are not archived yet."""
 
     left: int = 64 << 20
 
 
 class _Splice(NamedTuple):
-    """Room that is kept for lines that were shown and then lost.
+    """A range of a mounted file that is kept for lines that were shown and then lost from the log.
 
     If `lines` is None, it reads as blank lines.
     """
@@ -216,7 +216,7 @@ class _AtHand(NamedTuple):
 
 
 class Readers:
-    """Serves reads for any number of open files in bounded memory. Those used longest ago give theirs up."""
+    """Serves reads for any number of open files in bounded memory, closing the least recently used logs."""
 
     def __init__(self) -> None:
         self._at_hand: dict[int, _AtHand] = {}

@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
     @property
     def may_be_session(self) -> bool:
-        """Return whether the path could be a session's own log or one of its side files."""
+        """Return whether the path could be a session's log, or a file of it such as a tool result."""
         name = self.path.name
         is_log = self.watch.matches(name) and self.watch.profile.keeps(self.path.parent, name)
         return not is_own_file(self.path) and (is_log or covers(self.watch, self.path))

@@ -1,1 +1,1 @@
-"""Keeps machines level, and backs each up, through a folder that they share. `run` is the way in."""
+"""Keeps machines' sessions in sync, and backs each up, through a shared folder. `run` is the way in."""

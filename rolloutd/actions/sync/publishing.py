@@ -1,4 +1,4 @@
-"""Brings this machine's share up to date with its sessions, which is what backs them up."""
+"""Backs up this machine's sessions to its *share*, the subfolder that it writes in the sync folder."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _ROUNDING_NS = 10**6
 
 
 class LocalFile(NamedTuple):
-    """A file of this machine that belongs in its share."""
+    """A file of this machine that belongs in its subfolder of the sync folder."""
 
     name: str  # This is its name in the share.
     log: Log
@@ -45,7 +45,7 @@ class LocalFile(NamedTuple):
 
 
 def files_of(sessions: Iterable[Session], title_lists: dict[Path, Agent]) -> dict[str, LocalFile]:
-    """Return the files of these sessions, and these lists of titles, by their names in a share."""
+    """Return these sessions' files, and these lists of titles, by the names they have in the sync folder."""
     files, folder_in_share = {}, cache(name_in_share)
     for member in (each for session in sessions for each in session.members):
         source, agent, listing = member.log.source, agent_of(member), member.log.listing
@@ -64,7 +64,7 @@ def files_of(sessions: Iterable[Session], title_lists: dict[Path, Agent]) -> dic
 
 
 class Publisher:
-    """Works out the pieces that a share must gain, and notes which of its files must go."""
+    """Works out what to add to this machine's subfolder of the sync folder, and which files there must go."""
 
     def __init__(self, share: Share, record: Record, redactor: Redactor | None) -> None:
         self._share, self._record, self._redactor = share, record, redactor
@@ -75,14 +75,17 @@ class Publisher:
         self.errors = list[str]()
 
     def pieces_passed_on(self, share: Share, logs: Collection[SharedLog]) -> Iterator[Piece]:
-        """Yield files that have just come from another share as it has them, which saves compressing them."""
+        """Yield new imports as another machine's sync subfolder has them, which saves compressing them."""
         wanted = {piece for each in logs for piece in each.pieces}
         self.written += (each.latest._replace(name=each.name, size=each.size) for each in logs)
         for pack in share.packs:
             yield from ((each, piece) for each in pack.members if (piece := InPack(pack, each)) in wanted)
 
     def pieces_for(self, files: Sequence[LocalFile], heartbeat: Heartbeat) -> Iterator[Piece]:
-        """Yield what the share lacks of these files. One that cannot be read stays there as it was."""
+        """Yield the parts of these files that this machine's subfolder of the sync folder lacks.
+
+        A file that cannot be read stays there as it was.
+        """
         for file in sorted(files, key=lambda each: (each.log.reading_order(), each.name)):
             has_begun = False
             try:
@@ -138,20 +141,20 @@ class Publisher:
             yield from self._pieces_of_text(member._replace(mode=mode, size=size), text)
 
     def _note_revision(self, key: Key, old: SharedLog, marks_now: str) -> None:
-        """Record that the share's version of a file is outdated, unless a transcript was only redacted."""
+        """Record that a file's copy in the sync folder is outdated, unless a transcript was only redacted."""
         with suppress(OSError, RolloutdError):
             if not (marks_now and marks_now.startswith(marks_of(old.chunks()))):
                 published = max(old.latest.mtime_ns + _ROUNDING_NS, old.latest.newest_ns) / 1e9
                 self._record.add([Revision(*key, marks_of(old.chunks()), published)])
 
     def _pieces_masked(self, log: SharedLog) -> Iterator[Piece]:
-        """Yield a file of the share anew, if it holds a redacted secret."""
+        """Yield a file of this machine's sync subfolder anew and masked, if it holds a redacted secret."""
         if self._redactor:
             member = log.latest._replace(name=log.name, size=log.size)
             yield from self._pieces_of_text(member, masking(self._redactor, log.chunks))
 
     def _pieces_of_text(self, member: Member, text: Text) -> Iterator[Piece]:
-        """Yield what the share lacks of the first `member.size` bytes of a text."""
+        """Yield what this machine's sync subfolder lacks of the first `member.size` bytes of a text."""
         old = self._share.files.get(member.name)
         start = old.size if old and old.size <= member.size and _continues(text(), old) else 0
         if old and old.size == start == member.size:
@@ -161,15 +164,18 @@ class Publisher:
         yield from pieces_of(member, _between(text(), start, member.size), start)
 
     def pieces_for_orphans(self, names: Collection[str]) -> Iterator[Piece]:
-        """Yield anew those files that only the share still has, and that hold a redacted secret."""
+        """Yield anew, with redacted secrets masked, the files left only in this machine's sync subfolder.
+
+        A file that holds no such secret is skipped.
+        """
         orphans = (self._share.files[each] for each in names if each not in self.dropped and self._redactor)
         for log in sorted(orphans, key=SharedLog.reading_order):
             yield from self._pieces_masked(log)
 
     def pieces_for_record(self) -> Iterator[Piece]:
-        """Yield what the share lacks of the record.
+        """Yield what this machine's sync subfolder lacks of the record of deletions and redactions.
 
-        This comes last, so it explains every mask in the files.
+        This comes last, so it explains every masked secret in the files.
         """
         self._record.save()
         text = b"".join(Record().lines)
@@ -200,7 +206,7 @@ def _between(text: Iterable[bytes], start: int, stop: int) -> Iterator[bytes]:
 
 
 def _continues(text: Iterator[bytes], old: SharedLog) -> bool:
-    """Return whether a text starts with a file of the share. Its checksums tell, so no pack is read."""
+    """Return whether a text starts with the content of a file in the sync folder, by checksums alone."""
     rest = memoryview(b"")
     for _, member in old.pieces:
         checksum, left = xxh3_64(), member.size
@@ -215,7 +221,7 @@ def _continues(text: Iterator[bytes], old: SharedLog) -> bool:
 
 
 def _is_cut_short(text: Text, old: Text) -> bool:
-    """Return whether a transcript is only the start of what the share has, which must then stay."""
+    """Return whether a transcript is only the start of its copy in the sync folder, which must then stay."""
     with suppress(OSError, RolloutdError):
         return compare(text, old).has_all_of_ours
     return False

@@ -1,4 +1,4 @@
-"""Works out what other machines' removals mean for this one's copies.
+"""Works out which of this machine's copies must go because another machine has deleted the session.
 
 A removal takes a copy that sync made, if that has no line which the removed one lacked. It never takes a file
 that an agent wrote here, or turns that were added since.
@@ -47,7 +47,7 @@ def plan_following(record: Record, sessions: Iterable[Session], state: SyncState
 
 
 def _parts_named(session: Session, entries: list[Removal]) -> list[Session]:
-    """Return the session if all of it was removed, and otherwise those of its files that were, each alone."""
+    """Return the session if these entries delete all of it, or else each deleted file as a session alone."""
     if any(each.is_whole for each in entries):
         return [session]
     names = {each.file for each in entries}
@@ -55,7 +55,10 @@ def _parts_named(session: Session, entries: list[Removal]) -> list[Session]:
 
 
 def _follow(part: Session, entries: list[Removal], state: SyncState, plan: Following) -> str:
-    """Add to the plan what is to become of one session or file, and return why it stays, if that is news."""
+    """Plan whether a session or file that another machine deleted goes here too, and return why it stays.
+
+    The reason is "" if the copy goes, or if the user need not be told.
+    """
     own = [each for each in part.members if not each.is_side_file] or part.members[:1]
     is_transcript = agent_of(own[0]).appends_to(own[0].log.source)
     if not all(is_covered(key_of_member(each), marks_in(each.log), entries) for each in own):

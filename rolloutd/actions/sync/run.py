@@ -1,7 +1,8 @@
-"""Keeps this machine level with the others that share a folder.
+"""Keeps this machine's sessions in sync with those of other machines, through a shared folder.
 
-One run imports what is new in the others' shares, follows their removals, and then publishes this machine's
-own. It holds no lock of the vault or of a log while it touches the folder, which may hang.
+Each machine writes one subfolder, its *share*. One run imports what is new in the other machines' shares,
+repeats their deletions, and then publishes this machine's own share. It holds no lock of the vault (the
+central archive) or of a log while it touches the folder, which may hang.
 """
 
 import os
@@ -91,14 +92,14 @@ def sync(config: Config, progress: Progress, *, wait: bool = True) -> SyncReport
 
 
 def forget_folder() -> None:
-    """Forget that this machine has published anywhere, so that an empty folder counts as a fresh start."""
+    """Forget that this machine has used any sync folder, so that an empty one counts as a fresh start."""
     state = SyncState.load()
     state.folder, state.backed_up, state.record_size, state.problems, state.notes = "", 0.0, -1, [], []
     state.save()
 
 
 def _fingerprint(name: str, size: int, member: Member) -> int:
-    """Return a number that is the same for one version of a file in every share."""
+    """Return a number that is the same for one version of a file in every machine's sync subfolder."""
     return hash_of(f"{name}\0{size}\0{round(member.mtime_ns, -6)}")
 
 
@@ -143,7 +144,10 @@ class _Run:
         state.backed_up = float(began)
 
     def _look_at_folder(self) -> tuple[Head, dict[Path, Head]]:
-        """Return this machine's head, and those of the others. Raise if the folder is not as it should be."""
+        """Return the manifests of this machine's and the other machines' subfolders of the sync folder.
+
+        Raise if the folder is not as it should be.
+        """
         state, folder = self.state, self.folder
         shares = shares_in(folder) if folder.is_dir() else None
         if shares is None or (state.folder == str(folder) and not shares):
@@ -185,7 +189,7 @@ class _Run:
         self.files = files_of(self.sessions, lists)
 
     def _take_in(self, heads: dict[Path, Head]) -> None:
-        """Import what is new in the others' shares, with their records."""
+        """Import new files, deletions and redactions from other machines' subfolders of the sync folder."""
         state, shares, seen = self.state, self._read_records(heads), set(self.state.seen)
         handled = Handled()
         if returns := [each for each in self.record.of_kind(Return) if each not in handled]:
@@ -228,7 +232,10 @@ class _Run:
             self._look_here()
 
     def _read_records(self, heads: dict[Path, Head]) -> list[Share]:
-        """Return the others' shares that have arrived whole, and merge their records into this machine's."""
+        """Merge other machines' records of deletions and redactions into this machine's record.
+
+        Return their subfolders of the sync folder. One that has not arrived whole is left out.
+        """
         records = {}
         for path in heads:
             try:
@@ -253,7 +260,10 @@ class _Run:
         return list(records)
 
     def _new_in(self, share: Share, seen: set[int]) -> list[SharedLog]:
-        """Return a share's unseen files, with their sessions' own logs, which say where they belong."""
+        """Return the files not yet seen in another machine's sync subfolder, with their sessions' main logs.
+
+        The main logs say where the files belong.
+        """
         logs = [each for each in share.files.values() if each.latest.profile in self.agents]
         new = {each for each in logs if _fingerprint_of(each) not in seen}
         sessions = {each.latest.session for each in new} - {""}
@@ -265,7 +275,10 @@ class _Run:
         return sorted((each for each in logs if each in new or is_own_log(each)), key=SharedLog.reading_order)
 
     def _fetched(self, logs: list[SharedLog]) -> list[SharedLog]:
-        """Copy one share's files to this machine, and return them. If any is not whole, all of them wait."""
+        """Copy these files from another machine's sync subfolder to this machine, and return them.
+
+        If any is not whole, all of them wait for a later sync.
+        """
         try:
             for each in logs:
                 each.fetch(self.spool)
@@ -284,7 +297,7 @@ class _Run:
                 yield key_of(each.watch.profile, each.place, owner), each.log
 
     def _note_deliveries(self, plan: Import) -> None:
-        """Note which files only sync will have written to, and which machine each other side comes from."""
+        """Note which files only sync will have written to, and which machine each diverged copy is from."""
         for merge in plan.to_write:
             theirs, source, agent = merge.theirs, merge.ours.source, merge.watch.profile
             assert isinstance(theirs, SharedLog)
@@ -303,7 +316,7 @@ class _Run:
             self.state.save()
 
     def _follow_removals(self) -> set[Path]:
-        """Delete the copies that sync made of what was removed, and return the files not to publish."""
+        """Delete synced copies of what other machines have deleted, and return the files not to back up."""
         plan = plan_following(self.record, self.sessions, self.state)
         self.state.notes += plan.notes
         if plan.deletions:
@@ -361,7 +374,7 @@ class _Run:
         self.report.errors += publisher.errors
 
     def _unchanged_since_arrival(self, file: LocalFile) -> SharedLog | None:
-        """Return the file in another share that this one is an exact copy of, if this run has made it."""
+        """Return the other machine's file that this sync has just copied unchanged to `file`, if any."""
         log = self.arrived.get(file.log.source)
         if (
             self.redactor
@@ -383,9 +396,9 @@ class _Run:
         self.record.add(Origin(*each, self.state.machine) for each in ids if each[1] and each not in known)
 
     def _outdated_among(self, orphans: set[str]) -> Iterator[str]:
-        """Yield those of the share's files that were removed, or have moved.
+        """Yield the files in this machine's sync subfolder whose originals were removed by `rm`, or moved.
 
-        Any other that is gone here stays.
+        Any other file whose original is gone stays in the sync folder.
         """
         removals = self.record.removals()
         moved = {

@@ -1,4 +1,4 @@
-"""Keeps what this machine knows about its own syncing. `status` reads this, and never the folder itself."""
+"""Keeps what this machine knows about its own syncing, so that `status` need not read the sync folder."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def _hashed(source: Path) -> str:
 
 
 def _this_home() -> str:
-    """Return a mark of this home that no copy of it has, on this machine or another."""
+    """Return an id of rolloutd's state folder that no copy of it has, on this machine or another."""
     system = ""
     with suppress(OSError):
         system = Path("/etc/machine-id").read_text(errors="replace").strip()[:8]
@@ -36,7 +36,7 @@ def _this_home() -> str:
 
 
 class Delivery(NamedTuple):
-    """What a file is like as long as only sync has written to it."""
+    """The size and date of a file as sync wrote it, which show whether anything has written to it since."""
 
     sizes: list[int]  # There are two, since a kill may have come before the last change or after it.
     written: float
@@ -44,9 +44,9 @@ class Delivery(NamedTuple):
 
 @dataclass
 class SyncState:
-    """Losing this costs one slower sync, under a new id.
+    """What this machine remembers between syncs, such as its id and the files that it has sent and seen.
 
-    Files are known by hashes of their names and stamps.
+    Losing this costs one slower sync, under a new id. Files are known by hashes of their names and stamps.
     """
 
     machine: str = ""  # This is the id that it writes under.
@@ -86,7 +86,7 @@ class SyncState:
         self.delivered[_hashed(source)] = delivery
 
     def claim_id(self, *, is_taken: bool = False) -> None:
-        """Take a new id if there is none, if this home is a copy, or if another machine writes under it."""
+        """Take a new machine id if there is none, another machine uses it, or the state folder is a copy."""
         if is_taken or not self.machine or self.home != _this_home():
             host = re.sub(r"[^\w-]", "", os.uname().nodename.partition(".")[0], flags=re.ASCII)[:40]
             self.machine, self.home = f"{host or 'machine'}-{os.urandom(4).hex()}", _this_home()
@@ -109,6 +109,6 @@ class Origins:
         self._names = {each[:2]: name_of(each.machine) for each in reversed(origins) if each[:2] not in ours}
 
     def of(self, profile: str, log: Path) -> str:
-        """Return the name of that machine, or an empty string for a session that began here."""
+        """Return the name of the machine on which a log's session began, or "" if it began here."""
         agent = AGENTS.get(profile) if self._names else None
         return self._names.get((profile, agent.resume_id(log)), "") if agent else ""
