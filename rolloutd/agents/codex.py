@@ -80,7 +80,7 @@ class Codex(Agent):
     def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:
         """Yield the lines that ccusage reads, except those that only repeat the last of their kind."""
         latest: dict[str, object] = {}
-        for line in records_with(lines, *(b'"%b"' % each.encode() for each in _COUNTED)):
+        for line in records_with(_without_bulk(lines), *(b'"%b"' % each.encode() for each in _COUNTED)):
             payload = as_dict(line.get("payload"))
             kind = as_text((payload if line.get("type") == "event_msg" else line).get("type"))
             if kind in _COUNTED and (kind != "token_count" or payload.get("info")):
@@ -140,6 +140,16 @@ class Codex(Agent):
             if thread not in here
             or as_text(entry.get("updated_at")) > as_text(here[thread].get("updated_at"))
         ]
+
+
+def _without_bulk(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines less the messages and the copies of the history, which are large and hold no counts."""
+    for line in lines:
+        start = line[:200].partition(b'"payload":')[0]
+        if b'"type":"compacted"' in start and b'"compaction_response_id"' not in line:
+            yield start + b'"payload":{}}'
+        elif b'"type":"response_item"' not in start:
+            yield line
 
 
 @lru_cache(2)
