@@ -289,10 +289,10 @@ def _check_method(name: str, profile: Agent, where: str) -> None:
 
 
 def _guarded(watch: Watch) -> Watch:
-    """Return the watch, set to observe only unless it may alter the files in its folder.
+    """Return a watched folder's settings, switched to only observing if its files must not be altered.
 
-    It needs a method (a way to shrink or keep logs) for that. Files that an agent needs as they are may be
-    altered only by a method of that agent's own.
+    That is so if no method of shrinking or keeping logs is set, or if the folder belongs to an agent that
+    needs its files unchanged and the settings are another agent's.
     """
     allowed = watch.method and guardian_of(watch.path) in (None, watch.profile)
     return watch if allowed else replace(watch, mode=Mode.OBSERVE)

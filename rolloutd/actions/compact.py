@@ -83,7 +83,10 @@ def _room_for(finding: Finding) -> int:
 
 
 class TargetPlan(NamedTuple):
-    """The jobs that `compact` would run on one folder or its named files, with a finding for each log."""
+    """What `compact` would do in one folder, or to the files in it that the user has named.
+
+    It holds the jobs to run, and the expected outcome for each log.
+    """
 
     watch: Watch
     findings: list[Finding]

@@ -73,7 +73,11 @@ def _words_in(text: str, words: Sequence[str]) -> set[str]:
 
 
 def _end_of_branch(history: History, line: int, messages: list[int]) -> int:
-    """Return the last line number up to which the log can be cut with `line` not on an abandoned branch."""
+    """Return the last line at which the log could end with `line` still part of the conversation.
+
+    A line stops being so when the conversation goes on from an earlier point. `messages` has the numbers of
+    the lines that hold messages.
+    """
     later, agent = sorted({each for each in messages if each >= line}), history.profile()
 
     def is_left(last: int) -> bool:

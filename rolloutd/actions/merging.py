@@ -112,7 +112,7 @@ class Merger:
             self._look_around(catalog, watch)
 
     def _look_around(self, catalog: Catalog, watch: Watch) -> None:
-        """Note the logs that this watch's agent has here, and those that were deleted here."""
+        """Index this machine's logs and deletions for one agent, to match the incoming logs against."""
         agent = watch.profile
         has_siblings = watch.path.name in agent.folder_names()
         roots = agent.roots_with(watch.path) if has_siblings else [watch.path]

@@ -74,7 +74,10 @@ class Codex(Agent):
         return ["codex", "unarchive", session] if _ARCHIVED in log.parts else []
 
     def counts_file(self, log: Path) -> Path | None:
-        """Return a file for this log's token counts alone, since ccusage tells a fork by its first line."""
+        """Return the path of a file for this log's token counts, which the usage reporter ccusage reads.
+
+        Each log gets a file of its own, because ccusage recognises a fork by the file's first line.
+        """
         return log.with_name(f"{COUNTS}-{xxh3_64_hexdigest(os.fsencode(log.name))}.jsonl")
 
     def counts_in(self, lines: Iterable[bytes]) -> Iterator[Record]:

@@ -104,7 +104,10 @@ def hold_on(file: disk.File) -> Hold | None:
 
 
 def open_among(paths: Iterable[Path]) -> set[Path]:
-    """Return those of the files that stay open for writing, for the price of one scan at most."""
+    """Return the paths that are open for writing both now and 20 ms later.
+
+    The second check rules out a brief append. All checks share at most one scan of open descriptors.
+    """
     with descriptors.shared_scans():
         found = [path for path in paths if _probe_path(path, is_open)]
         if found:

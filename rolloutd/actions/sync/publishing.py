@@ -154,7 +154,11 @@ class Publisher:
             yield from self._pieces_of_text(member, masking(self._redactor, log.chunks))
 
     def _pieces_of_text(self, member: Member, text: Text) -> Iterator[Piece]:
-        """Yield what this machine's sync subfolder lacks of the first `member.size` bytes of a text."""
+        """Yield the pieces of a file that this machine has not yet put in the sync folder.
+
+        `text` streams the file, of which the first `member.size` bytes count. If those do not start with the
+        copy in the folder, they are all yielded and that copy is dropped.
+        """
         old = self._share.files.get(member.name)
         start = old.size if old and old.size <= member.size and _continues(text(), old) else 0
         if old and old.size == start == member.size:

@@ -169,7 +169,11 @@ class ZCodeLean:
                     line.listings[lane] = Listing(TAIL if offset else FULL, offset, window.since(offset))
 
     def _spend_budget(self, lines: list[_Line]) -> None:
-        """Cut older lists down to their new messages, once the newer ones have used up `REPEAT_BUDGET`."""
+        """Drop repeated messages from older requests, once newer ones repeat `REPEAT_BUDGET` bytes.
+
+        Lists that are stored as deltas, those whose start the next delta needs, and the last line stay as
+        they are.
+        """
         candidates = []
         seen: list[set[int]] = [set() for _ in LANES]
         highest = [0] * len(LANES)

@@ -24,7 +24,10 @@ _LINE_END = 1024
 
 
 class Tail(NamedTuple):
-    """The range of the agent's file, or of a swapped-out one, that was unarchived when reading began."""
+    """The bytes at the end of a log file that were not yet archived when reading began.
+
+    The file is the agent's current one, or the old one that a rotation has replaced.
+    """
 
     file: File
     start: int
