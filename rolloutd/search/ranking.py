@@ -11,6 +11,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,7 @@ _COUNTS = (8, *(1 << each for each in range(ROWS_PER_PART - 1)))  # A word in th
 _RARE = 3  # A word that fewer sessions hold may be misspelt.
 _GUESSED = 0.8  # Another spelling counts for so much of the word itself.
 _LOOKED_AT_CLOSELY, _PARTS_READ, _MOST_PLACES = 24, 2, 100
+_PLACES_WHILE_TYPING = 25  # The next key is about to replace these results, so less of each is read.
 _PASSAGE_COUNTS = 1.5
 _WORTH = {Kind.TITLE: 1, Kind.PROMPT: 1, Kind.REPLY: 0.9, Kind.ERROR: 0.9, Kind.COMMAND: 0.6, Kind.FILE: 0.6}
 # A close match must hold so much of the query, by the rarity of its words, and so much in one passage.
@@ -96,6 +98,7 @@ class Searcher:
         self._counted: dict[str, dict[int, int]] = {}
         self._words: dict[tuple[str, bool], _Word] = {}
         self._parts: dict[int, Part] = {}
+        self.describe = lru_cache(1000)(self._describe)
 
     def find(
         self, terms: list[Term], wanted: Wanted, limit: int | None, *, is_being_typed: bool = False
@@ -120,6 +123,7 @@ class Searcher:
             complete &= self._holders(self._counts(asked)) if complete else set()
         ranked = sorted(scores, key=lambda session: (-scores[session], session))
         query = _Query(self, terms, words, scores, wanted)
+        query.most_places = _PLACES_WHILE_TYPING if is_being_typed else _MOST_PLACES
         matches = _best(query.matches(each for each in ranked if each in complete), limit)
         if limit and len(matches) > limit:
             return Results(matches[:limit], [], True)
@@ -202,7 +206,7 @@ class Searcher:
     def parts_with_all(self, parts: list[int], asked: list[str]) -> list[int]:
         return [part for part in parts if all(part in self._counts(each) for each in asked)]
 
-    def describe(self, session: int) -> tuple[Match, dict[int, Path], list[str]] | None:
+    def _describe(self, session: int) -> tuple[Match, dict[int, Path], list[str]] | None:
         """Return what the index knows of a session, or None if it has no such session.
 
         That is a match with no passage, the path of the log that each part is from, and the commands by which
@@ -271,6 +275,7 @@ class _Query:
         )
         self._whole = sum(each.rarity for each in words)
         self.matched: set[int] = set()
+        self.most_places = _MOST_PLACES  # So many places of each word are looked at in one part.
 
     def matches(self, sessions: Iterator[int]) -> Iterator[Match]:
         """Yield a match for each of these sessions that is wanted and has the query's phrases.
@@ -329,7 +334,7 @@ class _Query:
         text = part.lowered
         for index, word in enumerate(self._words):
             at = line = counted = 0
-            for _ in range(_MOST_PLACES if number in word.parts else 0):
+            for _ in range(self.most_places if number in word.parts else 0):
                 if not (found := word.pattern.search(text, at)):
                     break
                 start, at = found.span()
