@@ -312,7 +312,11 @@ def _check_service() -> Check:
             "not installed",
             "`rolloutd service install` keeps your sessions from now on.",
         )
-    if (state := manager.state()) != "active":
+    if (state := manager.state()) == "unknown":
+        return Check(
+            WARNING, "service", "installed, but no service manager answers", "Start `rolloutd run` yourself."
+        )
+    if state != "active":
         return Check(
             ERROR,
             "service",

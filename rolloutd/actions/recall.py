@@ -48,7 +48,7 @@ class Recall:
         return (
             "\n\n".join([_PREAMBLE, *found])
             if found
-            else "No earlier session has those words, or comes close."
+            else f"No earlier session{' of this project' * bool(self._wanted.project)} has those words, or comes close."
         )
 
     def _described(self, catalog: Catalog, match: Match) -> str:

@@ -1,19 +1,19 @@
 """Works out the command by which an agent takes a session up again, and makes the session ready for it."""
 
 import os
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rolloutd.actions.batch import carry_out
 from rolloutd.actions.restore import copies_with_other_lines, deleted_on_purpose, plan_restoration
 from rolloutd.agents import AGENTS
+from rolloutd.catalog.projects import moves_file, read_moves, where_it_is_now
 from rolloutd.catalog.sessions import Session
 from rolloutd.errors import RefusedError, RolloutdError, explain
 from rolloutd.heartbeat import Progress
-from rolloutd.jsonline import as_text, dump, glance
+from rolloutd.jsonline import dump
 from rolloutd.log.reading.glance import project_of
 from rolloutd.platform import disk
 from rolloutd.platform.folders import state_folder
@@ -50,7 +50,7 @@ def resumption_of(session: Session, moved_to: str = "") -> Resumption | None:
         return None
     folder, head = moved_to, b""
     with suppress(OSError, RolloutdError), session.log.history() as history:
-        folder, head = folder or _where_it_is_now(project_of(history)), next(history.glimpse(), b"")
+        folder, head = folder or where_it_is_now(project_of(history)), next(history.glimpse(), b"")
     root, variables = agent.nearest_root(source.parent), {}
     if root and agent.variables_for(root.parent.resolve()) != agent.variables_for(agent.homes()[0].resolve()):
         variables = agent.variables_for(root.parent)
@@ -111,32 +111,9 @@ def make_ready(session: Session, progress: Progress) -> list[str]:
     return [*plan.warnings, *passed_over, *([explain(plan.error).removesuffix(".")] if plan.error else [])]
 
 
-def _moved_projects() -> Path:
-    return state_folder() / "projects.json"
-
-
-def _read_moves() -> dict[str, Any]:
-    with suppress(OSError):
-        return glance(_moved_projects().read_bytes())
-    return {}
-
-
-def _where_it_is_now(project: str) -> str:
-    """Return the folder in which a project is now, which may not be the one that its log names.
-
-    If that folder is gone, try the one that `--in` has given before, and then the same path under this user's
-    home. If neither exists, return `project` as it is.
-    """
-    if not project or os.path.isdir(project):
-        return project
-    within = re.fullmatch(r"(?:/home/[^/]+|(?:\w:)?/Users/[^/]+|/root)(/.*)?", project.replace("\\", "/"))
-    likely = (as_text(_read_moves().get(project)), f"{Path.home()}{within[1] or ''}" if within else "")
-    return next(filter(os.path.isdir, likely), project)
-
-
 def remember_project(session: Session, folder: str) -> None:
     """Record that a session's project has moved to `folder`, for every session that was begun in it."""
     with suppress(OSError, RolloutdError), (session.whole or session).log.history() as history:
         if (project := project_of(history)) and not os.path.isdir(project):
             disk.make_folders(state_folder())
-            write_atomically(_moved_projects(), [dump(_read_moves() | {project: folder})])
+            write_atomically(Path(moves_file()), [dump(read_moves() | {project: folder})])

@@ -87,9 +87,8 @@ def install(mount: str | None, dry_run: bool) -> None:
         say(f"  {plan}")
     if action.may_confuse_readers(watches):
         say(
-            "After a rotation, tools that keep byte offsets count lines twice or stall, and ZCode's exporter "
-            "splits conversations. Point them at the mount (--mount DIR), "
-            'or set method = "empty".'
+            "If you use ZCode's exporter, or a tool that keeps byte offsets into those logs, point it at "
+            'the full files (--mount DIR), or set method = "empty". It would misread a shrunk log.'
         )
     if keeping.text:
         enable.apply(keeping, socket_path())

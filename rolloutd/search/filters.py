@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from rolloutd.catalog.projects import where_it_is_now
 from rolloutd.search.entries import Summary
 
 
@@ -24,5 +25,8 @@ class Filter(NamedTuple):
             return True
         if os.path.isabs(self.project):
             folders = {self.project, os.path.realpath(self.project)}
-            return any(f"{project}/".startswith(f"{each.rstrip('/')}/") for each in folders) and bool(project)
+            starts = tuple(f"{each.rstrip('/')}/" for each in folders)
+            return bool(project) and any(
+                f"{each}/".startswith(starts) for each in (project, where_it_is_now(project))
+            )
         return self.project.casefold() in os.path.basename(project).casefold()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.acts import cli, process
 from tests.support.agent_homes import clean_up
-from tests.support.chats import claude_chat, codex_chat, keep_everything, project_folder, whole_id
+from tests.support.chats import claude_chat, codex_chat, keep_everything, numbers, project_folder, whole_id
 from tests.support.terminal import Terminal
 
 
@@ -92,3 +92,11 @@ def test_a_folders_name_stays_text_in_the_printed_command(calls, name, tmp_path)
     subprocess.run(["bash", "-c", printed], cwd=tmp_path, check=True)
     assert calls() == [[str(project_folder(name)), "claude", "--resume", whole_id(1)]]
     assert not list(tmp_path.rglob("owned"))
+
+
+def test_a_project_that_has_moved_is_found_by_its_new_folder(home):
+    claude_chat(1, "walrus", project="old")
+    moved = project_folder("old").rename(home / "code/new")
+    assert numbers("ls", "--project", moved) == []
+    cli("resume", "walrus", "--in", moved, "--print")
+    assert numbers("ls", "--project", moved) == numbers("search", "walrus", "--project", moved) == [1]
