@@ -45,11 +45,10 @@ class Recall:
             catalog, split_query(query), self._wanted.takes, _MOST_SESSIONS, self._socket, no_progress
         )
         found = [self._described(catalog, each) for each in (*report.matches, *report.near)]
-        return (
-            "\n\n".join([_PREAMBLE, *found])
-            if found
-            else f"No earlier session{' of this project' * bool(self._wanted.project)} has those words, or comes close."
-        )
+        if not found:
+            scope = " of this project" if self._wanted.project else ""
+            return f"No earlier session{scope} has those words, or comes close."
+        return "\n\n".join([_PREAMBLE, *found])
 
     def _described(self, catalog: Catalog, match: Match) -> str:
         session = catalog.session_at(match.path)

@@ -83,7 +83,7 @@ def test_the_mount_gets_a_unit_of_its_own(home, folder, manager_calls):
     said = cli("service", "install", "--mount", home / "full logs").stdout
     unit = service_manager(Role.MOUNT).path
     assert str(home / "full logs") in unit.read_text() and "rolloutd-mount" in manager_calls.read_text()
-    assert "count lines twice" in said and "mount" not in service_manager().path.read_text().replace(
+    assert "would misread a shrunk log" in said and "mount" not in service_manager().path.read_text().replace(
         str(home), ""
     )
     assert plistlib.loads(Launchd(Role.MOUNT).render(["/r"], {}, "/<&>"))["ProgramArguments"] == [
