@@ -105,7 +105,9 @@ class Index:
                 known.lines is not None or known.unarchived > count_up_to or not entry.is_conversation
             )
             if only_facts or (name is not None and is_counted):
-                return known
+                # A log's part of a pack changes with the other logs in it, and so is never cached.
+                space = entry.log.space_in_pack()
+                return known if space is None else known._replace(archive_size=space)
         summary = summarise(entry, count_up_to, only_facts=only_facts)
         if summary is None:
             self.forget([entry.path])

@@ -237,3 +237,10 @@ def test_the_daemon_keeps_it_current_and_a_search_sees_what_it_has_not_reached(c
         assert numbers("search", "second") == [2]
         claude_chat(6, "third", project="new")
         assert numbers("search", "third") == [6]
+
+
+def test_a_packed_sessions_size_follows_when_another_leaves_the_pack(chats, monkeypatch, tmp_path):
+    keep_everything()
+    cli("ls")
+    cli("rm", chats[0], "--yes")
+    assert answers() == answers_from_scratch(monkeypatch, tmp_path)

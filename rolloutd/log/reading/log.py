@@ -85,6 +85,10 @@ class Log:
         """Return the log's entry in an undamaged pack, if one entry holds the log as it stands."""
         return None
 
+    def space_in_pack(self) -> int | None:
+        """Return the part of a pack's disk space that counts as this log's, or None if no pack holds it."""
+        return None
+
     def other_files(self) -> list[Path]:
         """Return the log's files that have no fixed name, and that only a listing of its folder shows."""
         listing = self._listed()

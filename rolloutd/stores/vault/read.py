@@ -259,6 +259,9 @@ class VaultLog(Log):
                 return InPack(packed.pack, packed.member)
         return None
 
+    def space_in_pack(self) -> int | None:
+        return packed.allocated if (packed := self._as_listed()) else None
+
     def _open(self, names: Names, write: bool) -> View:
         return VaultView(names, (self if names is self.names else self.under(names)).packed, write=write)
 
