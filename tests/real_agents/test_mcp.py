@@ -10,6 +10,9 @@ from tests.support.chats import claude_chat, whole_id
 from tests.support.real_programs import ClaudeCode, Codex
 from tests.support.secrets import TOKEN
 
+CLAUDE_WAITS = ("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS", "CLAUDE_CODE_MCP_STARTUP_WAIT_MS")
+CODEX_WAITS = ("required=true", "startup_timeout_sec=100", "tool_timeout_sec=100")
+
 
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex])
 def test_it_is_given_the_passage_with_no_key_and_nothing_from_another_project(model, kind):
@@ -23,7 +26,9 @@ def test_it_is_given_the_passage_with_no_key_and_nothing_from_another_project(mo
     prompt = (
         f'Recall.\nrecall: search_sessions {{"query": "quince invoices"}}\nrecall: read_session {reading}'
     )
-    waits_for_it = ["-c", "mcp_servers.rolloutd.required=true"]  # Codex would call before it has started.
+    # On a busy machine, either would call the tools before the server has started.
+    agent.environment |= dict.fromkeys(CLAUDE_WAITS, "100000") | {"MCP_CONNECTION_NONBLOCKING": "false"}
+    waits_for_it = [f"--config=mcp_servers.rolloutd.{each}" for each in CODEX_WAITS]
     agent.say(prompt, *(["--allowedTools", "mcp__rolloutd"] if kind is ClaudeCode else waits_for_it))
     heard = json.dumps(model.heard[-1])
     assert heard.count("quoted from earlier sessions") == 2 and "to five cents with REDACTED" in heard

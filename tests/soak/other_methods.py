@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rolloutd.catalog.paths import log_at
+from rolloutd.jsonline import COUNTS
 from rolloutd.stores.vault.mirrors import vault_folder
 from tests.support.acts import COMMAND, history, state_of
 from tests.support.logs import temporaries, write_log
@@ -60,7 +61,8 @@ class Native(OtherLane):
     def finish(self):
         self.command("compact", "--idle-after", "0s")
         counts = self.counts()
-        assert sorted(self.folder.iterdir()) == sorted(
+        rollouts = (each for each in self.folder.iterdir() if not each.name.startswith(COUNTS))
+        assert sorted(rollouts) == sorted(
             rollout_of(self.folder, each).with_suffix(".jsonl.zst") for each in counts
         )
         for thread, count in counts.items():
