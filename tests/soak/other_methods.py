@@ -11,6 +11,7 @@ from rolloutd.catalog.paths import log_at
 from rolloutd.jsonline import COUNTS
 from rolloutd.stores.vault.mirrors import vault_folder
 from tests.support.acts import COMMAND, history, state_of
+from tests.support.agent_homes import claude_says, jsonl
 from tests.support.logs import temporaries, write_log
 from tests.support.workloads import generate
 
@@ -131,13 +132,13 @@ class Packing(Freeing):
             if stop.wait(self.rng.uniform(1, 3)):
                 return
             doomed, secret = self.folder / f"doomed-{number}.jsonl", f"secret-{number}-of-the-soak"
-            data = write_log(doomed, turns("doomed", 0, 3).replace(b"doomed", secret.encode()), 60)
+            data = write_log(doomed, jsonl(claude_says("user", secret, "u")), 60)
             with ThreadPoolExecutor() as pool:
                 packing = pool.submit(self.killed, "compact", within=3)
                 while not packing.done():
                     assert history(doomed) == data
                 packing.result()
-            (key := self.folder.parent.parent / "key").write_text(secret)
+            (key := self.root / f"key-{number}").write_text(secret)
             change = (
                 ("rm", str(doomed)) if number % 2 else ("redact", str(doomed), "--secrets-from", str(key))
             )
