@@ -109,7 +109,7 @@ def learn_secrets(record: Record, ours: Sequence[Session], theirs: Iterable[tupl
             if key in spots:
                 with suppress(OSError, RolloutdError), log.history() as history:
                     history.warns_of_healing = False
-                    found = secrets_at(history, spots[key])
+                    found = secrets_at(log, history, spots[key])
                     yield from (
                         (Overwrite._make(key + spot), text) for spot, text in found if not why_unfit(text)
                     )

@@ -22,6 +22,7 @@ from rolloutd.archive.diff import split_lines
 from rolloutd.archive.patching import Patch, patched, within
 from rolloutd.jsonline import LONGEST_PARSED_LINE, as_dict, dump, glance
 from rolloutd.log.masks import FILLER, SHORTEST, WORD
+from rolloutd.log.reading.log import Log
 from rolloutd.log.reading.reader import History
 from rolloutd.log.redactor import FIELDS, Effect, Redactor, effects_on, mask_for
 
@@ -123,7 +124,7 @@ def spots_in(history: History, redactor: Redactor) -> list[Spot]:
     return list(dict.fromkeys(spots))
 
 
-def secrets_at(history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot, str]]:
+def secrets_at(log: Log, history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot, str]]:
     """Yield the secrets that still stand at these recorded positions, in any version of a file.
 
     Versions of a plain text may have one identifying hash. If they differ at a position, nothing is read from
@@ -142,9 +143,12 @@ def secrets_at(history: History, spots: Collection[Spot]) -> Iterator[tuple[Spot
             part = start[: each.size]
             if shape_of(part) == each.shape and (len(start) == each.size or _has_landmarks(part)):
                 found[part[each.at : each.at + each.length]] = part
-    # A redaction that was killed may have left the secret in the agent's file alone.
-    if (source := history.view.source) and history.state.source.lean_size:
-        yield from _secrets_in_lines(source.chunks(0, source.size()), by_size)
+    # A redaction that was killed may have left the secret only in files that it had yet to replace.
+    view = history.view
+    for file in filter(None, (view.source if history.state.source.lean_size else None, view.displaced)):
+        yield from _secrets_in_lines(file.chunks(0, file.size()), by_size)
+    for _, packed in () if view.is_packed else log.texts_in_packs():
+        yield from _secrets_in_lines([packed], by_size)
     for each, found in in_text.items():
         yield from ((each, text) for part in found.values() if len(found) == 1 for text in _read(part, each))
 

@@ -4,6 +4,8 @@ import base64
 import json
 import random
 import shutil
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from rolloutd.catalog.paths import log_at
 from tests.support.agent_homes import claude_says, codex_says, jsonl, rollout
 from tests.support.daemon import configure
+from tests.support.faults import Crash, killed_at
 from tests.support.logs import DAY, append, write_log
 from tests.support.machines import SESSION, Machine, turns
 from tests.support.secrets import AWKWARD, CORE, ESCAPINGS, KEY, SECRET, files_that_hold, redact, spelled
@@ -219,3 +222,21 @@ def test_another_version_of_a_note_is_not_read_for_a_secret(here, there):
     redact("hunter234")
     here.take(there.vault)
     assert holders(here, b"swordfish")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("days", [1, 9], ids=["archived", "packed"])
+def test_a_redaction_that_an_import_has_begun_is_finished_after_a_kill(there, tmp_path, days):
+    there.write(said := turns(1, f"the key is {SECRET}"))
+    with there.in_use():
+        redact(SECRET)
+    for index in count(step=2):
+        here = Machine(tmp_path, f"run-{index}")
+        write_log(here.path(), said, days * DAY)
+        here.run("compact")
+        with suppress(Crash), killed_at(index):
+            here.take(there.vault)
+            break
+        here.take(there.vault)
+        assert holders(here) == []
+    assert index > 20
