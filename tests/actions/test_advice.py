@@ -55,6 +55,7 @@ def pi_desktop(home):
     write_log(home / ".pi-desktop/sessions/a.jsonl", TRANSCRIPT * 4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("fill", [claude_code, codex, zcode, pi_desktop])
 def test_following_every_next_line_frees_what_was_said(home, fill):
     fill(home)

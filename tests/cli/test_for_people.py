@@ -18,6 +18,7 @@ from tests.support.terminal import at_a_terminal
 ID = "3f2a1111-2222-4333-8444-555566667777"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "command", ["ls", "compact -n", "prune --before 1d -n", "usage", "grep message", "grep -l message"]
 )

@@ -187,6 +187,7 @@ def renamed(home):
     return old.rename(old.with_name("done.jsonl"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("by_glob", [False, True])
 @pytest.mark.parametrize("command", [["usage"], ["grep", "zebra"], ["ls"], ["restore", "--all", "-n"]])
 def test_it_counts_once_before_its_archive_has_followed(renamed, command, by_glob):

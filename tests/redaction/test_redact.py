@@ -90,6 +90,7 @@ def restored(files):
     return {path: path.read_bytes() for path in files}
 
 
+@pytest.mark.sweep
 @cases
 @pytest.mark.parametrize("seed", range(3))
 def test_in_every_store_and_escaping_only_the_secret_changes(case, seed):

@@ -148,6 +148,7 @@ def limited(pragma):
     return fault
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "fault",
     [

@@ -106,6 +106,7 @@ def test_every_archive_gets_parity_that_heals_it_and_no_other_file_does(home, tm
     assert {path: path.read_bytes() for path in files} == files
 
 
+@pytest.mark.sweep
 @every_case
 @pytest.mark.parametrize("undoing", [False, True])
 def test_a_scratch_file_that_rots_never_takes_the_place_of_a_good_one(home, case, undoing):

@@ -47,6 +47,7 @@ def transcript():
     return path
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("then", ["nothing", "compact", "cleanup"])
 def test_show_and_restore_give_the_session(transcript, tmp_path, change, then):
